@@ -1,0 +1,1 @@
+//! Internals of `eggfuse`, with no stable API: ONNX, checkpoint and array files.

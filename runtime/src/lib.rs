@@ -1,0 +1,1 @@
+//! Internals of `eggfuse`, with no stable API: the interpreters and the native back end.
