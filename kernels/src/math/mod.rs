@@ -1,0 +1,5 @@
+//! Elementary functions, written once over [`Arith`](crate::simd::Arith).
+
+mod exp;
+
+pub use exp::{exp, exp_nonpositive};

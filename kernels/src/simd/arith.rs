@@ -1,0 +1,74 @@
+//! Arithmetic on lanes, with no memory and no width.
+
+/// Lane-wise `f32` arithmetic. SIMD tokens compute it; a JIT's recorder emits instructions for it.
+///
+/// Bit and integer operations see each lane's 32 bits.
+pub trait Arith {
+    /// A vector of `f32`.
+    type V: Copy;
+    /// One truth value per lane.
+    type Mask: Copy;
+
+    /// `value` in every lane.
+    fn splat(&self, value: f32) -> Self::V;
+    fn add(&self, a: Self::V, b: Self::V) -> Self::V;
+    fn sub(&self, a: Self::V, b: Self::V) -> Self::V;
+    fn mul(&self, a: Self::V, b: Self::V) -> Self::V;
+    fn div(&self, a: Self::V, b: Self::V) -> Self::V;
+    /// `a * b + c`, rounded once, except by [`Scalar`](super::Scalar), which rounds twice.
+    fn fma(&self, a: Self::V, b: Self::V, c: Self::V) -> Self::V;
+    /// `if a < b { a } else { b }`, so a NaN on either side gives `b`.
+    fn min(&self, a: Self::V, b: Self::V) -> Self::V;
+    /// `if a > b { a } else { b }`, so a NaN on either side gives `b`.
+    fn max(&self, a: Self::V, b: Self::V) -> Self::V;
+    fn sqrt(&self, a: Self::V) -> Self::V;
+    /// The nearest integer, ties to even.
+    fn round(&self, a: Self::V) -> Self::V;
+    fn floor(&self, a: Self::V) -> Self::V;
+
+    /// `a == b`; like the other comparisons, false for NaN.
+    fn eq(&self, a: Self::V, b: Self::V) -> Self::Mask;
+    fn lt(&self, a: Self::V, b: Self::V) -> Self::Mask;
+    fn le(&self, a: Self::V, b: Self::V) -> Self::Mask;
+    fn select(&self, mask: Self::Mask, if_true: Self::V, if_false: Self::V) -> Self::V;
+
+    fn and(&self, a: Self::V, b: Self::V) -> Self::V;
+    fn or(&self, a: Self::V, b: Self::V) -> Self::V;
+    fn xor(&self, a: Self::V, b: Self::V) -> Self::V;
+    /// Wrapping addition of the lanes' bits.
+    fn add_bits(&self, a: Self::V, b: Self::V) -> Self::V;
+    /// Shifts each lane's bits left by `count`, which is below 32.
+    fn shl(&self, a: Self::V, count: u32) -> Self::V;
+    /// Shifts each lane's bits right by `count`, which is below 32, filling with zeros.
+    fn shr(&self, a: Self::V, count: u32) -> Self::V;
+
+    /// The bit pattern `bits` in every lane.
+    #[inline(always)]
+    fn splat_bits(&self, bits: u32) -> Self::V {
+        self.splat(f32::from_bits(bits))
+    }
+
+    #[inline(always)]
+    fn abs(&self, a: Self::V) -> Self::V {
+        self.and(a, self.splat_bits(0x7fff_ffff))
+    }
+
+    #[inline(always)]
+    fn neg(&self, a: Self::V) -> Self::V {
+        self.xor(a, self.splat(-0.0))
+    }
+
+    /// `2^n` for a whole `n` in `-126..=127`.
+    #[inline(always)]
+    fn pow2(&self, n: Self::V) -> Self::V {
+        // Adding 2^23 leaves the biased exponent in the lowest bits.
+        self.shl(self.add(n, self.splat(8_388_608.0 + 127.0)), 23)
+    }
+
+    /// `a * 2^n` for a whole `n` in `-252..=254`, overflowing and underflowing as a product does.
+    #[inline(always)]
+    fn ldexp(&self, a: Self::V, n: Self::V) -> Self::V {
+        let half = self.round(self.mul(n, self.splat(0.5)));
+        self.mul(self.mul(a, self.pow2(half)), self.pow2(self.sub(n, half)))
+    }
+}
