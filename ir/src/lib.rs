@@ -1,1 +1,34 @@
 //! Internals of `eggfuse`, with no stable API: the IR and its text form.
+//!
+//! This crate knows no dialect. A dialect is a table of [`OpDef`]s, and everything here is driven by it.
+
+mod attr;
+mod builder;
+mod diagnostic;
+mod dim;
+mod elem;
+mod function;
+mod location;
+mod op_def;
+mod rewrite;
+mod tensor;
+mod types;
+mod weights;
+
+pub use attr::{Attr, Attrs};
+pub use builder::Builder;
+pub use diagnostic::{Diagnostic, Result};
+pub use dim::{Atom, Bindings, Dim, Guard, Relation, Symbol};
+pub use elem::{Elem, Scalar};
+pub use function::{
+    Definition, Function, Module, OpId, Operation, Output, Param, Region, RegionId, Value, Values,
+};
+pub use location::Location;
+pub use op_def::{
+    Arity, AttrDef, AttrKind, Dialect, Eval, EvalFn, Infer, InferFn, MeansFn, OpDef, OpKind, OperandDef,
+    Semantics, Types,
+};
+pub use rewrite::Rewritten;
+pub use tensor::{Sizes, Tensor, TensorMut, TensorRef, allocate_bytes};
+pub use types::{Form, MAX_RANK, MAX_TENSOR_BYTES, Shape, Type, element_count, show_shape};
+pub use weights::{NoWeights, WeightRef, WeightSource};

@@ -1,0 +1,300 @@
+//! The declaration of an op: one table entry that feeds the parser, builder, verifier, evaluator and docs.
+
+use std::cmp::Ordering;
+use std::fmt;
+use std::hash::{Hash, Hasher};
+
+use smallvec::SmallVec;
+
+use crate::{Attr, Attrs, Bindings, Builder, Form, Result, TensorMut, TensorRef, Type, Value};
+
+pub type Types = SmallVec<[Type; 1]>;
+pub type OpKind = &'static OpDef;
+
+/// Checks an op and gives its result types. Operand counts and attribute kinds are checked beforehand.
+pub type InferFn = fn(&Infer<'_>) -> Result<Types, String>;
+/// Computes a primitive's one result, writing every element.
+pub type EvalFn = fn(&Eval<'_>, &mut TensorMut<'_>) -> Result<(), String>;
+/// Builds a composite's one result from simpler ops.
+pub type MeansFn = fn(&mut Builder<'_>, &[Value], &Attrs) -> Result<Value>;
+
+pub struct Dialect {
+    pub name: &'static str,
+    pub doc: &'static str,
+    /// The ops, grouped by topic.
+    pub tables: &'static [&'static [OpKind]],
+}
+
+impl Dialect {
+    pub fn ops(&self) -> impl Iterator<Item = OpKind> {
+        self.tables.iter().flat_map(|table| table.iter().copied())
+    }
+}
+
+pub struct OpDef {
+    /// With its dialect: `prim.add`.
+    pub name: &'static str,
+    pub doc: &'static str,
+    pub operands: &'static [OperandDef],
+    pub attrs: &'static [AttrDef],
+    pub regions: usize,
+    /// The result types are part of what the op says, as for a cast, so whoever builds it declares them.
+    pub declares_types: bool,
+    /// It may not be removed, merged or moved, even if its results are unused.
+    pub has_effects: bool,
+    pub infer: InferFn,
+    pub semantics: Semantics,
+}
+
+pub enum Semantics {
+    Eval(EvalFn),
+    Means(MeansFn),
+    /// Control flow, memory or files: whoever runs the op must know it.
+    Structural,
+}
+
+pub struct OperandDef {
+    pub name: &'static str,
+    pub arity: Arity,
+}
+
+/// Optional and variadic operands come last.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Arity {
+    One,
+    Optional,
+    Variadic,
+}
+
+pub struct AttrDef {
+    pub name: &'static str,
+    pub kind: AttrKind,
+    pub required: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum AttrKind {
+    Bool,
+    Int,
+    /// An integer that is not negative, such as an axis.
+    Index,
+    Indices,
+    /// An integer that may be symbolic.
+    Dim,
+    Dims,
+    Float,
+    Str,
+    OneOf(&'static [&'static str]),
+    Bytes,
+    /// Checked by the op's own inference.
+    Any,
+}
+
+/// What inference sees of an op.
+pub struct Infer<'a> {
+    pub operands: &'a [Type],
+    pub attrs: &'a Attrs,
+    /// The result types as written; only for ops that declare them.
+    pub declared: &'a [Type],
+    /// The argument types and the yielded types of each region.
+    pub regions: &'a [(Types, Types)],
+}
+
+/// What evaluation sees of an op. The shapes have passed inference.
+pub struct Eval<'a> {
+    pub operands: &'a [TensorRef<'a>],
+    pub attrs: &'a Attrs,
+    pub bindings: &'a Bindings,
+}
+
+impl OpDef {
+    /// The fields that most declarations leave alone.
+    pub const DEFAULT: OpDef = OpDef {
+        name: "",
+        doc: "",
+        operands: &[],
+        attrs: &[],
+        regions: 0,
+        declares_types: false,
+        has_effects: false,
+        infer: |op| Ok(op.declared.into()),
+        semantics: Semantics::Structural,
+    };
+
+    pub fn dialect(&self) -> &'static str {
+        self.name.split_once('.').map_or("", |(dialect, _)| dialect)
+    }
+
+    /// The name without its dialect.
+    pub fn mnemonic(&self) -> &'static str {
+        self.name.split_once('.').map_or(self.name, |(_, mnemonic)| mnemonic)
+    }
+
+    /// The one check of an op's signature: operand count, attributes, inference and size limits.
+    pub fn result_types(&self, op: &Infer<'_>) -> Result<Types, String> {
+        let types = self.check_signature(op).and_then(|()| (self.infer)(op)).and_then(|types| {
+            types.iter().try_for_each(Type::check_limits)?;
+            Ok(types)
+        });
+        types.map_err(|message| format!("{}: {message}", self.name))
+    }
+
+    fn check_signature(&self, op: &Infer<'_>) -> Result<(), String> {
+        let least = self.operands.iter().filter(|operand| operand.arity == Arity::One).count();
+        let variadic = self.operands.iter().any(|operand| operand.arity == Arity::Variadic);
+        let found = op.operands.len();
+        if found < least || (found > self.operands.len() && !variadic) {
+            let names: Vec<_> = self.operands.iter().map(OperandDef::to_string).collect();
+            return Err(format!("expected the operands ({}), found {found}", names.join(", ")));
+        }
+        if op.regions.len() != self.regions {
+            return Err(format!("expected {} regions, found {}", self.regions, op.regions.len()));
+        }
+        for def in self.attrs {
+            match op.attrs.get(def.name) {
+                None if def.required => return Err(format!("expected the attribute `{}`", def.name)),
+                Some(value) if !def.kind.accepts(value) => {
+                    return Err(format!("expected the attribute `{}` to be {}", def.name, def.kind));
+                }
+                _ => {}
+            }
+        }
+        match op.attrs.iter().find(|(name, _)| self.attrs.iter().all(|def| def.name != *name)) {
+            Some((name, _)) => Err(format!("unknown attribute `{name}`")),
+            None => Ok(()),
+        }
+    }
+}
+
+impl OperandDef {
+    pub const fn one(name: &'static str) -> OperandDef {
+        OperandDef { name, arity: Arity::One }
+    }
+
+    pub const fn optional(name: &'static str) -> OperandDef {
+        OperandDef { name, arity: Arity::Optional }
+    }
+
+    pub const fn variadic(name: &'static str) -> OperandDef {
+        OperandDef { name, arity: Arity::Variadic }
+    }
+}
+
+impl AttrDef {
+    pub const fn required(name: &'static str, kind: AttrKind) -> AttrDef {
+        AttrDef { name, kind, required: true }
+    }
+
+    pub const fn optional(name: &'static str, kind: AttrKind) -> AttrDef {
+        AttrDef { name, kind, required: false }
+    }
+}
+
+impl AttrKind {
+    fn accepts(self, attr: &Attr) -> bool {
+        match self {
+            AttrKind::Bool => matches!(attr, Attr::Bool(_)),
+            AttrKind::Int => attr.as_int().is_some(),
+            AttrKind::Index => attr.as_index().is_some(),
+            AttrKind::Indices => attr.as_indices().is_some(),
+            AttrKind::Dim => attr.as_dim().is_some(),
+            AttrKind::Dims => attr.as_dims().is_some(),
+            AttrKind::Float => attr.as_float().is_some(),
+            AttrKind::Str => attr.as_str().is_some(),
+            AttrKind::OneOf(choices) => attr.as_str().is_some_and(|text| choices.contains(&text)),
+            AttrKind::Bytes => matches!(attr, Attr::Bytes(_)),
+            AttrKind::Any => true,
+        }
+    }
+}
+
+impl Infer<'_> {
+    /// Operand `index`, which must be a ranked tensor.
+    pub fn tensor(&self, index: usize) -> Result<&Type, String> {
+        self.operand(index, Form::Tensor, "a ranked tensor")
+    }
+
+    /// Operand `index`, which must be a buffer.
+    pub fn buffer(&self, index: usize) -> Result<&Type, String> {
+        self.operand(index, Form::Buffer, "a buffer")
+    }
+
+    fn operand(&self, index: usize, form: Form, expected: &str) -> Result<&Type, String> {
+        match self.operands.get(index) {
+            Some(ty) if ty.form() == form => Ok(ty),
+            Some(ty) => Err(format!("expected operand {index} to be {expected}, found {ty}")),
+            None => Err(format!("expected operand {index} to be {expected}, found nothing")),
+        }
+    }
+
+    /// The one declared result type, which must have one of `forms`.
+    pub fn declared(&self, forms: &[Form]) -> Result<&Type, String> {
+        match self.declared {
+            [ty] if forms.contains(&ty.form()) => Ok(ty),
+            [ty] => Err(format!("cannot produce {ty}")),
+            types => Err(format!("expected 1 result, found {}", types.len())),
+        }
+    }
+}
+
+impl fmt::Display for OperandDef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let suffix = match self.arity {
+            Arity::One => "",
+            Arity::Optional => "?",
+            Arity::Variadic => "...",
+        };
+        write!(f, "{}{suffix}", self.name)
+    }
+}
+
+impl fmt::Display for AttrKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            AttrKind::Bool => "true or false",
+            AttrKind::Int => "an integer",
+            AttrKind::Index => "a non-negative integer",
+            AttrKind::Indices => "a list of non-negative integers",
+            AttrKind::Dim => "a dimension",
+            AttrKind::Dims => "a list of dimensions",
+            AttrKind::Float => "a float",
+            AttrKind::Str => "a string",
+            AttrKind::OneOf(choices) => return write!(f, "one of {choices:?}"),
+            AttrKind::Bytes => "bytes",
+            AttrKind::Any => "any value",
+        })
+    }
+}
+
+// Each op is declared once, so its address is its identity; its name gives an order that is the same in every run.
+impl PartialEq for OpDef {
+    fn eq(&self, other: &OpDef) -> bool {
+        std::ptr::eq(self, other)
+    }
+}
+
+impl Eq for OpDef {}
+
+impl PartialOrd for OpDef {
+    fn partial_cmp(&self, other: &OpDef) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Ord for OpDef {
+    fn cmp(&self, other: &OpDef) -> Ordering {
+        self.name.cmp(other.name)
+    }
+}
+
+impl Hash for OpDef {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.name.hash(state);
+    }
+}
+
+impl fmt::Debug for OpDef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name)
+    }
+}

@@ -1,0 +1,180 @@
+//! Concrete tensors: row-major, little-endian bytes with a shape.
+
+use std::fmt;
+
+use bytes::Bytes;
+use smallvec::SmallVec;
+
+use crate::{Elem, Scalar, Type, element_count};
+
+pub type Sizes = SmallVec<[usize; 8]>;
+
+/// An immutable tensor, cheap to clone. Its bytes may lie unaligned in a mapped file.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Tensor {
+    elem: Elem,
+    sizes: Sizes,
+    data: Bytes,
+}
+
+/// A borrowed tensor.
+#[derive(Clone, Copy, Debug)]
+pub struct TensorRef<'a> {
+    pub elem: Elem,
+    pub sizes: &'a [usize],
+    pub data: &'a [u8],
+}
+
+/// A tensor to be written.
+#[derive(Debug)]
+pub struct TensorMut<'a> {
+    pub elem: Elem,
+    pub sizes: &'a [usize],
+    pub data: &'a mut [u8],
+}
+
+/// Zeroed bytes, or an error where `vec!` would abort.
+pub fn allocate_bytes(bytes: usize) -> Result<Vec<u8>, String> {
+    bytemuck::try_zeroed_vec(bytes).map_err(|()| format!("out of memory: cannot allocate {bytes} bytes"))
+}
+
+impl Tensor {
+    pub fn new(elem: Elem, sizes: &[usize], data: impl Into<Bytes>) -> Result<Tensor, String> {
+        let (data, expected) = (data.into(), element_count(elem, sizes)? * elem.bytes());
+        if data.len() != expected {
+            return Err(format!("{sizes:?} {elem} takes {expected} bytes, found {}", data.len()));
+        }
+        Ok(Tensor { elem, sizes: sizes.into(), data })
+    }
+
+    /// A tensor that starts as zeros and is written by `fill`.
+    pub fn build(
+        elem: Elem,
+        sizes: &[usize],
+        fill: impl FnOnce(&mut TensorMut<'_>) -> Result<(), String>,
+    ) -> Result<Tensor, String> {
+        let mut data = allocate_bytes(element_count(elem, sizes)? * elem.bytes())?;
+        fill(&mut TensorMut { elem, sizes, data: &mut data })?;
+        Tensor::new(elem, sizes, data)
+    }
+
+    /// A tensor whose element at each flat index is `element(index)`, converted to `elem`.
+    pub fn from_fn<T: Into<Scalar>>(
+        elem: Elem,
+        sizes: &[usize],
+        mut element: impl FnMut(usize) -> T,
+    ) -> Result<Tensor, String> {
+        Tensor::build(elem, sizes, |out| {
+            (0..out.len()).for_each(|index| out.set(index, element(index).into()));
+            Ok(())
+        })
+    }
+
+    /// A tensor of `values`, converted to `elem`.
+    pub fn from_values<T: Into<Scalar> + Copy>(
+        elem: Elem,
+        sizes: &[usize],
+        values: &[T],
+    ) -> Result<Tensor, String> {
+        let count = element_count(elem, sizes)?;
+        if values.len() != count {
+            return Err(format!("{sizes:?} has {count} elements, found {}", values.len()));
+        }
+        Tensor::from_fn(elem, sizes, |index| values[index])
+    }
+
+    pub fn elem(&self) -> Elem {
+        self.elem
+    }
+
+    pub fn sizes(&self) -> &[usize] {
+        &self.sizes
+    }
+
+    pub fn data(&self) -> &Bytes {
+        &self.data
+    }
+
+    pub fn len(&self) -> usize {
+        self.view().len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.data.is_empty()
+    }
+
+    pub fn ty(&self) -> Type {
+        Type::tensor(self.elem, self.sizes.iter().copied())
+    }
+
+    pub fn view(&self) -> TensorRef<'_> {
+        TensorRef { elem: self.elem, sizes: &self.sizes, data: &self.data }
+    }
+
+    #[inline]
+    pub fn get(&self, index: usize) -> Scalar {
+        self.elem.read(&self.data, index)
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = Scalar> + '_ {
+        (0..self.len()).map(|index| self.get(index))
+    }
+
+    pub fn convert(&self, elem: Elem) -> Result<Tensor, String> {
+        if elem == self.elem {
+            Ok(self.clone())
+        } else {
+            Tensor::from_fn(elem, &self.sizes, |index| self.get(index))
+        }
+    }
+}
+
+impl TensorRef<'_> {
+    pub fn len(&self) -> usize {
+        self.data.len() / self.elem.bytes()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.data.is_empty()
+    }
+
+    #[inline]
+    pub fn get(&self, index: usize) -> Scalar {
+        self.elem.read(self.data, index)
+    }
+
+    pub fn to_tensor(&self) -> Result<Tensor, String> {
+        let mut data = allocate_bytes(self.data.len())?;
+        data.copy_from_slice(self.data);
+        Tensor::new(self.elem, self.sizes, data)
+    }
+}
+
+impl TensorMut<'_> {
+    pub fn len(&self) -> usize {
+        self.data.len() / self.elem.bytes()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.data.is_empty()
+    }
+
+    #[inline]
+    pub fn get(&self, index: usize) -> Scalar {
+        self.elem.read(self.data, index)
+    }
+
+    /// Writes an element, converting it to the tensor's type.
+    #[inline]
+    pub fn set(&mut self, index: usize, value: Scalar) {
+        self.elem.write(self.data, index, value);
+    }
+}
+
+impl fmt::Debug for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const SHOWN: usize = 16;
+        let values: Vec<_> = self.iter().take(SHOWN).map(|value| value.to_string()).collect();
+        write!(f, "{} [{}{}]", self.ty(), values.join(", "), if self.len() > SHOWN { ", ..." } else { "" })
+    }
+}
