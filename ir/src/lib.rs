@@ -4,6 +4,7 @@
 
 mod attr;
 mod builder;
+mod call;
 mod diagnostic;
 mod dim;
 mod elem;

@@ -1,0 +1,37 @@
+//! The `nn` dialect: fused ops, each defined by its expansion into `prim`.
+//!
+//! Every expansion computes 16-bit floats in f32, and rounds once at the end.
+
+mod activation;
+mod attention;
+mod norm;
+mod rope;
+
+use eggfuse_ir::{Builder, Dialect, Result, Value, Values};
+
+pub use activation::{GEGLU, GELU, GELU_TANH, QUICK_GELU, QUICK_GELU_SCALE, SILU, SWIGLU, TANH_GELU_CUBIC};
+pub use attention::{ATTENTION, Attention, ZeroRows, split_grouped_heads};
+pub use norm::{LAYER_NORM, RMS_NORM, SOFTMAX};
+pub use rope::ROPE;
+
+use crate::prim::Prim;
+
+pub static DIALECT: Dialect = Dialect {
+    name: "nn",
+    doc: "Fused ops. Each means its expansion into `prim`, with 16-bit floats computed in f32.",
+    tables: &[
+        &[&GELU, &GELU_TANH, &QUICK_GELU, &SILU, &SWIGLU, &GEGLU],
+        &[&RMS_NORM, &LAYER_NORM, &SOFTMAX, &ROPE, &ATTENTION],
+    ],
+};
+
+/// Runs `compute` on operands widened to f32, and converts its result to the first operand's type.
+fn widened(
+    b: &mut Builder<'_>,
+    operands: &[Value],
+    compute: impl FnOnce(&mut Builder<'_>, &[Value]) -> Result<Value>,
+) -> Result<Value> {
+    let wide = operands.iter().map(|&x| b.cast(x, b.elem(x).widened())).collect::<Result<Values>>()?;
+    let result = compute(b, &wide)?;
+    b.cast(result, b.elem(operands[0]))
+}

@@ -1,0 +1,129 @@
+//! Sums of products: matmul and einsum.
+
+use eggfuse_ir::{
+    AttrDef, AttrKind, Elem, Eval, Infer, OpDef, OperandDef, Scalar, Semantics, Sizes, TensorMut, Type, Types,
+};
+use smallvec::smallvec;
+
+use super::{Binary, Reduction};
+use crate::einsum::Equation;
+use crate::shapes::{Offsets, Strides, broadcast, broadcast_strides, expect_same_elem};
+
+pub static MATMUL: OpDef = OpDef {
+    name: "prim.matmul",
+    doc: "`[.., m, k] x [.., k, n] -> [.., m, n]`. Leading axes broadcast. 16-bit floats accumulate in f32.",
+    operands: &[OperandDef::one("a"), OperandDef::one("b")],
+    infer: infer_matmul,
+    semantics: Semantics::Eval(eval_matmul),
+    ..OpDef::DEFAULT
+};
+
+pub static EINSUM: OpDef = OpDef {
+    name: "prim.einsum",
+    doc: "An Einstein summation, as NumPy reads `equation`.",
+    operands: &[OperandDef::one("first"), OperandDef::variadic("rest")],
+    attrs: &[AttrDef::required("equation", AttrKind::Str)],
+    infer: |op| {
+        let shapes =
+            (0..op.operands.len()).map(|k| Ok(op.tensor(k)?.shape())).collect::<Result<Vec<_>, String>>()?;
+        let equation = Equation::parse(op.attrs.str("equation"), shapes.iter().map(|shape| shape.len()))?;
+        let sizes = equation.label_sizes(&shapes)?;
+        Ok(smallvec![Type::tensor(number_elem(op)?, equation.output.iter().map(|&label| &sizes[label]))])
+    },
+    semantics: Semantics::Eval(eval_einsum),
+    ..OpDef::DEFAULT
+};
+
+fn number_elem(op: &Infer<'_>) -> Result<Elem, String> {
+    expect_same_elem(op.operands)?;
+    Binary::Mul
+        .result_elem(op.operands[0].elem())
+        .ok_or_else(|| format!("does not apply to {}", op.operands[0]))
+}
+
+fn infer_matmul(op: &Infer<'_>) -> Result<Types, String> {
+    let (a, b) = (op.tensor(0)?, op.tensor(1)?);
+    let ([a_batch @ .., m, k], [b_batch @ .., b_k, n]) = (a.shape(), b.shape()) else {
+        return Err(format!("expected operands of rank 2 or more, found {a} and {b}"));
+    };
+    if k != b_k {
+        return Err(format!("expected equal inner sizes, found {k} in {a} and {b_k} in {b}"));
+    }
+    let batch = broadcast(a_batch, b_batch)?;
+    Ok(smallvec![Type::tensor(number_elem(op)?, batch.iter().chain([m, n]))])
+}
+
+fn eval_matmul(op: &Eval<'_>, out: &mut TensorMut<'_>) -> Result<(), String> {
+    if out.elem.is_float() {
+        multiply(op, out, Scalar::to_f64, |sum, a, b| sum + a * b);
+    } else {
+        multiply(op, out, Scalar::to_i64, |sum, a, b| sum.wrapping_add(a.wrapping_mul(b)));
+    }
+    Ok(())
+}
+
+/// Row by row, so that `--check` on a real model takes seconds rather than minutes.
+fn multiply<T: Copy + Default + Into<Scalar>>(
+    op: &Eval<'_>,
+    out: &mut TensorMut<'_>,
+    widen: impl Fn(Scalar) -> T,
+    multiply_add: impl Fn(T, T, T) -> T,
+) {
+    if out.is_empty() {
+        return;
+    }
+    let (a, b) = (op.operands[0], op.operands[1]);
+    let [(a_batch, _), (b_batch, &[k, n]), (batch, &[m, _])] =
+        [a.sizes, b.sizes, out.sizes].map(|sizes| sizes.split_last_chunk().expect("the rank is 2 or more"));
+    let (mut b_row, mut sums) = (vec![T::default(); n], vec![T::default(); m * n]);
+    for (index, (a_at, b_at)) in
+        Offsets::broadcast(a_batch, batch).zip(Offsets::broadcast(b_batch, batch)).enumerate()
+    {
+        sums.fill(T::default());
+        for inner in 0..k {
+            b_row
+                .iter_mut()
+                .enumerate()
+                .for_each(|(column, x)| *x = widen(b.get((b_at * k + inner) * n + column)));
+            for (row, sums) in sums.chunks_mut(n).enumerate() {
+                let factor = widen(a.get((a_at * m + row) * k + inner));
+                sums.iter_mut().zip(&b_row).for_each(|(sum, &x)| *sum = multiply_add(*sum, factor, x));
+            }
+        }
+        sums.iter().enumerate().for_each(|(at, &sum)| out.set(index * m * n + at, sum.into()));
+    }
+}
+
+/// The definition itself: one product for each value of every label.
+fn eval_einsum(op: &Eval<'_>, out: &mut TensorMut<'_>) -> Result<(), String> {
+    let equation = Equation::parse(op.attrs.str("equation"), op.operands.iter().map(|x| x.sizes.len()))?;
+    let summed = (0..equation.label_count()).filter(|label| !equation.output.contains(label));
+    let order: Vec<usize> = equation.output.iter().copied().chain(summed).collect();
+    let mut sizes = Sizes::from_elem(1, order.len());
+    let mut strides = vec![Strides::from_elem(0, order.len()); op.operands.len()];
+    for ((x, labels), strides) in op.operands.iter().zip(&equation.inputs).zip(&mut strides) {
+        for ((label, &size), stride) in
+            labels.iter().zip(x.sizes).zip(broadcast_strides(x.sizes, labels.len()))
+        {
+            let axis = order.iter().position(|other| other == label).expect("every label is listed");
+            strides[axis] += stride;
+            if size != 1 {
+                sizes[axis] = size;
+            }
+        }
+    }
+    if sizes.iter().try_fold(1usize, |count, &size| count.checked_mul(size.max(1))).is_none() {
+        return Err("too many products to evaluate one by one".into());
+    }
+    let mut offsets: Vec<_> = strides.into_iter().map(|strides| Offsets::new(&sizes, strides, 0)).collect();
+    let terms: usize = sizes[equation.output.len()..].iter().product();
+    let (zero, one) = (Reduction::Sum.identity(out.elem), Reduction::Prod.identity(out.elem));
+    for index in 0..out.len() {
+        let products = (0..terms).map(|_| {
+            let factors = op.operands.iter().zip(&mut offsets).map(|(x, at)| x.get(at.next().unwrap_or(0)));
+            factors.fold(one, |a, b| Binary::Mul.apply(a, b))
+        });
+        out.set(index, products.fold(zero, |a, b| Binary::Add.apply(a, b)));
+    }
+    Ok(())
+}

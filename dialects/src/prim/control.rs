@@ -1,0 +1,62 @@
+//! Ops that rewrites do not cross: branches, and nodes that eggfuse does not understand.
+
+use eggfuse_ir::{AttrDef, AttrKind, Attrs, Elem, Infer, OpDef, OperandDef, Type, Types};
+
+pub static IF: OpDef = OpDef {
+    name: "prim.if",
+    doc: "What the first region yields if the condition holds, else the second. The condition is a one-element i1 \
+          operand, or else that the dimension `when` is not 0. Only under `when` may the branches' shapes differ.",
+    operands: &[OperandDef::optional("condition")],
+    attrs: &[AttrDef::optional("when", AttrKind::Dim)],
+    regions: 2,
+    declares_types: true,
+    infer: infer_if,
+    ..OpDef::DEFAULT
+};
+
+pub static OPAQUE: OpDef = OpDef {
+    name: "prim.opaque",
+    doc: "An imported node that eggfuse does not know. It can be exported again but not run. `node` is its \
+          encoding, and `names` are the operands' names in it, those that its subgraphs capture included.",
+    operands: &[OperandDef::variadic("operands")],
+    attrs: &[
+        AttrDef::required("op_type", AttrKind::Str),
+        AttrDef::required("domain", AttrKind::Str),
+        AttrDef::required("opset", AttrKind::Int),
+        AttrDef::required("node", AttrKind::Bytes),
+        AttrDef::required("names", AttrKind::Any),
+    ],
+    declares_types: true,
+    has_effects: true,
+    ..OpDef::DEFAULT
+};
+
+fn infer_if(op: &Infer<'_>) -> Result<Types, String> {
+    let by_dimension = match (op.operands, op.attrs.get("when")) {
+        ([], Some(_)) => true,
+        ([condition], None) if condition.elem() == Elem::Bool && op.tensor(0)?.element_count() == 1 => false,
+        _ => return Err("expected either one i1 element as the condition, or the attribute `when`".into()),
+    };
+    let fits = |(found, declared): (&Type, &Type)| {
+        let outline = |ty: &Type| (ty.form(), ty.elem(), ty.rank());
+        found == declared || (by_dimension && outline(found) == outline(declared)) || !declared.is_tensor()
+    };
+    for (args, yields) in op.regions {
+        if !args.is_empty() {
+            return Err("expected branches without arguments".into());
+        }
+        if yields.len() != op.declared.len() || !yields.iter().zip(op.declared).all(fits) {
+            return Err(format!("expected each branch to yield {:?}, found {yields:?}", op.declared));
+        }
+    }
+    Ok(op.declared.into())
+}
+
+/// Why a `prim.opaque` stops a run.
+pub fn cannot_run(attrs: &Attrs) -> String {
+    let (op_type, opset) = (attrs.str("op_type"), attrs.int("opset"));
+    match attrs.str("domain") {
+        "" => format!("unsupported operator {op_type} (opset {opset})"),
+        domain => format!("unsupported operator {op_type} (domain {domain}, opset {opset})"),
+    }
+}

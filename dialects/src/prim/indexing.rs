@@ -1,0 +1,133 @@
+//! Ops in which data says where to read or write.
+
+use eggfuse_ir::{
+    AttrDef, AttrKind, Elem, Eval, Infer, OpDef, OperandDef, Scalar, Semantics, TensorMut, Type, Types,
+};
+use smallvec::smallvec;
+
+use super::Binary;
+use super::elementwise::broadcast_type;
+use crate::shapes::{expect_axis, split_at_axis};
+
+pub static CHECK_INDEX: OpDef = OpDef {
+    name: "prim.check_index",
+    doc: "Each index as an i64 in `0..size`, counting a negative one from the end. One out of range is an error.",
+    operands: &[OperandDef::one("indices")],
+    attrs: &[AttrDef::required("size", AttrKind::Dim)],
+    infer: |op| expect_indices(&op.operands[0]).and_then(|()| broadcast_type(op, Elem::I64)),
+    semantics: Semantics::Eval(|op, out| {
+        let size = op.bindings.size(op.attrs.dim("size"))?;
+        for index in 0..out.len() {
+            out.set(index, (check_index(op.operands[0].get(index), size)? as i64).into());
+        }
+        Ok(())
+    }),
+    ..OpDef::DEFAULT
+};
+
+pub static GATHER: OpDef = OpDef {
+    name: "prim.gather",
+    doc: "NumPy's `take`: the shape of `indices` replaces `axis`. Indices are read as by `prim.check_index`.",
+    operands: &[OperandDef::one("x"), OperandDef::one("indices")],
+    attrs: &[AttrDef::required("axis", AttrKind::Index)],
+    infer: |op| {
+        let (x, indices, axis) = (op.tensor(0)?, op.tensor(1)?, op.attrs.index("axis"));
+        expect_axis(x, axis)?;
+        expect_indices(indices)?;
+        Ok(smallvec![x.with_shape([&x.shape()[..axis], indices.shape(), &x.shape()[axis + 1..]].concat())])
+    },
+    semantics: Semantics::Eval(|op, out| {
+        let (x, indices) = (op.operands[0], op.operands[1]);
+        let (_, length, inner) = split_at_axis(x.sizes, op.attrs.index("axis"));
+        let run = inner * x.elem.bytes();
+        for (at, target) in out.data.chunks_exact_mut(run.max(1)).enumerate() {
+            let index = check_index(indices.get(at % indices.len()), length)?;
+            target.copy_from_slice(&x.data[(at / indices.len() * length + index) * run..][..run]);
+        }
+        Ok(())
+    }),
+    ..OpDef::DEFAULT
+};
+
+pub static SCATTER: OpDef = OpDef {
+    name: "prim.scatter",
+    doc: "`x` with `updates[i]` written to `x[indices[i]]`, in order, or combined with it by `combine`.",
+    operands: &[OperandDef::one("x"), OperandDef::one("indices"), OperandDef::one("updates")],
+    attrs: &[AttrDef::optional("combine", AttrKind::OneOf(&["add", "mul", "max", "min"]))],
+    infer: infer_scatter,
+    semantics: Semantics::Eval(eval_scatter),
+    ..OpDef::DEFAULT
+};
+
+pub static ARGSORT: OpDef = OpDef {
+    name: "prim.argsort",
+    doc: "The i64 indices that sort the last axis. Ties keep their order, and NaN is the greatest.",
+    operands: &[OperandDef::one("x")],
+    attrs: &[AttrDef::optional("descending", AttrKind::Bool)],
+    infer: |op| expect_axis(op.tensor(0)?, 0).and_then(|_| broadcast_type(op, Elem::I64)),
+    semantics: Semantics::Eval(eval_argsort),
+    ..OpDef::DEFAULT
+};
+
+/// The position in `0..size` that `index` names.
+#[inline]
+pub fn check_index(index: Scalar, size: usize) -> Result<usize, String> {
+    match index {
+        Scalar::Int(n) if (-(size as i128)..size as i128).contains(&n) => {
+            Ok(n.rem_euclid(size as i128) as usize)
+        }
+        _ => Err(format!("index {index} is out of range for an axis of size {size}")),
+    }
+}
+
+fn expect_indices(ty: &Type) -> Result<(), String> {
+    if ty.elem().is_integer() { Ok(()) } else { Err(format!("expected integer indices, found {ty}")) }
+}
+
+fn infer_scatter(op: &Infer<'_>) -> Result<Types, String> {
+    let (x, indices, updates) = (op.tensor(0)?, op.tensor(1)?, op.tensor(2)?);
+    expect_axis(x, 0)?;
+    expect_indices(indices)?;
+    let [count] = indices.shape() else {
+        return Err(format!("expected a vector of indices, found {indices}"));
+    };
+    if *updates != x.with_dim(0, count) {
+        return Err(format!("expected updates of {}, found {updates}", x.with_dim(0, count)));
+    }
+    Ok(smallvec![x.clone()])
+}
+
+fn eval_scatter(op: &Eval<'_>, out: &mut TensorMut<'_>) -> Result<(), String> {
+    let (x, indices, updates) = (op.operands[0], op.operands[1], op.operands[2]);
+    let name = op.attrs.get("combine").and_then(|combine| combine.as_str());
+    let combine = Binary::ALL.iter().find(|binary| Some(binary.kind().mnemonic()) == name);
+    let (_, length, inner) = split_at_axis(x.sizes, 0);
+    out.data.copy_from_slice(x.data);
+    for row in 0..indices.len() {
+        let start = check_index(indices.get(row), length)? * inner;
+        for column in 0..inner {
+            let update = updates.get(row * inner + column);
+            out.set(
+                start + column,
+                combine.map_or(update, |combine| combine.apply(out.get(start + column), update)),
+            );
+        }
+    }
+    Ok(())
+}
+
+/// Sorts within the result's own bytes, so that a warm run allocates nothing.
+fn eval_argsort(op: &Eval<'_>, out: &mut TensorMut<'_>) -> Result<(), String> {
+    let (x, descending) = (op.operands[0], op.attrs.flag("descending"));
+    let length = x.sizes[x.sizes.len() - 1].max(1);
+    for (row, indices) in out.data.as_chunks_mut::<8>().0.chunks_exact_mut(length).enumerate() {
+        indices.iter_mut().zip(0u64..).for_each(|(bytes, index)| *bytes = index.to_le_bytes());
+        indices.sort_unstable_by(|&i, &j| {
+            let (i, j) = (u64::from_le_bytes(i) as usize, u64::from_le_bytes(j) as usize);
+            let (a, b) = (x.get(row * length + i), x.get(row * length + j));
+            let order = a.compare(b).unwrap_or(a.is_nan().cmp(&b.is_nan()));
+            (if descending { order.reverse() } else { order }).then(i.cmp(&j))
+        });
+    }
+    Ok(())
+}

@@ -1,0 +1,78 @@
+//! The `prim` dialect: the few tensor primitives that every model is spelled in.
+
+mod build;
+mod constants;
+mod contraction;
+mod control;
+mod elementwise;
+mod indexing;
+mod layout;
+mod reduction;
+
+use eggfuse_ir::Dialect;
+
+pub use build::Prim;
+pub use constants::{CONSTANT, DIM, IOTA, WEIGHT, constant_attrs, constant_value, dim_values, weight_ref};
+pub use contraction::{EINSUM, MATMUL};
+pub use control::{IF, OPAQUE, cannot_run};
+pub use elementwise::{Binary, CAST, SELECT, Unary};
+pub use indexing::{ARGSORT, CHECK_INDEX, GATHER, SCATTER, check_index};
+pub use layout::{BROADCAST, CONCAT, RESHAPE, SLICE, Slice, TRANSPOSE, UPDATE_SLICE, WINDOW, Window};
+pub use reduction::{CUMSUM, Reduction};
+
+pub static DIALECT: Dialect = Dialect {
+    name: "prim",
+    doc: "Tensor primitives. Elementwise ops broadcast as NumPy does, and also apply to the scalars inside a loop.",
+    tables: &[
+        &[&CONSTANT, &WEIGHT, &DIM, &IOTA],
+        Unary::KINDS,
+        Binary::KINDS,
+        &[&SELECT, &CAST],
+        Reduction::KINDS,
+        &[&CUMSUM, &MATMUL, &EINSUM],
+        &[&RESHAPE, &TRANSPOSE, &BROADCAST, &SLICE, &WINDOW, &CONCAT, &UPDATE_SLICE],
+        &[&CHECK_INDEX, &GATHER, &SCATTER, &ARGSORT],
+        &[&IF, &OPAQUE],
+    ],
+};
+
+/// Declares a family of ops that differ only in their arithmetic: an enum to match on, and one `OpDef` a variant.
+macro_rules! op_family {
+    (
+        $(#[$meta:meta])* $family:ident { operands: $operands:expr, attrs: $attrs:expr }
+        $($variant:ident $name:literal $doc:literal,)*
+    ) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        pub enum $family {
+            $(#[doc = $doc] $variant,)*
+        }
+
+        const _: () = {
+            const ALL: &[$family] = &[$($family::$variant),*];
+            static DEFS: [OpDef; ALL.len()] = [$(OpDef {
+                name: concat!("prim.", $name),
+                doc: $doc,
+                operands: $operands,
+                attrs: $attrs,
+                infer: |op| $family::$variant.infer(op),
+                semantics: Semantics::Eval(|op, out| $family::$variant.eval(op, out)),
+                ..OpDef::DEFAULT
+            }),*];
+
+            impl $family {
+                pub const ALL: &[$family] = ALL;
+                pub const KINDS: &[OpKind] = &[$(&DEFS[$family::$variant as usize]),*];
+
+                pub const fn kind(self) -> OpKind {
+                    &DEFS[self as usize]
+                }
+
+                pub fn of(kind: OpKind) -> Option<$family> {
+                    DEFS.element_offset(kind).map(|index| ALL[index])
+                }
+            }
+        };
+    };
+}
+use op_family;

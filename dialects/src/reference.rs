@@ -1,0 +1,125 @@
+//! The reference evaluator: each op's own meaning, one op at a time, with nothing fused.
+
+use std::collections::HashMap;
+
+use eggfuse_ir::{
+    Attrs, Bindings, Builder, Diagnostic, Eval, Function, NoWeights, OpKind, Operation, RegionId, Result,
+    Semantics, Tensor, TensorRef, Type, Value, Values, WeightSource,
+};
+
+use crate::prim;
+
+/// Evaluates a tensor-level function.
+pub fn run(function: &Function, inputs: &[Tensor], weights: &dyn WeightSource) -> Result<Vec<Tensor>> {
+    let mut bindings = Bindings::default();
+    function.bind(&inputs.iter().map(Tensor::view).collect::<Vec<_>>(), &mut bindings)?;
+    Evaluator::run(function, inputs, &bindings, weights)
+}
+
+/// Evaluates one primitive or composite op, whose result has type `result`.
+pub fn evaluate(
+    kind: OpKind,
+    attrs: &Attrs,
+    operands: &[Tensor],
+    result: &Type,
+    bindings: &Bindings,
+) -> Result<Tensor> {
+    match kind.semantics {
+        Semantics::Eval(_) if kind == &prim::CONSTANT => Ok(prim::constant_value(attrs, result)?),
+        Semantics::Eval(eval) => {
+            let operands: Vec<TensorRef<'_>> = operands.iter().map(Tensor::view).collect();
+            let op = Eval { operands: &operands, attrs, bindings };
+            let tensor = result
+                .sizes(bindings)
+                .and_then(|sizes| Tensor::build(result.elem(), &sizes, |out| eval(&op, out)));
+            tensor.map_err(|message| format!("{}: {message}", kind.name).into())
+        }
+        Semantics::Means(means) => {
+            let mut expansion = Function::new(kind.name);
+            let params: Values =
+                operands.iter().map(|operand| expansion.add_param("", operand.ty())).collect();
+            let value = means(&mut Builder::new(&mut expansion), &params, attrs)?;
+            expansion.add_output("", value);
+            Ok(Evaluator::run(&expansion, operands, bindings, &NoWeights)?.swap_remove(0))
+        }
+        Semantics::Structural if kind == &prim::OPAQUE => Err(prim::cannot_run(attrs).into()),
+        Semantics::Structural => Err(format!("{} has no meaning at the tensor level", kind.name).into()),
+    }
+}
+
+struct Evaluator<'a> {
+    function: &'a Function,
+    bindings: &'a Bindings,
+    weights: &'a dyn WeightSource,
+    values: HashMap<Value, Tensor>,
+    /// How many uses each value still has, so that a large model's activations are freed on the way.
+    uses: HashMap<Value, usize>,
+}
+
+impl Evaluator<'_> {
+    fn run(
+        function: &Function,
+        inputs: &[Tensor],
+        bindings: &Bindings,
+        weights: &dyn WeightSource,
+    ) -> Result<Vec<Tensor>> {
+        let mut uses = HashMap::new();
+        for region in function.regions_within(Function::BODY) {
+            let used = function.ops(region).flat_map(|op| &op.operands).chain(&function[region].yields);
+            used.for_each(|&value| *uses.entry(value).or_default() += 1);
+        }
+        let values = function.body().args.iter().copied().zip(inputs.iter().cloned()).collect();
+        Evaluator { function, bindings, weights, values, uses }.region(Function::BODY)
+    }
+
+    fn region(&mut self, region: RegionId) -> Result<Vec<Tensor>> {
+        for op in self.function.ops(region) {
+            let results = self.operation(op).map_err(|error| error.or_at(&op.loc))?;
+            self.values.extend(op.results.iter().copied().zip(results));
+        }
+        Ok(self.take(&self.function[region].yields))
+    }
+
+    fn take(&mut self, values: &[Value]) -> Vec<Tensor> {
+        let tensors = values.iter().map(|value| self.values[value].clone()).collect();
+        for value in values {
+            if *self.uses.entry(*value).and_modify(|uses| *uses -= 1).or_default() == 0 {
+                self.values.remove(value);
+            }
+        }
+        tensors
+    }
+
+    fn operation(&mut self, op: &Operation) -> Result<Vec<Tensor>> {
+        let operands = self.take(&op.operands);
+        if op.is(&prim::IF) {
+            return self.branch(op, &operands);
+        }
+        let unit = Type::opaque();
+        let ty = op.results.first().map_or(&unit, |&result| self.function.ty(result));
+        Ok(vec![if op.is(&prim::WEIGHT) {
+            let bytes = self.weights.read(&prim::weight_ref(&op.attrs, ty))?;
+            Tensor::new(ty.elem(), &ty.sizes(self.bindings)?, bytes)?
+        } else {
+            evaluate(op.kind, &op.attrs, &operands, ty, self.bindings)?
+        }])
+    }
+
+    fn branch(&mut self, op: &Operation, operands: &[Tensor]) -> Result<Vec<Tensor>> {
+        let holds = match operands {
+            [condition] => condition.get(0).is_true(),
+            _ => self.bindings.value(op.attrs.dim("when"))? != 0,
+        };
+        let results = self.region(op.regions[usize::from(!holds)])?;
+        for (result, &value) in results.iter().zip(&op.results) {
+            let declared = self.function.ty(value);
+            if declared.sizes(self.bindings)?[..] != *result.sizes() {
+                return Err(Diagnostic::from(format!(
+                    "expected the branch to yield {declared}, found {}",
+                    result.ty()
+                )));
+            }
+        }
+        Ok(results)
+    }
+}

@@ -1,0 +1,52 @@
+//! Matching the arguments of one call against a function's signature.
+
+use crate::{Bindings, Diagnostic, Function, Param, Result, TensorRef, Type};
+
+impl Function {
+    /// Binds the symbols from the arguments, then checks every dimension and guard. Allocates only to fail.
+    pub fn bind(&self, arguments: &[TensorRef<'_>], bindings: &mut Bindings) -> Result<()> {
+        if arguments.len() != self.params.len() {
+            return Err(format!("expected {} inputs, found {}", self.params.len(), arguments.len()).into());
+        }
+        bindings.clear();
+        for ((param, ty), argument) in self.typed_params().zip(arguments) {
+            if (argument.elem, argument.sizes.len()) != (ty.elem(), ty.rank()) {
+                return Err(mismatch(param, ty, argument, ""));
+            }
+            let count =
+                argument.sizes.iter().try_fold(ty.elem().bytes(), |bytes, &size| bytes.checked_mul(size));
+            if count != Some(argument.data.len()) {
+                return Err(mismatch(param, ty, argument, &format!(" in {} bytes", argument.data.len())));
+            }
+            for (dim, &size) in ty.shape().iter().zip(argument.sizes) {
+                if let Some(symbol) = dim.as_symbol() {
+                    bindings.bind(symbol, size as i64);
+                }
+            }
+            if let (Some(symbol), 1) = (&param.binds, argument.len())
+                && !bindings.bind(symbol, argument.get(0).to_i64())
+            {
+                let (name, found) = (&param.name, argument.get(0));
+                return Err(format!("input {name:?}: expected a size for {symbol}, found {found}").into());
+            }
+        }
+        for ((param, ty), argument) in self.typed_params().zip(arguments) {
+            for (dim, &size) in ty.shape().iter().zip(argument.sizes) {
+                match dim.evaluate(bindings) {
+                    Some(value) if value == size as i64 => {}
+                    Some(value) if dim.as_constant().is_none() => {
+                        return Err(mismatch(param, ty, argument, &format!(", where {dim} is {value}")));
+                    }
+                    _ => return Err(mismatch(param, ty, argument, "")),
+                }
+            }
+        }
+        self.guards.iter().try_for_each(|guard| guard.check(bindings))
+    }
+}
+
+fn mismatch(param: &Param, ty: &Type, argument: &TensorRef<'_>, detail: &str) -> Diagnostic {
+    let expected = Type::tensor(ty.elem(), ty.shape());
+    let found = Type::tensor(argument.elem, argument.sizes.iter().copied());
+    format!("input {:?}: expected {expected}, found {found}{detail}", param.name).into()
+}
