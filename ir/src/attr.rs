@@ -127,7 +127,7 @@ impl Attrs {
         self.0.iter().find(|entry| entry.0 == name).map(|entry| &entry.1)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (&'static str, &Attr)> {
+    pub fn iter(&self) -> impl Iterator<Item = (&'static str, &Attr)> + Clone {
         self.0.iter().map(|(name, value)| (*name, value))
     }
 

@@ -2,7 +2,10 @@
 
 use std::fmt;
 
+use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
+
 use crate::Location;
+use crate::text::without_bom;
 
 pub type Result<T, E = Diagnostic> = std::result::Result<T, E>;
 
@@ -23,6 +26,44 @@ impl Diagnostic {
             self.loc = loc.clone();
         }
         self
+    }
+
+    /// The diagnostic as a compiler shows it: with its source line if it points into `text`, the contents
+    /// of `file`. There is no final line break.
+    pub fn render(&self, file: &str, text: &str) -> String {
+        let excerpt = self.loc.parts().iter().find_map(|part| match part {
+            Location::Source { file: named, line, column } if **named == *file => {
+                let (line, column) = (*line as usize, *column as usize);
+                let source = without_bom(text).split('\n').nth(line.checked_sub(1)?)?.trim_end_matches('\r');
+                let word = AnnotationKind::Primary.span(word_at(source, column.checked_sub(1)?));
+                Some(Snippet::source(source).path(file).line_start(line).annotation(word))
+            }
+            _ => None,
+        });
+        match excerpt {
+            Some(excerpt) => {
+                Renderer::plain().render(&[Level::ERROR.primary_title(&self.message).element(excerpt)])
+            }
+            None => format!("error: {self}"),
+        }
+    }
+}
+
+/// The bytes of the name or the single character that starts at character `index` of `line`.
+fn word_at(line: &str, index: usize) -> std::ops::Range<usize> {
+    let Some((start, first)) = line.char_indices().nth(index) else { return line.len()..line.len() };
+    let in_word = |c: char| c.is_alphanumeric() || "_.%@".contains(c);
+    let length = line[start..].find(|c| !in_word(c)).unwrap_or(line.len() - start);
+    start..start + length.max(first.len_utf8())
+}
+
+/// The end of a message about an unknown name: "; did you mean ...?", or nothing if no known name is like it.
+pub fn closest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    const LEAST_SIMILARITY: f64 = 0.6;
+    let scored = known.into_iter().map(|known| (strsim::normalized_damerau_levenshtein(name, known), known));
+    match scored.max_by(|a, b| a.0.total_cmp(&b.0)) {
+        Some((similarity, known)) if similarity >= LEAST_SIMILARITY => format!("; did you mean `{known}`?"),
+        _ => String::new(),
     }
 }
 

@@ -11,14 +11,17 @@ mod elem;
 mod function;
 mod location;
 mod op_def;
+mod pass;
 mod rewrite;
 mod tensor;
+mod text;
 mod types;
+mod verify;
 mod weights;
 
 pub use attr::{Attr, Attrs};
 pub use builder::Builder;
-pub use diagnostic::{Diagnostic, Result};
+pub use diagnostic::{Diagnostic, Result, closest};
 pub use dim::{Atom, Bindings, Dim, Guard, Relation, Symbol};
 pub use elem::{Elem, Scalar};
 pub use function::{
@@ -29,7 +32,10 @@ pub use op_def::{
     Arity, AttrDef, AttrKind, Dialect, Eval, EvalFn, Infer, InferFn, MeansFn, OpDef, OpKind, OperandDef,
     Semantics, Types,
 };
+pub use pass::{Pass, PassReport};
 pub use rewrite::Rewritten;
 pub use tensor::{Sizes, Tensor, TensorMut, TensorRef, allocate_bytes};
+pub use text::{PrintOptions, parse, print};
 pub use types::{Form, MAX_RANK, MAX_TENSOR_BYTES, Shape, Type, element_count, show_shape};
+pub use verify::MAX_REGION_DEPTH;
 pub use weights::{NoWeights, WeightRef, WeightSource};

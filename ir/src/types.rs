@@ -112,6 +112,7 @@ impl Type {
         if let Some(dim) = self.shape.iter().find(|dim| dim.as_constant().is_some_and(|size| size < 0)) {
             return Err(format!("{self} has the negative dimension {dim}"));
         }
+        Dim::check_product_limits(&self.shape)?;
         element_count(self.elem, &self.shape.iter().filter_map(Dim::as_usize).collect::<Sizes>()).map(drop)
     }
 

@@ -6,6 +6,7 @@
 mod bounds;
 mod display;
 mod guard;
+mod limits;
 
 use std::collections::BTreeMap;
 use std::ops::{Add, Mul, Neg, Sub};
