@@ -1,14 +1,24 @@
 //! Internals of `eggfuse`, with no stable API: SIMD kernels and the thread pool.
 #![allow(unsafe_code)]
 
+mod attention;
+mod copy;
 mod cpu;
+mod gemm;
 mod isa;
 pub mod math;
 mod memory;
+mod microkernel;
 mod pool;
+mod scratch;
 pub mod simd;
+mod view;
 
+pub use attention::{Attention, AttentionShape, Rows};
 pub use cpu::Cpu;
+pub use gemm::{Gemm, GemmShape, MAX_RHS, Output, PackedMatrix, Packer, Rhs, Tile};
 pub use isa::{Isa, IsaError};
 pub use memory::{AlignedBytes, OutOfMemory};
 pub use pool::Pool;
+pub use scratch::SCRATCH_ALIGN;
+pub use view::{FloatType, MAX_BATCH_RANK, Strides, View};

@@ -1,5 +1,7 @@
 //! Large zeroed allocations that may fail.
 
+use std::mem::MaybeUninit;
+
 use memmap2::{MmapMut, MmapRaw};
 
 const HUGE_PAGE: usize = 2 << 20;
@@ -59,5 +61,14 @@ impl AlignedBytes {
     pub fn as_mut_slice(&mut self) -> &mut [u8] {
         // SAFETY: as in `as_slice`, and the borrow is exclusive.
         unsafe { std::slice::from_raw_parts_mut(self.as_mut_ptr(), self.len) }
+    }
+
+    /// The bytes as a kernel's scratch memory.
+    ///
+    /// # Safety
+    /// Nothing uninitialised is written through the slice. No kernel does that.
+    pub unsafe fn as_scratch(&mut self) -> &mut [MaybeUninit<u8>] {
+        // SAFETY: as in `as_mut_slice`, and the caller keeps the bytes initialised.
+        unsafe { std::slice::from_raw_parts_mut(self.as_mut_ptr().cast(), self.len) }
     }
 }

@@ -1,0 +1,129 @@
+//! Batched matrix multiplication: `C_i[batch.., m, n] = A[batch.., m, k] * B_i[batch.., k, n]`.
+//!
+//! A task computes one block of rows by one tile of columns. It walks down B in chunks that stay in
+//! the cache, multiplies each chunk with every strip of its rows, and meanwhile prefetches the next.
+//! A is read in place.
+
+mod packed;
+mod plan;
+mod task;
+
+use std::mem::MaybeUninit;
+
+pub use packed::{PackedMatrix, Packer};
+
+use crate::view::AssertSync;
+use crate::{Cpu, MAX_BATCH_RANK, Pool, Strides, View, scratch};
+use plan::{Buffers, Plan};
+use task::Task;
+
+/// The most right-hand sides that can share one A.
+pub const MAX_RHS: usize = 4;
+
+/// The sizes of a product. Any may be 0.
+#[derive(Clone, Copy, Debug)]
+pub struct GemmShape<'a> {
+    /// At most [`MAX_BATCH_RANK`] dimensions.
+    pub batch: &'a [usize],
+    pub m: usize,
+    pub k: usize,
+    pub n: usize,
+}
+
+impl GemmShape<'_> {
+    /// The scratch memory that [`Gemm::run`] needs for `rhs_count` right-hand sides on a pool of
+    /// `threads`. It is the same on every CPU, and never shrinks when a size grows.
+    pub fn scratch_bytes(&self, rhs_count: usize, threads: usize) -> usize {
+        Buffers::new(self, rhs_count).floats * size_of::<f32>() * threads.max(1)
+    }
+}
+
+/// A right-hand side.
+#[derive(Clone, Copy, Debug)]
+pub enum Rhs<'a> {
+    /// `[batch.., k, n]`, packed as it is needed.
+    View(View),
+    /// `[k, n]`, the same for the whole batch.
+    Packed(&'a PackedMatrix),
+}
+
+/// Where the results go.
+#[derive(Clone, Copy)]
+pub enum Output<'a> {
+    /// Into a `[batch.., m, n]` tensor, whose elements are all distinct. Takes one right-hand side.
+    Store { data: *mut f32, strides: Strides },
+    /// To a function, which sees each element in exactly one tile, on any worker and in any order.
+    Epilogue(&'a (dyn Fn(&Tile) + Sync)),
+}
+
+/// A finished part of one matrix of the batch: up to 24 rows of up to 64 columns.
+#[derive(Clone, Copy, Debug)]
+pub struct Tile {
+    /// The matrix's row-major index among the batch dimensions.
+    pub batch: usize,
+    pub row0: usize,
+    /// A multiple of 64.
+    pub col0: usize,
+    pub rows: usize,
+    pub cols: usize,
+    /// The tile's first element for each right-hand side, then nulls; valid during the call.
+    /// Rows are 64-byte aligned.
+    pub data: [*const f32; MAX_RHS],
+    /// In elements.
+    pub row_stride: usize,
+    /// The pool's worker that makes the call.
+    pub worker: usize,
+}
+
+/// One call: the operands of a product, which accumulates in `f32`.
+#[derive(Clone, Copy)]
+pub struct Gemm<'a> {
+    pub shape: GemmShape<'a>,
+    pub a: View,
+    /// 1 to [`MAX_RHS`] of them.
+    pub rhs: &'a [Rhs<'a>],
+    pub output: Output<'a>,
+}
+
+impl Gemm<'_> {
+    /// Computes the product without allocating. For one instruction set, each element's bits depend
+    /// only on its row of A and its column of B, not on the thread count, the layouts or the other sizes.
+    ///
+    /// # Safety
+    /// Every element of the views is readable. The output is writable, and neither it nor what the
+    /// epilogue writes overlaps an operand.
+    ///
+    /// # Panics
+    /// If `scratch` is not [aligned](crate::SCRATCH_ALIGN) or is smaller than
+    /// [`GemmShape::scratch_bytes`], if a packed matrix has another shape or instruction set, or if a
+    /// documented limit is exceeded.
+    pub unsafe fn run(&self, cpu: &Cpu, pool: &Pool, scratch: &mut [MaybeUninit<u8>]) {
+        self.check(cpu);
+        let GemmShape { batch, m, n, .. } = self.shape;
+        if m == 0 || n == 0 || batch.contains(&0) {
+            return;
+        }
+        let scratch = scratch::checked(scratch, self.shape.scratch_bytes(self.rhs.len(), pool.threads()));
+        let plan = Plan::new(self, cpu, pool.threads());
+        // SAFETY: tasks write disjoint parts of the output, and workers disjoint parts of the scratch.
+        let shared = unsafe { AssertSync::new((self, scratch)) };
+        pool.run_sized(plan.tasks(), plan.vector_operations, &|index, worker| {
+            let &(gemm, scratch) = shared.get();
+            let scratch = scratch.wrapping_add(worker * plan.buffers.floats);
+            // SAFETY: the caller's promise; the scratch was checked, and this part is the worker's own.
+            cpu.isa.dispatch(unsafe { Task::new(gemm, &plan, index, worker, scratch) });
+        });
+    }
+
+    fn check(&self, cpu: &Cpu) {
+        let most = if matches!(self.output, Output::Store { .. }) { 1 } else { MAX_RHS };
+        assert!((1..=most).contains(&self.rhs.len()), "this output takes 1 to {most} right-hand sides");
+        assert!(self.shape.batch.len() <= MAX_BATCH_RANK, "too many batch dimensions");
+        for rhs in self.rhs {
+            if let Rhs::Packed(matrix) = rhs {
+                assert_eq!(matrix.shape(), [self.shape.k, self.shape.n], "the packed matrix's shape");
+                assert_eq!(matrix.isa, cpu.isa, "the packed matrix's instruction set");
+            }
+        }
+    }
+}

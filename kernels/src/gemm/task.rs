@@ -1,0 +1,284 @@
+//! One block of rows times one tile of columns.
+
+use std::ops::Range;
+use std::ptr::null;
+
+use super::plan::{Place, Plan, TILE_COLS, TILE_STRIPS};
+use super::{Gemm, MAX_RHS, Output, Rhs, Tile};
+use crate::copy::{Target, copy_block, copy_view};
+use crate::microkernel::{EvenSplit, Panel, STRIP_ROWS, Strip, panel_cols};
+use crate::simd::{Kernel, Simd};
+use crate::{FloatType, Strides, View};
+
+/// Up to this many rows, B is read too few times to repay packing it.
+const UNPACKED_ROWS: usize = 3 * STRIP_ROWS;
+/// How far ahead of the microkernel an unpacked B is prefetched.
+const UNPACKED_ROWS_AHEAD: isize = 16;
+
+/// Every `unsafe` block below stays within what [`Task::new`] was promised.
+pub(super) struct Task<'a> {
+    gemm: &'a Gemm<'a>,
+    plan: &'a Plan,
+    index: usize,
+    worker: usize,
+    scratch: *mut f32,
+    place: Place,
+    cols: usize,
+    strips: EvenSplit,
+}
+
+/// Some rows of one right-hand side, across the task's columns.
+struct Chunk {
+    first_panel: Panel,
+    panel_bytes: usize,
+    /// What to prefetch meanwhile, for the first panel; panels lie `ahead_panel_bytes` apart.
+    ahead: *const u8,
+    ahead_panel_bytes: usize,
+    ahead_step: isize,
+}
+
+impl Kernel for Task<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<S: Simd>(self, simd: S) {
+        let a = &self.gemm.a;
+        let a = a.advanced(a.strides.batch_offset(self.gemm.shape.batch, self.place.batch));
+        let a = View { strides: Strides { row: self.plan.a_row_stride, ..a.strides }, ..a };
+        for rhs in 0..self.gemm.rhs.len() {
+            for part in 0..self.plan.chunks.parts {
+                let chunk = self.chunk(simd, rhs, part);
+                for first in (0..self.strips.parts).step_by(TILE_STRIPS) {
+                    let strips = first..self.strips.parts.min(first + TILE_STRIPS);
+                    self.multiply_tile(simd, &a, &chunk, rhs, part, strips);
+                }
+            }
+        }
+    }
+}
+
+impl<'a> Task<'a> {
+    /// # Safety
+    /// As for [`Gemm::run`]; `plan` is for `gemm`, `index` is one of its tasks, and `scratch` holds its
+    /// buffers for this worker alone.
+    pub(super) unsafe fn new(
+        gemm: &'a Gemm<'a>,
+        plan: &'a Plan,
+        index: usize,
+        worker: usize,
+        scratch: *mut f32,
+    ) -> Self {
+        let place = plan.place(index);
+        let cols = TILE_COLS.min(gemm.shape.n - place.col);
+        let strips = EvenSplit::at_most(place.rows.len(), STRIP_ROWS);
+        Task { gemm, plan, index, worker, scratch, place, cols, strips }
+    }
+
+    /// The running sums of a row of the block.
+    fn sums(&self, rhs: usize, row: usize) -> *mut f32 {
+        let buffers = &self.plan.buffers;
+        self.scratch.wrapping_add(buffers.sums + rhs * buffers.sums_per_rhs + row * TILE_COLS)
+    }
+
+    fn chunk<S: Simd>(&self, simd: S, rhs: usize, part: usize) -> Chunk {
+        let depth = self.plan.chunks.range(part);
+        let (first_panel, panel_bytes) = match &self.gemm.rhs[rhs] {
+            Rhs::Packed(matrix) => (matrix.panel(depth.start, self.place.col), matrix.panel_bytes()),
+            Rhs::View(view) => {
+                let batch = view.strides.batch_offset(self.gemm.shape.batch, self.place.batch);
+                let view = view.advanced(batch + view.strides.offset(depth.start, self.place.col));
+                let dense = view.strides.row.unsigned_abs() <= TILE_COLS;
+                let whole_vectors = view.has_f32_rows() && self.cols.is_multiple_of(S::LANES);
+                if whole_vectors && (dense || self.place.rows.len() <= UNPACKED_ROWS) {
+                    return unpacked_chunk::<S>(&view);
+                }
+                self.pack_chunk(simd, &view, depth.len())
+            }
+        };
+        let mut chunk =
+            Chunk { first_panel, panel_bytes, ahead: first_panel.data, ahead_panel_bytes: 0, ahead_step: 0 };
+        let (rhs, part, col) = self.following(rhs, part);
+        if let Rhs::Packed(matrix) = self.gemm.rhs[rhs] {
+            let next = matrix.panel(self.plan.chunks.start(part), col);
+            chunk.ahead = next.data;
+            chunk.ahead_panel_bytes = matrix.panel_bytes();
+            chunk.ahead_step = next.row_bytes.unsigned_abs().div_ceil(self.strips.parts) as isize;
+        }
+        chunk
+    }
+
+    /// The right-hand side, chunk and column that this worker most likely needs next.
+    fn following(&self, rhs: usize, part: usize) -> (usize, usize, usize) {
+        if part + 1 < self.plan.chunks.parts {
+            (rhs, part + 1, self.place.col)
+        } else if rhs + 1 < self.gemm.rhs.len() {
+            (rhs + 1, 0, self.place.col)
+        } else {
+            (0, 0, self.plan.place(self.index + 1).col)
+        }
+    }
+
+    /// Returns the first panel and the distance between panels.
+    fn pack_chunk<S: Simd>(&self, simd: S, view: &View, depth: usize) -> (Panel, usize) {
+        let (width, packed) = (panel_cols(S::ISA), self.scratch.wrapping_add(self.plan.buffers.b));
+        for col in (0..self.cols).step_by(width) {
+            let to =
+                Target::scratch(packed.wrapping_add(col * depth), width, depth, width.min(self.cols - col));
+            // SAFETY: the columns lie in B, and the buffer holds a chunk.
+            unsafe { copy_view(simd, &view.advanced(view.strides.offset(0, col)), to) };
+        }
+        let row_bytes = width * size_of::<f32>();
+        (
+            Panel { data: packed.cast(), element: FloatType::F32, row_bytes: row_bytes as isize },
+            depth * row_bytes,
+        )
+    }
+
+    /// The first element and the strides of these rows of the block in A, as `f32`.
+    #[inline(always)]
+    fn rows_of_a<S: Simd>(
+        &self,
+        simd: S,
+        a: &View,
+        rows: &Range<usize>,
+        depth: &Range<usize>,
+    ) -> (*const f32, [isize; 2]) {
+        let offset = a.strides.offset(self.place.rows.start + rows.start, depth.start);
+        if a.has_f32_rows() {
+            return (a.data.cast::<f32>().wrapping_offset(offset), [a.strides.row, 1]);
+        }
+        let width = depth.len().next_multiple_of(S::LANES);
+        let converted = self.scratch.wrapping_add(self.plan.buffers.a);
+        // SAFETY: the rows lie in A, and the buffer holds a tile's rows of a chunk.
+        unsafe {
+            copy_view(simd, &a.advanced(offset), Target::scratch(converted, width, rows.len(), depth.len()))
+        };
+        (converted, [width as isize, 1])
+    }
+
+    /// Adds one chunk's products to a tile, and hands the tile on if they were its last.
+    #[inline(always)]
+    fn multiply_tile<S: Simd>(
+        &self,
+        simd: S,
+        a: &View,
+        chunk: &Chunk,
+        rhs: usize,
+        part: usize,
+        strips: Range<usize>,
+    ) {
+        let width = panel_cols(S::ISA);
+        let depth = self.plan.chunks.range(part);
+        let rows = self.strips.start(strips.start)..self.strips.start(strips.end);
+        let (a, a_strides) = self.rows_of_a(simd, a, &rows, &depth);
+        let last = rhs + 1 == self.gemm.rhs.len() && part + 1 == self.plan.chunks.parts;
+        let written = if chunk.first_panel.element == FloatType::F32 { S::LANES } else { width };
+        let direct =
+            if last && self.cols.is_multiple_of(written) { self.place_in_output(&rows) } else { None };
+        let (to, to_stride) = direct.unwrap_or((self.sums(rhs, rows.start), TILE_COLS as isize));
+
+        for strip in strips {
+            let strip_rows = self.strips.range(strip);
+            let row = (strip_rows.start - rows.start) as isize;
+            let ahead = chunk.ahead.wrapping_offset((strip * depth.len()) as isize * chunk.ahead_step);
+            for panel in 0..self.cols.div_ceil(width) {
+                let col = panel * width;
+                let b = chunk.first_panel.data.wrapping_add(panel * chunk.panel_bytes);
+                let strip = Strip {
+                    rows: strip_rows.len(),
+                    vectors: width.min(self.cols - col).div_ceil(S::LANES),
+                    depth: depth.len(),
+                    a: a.wrapping_offset(row * a_strides[0]),
+                    a_strides,
+                    b: Panel { data: b, ..chunk.first_panel },
+                    from: if part == 0 { null() } else { self.sums(rhs, strip_rows.start).wrapping_add(col) },
+                    from_stride: TILE_COLS as isize,
+                    to: to.wrapping_offset(row * to_stride + col as isize),
+                    to_stride,
+                    ahead: ahead.wrapping_add(panel * chunk.ahead_panel_bytes),
+                    ahead_step: chunk.ahead_step,
+                };
+                // SAFETY: the strip lies in A and the chunk; the output is written only in whole vectors.
+                unsafe { strip.multiply(simd) };
+            }
+        }
+        if last && direct.is_none() {
+            self.emit(simd, rows);
+        }
+    }
+
+    /// The batch index and the row within its matrix of a row of the block.
+    fn unstack(&self, row: usize) -> (usize, usize) {
+        let (row, m) = (self.place.rows.start + row, self.gemm.shape.m);
+        (self.place.batch + row / m, row % m)
+    }
+
+    /// Where these rows of the block go and their stride, if the microkernel can store them there.
+    fn place_in_output(&self, rows: &Range<usize>) -> Option<(*mut f32, isize)> {
+        let Output::Store { data, strides } = &self.gemm.output else { return None };
+        let (batch, row) = self.unstack(rows.start);
+        let offset = strides.batch_offset(self.gemm.shape.batch, batch) + strides.offset(row, self.place.col);
+        (strides.col == 1 && row + rows.len() <= self.gemm.shape.m)
+            .then(|| (data.wrapping_offset(offset), strides.row))
+    }
+
+    /// Hands on finished rows of the block, as one tile for each matrix that they lie in.
+    fn emit<S: Simd>(&self, simd: S, mut rows: Range<usize>) {
+        while !rows.is_empty() {
+            let (batch, row0) = self.unstack(rows.start);
+            let sums = |rhs| {
+                if rhs < self.gemm.rhs.len() { self.sums(rhs, rows.start).cast_const() } else { null() }
+            };
+            let tile = Tile {
+                batch,
+                row0,
+                col0: self.place.col,
+                rows: rows.len().min(self.gemm.shape.m - row0),
+                cols: self.cols,
+                data: std::array::from_fn::<_, MAX_RHS, _>(sums),
+                row_stride: TILE_COLS,
+                worker: self.worker,
+            };
+            match &self.gemm.output {
+                Output::Epilogue(epilogue) => epilogue(&tile),
+                Output::Store { data, strides } => self.store(simd, &tile, *data, strides),
+            }
+            rows.start += tile.rows;
+        }
+    }
+
+    fn store<S: Simd>(&self, simd: S, tile: &Tile, output: *mut f32, strides: &Strides) {
+        let Tile { rows, cols, data: [sums, ..], .. } = *tile;
+        let offset =
+            strides.batch_offset(self.gemm.shape.batch, tile.batch) + strides.offset(tile.row0, tile.col0);
+        let data = output.wrapping_offset(offset);
+        let target = |row_stride, rows, cols| Target { data, row_stride, rows, cols, padded: false };
+        // SAFETY: the tile is finished, and its place in the output is this task's alone.
+        unsafe {
+            if strides.col == 1 {
+                copy_block(simd, sums, [TILE_COLS as isize, 1], target(strides.row, rows, cols));
+            } else if strides.row == 1 {
+                copy_block(simd, sums, [1, TILE_COLS as isize], target(strides.col, cols, rows));
+            } else {
+                for row in 0..rows {
+                    for col in 0..cols {
+                        data.offset(strides.offset(row, col))
+                            .write_unaligned(*sums.add(row * TILE_COLS + col));
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn unpacked_chunk<S: Simd>(view: &View) -> Chunk {
+    let row_bytes = view.strides.row * size_of::<f32>() as isize;
+    let panel_bytes = panel_cols(S::ISA) * size_of::<f32>();
+    Chunk {
+        first_panel: Panel { data: view.data, element: FloatType::F32, row_bytes },
+        panel_bytes,
+        ahead: view.data.wrapping_offset(UNPACKED_ROWS_AHEAD * row_bytes),
+        ahead_panel_bytes: panel_bytes,
+        ahead_step: row_bytes,
+    }
+}

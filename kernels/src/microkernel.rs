@@ -1,0 +1,248 @@
+//! The register-blocked product of a few rows of A with one panel of B.
+//!
+//! Each result is one chain of fused multiply-adds in the order of `k`. How a product is cut into
+//! strips, panels and chunks therefore never changes a bit of it.
+
+use std::ops::Range;
+
+use half::f16;
+
+use crate::simd::{Element, Simd};
+use crate::{FloatType, Isa};
+
+/// The most rows in a strip.
+pub(crate) const STRIP_ROWS: usize = 6;
+/// The most columns in any instruction set's panel, and a multiple of each one's.
+pub(crate) const MAX_PANEL_COLS: usize = 64;
+pub(crate) const CACHE_LINE: usize = 64;
+
+/// The vectors across a panel: as many as leave a strip's sums in registers.
+const fn panel_vectors(isa: Isa) -> usize {
+    if matches!(isa, Isa::Avx2) { 2 } else { 4 }
+}
+
+pub(crate) const fn panel_cols(isa: Isa) -> usize {
+    panel_vectors(isa) * isa.lanes()
+}
+
+/// Cuts `0..len` into `parts` ranges whose lengths differ by at most one.
+#[derive(Clone, Copy)]
+pub(crate) struct EvenSplit {
+    pub(crate) parts: usize,
+    shortest: usize,
+    longer_parts: usize,
+}
+
+impl EvenSplit {
+    pub(crate) fn new(len: usize, parts: usize) -> EvenSplit {
+        let parts = parts.max(1);
+        EvenSplit { parts, shortest: len / parts, longer_parts: len % parts }
+    }
+
+    /// The fewest parts, at least one, that are no longer than `longest`.
+    pub(crate) fn at_most(len: usize, longest: usize) -> EvenSplit {
+        EvenSplit::new(len, len.div_ceil(longest))
+    }
+
+    #[inline]
+    pub(crate) fn start(&self, part: usize) -> usize {
+        part * self.shortest + part.min(self.longer_parts)
+    }
+
+    #[inline]
+    pub(crate) fn range(&self, part: usize) -> Range<usize> {
+        self.start(part)..self.start(part + 1)
+    }
+}
+
+/// Asks for the cache line at `address`, which may be anything, to be brought into L2.
+#[inline(always)]
+pub(crate) fn prefetch<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 CPU has SSE, and a prefetch cannot fault.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch cannot fault.
+    unsafe {
+        std::arch::asm!("prfm pldl2keep, [{0}]", in(reg) address, options(readonly, nostack, preserves_flags));
+    }
+    let _ = address;
+}
+
+/// `to = from + A * B` for one strip.
+#[derive(Clone, Copy)]
+pub(crate) struct Strip {
+    /// 1 to [`STRIP_ROWS`].
+    pub(crate) rows: usize,
+    /// The vectors in a row of the result. A 16-bit panel is always whole, whatever this says.
+    pub(crate) vectors: usize,
+    pub(crate) depth: usize,
+    pub(crate) a: *const f32,
+    /// Along a column of A, and along a row.
+    pub(crate) a_strides: [isize; 2],
+    pub(crate) b: Panel,
+    /// Null for zeros.
+    pub(crate) from: *const f32,
+    pub(crate) from_stride: isize,
+    pub(crate) to: *mut f32,
+    pub(crate) to_stride: isize,
+    /// Memory that will be needed later, and how many bytes of it to ask for at each step in depth.
+    pub(crate) ahead: *const u8,
+    pub(crate) ahead_step: isize,
+}
+
+/// Rows of B, one panel wide.
+///
+/// In a `bf16` panel, each two neighbouring vectors share one of 32-bit lanes, the first in the low
+/// halves, so that one shift or mask widens them.
+#[derive(Clone, Copy)]
+pub(crate) struct Panel {
+    pub(crate) data: *const u8,
+    pub(crate) element: FloatType,
+    pub(crate) row_bytes: isize,
+}
+
+const F32: u8 = FloatType::F32 as u8;
+const F16: u8 = FloatType::F16 as u8;
+const BF16: u8 = FloatType::Bf16 as u8;
+
+impl Strip {
+    /// # Safety
+    /// A, B and `from` are readable and `to` is writable, over the rows, depth and vectors given.
+    #[inline]
+    pub(crate) unsafe fn multiply<S: Simd>(&self, simd: S) {
+        // SAFETY: the caller's promise. The constant conditions leave out what `S` never runs.
+        unsafe {
+            match (self.b.element, self.vectors) {
+                (FloatType::F32, 1) => self.with_rows::<S, 1, F32>(simd),
+                (FloatType::F32, 2) => self.with_rows::<S, 2, F32>(simd),
+                (element, vectors) => {
+                    if const { panel_vectors(S::ISA) == 2 } {
+                        self.with_halves::<S, 2>(simd);
+                    } else if element != FloatType::F32 {
+                        self.with_halves::<S, 4>(simd);
+                    } else if vectors == 3 {
+                        self.with_rows::<S, 3, F32>(simd);
+                    } else {
+                        self.with_rows::<S, 4, F32>(simd);
+                    }
+                }
+            }
+        }
+    }
+
+    #[inline]
+    unsafe fn with_halves<S: Simd, const VECTORS: usize>(&self, simd: S) {
+        // SAFETY: as in `multiply`.
+        unsafe {
+            match self.b.element {
+                FloatType::F16 => self.with_rows::<S, VECTORS, F16>(simd),
+                _ => self.with_rows::<S, VECTORS, BF16>(simd),
+            }
+        }
+    }
+
+    #[inline]
+    unsafe fn with_rows<S: Simd, const VECTORS: usize, const B: u8>(&self, simd: S) {
+        macro_rules! rows {
+            ($($rows:literal)*) => {
+                match self.rows {
+                    $($rows => simd.vectorize(
+                        #[inline(always)]
+                        // SAFETY: as in `multiply`.
+                        move || unsafe { self.run::<S, $rows, VECTORS, B>(simd) },
+                    ),)*
+                    _ => unreachable!("a strip has 1 to {STRIP_ROWS} rows"),
+                }
+            };
+        }
+        rows!(1 2 3 4 5 6);
+    }
+
+    #[inline(always)]
+    unsafe fn run<S: Simd, const ROWS: usize, const VECTORS: usize, const B: u8>(&self, simd: S) {
+        let at =
+            |stride: isize, row: usize, vector: usize| row as isize * stride + (vector * S::LANES) as isize;
+        let row_bytes = VECTORS * S::LANES * if B == F32 { 4 } else { 2 };
+        let mut sums = [[simd.zero(); VECTORS]; ROWS];
+        // SAFETY: as in `multiply`.
+        unsafe {
+            if !self.from.is_null() {
+                for (row, sums) in sums.iter_mut().enumerate() {
+                    for (vector, sum) in sums.iter_mut().enumerate() {
+                        *sum = simd.load(self.from.offset(at(self.from_stride, row, vector)));
+                    }
+                }
+            }
+            if row_bytes > CACHE_LINE && self.ahead_step > CACHE_LINE as isize {
+                self.accumulate::<S, ROWS, VECTORS, B>(simd, &mut sums, row_bytes.div_ceil(CACHE_LINE));
+            } else {
+                self.accumulate::<S, ROWS, VECTORS, B>(simd, &mut sums, 1);
+            }
+            let (to, to_stride) = (self.to, self.to_stride);
+            for (row, sums) in sums.iter().enumerate() {
+                for (vector, &sum) in sums.iter().enumerate() {
+                    simd.store(to.offset(at(to_stride, row, vector)), sum);
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn accumulate<S: Simd, const ROWS: usize, const VECTORS: usize, const B: u8>(
+        &self,
+        simd: S,
+        sums: &mut [[S::V; VECTORS]; ROWS],
+        lines_ahead: usize,
+    ) {
+        let Strip {
+            mut a, a_strides, b: Panel { data: mut b, row_bytes, .. }, mut ahead, ahead_step, ..
+        } = *self;
+        for _ in 0..self.depth {
+            for line in 0..lines_ahead {
+                prefetch(ahead.wrapping_add(line * CACHE_LINE));
+            }
+            // SAFETY: as in `multiply`.
+            let b_row = unsafe { load_panel_row::<S, VECTORS, B>(simd, b) };
+            for (row, sums) in sums.iter_mut().enumerate() {
+                // SAFETY: as in `multiply`.
+                let a =
+                    simd.splat(unsafe { a.wrapping_offset(row as isize * a_strides[0]).read_unaligned() });
+                for (sum, &b) in sums.iter_mut().zip(&b_row) {
+                    *sum = simd.fma(a, b, *sum);
+                }
+            }
+            a = a.wrapping_offset(a_strides[1]);
+            b = b.wrapping_offset(row_bytes);
+            ahead = ahead.wrapping_offset(ahead_step);
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn load_panel_row<S: Simd, const VECTORS: usize, const B: u8>(
+    simd: S,
+    row: *const u8,
+) -> [S::V; VECTORS] {
+    let mut vectors = [simd.zero(); VECTORS];
+    for (index, vector) in vectors.iter_mut().enumerate() {
+        // SAFETY: as in `Strip::multiply`.
+        *vector = unsafe {
+            match B {
+                F32 => simd.load(row.cast::<f32>().wrapping_add(index * S::LANES)),
+                F16 => f16::load(simd, row.cast::<f16>().wrapping_add(index * S::LANES)),
+                _ => {
+                    let pair = simd.load(row.cast::<f32>().wrapping_add(index / 2 * S::LANES));
+                    if index % 2 == 0 {
+                        simd.shl(pair, 16)
+                    } else {
+                        simd.and(pair, simd.splat_bits(0xffff_0000))
+                    }
+                }
+            }
+        };
+    }
+    vectors
+}
