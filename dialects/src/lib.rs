@@ -4,6 +4,7 @@
 //! [`reference`] runs those meanings as plainly as possible, and everything else is tested against it.
 
 pub mod einsum;
+pub mod loops;
 pub mod nn;
 pub mod prim;
 pub mod reference;
@@ -11,4 +12,4 @@ pub mod shapes;
 
 use eggfuse_ir::Dialect;
 
-pub static DIALECTS: &[&Dialect] = &[&prim::DIALECT, &nn::DIALECT];
+pub static DIALECTS: &[&Dialect] = &[&prim::DIALECT, &nn::DIALECT, &loops::DIALECT];
