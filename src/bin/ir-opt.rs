@@ -1,0 +1,3 @@
+fn main() -> std::process::ExitCode {
+    eggfuse::cli::ir_opt(std::env::args_os()).into()
+}

@@ -1,0 +1,73 @@
+//! `--verify-diagnostics`: comparing an error with the `// expected-error {{...}}` comments in the text.
+
+use eggfuse_ir::{Diagnostic, Location};
+
+use crate::load::Source;
+use crate::{Error, ErrorKind, Result};
+
+const MARKER: &str = "expected-error";
+
+struct Expectation<'t> {
+    comment: Location,
+    /// The line that the error must point to, and a part of its message.
+    line: usize,
+    message: &'t str,
+}
+
+/// Succeeds if `found` is exactly what the comments in `source` expect.
+pub(super) fn check(source: &Source, found: Option<Error>) -> Result<()> {
+    let mut expectations = read(source)?;
+    if let Some(error) = found {
+        let Diagnostic { loc, message } = error.diagnostic();
+        let is_on = |expected| {
+            loc.parts().iter().any(|part| matches!(part, Location::Source { line, .. } if *line as usize == expected))
+        };
+        match expectations.iter().position(|expected| is_on(expected.line) && message.contains(expected.message)) {
+            Some(index) => drop(expectations.remove(index)),
+            None => return Err(mistake(source, loc, format!("unexpected error: {message}"))),
+        }
+    }
+    match expectations.first() {
+        Some(Expectation { comment, message, .. }) => {
+            Err(mistake(source, comment, format!("the expected error `{message}` was not produced")))
+        }
+        None => Ok(()),
+    }
+}
+
+fn mistake(source: &Source, loc: &Location, message: String) -> Error {
+    source.error(ErrorKind::Model, Diagnostic::at(loc, message))
+}
+
+/// The text before a line's marker and the text after it.
+fn split_at_marker(line: &str) -> Option<(&str, &str)> {
+    line.split_once(MARKER).filter(|(before, _)| before.trim_end().ends_with("//"))
+}
+
+fn read(source: &Source) -> Result<Vec<Expectation<'_>>> {
+    let lines: Vec<_> = source.text.lines().collect();
+    let mut expectations = Vec::new();
+    for (index, line) in lines.iter().enumerate() {
+        let Some((before, after)) = split_at_marker(line) else { continue };
+        let (line, column) = (index as u32 + 1, before.chars().count() as u32 + 1);
+        let comment = Location::Source { file: source.name.as_str().into(), line, column };
+        let parsed = after.split_once("{{").and_then(|(place, rest)| {
+            Some((target(&lines, index, place.trim())? + 1, rest.rsplit_once("}}")?.0))
+        });
+        let usage = "expected `{{message}}`, after `@+N`, `@-N`, `@above` or `@below` if it is for another line";
+        let (line, message) = parsed.ok_or_else(|| mistake(source, &comment, usage.into()))?;
+        expectations.push(Expectation { comment, line, message });
+    }
+    Ok(expectations)
+}
+
+/// The index of the line that `place` means in a comment on line `index`.
+fn target(lines: &[&str], index: usize, place: &str) -> Option<usize> {
+    let is_no_expectation = |&index: &usize| split_at_marker(lines[index]).is_none();
+    match place {
+        "" => Some(index),
+        "@above" => (0..index).rfind(is_no_expectation),
+        "@below" => (index + 1..lines.len()).find(is_no_expectation),
+        _ => index.checked_add_signed(place.strip_prefix('@')?.parse().ok()?),
+    }
+}

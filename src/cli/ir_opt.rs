@@ -1,0 +1,214 @@
+//! `ir-opt`: reads a model, runs passes and prints the IR.
+
+use std::ffi::OsString;
+use std::io::{self, IsTerminal, Read};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use clap::{Arg, ArgAction, ArgMatches, Command, CommandFactory, FromArgMatches, Parser};
+use eggfuse_ir::{Pass, PassReport, PrintOptions};
+
+use super::{expectations, output};
+use crate::load::{self, Loaded, Source};
+use crate::{Error, ErrorKind, Result, pipeline};
+
+const EXAMPLES: &str = "\
+Examples:
+  ir-opt model.onnx                       print a model as IR
+  ir-opt model.onnx --fuse -o fused.mlir  see what fuses
+  ir-opt examples/gelu.mlir --fuse --lower --print-ir-after-all
+  ir-opt --pass-pipeline='builtin.module(canonicalize,cse)' < in.mlir
+  ir-opt in.mlir --print-generic | mlir-opt --allow-unregistered-dialect
+
+The exit code is 0 on success, 1 for bad input and 2 for bad usage.";
+
+const SEPARATOR: &str = "// -----";
+const PASS_PIPELINE: &str = "pass-pipeline";
+
+/// Reads a model, runs passes on it in the order given, and prints its IR.
+#[derive(Parser)]
+#[command(name = "ir-opt", version, after_help = EXAMPLES, args_override_self = true)]
+struct Options {
+    /// IR text or an .onnx file; - reads IR text from standard input
+    #[arg(default_value = "-")]
+    model: PathBuf,
+    /// Write to FILE instead of standard output
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Print MLIR's generic syntax
+    #[arg(long)]
+    print_generic: bool,
+    /// Print where each op came from
+    #[arg(long)]
+    print_locations: bool,
+    /// Print the IR to standard error after each pass
+    #[arg(long)]
+    print_ir_after_all: bool,
+    /// Print the time of each step to standard error
+    #[arg(long)]
+    timing: bool,
+    /// Treat the parts between `// -----` lines as separate inputs
+    #[arg(long)]
+    split_input_file: bool,
+    /// Succeed if the errors are those in `// expected-error {{...}}` comments
+    #[arg(long)]
+    verify_diagnostics: bool,
+}
+
+/// Runs `ir-opt` and gives its exit code. The first argument is the program's name.
+pub fn ir_opt(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
+    super::run(command(), args, |matches| {
+        let options = Options::from_arg_matches(matches).map_err(|error| usage(error.to_string()))?;
+        Driver { options, passes: requested_passes(matches)?, times: Vec::new() }.run()
+    })
+}
+
+fn usage(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::Usage, message.into())
+}
+
+/// The flags that ask for passes. The value of each is a pipeline, which for all but the last is its own name.
+fn pass_flags() -> Vec<Arg> {
+    let flag = |name: &'static str, doc: &'static str, heading: &'static str| {
+        Arg::new(name).long(name).help(doc).help_heading(heading).action(ArgAction::Append)
+    };
+    let bare = |name, doc, heading| flag(name, doc, heading).num_args(0).default_missing_value(name);
+    let pipelines = pipeline::PIPELINES.iter().map(|pipeline| bare(pipeline.name, pipeline.doc, "Pipelines"));
+    let passes = pipeline::passes().into_iter().map(|pass| bare(pass.name, pass.doc, "Passes"));
+    let listed = flag(PASS_PIPELINE, "Run passes and pipelines by name, with commas between them", "Pipelines");
+    pipelines.chain(passes).chain([listed.value_name("NAMES")]).collect()
+}
+
+fn command() -> Command {
+    Options::command().args(pass_flags())
+}
+
+fn requested_passes(matches: &ArgMatches) -> Result<Vec<Pass>> {
+    let mut requests = Vec::new();
+    for flag in pass_flags() {
+        let id = flag.get_id().as_str();
+        if let (Some(positions), Some(values)) = (matches.indices_of(id), matches.get_many::<String>(id)) {
+            requests.extend(positions.zip(values));
+        }
+    }
+    requests.sort();
+    let pipelines: Result<Vec<_>> = requests.iter().map(|(_, names)| pipeline::parse(names)).collect();
+    Ok(pipelines?.concat())
+}
+
+struct Driver {
+    options: Options,
+    passes: Vec<Pass>,
+    times: Vec<(&'static str, Duration)>,
+}
+
+impl Driver {
+    fn run(mut self) -> Result<()> {
+        let destination = self.options.output.take().filter(|path| path != Path::new("-"));
+        if destination.as_deref().is_some_and(load::is_onnx) {
+            return Err(usage("ir-opt writes IR text, so the output's name cannot end in .onnx"));
+        }
+        let model = self.options.model.clone();
+        let text = if load::is_onnx(&model) { self.imported(&model)? } else { self.text(&model)? };
+        match destination {
+            Some(path) => output::write_file(&path, text.as_bytes())?,
+            None => output::print(text.as_bytes())?,
+        }
+        if self.options.timing {
+            self.report_times();
+        }
+        Ok(())
+    }
+
+    fn imported(&mut self, path: &Path) -> Result<String> {
+        if self.options.split_input_file || self.options.verify_diagnostics {
+            return Err(usage("--split-input-file and --verify-diagnostics need IR text"));
+        }
+        self.transform(|| load::model(path))
+    }
+
+    /// Every part is tried, so that one run shows each part's error.
+    fn text(&mut self, path: &Path) -> Result<String> {
+        let file = (path != Path::new("-")).then_some(path);
+        let source = file.map_or_else(read_stdin, Source::read)?;
+        if !self.options.split_input_file {
+            return self.part(source, file);
+        }
+        let (mut printed, mut failed) = (Vec::new(), 0);
+        for part in split(&source) {
+            match self.part(part, file) {
+                Ok(text) => printed.push(text),
+                Err(error) => {
+                    output::note(error.report());
+                    failed += 1;
+                }
+            }
+        }
+        if failed > 0 {
+            let message = format!("{failed} of the {} parts of {} failed", failed + printed.len(), source.name);
+            return Err(Error::new(ErrorKind::Model, message));
+        }
+        Ok(printed.join(&format!("{SEPARATOR}\n")))
+    }
+
+    fn part(&mut self, source: Source, file: Option<&Path>) -> Result<String> {
+        if !self.options.verify_diagnostics {
+            return self.transform(|| source.parse(file));
+        }
+        let outcome = self.transform(|| source.clone().parse(file));
+        expectations::check(&source, outcome.as_ref().err().cloned())?;
+        Ok(outcome.unwrap_or_default())
+    }
+
+    /// Loads, runs the passes and prints.
+    fn transform(&mut self, load: impl FnOnce() -> Result<Loaded>) -> Result<String> {
+        let style = PrintOptions { locations: self.options.print_locations, generic: self.options.print_generic };
+        let Loaded { mut module, source } = self.timed("(read)", load)?;
+        let mut verifying = Duration::ZERO;
+        let observe = |report: PassReport<'_>| {
+            self.times.push((report.pass.name, report.running));
+            verifying += report.verifying;
+            if self.options.print_ir_after_all {
+                let text = eggfuse_ir::print(report.module, style);
+                output::note(format_args!("// -----// IR Dump After {} //----- //\n{text}", report.pass.name));
+            }
+        };
+        module.run_passes(&self.passes, observe).map_err(|error| source.error(ErrorKind::Model, error))?;
+        self.times.push(("(verify)", verifying));
+        Ok(self.timed("(print)", || eggfuse_ir::print(&module, style)))
+    }
+
+    fn timed<T>(&mut self, step: &'static str, run: impl FnOnce() -> T) -> T {
+        let start = Instant::now();
+        let result = run();
+        self.times.push((step, start.elapsed()));
+        result
+    }
+
+    fn report_times(&self) {
+        let total: Duration = self.times.iter().map(|&(_, time)| time).sum();
+        for (step, time) in self.times.iter().chain([&("total", total)]) {
+            let (milliseconds, percent) = (1e3 * time.as_secs_f64(), 1e2 * time.div_duration_f64(total));
+            output::note(format_args!("{milliseconds:10.3} ms {percent:5.1}%  {step}"));
+        }
+    }
+}
+
+fn read_stdin() -> Result<Source> {
+    if io::stdin().is_terminal() {
+        output::note("note: reading IR text from standard input; see --help");
+    }
+    let mut bytes = Vec::new();
+    io::stdin().read_to_end(&mut bytes).map_err(|cause| Error::io("read", "standard input", cause))?;
+    Source::decode("<stdin>".into(), bytes)
+}
+
+/// The parts between separators, each after as many empty lines as keep its line numbers.
+fn split(source: &Source) -> impl Iterator<Item = Source> {
+    let mut lines = source.text.split_inclusive('\n').enumerate().peekable();
+    std::iter::from_fn(move || {
+        let mut text = "\n".repeat(lines.peek()?.0);
+        text.extend(lines.by_ref().map(|(_, line)| line).take_while(|line| line.trim() != SEPARATOR));
+        Some(Source { name: source.name.clone(), text })
+    })
+}

@@ -1,0 +1,39 @@
+//! The command-line tools, as functions from arguments to an exit code. Not a stable API.
+
+mod expectations;
+mod ir_opt;
+mod output;
+
+use std::ffi::OsString;
+
+use clap::{ArgMatches, Command};
+
+pub use ir_opt::ir_opt;
+
+use crate::{Error, ErrorKind, Result};
+
+const SUCCESS: u8 = 0;
+const BAD_INPUT: u8 = 1;
+const BAD_USAGE: u8 = 2;
+
+/// Parses `args`, of which the first is the program's name, runs `tool`, and reports a failure of either.
+fn run(
+    command: Command,
+    args: impl IntoIterator<Item = impl Into<OsString> + Clone>,
+    tool: impl FnOnce(&ArgMatches) -> Result<()>,
+) -> u8 {
+    let outcome = match command.try_get_matches_from(args) {
+        Ok(matches) => tool(&matches),
+        Err(usage) if usage.use_stderr() => {
+            output::note(usage.to_string().trim_end());
+            return BAD_USAGE;
+        }
+        Err(help) => output::print(help.to_string().as_bytes()),
+    };
+    outcome.map_or_else(|error| fail(&error), |()| SUCCESS)
+}
+
+fn fail(error: &Error) -> u8 {
+    output::note(error.report());
+    if error.kind() == ErrorKind::Usage { BAD_USAGE } else { BAD_INPUT }
+}

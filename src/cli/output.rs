@@ -1,0 +1,45 @@
+//! Writing that survives a closed pipe and a full disk.
+
+use std::fmt::Display;
+use std::fs;
+use std::io::{self, Write};
+use std::path::Path;
+
+use crate::{Error, Result};
+
+/// Writes to standard output. A reader that has gone away, as `head` does, is no error.
+pub(super) fn print(bytes: &[u8]) -> Result<()> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
+        Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => Err(Error::io("write", "standard output", cause)),
+        _ => Ok(()),
+    }
+}
+
+/// Writes a line to standard error. If that fails there is nobody left to tell.
+pub(super) fn note(line: impl Display) {
+    let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
+}
+
+/// Replaces the file at `path` in one step, so that a failure leaves what was there.
+pub(super) fn write_file(path: &Path, bytes: &[u8]) -> Result<()> {
+    replace(path, bytes).map_err(|cause| Error::io("write", path.display(), cause))
+}
+
+fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let (target, permissions) = match fs::metadata(path) {
+        // A device or a pipe must be written to, not replaced.
+        Ok(existing) if !existing.is_file() => return fs::write(path, bytes),
+        // A link keeps pointing to the file, and the file keeps its permissions.
+        Ok(existing) => (fs::canonicalize(path)?, Some(existing.permissions())),
+        Err(_) => (std::path::absolute(path)?, None),
+    };
+    // Created like any other file, since a temporary one is for its owner alone.
+    let create = |path: &Path| fs::File::create_new(path);
+    let mut temporary = tempfile::Builder::new().make_in(target.parent().unwrap_or(&target), create)?;
+    if let Some(permissions) = permissions {
+        temporary.as_file().set_permissions(permissions)?;
+    }
+    temporary.as_file_mut().write_all(bytes)?;
+    temporary.persist(target).map(drop).map_err(|failure| failure.error)
+}

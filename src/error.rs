@@ -1,0 +1,69 @@
+//! The library's one error type.
+
+use std::fmt;
+
+use eggfuse_ir::Diagnostic;
+
+/// The result of anything in eggfuse that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why something failed, and where. It displays as one line.
+#[derive(Clone, Debug)]
+pub struct Error {
+    kind: ErrorKind,
+    diagnostic: Diagnostic,
+    report: Option<String>,
+}
+
+/// What an [`Error`] is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A file could not be read or written.
+    Io,
+    /// The model is malformed, ill-typed, past a limit, or uses something unsupported.
+    Model,
+    /// An input is missing or does not fit the model.
+    Input,
+    /// An option or an argument makes no sense, whatever the model.
+    Usage,
+}
+
+impl Error {
+    pub(crate) fn new(kind: ErrorKind, diagnostic: impl Into<Diagnostic>) -> Error {
+        Error { kind, diagnostic: diagnostic.into(), report: None }
+    }
+
+    /// "cannot `action` `what`", and the system's reason.
+    pub(crate) fn io(action: &str, what: impl fmt::Display, cause: std::io::Error) -> Error {
+        Error::new(ErrorKind::Io, format!("cannot {action} {what}: {cause}"))
+    }
+
+    /// Adds the source line to the report, if the error points into `text`, the contents of `file`.
+    pub(crate) fn with_source(self, file: &str, text: &str) -> Error {
+        Error { report: Some(self.diagnostic.render(file, text)), ..self }
+    }
+
+    #[cfg(feature = "cli")]
+    pub(crate) fn diagnostic(&self) -> &Diagnostic {
+        &self.diagnostic
+    }
+
+    /// What the error is about.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// The error as the command-line tools show it, with the source line for a mistake in IR text.
+    pub fn report(&self) -> String {
+        self.report.clone().unwrap_or_else(|| format!("error: {self}"))
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.diagnostic.fmt(f)
+    }
+}
+
+impl std::error::Error for Error {}

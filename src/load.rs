@@ -1,0 +1,85 @@
+//! From a model in any of its forms to a verified module.
+
+use std::path::Path;
+
+use eggfuse_dialects::{DIALECTS, prim};
+use eggfuse_ir::{Builder, Diagnostic, Function, Module, Rewritten};
+
+use crate::{Error, ErrorKind, Result};
+
+/// A module, and what it was read from.
+#[derive(Clone, Debug)]
+pub(crate) struct Loaded {
+    pub module: Module,
+    pub source: Source,
+}
+
+/// What errors need in order to quote a model.
+#[derive(Clone, Debug)]
+pub(crate) struct Source {
+    pub name: String,
+    /// Empty unless the model is IR text.
+    pub text: String,
+}
+
+impl Source {
+    pub(crate) fn read(path: &Path) -> Result<Source> {
+        let bytes = std::fs::read(path).map_err(|cause| Error::io("read", path.display(), cause))?;
+        Source::decode(path.display().to_string(), bytes)
+    }
+
+    pub(crate) fn decode(name: String, bytes: Vec<u8>) -> Result<Source> {
+        match String::from_utf8(bytes) {
+            Ok(text) => Ok(Source { name, text }),
+            Err(error) => {
+                let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+                let line = valid.split(|&byte| byte == b'\n').count();
+                let message = format!(
+                    "{name}:{line}: expected IR text in UTF-8, found other bytes; an ONNX model is read from a \
+                     file whose name ends in .onnx"
+                );
+                Err(Error::new(ErrorKind::Model, message))
+            }
+        }
+    }
+
+    /// An error that quotes the line which `diagnostic` points to.
+    pub(crate) fn error(&self, kind: ErrorKind, diagnostic: Diagnostic) -> Error {
+        Error::new(kind, diagnostic).with_source(&self.name, &self.text)
+    }
+
+    /// Parses the text. Relative paths of weights start from the folder of `file`, if the text came from one.
+    pub(crate) fn parse(self, file: Option<&Path>) -> Result<Loaded> {
+        let parsed = eggfuse_ir::parse(&self.text, &self.name, DIALECTS).and_then(|mut module| {
+            if let Some(file) = file {
+                module.functions.iter_mut().try_for_each(|function| anchor_weights(function, file))?;
+            }
+            Ok(module)
+        });
+        Ok(Loaded { module: parsed.map_err(|error| self.error(ErrorKind::Model, error))?, source: self })
+    }
+}
+
+/// Whether `path` names an ONNX file rather than IR text.
+pub(crate) fn is_onnx(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx"))
+}
+
+/// Loads IR text or an ONNX file.
+pub(crate) fn model(path: &Path) -> Result<Loaded> {
+    Source::read(path)?.parse(Some(path))
+}
+
+/// Makes the weights' paths absolute, so that the module still runs wherever it is printed to.
+fn anchor_weights(function: &mut Function, text_file: &Path) -> eggfuse_ir::Result<()> {
+    function.sweep(|builder: &mut Builder<'_>, op| {
+        if !op.is(&prim::WEIGHT) || Path::new(op.attrs.str("file")).is_absolute() {
+            return Ok(Rewritten::Keep);
+        }
+        let relative = text_file.parent().unwrap_or(text_file).join(op.attrs.str("file"));
+        let absolute = std::path::absolute(&relative).ok().and_then(|path| path.into_os_string().into_string().ok());
+        let absolute = absolute.ok_or_else(|| builder.error(format!("{relative:?} is not a usable path")))?;
+        let attrs = op.attrs.clone().with("file", absolute.as_str());
+        Ok(Some(builder.typed_op(op.kind, &[], attrs, builder.ty(op.result()))?).into())
+    })
+}
