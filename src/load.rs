@@ -77,7 +77,8 @@ fn anchor_weights(function: &mut Function, text_file: &Path) -> eggfuse_ir::Resu
             return Ok(Rewritten::Keep);
         }
         let relative = text_file.parent().unwrap_or(text_file).join(op.attrs.str("file"));
-        let absolute = std::path::absolute(&relative).ok().and_then(|path| path.into_os_string().into_string().ok());
+        let absolute =
+            std::path::absolute(&relative).ok().and_then(|path| path.into_os_string().into_string().ok());
         let absolute = absolute.ok_or_else(|| builder.error(format!("{relative:?} is not a usable path")))?;
         let attrs = op.attrs.clone().with("file", absolute.as_str());
         Ok(Some(builder.typed_op(op.kind, &[], attrs, builder.ty(op.result()))?).into())

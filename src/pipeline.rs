@@ -6,7 +6,10 @@ use crate::{Error, ErrorKind, Result};
 
 type Entry = (&'static str, &'static str, fn(&mut Function) -> eggfuse_ir::Result<()>);
 
-const TENSOR_PASSES: &[Entry] = &[];
+const TENSOR_PASSES: &[Entry] = &[("dce", "Remove ops whose results are unused", |function| {
+    function.remove_dead_ops();
+    Ok(())
+})];
 
 /// A list of passes with a name of its own.
 pub(crate) struct Pipeline {
@@ -37,7 +40,8 @@ fn named(name: &str) -> Result<Vec<Pass>> {
 /// Reads names with commas between them. MLIR's `builtin.module(func.func(...))` may surround any of them,
 /// and changes nothing: every pass runs on every function.
 pub(crate) fn parse(pipeline: &str) -> Result<Vec<Pass>> {
-    let mistake = |what: &str| Error::new(ErrorKind::Usage, format!("{what} in the pass pipeline `{pipeline}`"));
+    let mistake =
+        |what: &str| Error::new(ErrorKind::Usage, format!("{what} in the pass pipeline `{pipeline}`"));
     let (mut passes, mut depth) = (Vec::new(), 0usize);
     for piece in pipeline.split_inclusive([',', '(', ')']) {
         let name = piece.trim_end_matches([',', '(', ')']).trim();

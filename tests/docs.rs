@@ -31,7 +31,10 @@ fn op_row(op: &OpDef) -> String {
 fn op_reference() -> String {
     let mut page = OPS_INTRODUCTION.to_owned();
     for dialect in DIALECTS {
-        page += &format!("\n## {}\n\n{}\n\n| Op | Attributes | Meaning |\n|---|---|---|\n", dialect.name, dialect.doc);
+        page += &format!(
+            "\n## {}\n\n{}\n\n| Op | Attributes | Meaning |\n|---|---|---|\n",
+            dialect.name, dialect.doc
+        );
         page.extend(dialect.ops().map(op_row));
     }
     page

@@ -26,11 +26,15 @@ fn the_examples_read_back_at_each_level() {
 fn passes_run_in_the_order_given() {
     let order = |args: &[&str]| {
         let outcome = ir_opt(&[args, &["--print-ir-after-all"]].concat(), REDUNDANT);
-        let headers = outcome.stderr.lines().filter_map(|line| line.strip_prefix("// -----// IR Dump After "));
+        let headers =
+            outcome.stderr.lines().filter_map(|line| line.strip_prefix("// -----// IR Dump After "));
         headers.map(|rest| rest.split(' ').next().unwrap()).collect::<Vec<_>>().join(",")
     };
     assert_eq!(order(&["--dce", "--cse", "--dce", "--canonicalize"]), "dce,cse,dce,canonicalize");
-    assert_eq!(order(&["--cse", "--pass-pipeline=builtin.module(func.func(dce, cse), dce)"]), "cse,dce,cse,dce");
+    assert_eq!(
+        order(&["--cse", "--pass-pipeline=builtin.module(func.func(dce, cse), dce)"]),
+        "cse,dce,cse,dce"
+    );
 }
 
 #[test]
@@ -67,7 +71,8 @@ fn each_part_of_a_split_file_reports_its_own_lines() {
 
 #[test]
 fn diagnostics_must_be_exactly_those_expected() {
-    let verify = |comment: &str, text: &str| ir_opt(&["--verify-diagnostics"], format!("// {comment}\n{text}"));
+    let verify =
+        |comment: &str, text: &str| ir_opt(&["--verify-diagnostics"], format!("// {comment}\n{text}"));
     verify("expected-error @+2 {{does not apply}}", ILL_TYPED).success();
     verify("expected-error @+1 {{does not apply}}", ILL_TYPED).fails(1, "unexpected error");
     verify("expected-error @+2 {{another}}", ILL_TYPED).fails(1, "unexpected error");
@@ -94,8 +99,11 @@ fn a_failure_leaves_the_output_file_alone() {
 fn weights_are_found_from_the_folder_of_the_text() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("model.mlir");
-    fs::write(&path, r#"func @main() { %w = prim.weight {file = "w.bin", offset = 0} : tensor<2xf32> return %w }"#)
-        .unwrap();
+    fs::write(
+        &path,
+        r#"func @main() { %w = prim.weight {file = "w.bin", offset = 0} : tensor<2xf32> return %w }"#,
+    )
+    .unwrap();
     let printed = ir_opt(&[path.to_str().unwrap()], "").success();
     assert!(printed.contains(&format!("file = {:?}", folder.path().join("w.bin"))), "{printed}");
 }
@@ -104,7 +112,8 @@ fn weights_are_found_from_the_folder_of_the_text() {
 fn a_closed_pipe_is_no_error() {
     let (reader, writer) = std::io::pipe().unwrap();
     drop(reader);
-    let output = Command::new(IR_OPT).arg(&examples()[0]).stdout(writer).stderr(Stdio::piped()).output().unwrap();
+    let output =
+        Command::new(IR_OPT).arg(&examples()[0]).stdout(writer).stderr(Stdio::piped()).output().unwrap();
     assert_eq!((output.status.code(), &output.stderr[..]), (Some(0), &[][..]));
 }
 

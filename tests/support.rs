@@ -31,7 +31,12 @@ impl Outcome {
 /// Runs `program` in the repository's root.
 pub(crate) fn run(program: &str, args: &[&str], stdin: impl AsRef<[u8]>) -> Outcome {
     let mut command = Command::new(program);
-    command.args(args).current_dir(root()).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
+        .args(args)
+        .current_dir(root())
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
     let mut child = command.spawn().unwrap();
     // A tool that refuses its arguments exits without reading.
     let _ = child.stdin.take().unwrap().write_all(stdin.as_ref());
@@ -52,7 +57,8 @@ pub(crate) fn root() -> &'static Path {
 /// The IR files in `examples/`.
 pub(crate) fn examples() -> Vec<PathBuf> {
     let files = std::fs::read_dir(root().join("examples")).unwrap().map(|entry| entry.unwrap().path());
-    let mut examples: Vec<_> = files.filter(|path| path.extension().is_some_and(|end| end == "mlir")).collect();
+    let mut examples: Vec<_> =
+        files.filter(|path| path.extension().is_some_and(|end| end == "mlir")).collect();
     examples.sort();
     examples
 }

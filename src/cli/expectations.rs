@@ -20,9 +20,14 @@ pub(super) fn check(source: &Source, found: Option<Error>) -> Result<()> {
     if let Some(error) = found {
         let Diagnostic { loc, message } = error.diagnostic();
         let is_on = |expected| {
-            loc.parts().iter().any(|part| matches!(part, Location::Source { line, .. } if *line as usize == expected))
+            loc.parts()
+                .iter()
+                .any(|part| matches!(part, Location::Source { line, .. } if *line as usize == expected))
         };
-        match expectations.iter().position(|expected| is_on(expected.line) && message.contains(expected.message)) {
+        match expectations
+            .iter()
+            .position(|expected| is_on(expected.line) && message.contains(expected.message))
+        {
             Some(index) => drop(expectations.remove(index)),
             None => return Err(mistake(source, loc, format!("unexpected error: {message}"))),
         }
@@ -54,7 +59,8 @@ fn read(source: &Source) -> Result<Vec<Expectation<'_>>> {
         let parsed = after.split_once("{{").and_then(|(place, rest)| {
             Some((target(&lines, index, place.trim())? + 1, rest.rsplit_once("}}")?.0))
         });
-        let usage = "expected `{{message}}`, after `@+N`, `@-N`, `@above` or `@below` if it is for another line";
+        let usage =
+            "expected `{{message}}`, after `@+N`, `@-N`, `@above` or `@below` if it is for another line";
         let (line, message) = parsed.ok_or_else(|| mistake(source, &comment, usage.into()))?;
         expectations.push(Expectation { comment, line, message });
     }

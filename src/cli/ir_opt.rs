@@ -75,7 +75,8 @@ fn pass_flags() -> Vec<Arg> {
     let bare = |name, doc, heading| flag(name, doc, heading).num_args(0).default_missing_value(name);
     let pipelines = pipeline::PIPELINES.iter().map(|pipeline| bare(pipeline.name, pipeline.doc, "Pipelines"));
     let passes = pipeline::passes().into_iter().map(|pass| bare(pass.name, pass.doc, "Passes"));
-    let listed = flag(PASS_PIPELINE, "Run passes and pipelines by name, with commas between them", "Pipelines");
+    let listed =
+        flag(PASS_PIPELINE, "Run passes and pipelines by name, with commas between them", "Pipelines");
     pipelines.chain(passes).chain([listed.value_name("NAMES")]).collect()
 }
 
@@ -145,7 +146,8 @@ impl Driver {
             }
         }
         if failed > 0 {
-            let message = format!("{failed} of the {} parts of {} failed", failed + printed.len(), source.name);
+            let message =
+                format!("{failed} of the {} parts of {} failed", failed + printed.len(), source.name);
             return Err(Error::new(ErrorKind::Model, message));
         }
         Ok(printed.join(&format!("{SEPARATOR}\n")))
@@ -162,7 +164,8 @@ impl Driver {
 
     /// Loads, runs the passes and prints.
     fn transform(&mut self, load: impl FnOnce() -> Result<Loaded>) -> Result<String> {
-        let style = PrintOptions { locations: self.options.print_locations, generic: self.options.print_generic };
+        let style =
+            PrintOptions { locations: self.options.print_locations, generic: self.options.print_generic };
         let Loaded { mut module, source } = self.timed("(read)", load)?;
         let mut verifying = Duration::ZERO;
         let observe = |report: PassReport<'_>| {
@@ -170,7 +173,10 @@ impl Driver {
             verifying += report.verifying;
             if self.options.print_ir_after_all {
                 let text = eggfuse_ir::print(report.module, style);
-                output::note(format_args!("// -----// IR Dump After {} //----- //\n{text}", report.pass.name));
+                output::note(format_args!(
+                    "// -----// IR Dump After {} //----- //\n{text}",
+                    report.pass.name
+                ));
             }
         };
         module.run_passes(&self.passes, observe).map_err(|error| source.error(ErrorKind::Model, error))?;

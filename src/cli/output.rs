@@ -11,7 +11,9 @@ use crate::{Error, Result};
 pub(super) fn print(bytes: &[u8]) -> Result<()> {
     let mut stdout = io::stdout().lock();
     match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
-        Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => Err(Error::io("write", "standard output", cause)),
+        Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Error::io("write", "standard output", cause))
+        }
         _ => Ok(()),
     }
 }

@@ -91,7 +91,9 @@ pub(super) fn string(token: At<&str>) -> Read<String> {
             [b'\\', digits @ ..] => match hex_byte(digits) {
                 Some(byte) => (byte, 3),
                 None => {
-                    return Err(mistake(r#"expected `n`, `t`, `"`, `\` or two hexadecimal digits after `\`"#));
+                    return Err(mistake(
+                        r#"expected `n`, `t`, `"`, `\` or two hexadecimal digits after `\`"#,
+                    ));
                 }
             },
             _ => (rest[0], 1),

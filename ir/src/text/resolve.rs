@@ -109,7 +109,10 @@ impl<'t> Resolver<'_, '_, 't> {
         };
         if results.len() != op.results.len() {
             let (expected, found) = (results.len(), op.results.len());
-            return mistake(format!("{}: expected a name for each result: {expected}, found {found}", kind.name));
+            return mistake(format!(
+                "{}: expected a name for each result: {expected}, found {found}",
+                kind.name
+            ));
         }
         check_written(kind.name, &op.types, &self.function.types(&results))?;
         op.results.into_iter().zip(results).try_for_each(|(name, value)| self.define(name, value))
