@@ -1,1 +1,12 @@
 //! Internals of `eggfuse`, with no stable API: tensor-level passes and the e-graph.
+
+mod canonicalize;
+mod constants;
+mod einsum;
+mod fold;
+mod redundancy;
+
+pub use canonicalize::canonicalize;
+pub use einsum::einsum_to_matmul;
+pub use fold::fold_constants;
+pub use redundancy::{cse, dce};

@@ -1,0 +1,96 @@
+//! Gathers whose indices are regular enough to be slices.
+
+use eggfuse_dialects::prim::{self, Binary, Prim, Slice};
+use eggfuse_ir::{Dim, Operation, Scalar, Type, Value};
+
+use super::Simplifier;
+use crate::constants::constant;
+
+const MAX_INDICES: usize = 1 << 16;
+/// How many ops may stand between a gather and its `prim.iota`.
+const MAX_DEPTH: usize = 6;
+
+/// The indices `start, start + step, ..`, each `repeats` times over.
+struct Progression {
+    start: Dim,
+    step: i64,
+    count: Dim,
+    repeats: usize,
+}
+
+impl Simplifier<'_> {
+    pub(super) fn gather(&mut self, op: &Operation, ty: &Type) -> Option<Value> {
+        let (x, indices, axis) = (op.operands[0], op.operands[1], op.attrs.index("axis"));
+        let length = self.b.shape(x)[axis].clone();
+        let Progression { start, step, count, repeats } =
+            self.listed(indices, &length).or_else(|| self.counted(indices, MAX_DEPTH))?;
+        let mut taken = self.b.strided_slice(x, &Slice { axis, start, size: count, step }).ok()?;
+        if repeats > 1 {
+            let once = self.b.unsqueeze(taken, axis + 1).ok()?;
+            let repeated = self.b.ty(once).with_dim(axis + 1, repeats);
+            taken = self.b.broadcast(once, repeated.shape()).ok()?;
+        }
+        self.b.reshape(taken, ty.shape()).ok()
+    }
+
+    /// The progression in constant indices into an axis of `length`.
+    fn listed(&self, indices: Value, length: &Dim) -> Option<Progression> {
+        let position = |index: Scalar| {
+            let Scalar::Int(index) = index else { return None };
+            let index = i64::try_from(index).ok()?;
+            Some(if index < 0 { length + index } else { index.into() })
+        };
+        let indices = constant(self.b.function, indices, MAX_INDICES)?;
+        let positions = indices.iter().map(position).collect::<Option<Vec<Dim>>>()?;
+        let start = positions.first()?.clone();
+        let repeats = positions.iter().take_while(|&position| *position == start).count();
+        let step = positions.get(repeats).map_or(Some(1), |next| (next - &start).as_constant())?;
+        let is_regular = positions.len() % repeats == 0
+            && positions
+                .iter()
+                .enumerate()
+                .all(|(at, position)| *position == &start + Dim::from(at / repeats) * step);
+        is_regular.then(|| Progression { start, step, count: (positions.len() / repeats).into(), repeats })
+    }
+
+    /// The progression in indices computed from a `prim.iota`. It rises, and never counts from the end.
+    fn counted(&self, indices: Value, depth: usize) -> Option<Progression> {
+        let (op, depth) = (self.b.function.producer(indices)?, depth.checked_sub(1)?);
+        if op.is(&prim::IOTA) {
+            return Some(Progression {
+                start: Dim::ZERO,
+                step: 1,
+                count: op.attrs.dim("size").clone(),
+                repeats: 1,
+            });
+        }
+        if op.is(&prim::RESHAPE) {
+            let count = self.b.ty(indices).element_count();
+            return self.counted(op.operands[0], depth).filter(|inner| inner.count == count);
+        }
+        let (&[a, b], binary) = (&op.operands[..], Binary::of(op.kind)?) else { return None };
+        let (x, by) = self.size(b).map(|by| (a, by)).or_else(|| Some((b, self.size(a)?)))?;
+        let inner = self.counted(x, depth)?;
+        match binary {
+            Binary::Add => Some(Progression { start: inner.start + by, ..inner }),
+            Binary::Mul => Some(Progression {
+                step: inner.step.checked_mul(by.as_constant()?)?,
+                start: inner.start * by,
+                ..inner
+            }),
+            _ => None,
+        }
+    }
+
+    /// The value of a one-element integer that is provably not negative.
+    fn size(&self, value: Value) -> Option<Dim> {
+        if self.b.ty(value).element_count() != 1 {
+            return None;
+        }
+        let size = match self.producer(value, &prim::DIM) {
+            Some(op) => prim::dim_values(&op.attrs).pop()?,
+            None => self.splat(value)?.to_i64().into(),
+        };
+        Dim::ZERO.is_at_most(&size).then_some(size)
+    }
+}

@@ -1,0 +1,141 @@
+//! Local simplifications that change no bit of any result. Whatever rounds differently is the e-graph's.
+//!
+//! A rule looks at one op and at the ops that feed it, and gives a simpler value of the same type. It gives
+//! `None` if it does not apply, or if what it would build is refused.
+
+mod elementwise;
+mod gather;
+mod layout;
+
+use std::collections::HashSet;
+
+use eggfuse_dialects::prim::{self, Binary, Unary};
+use eggfuse_ir::{Builder, Function, OpKind, Operation, Result, Rewritten, Scalar, Value};
+
+use crate::constants::{fill, splat};
+
+/// A sweep collapses a chain of any length, so only what one rule builds for another waits for the next one.
+const MAX_SWEEPS: usize = 8;
+/// How often one value is simplified in one sweep.
+const MAX_STEPS: usize = 8;
+
+/// Merges chains of layout ops and casts, drops ops that change nothing, and inlines decided branches.
+pub fn canonicalize(function: &mut Function) -> Result<()> {
+    for _ in 0..MAX_SWEEPS {
+        let (overwritten, mut changed) = (overwritten_values(function), false);
+        function.sweep(|b, op| {
+            let b = Builder { function: b.function, region: b.region, loc: b.loc.clone() };
+            let rewritten = Simplifier { b, overwritten: &overwritten }.rewrite(op);
+            changed |= matches!(rewritten, Rewritten::With(_));
+            Ok(rewritten)
+        })?;
+        function.remove_dead_ops();
+        if !changed {
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// The values whose memory an in-place update will overwrite: earlier states of tied parameters, and views of them.
+fn overwritten_values(function: &Function) -> HashSet<Value> {
+    let mut overwritten = HashSet::new();
+    for (_, &last) in
+        function.outputs.iter().zip(&function.body().yields).filter(|(output, _)| output.tied.is_some())
+    {
+        let mut state = last;
+        while let Some(update) = function.producer(state).filter(|op| op.is(&prim::UPDATE_SLICE)) {
+            state = update.operands[0];
+            overwritten.insert(state);
+        }
+    }
+    let views = [&prim::RESHAPE, &prim::TRANSPOSE, &prim::BROADCAST, &prim::SLICE, &prim::WINDOW];
+    for op in function.all_ops() {
+        if views.contains(&op.kind) && overwritten.contains(&op.operands[0]) {
+            overwritten.insert(op.result());
+        }
+    }
+    overwritten
+}
+
+struct Simplifier<'a> {
+    b: Builder<'a>,
+    overwritten: &'a HashSet<Value>,
+}
+
+impl Simplifier<'_> {
+    fn rewrite(&mut self, op: &Operation) -> Rewritten {
+        if op.is(&prim::IF) {
+            return self.inline_branch(op).map_or(Rewritten::Keep, Rewritten::With);
+        }
+        let Some(mut value) = self.simplify(op) else { return Rewritten::Keep };
+        for _ in 1..MAX_STEPS {
+            match self.b.function.producer(value).cloned().and_then(|op| self.simplify(&op)) {
+                Some(simpler) => value = simpler,
+                None => break,
+            }
+        }
+        Some(value).into()
+    }
+
+    fn simplify(&mut self, op: &Operation) -> Option<Value> {
+        let &[result] = &op.results[..] else { return None };
+        let ty = self.b.ty(result);
+        if !ty.is_tensor() || self.is_pinned(op) {
+            return None;
+        }
+        let simpler = match op.kind {
+            kind if kind == &prim::CONSTANT && ty.element_count().as_usize()? > 1 => {
+                let number = self.splat(result)?;
+                fill(&mut self.b, &ty, number).ok()
+            }
+            kind if kind == &prim::RESHAPE => self.reshape(op.operands[0], &ty),
+            kind if kind == &prim::TRANSPOSE => self.transpose(op, &ty),
+            kind if kind == &prim::BROADCAST => self.broadcast(op.operands[0], &ty),
+            kind if kind == &prim::SLICE => self.slice(op, &ty),
+            kind if kind == &prim::CONCAT => self.concat(op),
+            kind if kind == &prim::GATHER => self.gather(op, &ty),
+            kind if is_elementwise(kind) => self.elementwise(op, &ty),
+            _ => None,
+        };
+        // Symbolic sizes that are equal need not be written alike.
+        simpler.filter(|&value| *self.b.function.ty(value) == ty)
+    }
+
+    fn inline_branch(&mut self, op: &Operation) -> Option<Vec<Value>> {
+        let holds = match op.operands.first() {
+            Some(&condition) => self.splat(condition)?.is_true(),
+            None => op.attrs.dim("when").as_constant()? != 0,
+        };
+        let (function, branch) = (&mut *self.b.function, op.regions[usize::from(!holds)]);
+        if function.types(&function[branch].yields) != function.types(&op.results) {
+            return None;
+        }
+        let branch = std::mem::take(&mut function[branch]);
+        function[self.b.region].ops.extend(branch.ops);
+        Some(branch.yields)
+    }
+
+    /// Bypassing an op that reads overwritten memory could move the read to after the write.
+    fn is_pinned(&self, op: &Operation) -> bool {
+        op.operands.iter().any(|operand| self.overwritten.contains(operand))
+    }
+
+    /// The op that computes `value`, if it is of this kind and may be bypassed.
+    fn producer(&self, value: Value, kind: OpKind) -> Option<&Operation> {
+        self.b.function.producer(value).filter(|op| op.is(kind) && !self.is_pinned(op))
+    }
+
+    /// The first operand of that op.
+    fn source(&self, value: Value, kind: OpKind) -> Option<Value> {
+        Some(self.producer(value, kind)?.operands[0])
+    }
+
+    fn splat(&self, value: Value) -> Option<Scalar> {
+        splat(self.b.function, value)
+    }
+}
+
+fn is_elementwise(kind: OpKind) -> bool {
+    Unary::of(kind).is_some() || Binary::of(kind).is_some() || kind == &prim::SELECT || kind == &prim::CAST
+}

@@ -1,0 +1,113 @@
+//! The order in which to contract the operands of an einsum.
+
+/// A set of labels, one bit each. An equation has at most 52 letters and 16 axes under its ellipsis.
+pub(super) type Labels = u128;
+
+/// The search over subsets takes 3ⁿ steps.
+const MAX_OPTIMAL: usize = 10;
+/// Beyond that, each step picks the best pair among this many terms, which keeps the whole linear.
+const GREEDY_WINDOW: usize = 24;
+
+/// Multiplies two terms, numbered with the operands first and then the result of each step.
+pub(super) struct Step {
+    pub(super) left: usize,
+    pub(super) right: usize,
+    /// The labels that the output or a later step needs. The rest are summed.
+    pub(super) kept: Labels,
+}
+
+pub(super) fn set_of(labels: &[usize]) -> Labels {
+    labels.iter().fold(0, |set, label| set | 1 << label)
+}
+
+fn members(mut set: Labels) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let label = (set != 0).then(|| set.trailing_zeros() as usize)?;
+        set &= set - 1;
+        Some(label)
+    })
+}
+
+pub(super) fn volume(set: Labels, sizes: &[f64]) -> f64 {
+    members(set).map(|label| sizes[label]).product()
+}
+
+/// The steps with the fewest multiplications, or for many operands a greedy guess at them.
+pub(super) fn plan(operands: &[Labels], output: Labels, sizes: &[f64]) -> Vec<Step> {
+    if operands.len() <= MAX_OPTIMAL {
+        optimal(operands, output, sizes)
+    } else {
+        greedy(operands, output, sizes)
+    }
+}
+
+fn optimal(operands: &[Labels], output: Labels, sizes: &[f64]) -> Vec<Step> {
+    let all = (1 << operands.len()) - 1;
+    let mut labels = vec![0; all + 1];
+    for subset in 1..=all {
+        labels[subset] = labels[subset & (subset - 1)] | operands[subset.trailing_zeros() as usize];
+    }
+    let kept: Vec<Labels> =
+        (0..=all).map(|subset| labels[subset] & (output | labels[all ^ subset])).collect();
+    // For each subset of the operands, the least cost of contracting it, and the left side of its last step.
+    let mut best = vec![(0.0, 0); all + 1];
+    for subset in (1..=all).filter(|subset| !subset.is_power_of_two()) {
+        let parts = std::iter::successors(Some(subset), |&part| (part != 0).then(|| (part - 1) & subset));
+        let lefts = parts.skip(1).filter(|part| part & (1 << subset.trailing_zeros()) != 0);
+        let costs = lefts.map(|left| {
+            let right = subset ^ left;
+            (best[left].0 + best[right].0 + volume(kept[left] | kept[right], sizes), left)
+        });
+        best[subset] = costs
+            .min_by(|a: &(f64, usize), b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1).reverse()))
+            .unwrap_or_default();
+    }
+    let mut subsets = vec![all];
+    let mut next = 0;
+    while let Some(&subset) = subsets.get(next) {
+        subsets
+            .extend([best[subset].1, subset ^ best[subset].1].iter().filter(|_| !subset.is_power_of_two()));
+        next += 1;
+    }
+    // A part is a smaller number than its whole, so sorting puts each step after those that it needs.
+    subsets.retain(|subset| !subset.is_power_of_two());
+    subsets.sort_unstable();
+    let term = |subset: usize| {
+        subsets.binary_search(&subset).map_or(subset.trailing_zeros() as usize, |step| operands.len() + step)
+    };
+    let step = |&subset: &usize| Step {
+        left: term(best[subset].1),
+        right: term(subset ^ best[subset].1),
+        kept: kept[subset],
+    };
+    subsets.iter().map(step).collect()
+}
+
+/// Each step takes the pair that shrinks the most, and an outer product only if there is nothing else.
+fn greedy(operands: &[Labels], output: Labels, sizes: &[f64]) -> Vec<Step> {
+    let mut uses = vec![0usize; sizes.len()];
+    operands.iter().chain([&output]).flat_map(|&set| members(set)).for_each(|label| uses[label] += 1);
+    let mut waiting = operands.iter().copied().enumerate();
+    let mut window: Vec<(usize, Labels)> = waiting.by_ref().take(GREEDY_WINDOW).collect();
+    let mut steps = Vec::new();
+    loop {
+        let pairs = (0..window.len()).flat_map(|second| (0..second).map(move |first| (first, second)));
+        let candidates = pairs.map(|(first, second)| {
+            let (a, b) = (window[first].1, window[second].1);
+            let is_needed = |&label: &usize| uses[label] > 1 + (((a & b) >> label) & 1) as usize;
+            let kept = members(a | b).filter(is_needed).fold(0, |set, label| set | 1 << label);
+            (a & b == 0, volume(kept, sizes) - volume(a, sizes) - volume(b, sizes), first, second, kept)
+        });
+        let Some((_, _, first, second, kept)) =
+            candidates.min_by(|x, y| x.0.cmp(&y.0).then(x.1.total_cmp(&y.1)))
+        else {
+            return steps;
+        };
+        let ((right, b), (left, a)) = (window.remove(second), window[first]);
+        members(a).chain(members(b)).for_each(|label| uses[label] -= 1);
+        members(kept).for_each(|label| uses[label] += 1);
+        window[first] = (operands.len() + steps.len(), kept);
+        window.extend(waiting.next());
+        steps.push(Step { left, right, kept });
+    }
+}
