@@ -3,6 +3,7 @@
 //! Each result is one chain of fused multiply-adds in the order of `k`. How a product is cut into
 //! strips, panels and chunks therefore never changes a bit of it.
 
+use std::hint::black_box;
 use std::ops::Range;
 
 use half::f16;
@@ -57,7 +58,7 @@ impl EvenSplit {
 
 /// Asks for the cache line at `address`, which may be anything, to be brought into L2.
 #[inline(always)]
-pub(crate) fn prefetch<T>(address: *const T) {
+fn prefetch<T>(address: *const T) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: every x86-64 CPU has SSE, and a prefetch cannot fault.
     unsafe {
@@ -69,6 +70,13 @@ pub(crate) fn prefetch<T>(address: *const T) {
         std::arch::asm!("prfm pldl2keep, [{0}]", in(reg) address, options(readonly, nostack, preserves_flags));
     }
     let _ = address;
+}
+
+#[inline(always)]
+pub(crate) fn prefetch_row(row: *const f32, len: usize) {
+    for line in 0..(len * size_of::<f32>()).div_ceil(CACHE_LINE) {
+        prefetch(row.wrapping_byte_add(line * CACHE_LINE));
+    }
 }
 
 /// `to = from + A * B` for one strip.
@@ -197,24 +205,26 @@ impl Strip {
         sums: &mut [[S::V; VECTORS]; ROWS],
         lines_ahead: usize,
     ) {
-        let Strip {
-            mut a, a_strides, b: Panel { data: mut b, row_bytes, .. }, mut ahead, ahead_step, ..
-        } = *self;
+        let Strip { a, a_strides, b: Panel { data: mut b, row_bytes, .. }, mut ahead, ahead_step, .. } =
+            *self;
+        // Opaque pointers share one index; otherwise the compiler spends an addition on each row.
+        let a_rows: [_; ROWS] =
+            black_box(std::array::from_fn(|row| a.wrapping_offset(row as isize * a_strides[0])));
+        let mut a_index = 0;
         for _ in 0..self.depth {
             for line in 0..lines_ahead {
                 prefetch(ahead.wrapping_add(line * CACHE_LINE));
             }
             // SAFETY: as in `multiply`.
             let b_row = unsafe { load_panel_row::<S, VECTORS, B>(simd, b) };
-            for (row, sums) in sums.iter_mut().enumerate() {
+            for (a_row, sums) in a_rows.iter().zip(sums.iter_mut()) {
                 // SAFETY: as in `multiply`.
-                let a =
-                    simd.splat(unsafe { a.wrapping_offset(row as isize * a_strides[0]).read_unaligned() });
+                let a = simd.splat(unsafe { a_row.offset(a_index).read_unaligned() });
                 for (sum, &b) in sums.iter_mut().zip(&b_row) {
                     *sum = simd.fma(a, b, *sum);
                 }
             }
-            a = a.wrapping_offset(a_strides[1]);
+            a_index += a_strides[1];
             b = b.wrapping_offset(row_bytes);
             ahead = ahead.wrapping_offset(ahead_step);
         }

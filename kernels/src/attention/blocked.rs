@@ -6,40 +6,45 @@
 
 use std::ops::Range;
 use std::ptr::null;
+use std::sync::OnceLock;
 
-use super::softmax::{kept, normalise, prefetch_row, weight};
+use super::skip::{BiasOutline, Findings};
+use super::softmax::{column_max, kept, normalise, weight};
 use super::{Attention, AttentionShape, Head, Matrix, skip};
 use crate::copy::{Source, Target, copy_block};
+use crate::microkernel::prefetch_row;
 use crate::microkernel::{EvenSplit, MAX_PANEL_COLS, Panel, STRIP_ROWS, Strip, panel_cols};
 use crate::scratch::Layout;
 use crate::simd::{Kernel, Simd};
 use crate::view::AssertSync;
-use crate::{Cpu, FloatType, Pool};
+use crate::{Cpu, FloatType, Isa, Pool};
 
 /// The most keys in a block: its scores should stay in L1.
 const BLOCK_KEYS: usize = 96;
 
-/// Offsets into one worker's scratch, in floats. Each buffer is made of rows one panel wide.
-pub(super) struct Buffers {
+/// Offsets into one worker's scratch, in floats. Each buffer's rows are one panel wide.
+struct Buffers {
     queries: usize,
     scores: usize,
     /// A block of `bias` or of `keep`.
     mask: usize,
+
     weighted: usize,
     /// One row each: the largest score so far, and the sum of the weights relative to it.
     max: usize,
     total: usize,
-    pub(super) floats: usize,
+    floats: usize,
 }
 
 impl Buffers {
-    pub(super) fn new(shape: &AttentionShape<'_>) -> Buffers {
+    fn new(shape: &AttentionShape<'_>) -> Buffers {
         let mut layout = Layout::default();
         let mut rows = |count: usize| layout.add(count * MAX_PANEL_COLS);
         Buffers {
             queries: rows(shape.depth),
             scores: rows(BLOCK_KEYS),
             mask: rows(BLOCK_KEYS),
+
             weighted: rows(shape.value_depth),
             max: rows(1),
             total: rows(1),
@@ -48,25 +53,44 @@ impl Buffers {
     }
 }
 
+/// Each worker's [`Buffers`], then [`Findings`] for as many tasks as the narrowest panels make.
+pub(super) fn scratch_floats(shape: &AttentionShape<'_>, threads: usize) -> usize {
+    let tasks = shape.matrices() * shape.queries.div_ceil(panel_cols(Isa::Scalar));
+    Buffers::new(shape).floats * threads + tasks * size_of::<Findings>().div_ceil(size_of::<f32>())
+}
+
 /// # Safety
-/// As for [`Attention::run`]; `scratch` holds [`Buffers`] for each of the pool's threads.
+/// As for [`Attention::run`]; `scratch` holds [`scratch_floats`].
 pub(super) unsafe fn run(attention: &Attention<'_>, cpu: &Cpu, pool: &Pool, scratch: *mut f32) {
     let shape = &attention.shape;
     let buffers = Buffers::new(shape);
     let panels = EvenSplit::at_most(shape.queries.div_ceil(cpu.lanes()), panel_cols(cpu.isa) / cpu.lanes());
+    let tasks = shape.matrices() * panels.parts;
+    // SAFETY: the scratch has aligned room for these after the buffers.
+    let findings = unsafe {
+        let findings = scratch.add(buffers.floats * pool.threads()).cast::<Findings>();
+        (0..tasks).for_each(|task| findings.add(task).write(Findings::default()));
+        std::slice::from_raw_parts(findings, tasks)
+    };
     // SAFETY: tasks write disjoint rows of the output, and workers disjoint parts of the scratch.
     let shared = unsafe { AssertSync::new((attention, scratch)) };
-    pool.run_sized(shape.matrices() * panels.parts, shape.vector_operations(cpu), &|index, worker| {
+    pool.run_sized(tasks, shape.vector_operations(cpu), &|index, worker| {
         let &(attention, scratch) = shared.get();
-        let vectors = panels.range(index % panels.parts);
+        let (head, panel) = (index / panels.parts, index % panels.parts);
+        let vectors = panels.range(panel);
+        let same_bias =
+            attention.bias.map_or(0, |bias| shape.first_alike(head, |axis| bias.is_broadcast(axis)));
+        let same_keys = shape.first_alike(head, |axis| attention.shares_keys(axis));
         cpu.isa.dispatch(Task {
             attention,
-            head: attention.head(index / panels.parts),
+            head: attention.head(head),
             queries: vectors.start * cpu.lanes()..shape.queries.min(vectors.end * cpu.lanes()),
             vectors: vectors.len(),
             width: vectors.len() * cpu.lanes(),
             buffers: &buffers,
             scratch: scratch.wrapping_add(worker * buffers.floats),
+            bias_outline: &findings[same_bias * panels.parts + panel].bias,
+            keys_and_values_are_modest: &findings[same_keys].keys_and_values_are_modest,
         });
     });
 }
@@ -82,6 +106,8 @@ struct Task<'a> {
     width: usize,
     buffers: &'a Buffers,
     scratch: *mut f32,
+    bias_outline: &'a OnceLock<BiasOutline>,
+    keys_and_values_are_modest: &'a OnceLock<bool>,
 }
 
 impl Kernel for Task<'_> {
@@ -91,21 +117,31 @@ impl Kernel for Task<'_> {
     fn run<S: Simd>(self, simd: S) {
         let shape = &self.attention.shape;
         self.transpose_in(simd, self.head.q, 0..shape.depth, self.buffers.queries);
+        for vector in 0..self.vectors {
+            self.scale(simd, self.buffers.queries, shape.depth, vector, simd.splat(self.attention.scale));
+        }
         self.fill(simd, self.buffers.max, 1, f32::NEG_INFINITY);
         self.fill(simd, self.buffers.total, 1, 0.0);
         self.fill(simd, self.buffers.weighted, shape.value_depth, 0.0);
 
         let visible = self.attention.visible_keys(self.queries.end - 1);
-        let unmasked = match self.head.bias {
-            // SAFETY: see `Task`.
-            Some(bias) => unsafe { skip::unmasked_keys(simd, bias, self.queries.clone(), visible) },
-            None => 0..visible,
+        let outline = match self.head.bias {
+            Some(bias) => find(
+                simd,
+                self.bias_outline,
+                #[inline(always)]
+                || {
+                    // SAFETY: see `Task`.
+                    unsafe { BiasOutline::scan(simd, bias, self.queries.clone(), visible) }
+                },
+            ),
+            None => BiasOutline::without_bias(visible),
         };
-        self.attend(simd, unmasked.clone());
-        for masked in [0..unmasked.start, unmasked.end..visible] {
-            if !masked.is_empty() && !self.can_skip(simd, masked.clone()) {
-                self.attend(simd, masked);
-            }
+        let BiasOutline { unmasked, zero } = outline;
+        self.attend(simd, unmasked.clone(), &zero);
+        if unmasked.len() < visible && !self.can_skip_masked_keys(simd) {
+            self.attend(simd, 0..unmasked.start, &zero);
+            self.attend(simd, unmasked.end..visible, &zero);
         }
         self.finish(simd);
     }
@@ -138,40 +174,66 @@ impl Task<'_> {
         unsafe { copy_block(simd, matrix.at(self.queries.start, cols.start), [1, matrix.stride], to) };
     }
 
-    /// Whether `keys`, which the bias masks, are sure to add nothing to what has been summed.
+    /// Multiplies one vector of each of a buffer's first `rows` by `factor`.
     #[inline(always)]
-    fn can_skip<S: Simd>(&self, simd: S, keys: Range<usize>) -> bool {
+    fn scale<S: Simd>(&self, simd: S, buffer: usize, rows: usize, vector: usize, factor: S::V) {
+        let mut at = self.at::<S>(buffer, 0, vector);
+        for _ in 0..rows {
+            // SAFETY: see `Task`.
+            unsafe { simd.store(at, simd.mul(simd.load(at), factor)) };
+            at = at.wrapping_add(self.width);
+        }
+    }
+
+    /// Whether the keys that the bias masks are sure to add nothing to what has been summed.
+    #[inline(always)]
+    fn can_skip_masked_keys<S: Simd>(&self, simd: S) -> bool {
         let (Attention { shape, scale, .. }, Head { q, k, v, .. }) = (self.attention, self.head);
-        // SAFETY: see `Task`.
+        let keys = self.attention.visible_keys(shape.queries - 1);
+        // SAFETY: see `Task`; the head's last query sees these keys.
         unsafe {
             let maxima = std::slice::from_raw_parts(self.at::<S>(self.buffers.max, 0, 0), self.queries.len());
             maxima.iter().all(|&max| max > skip::UNMASKED)
                 && scale.abs() * (shape.depth as f32) < skip::MODEST
                 && skip::is_modest(simd, q, self.queries.clone(), shape.depth)
-                && skip::is_modest(simd, k, keys.clone(), shape.depth)
-                && skip::is_modest(simd, v, keys, shape.value_depth)
+                && find(
+                    simd,
+                    self.keys_and_values_are_modest,
+                    #[inline(always)]
+                    || {
+                        skip::is_modest(simd, k, 0..keys, shape.depth)
+                            && skip::is_modest(simd, v, 0..keys, shape.value_depth)
+                    },
+                )
         }
     }
 
-    fn attend<S: Simd>(&self, simd: S, keys: Range<usize>) {
+    /// Adds `keys` to the running softmax. Those that are `unbiased` have a bias of 0.
+    fn attend<S: Simd>(&self, simd: S, keys: Range<usize>, unbiased: &Range<usize>) {
         let Buffers { queries, scores, weighted, .. } = *self.buffers;
         let (shape, Head { k, v, .. }) = (&self.attention.shape, self.head);
-        for first in keys.clone().step_by(BLOCK_KEYS) {
-            let block = first..keys.end.min(first + BLOCK_KEYS);
-            let keys_in =
-                Operand { data: k.at(first, 0), strides: [k.stride, 1], size: [block.len(), shape.depth] };
-            self.multiply(simd, keys_in, queries, scores, false);
+        let blocks = EvenSplit::at_most(keys.len(), BLOCK_KEYS);
+        for block in (0..blocks.parts).map(|block| blocks.range(block)).filter(|block| !block.is_empty()) {
+            let block = keys.start + block.start..keys.start + block.end;
+            let size = [block.len(), shape.depth];
+            self.multiply(
+                simd,
+                Operand { data: k.at(block.start, 0), strides: [k.stride, 1], size },
+                queries,
+                scores,
+                false,
+            );
             simd.vectorize(
                 #[inline(always)]
                 || {
-                    self.finish_scores(simd, &block);
-                    self.weigh(simd, &block);
+                    self.mask(simd, &block, unbiased);
+                    self.weigh(simd, &block, keys.end);
                 },
             );
             let size = [shape.value_depth, block.len()];
             self.multiply(
                 simd,
-                Operand { data: v.at(first, 0), strides: [1, v.stride], size },
+                Operand { data: v.at(block.start, 0), strides: [1, v.stride], size },
                 scores,
                 weighted,
                 true,
@@ -208,30 +270,30 @@ impl Task<'_> {
         }
     }
 
-    /// Turns a block's dot products into scores.
+    /// Applies `keep`, `bias` and causality to a block's scores.
     #[inline(always)]
-    fn finish_scores<S: Simd>(&self, simd: S, keys: &Range<usize>) {
-        let scores = self.at::<S>(self.buffers.scores, 0, 0);
+    fn mask<S: Simd>(&self, simd: S, keys: &Range<usize>, unbiased: &Range<usize>) {
         let mask = self.at::<S>(self.buffers.mask, 0, 0);
-        let lanes = (0..keys.len() * self.vectors).map(|vector| vector * S::LANES);
-        let scale = simd.splat(self.attention.scale);
+        let lanes = |keys: Range<usize>| (0..keys.len() * self.vectors).map(|vector| vector * S::LANES);
         // SAFETY: see `Task`.
         unsafe {
-            for lane in lanes.clone() {
-                simd.store(scores.add(lane), simd.mul(simd.load(scores.add(lane)), scale));
-            }
             if let Some(keep) = self.head.keep {
                 self.transpose_in(simd, keep, keys.clone(), self.buffers.mask);
-                for lane in lanes.clone() {
+                let scores = self.at::<S>(self.buffers.scores, 0, 0);
+                for lane in lanes(keys.clone()) {
                     simd.store(
                         scores.add(lane),
                         kept(simd, simd.load(scores.add(lane)), simd.load(mask.add(lane))),
                     );
                 }
             }
-            if let Some(bias) = self.head.bias {
-                self.transpose_in(simd, bias, keys.clone(), self.buffers.mask);
-                for lane in lanes {
+            let first_biased = if unbiased.contains(&keys.start) { unbiased.end } else { keys.start };
+            if let Some(bias) = self.head.bias
+                && first_biased < keys.end
+            {
+                self.transpose_in(simd, bias, first_biased..keys.end, self.buffers.mask);
+                let scores = self.at::<S>(self.buffers.scores, first_biased - keys.start, 0);
+                for lane in lanes(first_biased..keys.end) {
                     simd.store(
                         scores.add(lane),
                         simd.add(simd.load(scores.add(lane)), simd.load(mask.add(lane))),
@@ -255,38 +317,35 @@ impl Task<'_> {
     }
 
     /// Turns a block's scores into weights, and rescales the earlier sums to the new maximum.
+    /// Meanwhile it prefetches the block's values, and the next block's keys up to `end`.
     #[inline(always)]
-    fn weigh<S: Simd>(&self, simd: S, keys: &Range<usize>) {
-        let (shape, buffers) = (&self.attention.shape, self.buffers);
+    fn weigh<S: Simd>(&self, simd: S, keys: &Range<usize>, end: usize) {
+        let (shape, buffers, width) = (self.attention.shape, self.buffers, self.width);
+        let Head { k, v, .. } = self.head;
         for vector in 0..self.vectors {
-            let at = |buffer, row| self.at::<S>(buffer, row, vector);
+            let [scores, max_at, total_at] =
+                [buffers.scores, buffers.max, buffers.total].map(|buffer| self.at::<S>(buffer, 0, vector));
             // SAFETY: see `Task`.
             unsafe {
-                let old_max = simd.load(at(buffers.max, 0));
-                let mut max = old_max;
-                for row in 0..keys.len() {
-                    max = simd.max(simd.load(at(buffers.scores, row)), max);
-                }
+                let old_max = simd.load(max_at);
+                let max = column_max(simd, scores, width, keys.len(), old_max);
                 let mut total = simd.zero();
-                for row in 0..keys.len() {
+                for (row, key) in keys.clone().enumerate() {
                     if vector == 0 {
-                        prefetch_row(self.head.v.at(keys.start + row, 0), shape.value_depth);
+                        prefetch_row(v.at(key, 0), shape.value_depth);
                     }
-                    if vector + 1 == self.vectors {
-                        prefetch_row(self.head.k.at(keys.end + row, 0), shape.depth);
+                    if vector + 1 == self.vectors && keys.end + row < end {
+                        prefetch_row(k.at(keys.end + row, 0), shape.depth);
                     }
-                    let weight = weight(simd, simd.load(at(buffers.scores, row)), max);
-                    simd.store(at(buffers.scores, row), weight);
+                    let weight = weight(simd, simd.load(scores.add(row * width)), max);
+                    simd.store(scores.add(row * width), weight);
                     total = simd.add(total, weight);
                 }
-                let decay = weight(simd, old_max, max);
-                simd.store(at(buffers.max, 0), max);
-                simd.store(at(buffers.total, 0), simd.fma(simd.load(at(buffers.total, 0)), decay, total));
-                for row in 0..shape.value_depth {
-                    simd.store(
-                        at(buffers.weighted, row),
-                        simd.mul(simd.load(at(buffers.weighted, row)), decay),
-                    );
+                let (decay, old_total) = (weight(simd, old_max, max), simd.load(total_at));
+                simd.store(max_at, max);
+                simd.store(total_at, simd.fma(old_total, decay, total));
+                if !simd.all(simd.eq(old_total, simd.zero())) {
+                    self.scale(simd, buffers.weighted, shape.value_depth, vector, decay);
                 }
             }
         }
@@ -322,4 +381,12 @@ struct Operand {
     data: *const f32,
     strides: [isize; 2],
     size: [usize; 2],
+}
+
+/// The finding in `cell`, from `scan` if no other task has made it yet. It never waits for one.
+fn find<S: Simd, T: Clone>(simd: S, cell: &OnceLock<T>, scan: impl FnOnce() -> T) -> T {
+    cell.get().cloned().unwrap_or_else(|| {
+        let finding = simd.vectorize(scan);
+        cell.get_or_init(|| finding).clone()
+    })
 }

@@ -5,10 +5,11 @@
 
 use std::ops::Range;
 
-use super::softmax::{kept, normalise, prefetch_row, weight};
+use super::softmax::{kept, normalise, weight};
 use super::{Attention, AttentionShape, Head};
 use crate::copy::Source;
 use crate::microkernel::EvenSplit;
+use crate::microkernel::prefetch_row;
 use crate::simd::{Kernel, MAX_LANES, Simd};
 use crate::view::AssertSync;
 use crate::{Cpu, Pool};
@@ -16,7 +17,7 @@ use crate::{Cpu, Pool};
 /// With more queries than this, it pays to give each a lane.
 pub(super) const MAX_QUERIES: usize = 4;
 /// A block's keys and values stay in L1 while each query of the group visits them.
-const BLOCK_KEYS: usize = 32;
+const BLOCK_KEYS: usize = 64;
 const MIN_SEGMENT_KEYS: usize = 64;
 /// Keys are split only until there are this many partial results. The thread count must have no say.
 const ENOUGH_PARTIALS: usize = 128;
@@ -43,10 +44,9 @@ struct Job<'a> {
 /// # Safety
 /// As for [`Attention::run`]; `scratch` holds [`scratch_floats`].
 pub(super) unsafe fn run(attention: &Attention<'_>, cpu: &Cpu, pool: &Pool, scratch: *mut f32) {
-    let Attention { shape, k, v, .. } = attention;
-    let shared =
-        |&axis: &usize| shape.batch[axis] == 1 || (k.strides.batch[axis] == 0 && v.strides.batch[axis] == 0);
-    let group = (0..shape.batch.len()).rev().take_while(shared).map(|axis| shape.batch[axis]).product();
+    let shape = &attention.shape;
+    let shared_axes = (0..shape.batch.len()).rev().take_while(|&axis| attention.shares_keys(axis));
+    let group = shared_axes.map(|axis| shape.batch[axis]).product();
     let (heads, keys) = (shape.matrices(), attention.visible_keys(shape.queries - 1));
     // A power of two divides evenly among the usual thread counts.
     let segments =
@@ -148,7 +148,13 @@ impl Block<'_> {
             let old_max = simd.splat(*partial.max);
             let mut max = old_max;
             for key in (0..self.keys.len()).step_by(S::LANES) {
-                let scores = self.scores(simd, self.keys.start + key);
+                let (first, count) = (self.keys.start + key, self.keys.len() - key);
+                // With a constant count the products stay in registers.
+                let scores = if count >= S::LANES {
+                    self.scores(simd, first, S::LANES)
+                } else {
+                    self.scores(simd, first, count)
+                };
                 simd.store(weights.add(key), scores);
                 max = simd.max(scores, max);
             }
@@ -181,19 +187,17 @@ impl Block<'_> {
         }
     }
 
-    /// The scores of a vector of keys from `first`, with `-inf` beyond the block.
+    /// The scores of `count` keys from `first`, then `-inf`.
     #[inline(always)]
-    fn scores<S: Simd>(&self, simd: S, first: usize) -> S::V {
-        let (count, depth) = (S::LANES.min(self.keys.end - first), self.attention.shape.depth);
+    fn scores<S: Simd>(&self, simd: S, first: usize, count: usize) -> S::V {
+        let depth = self.attention.shape.depth;
         let mut products = [simd.zero(); MAX_LANES];
-        let mut col = 0;
-        while count == S::LANES && col + S::LANES <= depth {
-            self.add_products(simd, &mut products[..S::LANES], first, col, S::LANES);
-            col += S::LANES;
+        for vector in 0..depth / S::LANES {
+            self.add_products(simd, &mut products[..count], first, vector * S::LANES, S::LANES);
         }
-        let mut products = { products };
-        for col in (col..depth).step_by(S::LANES) {
-            self.add_products(simd, &mut products[..count], first, col, S::LANES.min(depth - col));
+        let rest = depth % S::LANES;
+        if rest > 0 {
+            self.add_products(simd, &mut products[..count], first, depth - rest, rest);
         }
         simd.transpose(&mut products);
         let mut scores = products[0];

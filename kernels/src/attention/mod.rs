@@ -32,7 +32,7 @@ impl AttentionShape<'_> {
         let floats = if self.decodes() {
             decode::scratch_floats(self)
         } else {
-            blocked::Buffers::new(self).floats * threads.max(1)
+            blocked::scratch_floats(self, threads.max(1))
         };
         floats * size_of::<f32>()
     }
@@ -43,6 +43,18 @@ impl AttentionShape<'_> {
 
     fn matrices(&self) -> usize {
         self.batch.iter().product()
+    }
+
+    /// The batch index that is `index` with 0 along the `ignored` axes.
+    fn first_alike(&self, index: usize, ignored: impl Fn(usize) -> bool) -> usize {
+        let (mut first, mut step) = (index, 1);
+        for (axis, &size) in self.batch.iter().enumerate().rev() {
+            if ignored(axis) {
+                first -= index / step % size * step;
+            }
+            step *= size;
+        }
+        first
     }
 
     fn vector_operations(&self, cpu: &Cpu) -> usize {
@@ -65,6 +77,10 @@ impl<T> Rows<T> {
     /// If there are more than [`MAX_BATCH_RANK`] batch strides.
     pub fn new(data: *const T, batch_strides: &[isize], row_stride: isize) -> Self {
         Rows { data, strides: Strides::new(batch_strides, row_stride, 1) }
+    }
+
+    fn is_broadcast(&self, axis: usize) -> bool {
+        self.strides.batch[axis] == 0
     }
 
     fn matrix(&self, batch: &[usize], index: usize) -> Matrix<T> {
@@ -141,6 +157,11 @@ impl Attention<'_> {
                 blocked::run(self, cpu, pool, scratch);
             }
         }
+    }
+
+    /// Whether the heads along a batch axis have the same keys and values.
+    fn shares_keys(&self, axis: usize) -> bool {
+        self.shape.batch[axis] == 1 || (self.k.is_broadcast(axis) && self.v.is_broadcast(axis))
     }
 
     /// How many keys, from the first, `query` sees.

@@ -1,7 +1,7 @@
 //! The steps of a running softmax that both paths share.
 
 use crate::math::exp_nonpositive;
-use crate::microkernel::{CACHE_LINE, prefetch};
+
 use crate::simd::Simd;
 
 /// `e^(score - max)` for a `max` that is no less than `score`, unless that is NaN.
@@ -10,6 +10,29 @@ use crate::simd::Simd;
 #[inline(always)]
 pub(super) fn weight<S: Simd>(simd: S, score: S::V, max: S::V) -> S::V {
     exp_nonpositive(&simd, simd.sub(score, simd.max(max, simd.splat(f32::MIN))))
+}
+
+/// The largest of `max` and of `rows` vectors that lie `stride` apart, ignoring NaN.
+///
+/// # Safety
+/// Those vectors are readable.
+#[inline(always)]
+pub(super) unsafe fn column_max<S: Simd>(
+    simd: S,
+    first: *const f32,
+    stride: usize,
+    rows: usize,
+    max: S::V,
+) -> S::V {
+    // Independent chains hide the latency. The last row may count more than once.
+    let mut chains = [max; 4];
+    for row in (0..rows).step_by(chains.len()) {
+        for (index, chain) in chains.iter_mut().enumerate() {
+            // SAFETY: the caller's promise.
+            *chain = simd.max(unsafe { simd.load(first.add((row + index).min(rows - 1) * stride)) }, *chain);
+        }
+    }
+    simd.max(simd.max(chains[0], chains[1]), simd.max(chains[2], chains[3]))
 }
 
 /// `weighted / total`, or `masked` where no key had any weight.
@@ -23,11 +46,4 @@ pub(super) fn normalise<S: Simd>(simd: S, weighted: S::V, total: S::V, masked: f
 #[inline(always)]
 pub(super) fn kept<S: Simd>(simd: S, product: S::V, keep: S::V) -> S::V {
     simd.select(simd.eq(keep, simd.zero()), simd.zero(), product)
-}
-
-#[inline(always)]
-pub(super) fn prefetch_row(row: *const f32, len: usize) {
-    for line in 0..(len * size_of::<f32>()).div_ceil(CACHE_LINE) {
-        prefetch(row.wrapping_byte_add(line * CACHE_LINE));
-    }
 }

@@ -6,6 +6,7 @@ use super::{Gemm, GemmShape, Rhs};
 use crate::Cpu;
 use crate::microkernel::{EvenSplit, MAX_PANEL_COLS, STRIP_ROWS};
 use crate::scratch::Layout;
+use crate::simd::MAX_LANES;
 
 /// The columns of a task, and of the tiles that it hands out.
 pub(super) const TILE_COLS: usize = MAX_PANEL_COLS;
@@ -32,12 +33,12 @@ impl Buffers {
         let rows = shape.batch.iter().fold(shape.m, |rows, &size| rows.saturating_mul(size));
         let depth = shape.k.min(MAX_CHUNK_DEPTH);
         let sums_per_rhs = rows.min(MAX_BLOCK_ROWS) * TILE_COLS;
+        let padded = |size: usize| size.next_multiple_of(MAX_LANES);
         let mut layout = Layout::default();
         Buffers {
             sums: layout.add(rhs_count * sums_per_rhs),
             sums_per_rhs,
-            a: layout
-                .add(rows.min(TILE_STRIPS * STRIP_ROWS) * depth.next_multiple_of(crate::simd::MAX_LANES)),
+            a: layout.add(padded(rows.min(TILE_STRIPS * STRIP_ROWS)) * padded(depth)),
             b: layout.add(depth * TILE_COLS),
             floats: layout.floats(),
         }
@@ -84,6 +85,7 @@ impl Plan {
         let blocks = (fewest..=rows.min(fewest + threads - 1)).min_by_key(time).unwrap_or(fewest);
 
         let chunk_depth = (cpu.l2_bytes / 8 / (TILE_COLS * size_of::<f32>())).clamp(64, MAX_CHUNK_DEPTH);
+
         let passes = stacks * (rows + FETCH_COST_IN_ROWS) * gemm.rhs.len();
         Plan {
             stacks,

@@ -6,7 +6,7 @@ use std::ptr::null;
 use super::plan::{Place, Plan, TILE_COLS, TILE_STRIPS};
 use super::{Gemm, MAX_RHS, Output, Rhs, Tile};
 use crate::copy::{Target, copy_block, copy_view};
-use crate::microkernel::{EvenSplit, Panel, STRIP_ROWS, Strip, panel_cols};
+use crate::microkernel::{EvenSplit, Panel, STRIP_ROWS, Strip, panel_cols, prefetch_row};
 use crate::simd::{Kernel, Simd};
 use crate::{FloatType, Strides, View};
 
@@ -147,13 +147,18 @@ impl<'a> Task<'a> {
         if a.has_f32_rows() {
             return (a.data.cast::<f32>().wrapping_offset(offset), [a.strides.row, 1]);
         }
-        let width = depth.len().next_multiple_of(S::LANES);
+        // The copy keeps the order that A has, since the microkernel takes either.
+        let by_columns = a.strides.row == 1;
+        let (mut from, mut size) = (a.advanced(offset), [rows.len(), depth.len()]);
+        if by_columns {
+            (from.strides.row, from.strides.col) = (a.strides.col, 1);
+            size.reverse();
+        }
+        let width = size[1].next_multiple_of(S::LANES);
         let converted = self.scratch.wrapping_add(self.plan.buffers.a);
-        // SAFETY: the rows lie in A, and the buffer holds a tile's rows of a chunk.
-        unsafe {
-            copy_view(simd, &a.advanced(offset), Target::scratch(converted, width, rows.len(), depth.len()))
-        };
-        (converted, [width as isize, 1])
+        // SAFETY: the rows lie in A, and the buffer holds a tile's rows of a chunk, padded both ways.
+        unsafe { copy_view(simd, &from, Target::scratch(converted, width, size[0], size[1])) };
+        (converted, if by_columns { [1, width as isize] } else { [width as isize, 1] })
     }
 
     /// Adds one chunk's products to a tile, and hands the tile on if they were its last.
@@ -181,6 +186,11 @@ impl<'a> Task<'a> {
             let strip_rows = self.strips.range(strip);
             let row = (strip_rows.start - rows.start) as isize;
             let ahead = chunk.ahead.wrapping_offset((strip * depth.len()) as isize * chunk.ahead_step);
+            if direct.is_some() {
+                for row in row..row + strip_rows.len() as isize {
+                    prefetch_row(to.wrapping_offset(row * to_stride), self.cols);
+                }
+            }
             for panel in 0..self.cols.div_ceil(width) {
                 let col = panel * width;
                 let b = chunk.first_panel.data.wrapping_add(panel * chunk.panel_bytes);
