@@ -1,9 +1,10 @@
 //! `ir-opt` as a command: its files, streams, flags and exit codes.
 
 use std::fs;
+use std::path::Path;
 use std::process::{Command, Stdio};
 
-use crate::support::{IR_OPT, examples, ir_opt};
+use crate::support::{IR_OPT, examples, ir_opt, run};
 
 const REDUNDANT: &str = "func @main(%x: tensor<4xf32>) {
   %unused = prim.exp %x
@@ -12,13 +13,29 @@ const REDUNDANT: &str = "func @main(%x: tensor<4xf32>) {
 }";
 const ILL_TYPED: &str = "func @main(%x: tensor<4xi32>) {\n  %y = prim.exp %x\n  return %y\n}\n";
 
+/// What `ir-opt` prints for each example at each level.
+fn examples_printed(flags: &[&str]) -> Vec<String> {
+    const LEVELS: &[&str] = &[""];
+    let print = |example: &Path, level| {
+        ir_opt(&[&[example.to_str().unwrap(), "--pass-pipeline", level], flags].concat(), "").success()
+    };
+    examples().iter().flat_map(|example| LEVELS.iter().map(|level| print(example, level))).collect()
+}
+
 #[test]
 fn the_examples_read_back_at_each_level() {
-    for example in examples() {
-        for pipeline in [""] {
-            let printed = ir_opt(&[example.to_str().unwrap(), "--pass-pipeline", pipeline], "").success();
-            assert_eq!(ir_opt(&["-"], &printed).success(), printed);
+    for flags in [&[][..], &["--print-locations"]] {
+        for printed in examples_printed(flags) {
+            assert_eq!(ir_opt(flags, &printed).success(), printed);
         }
+    }
+}
+
+#[test]
+#[ignore = "needs mlir-opt-19, from Debian's mlir-19-tools"]
+fn mlir_accepts_the_generic_form() {
+    for printed in examples_printed(&["--print-generic", "--print-locations"]) {
+        run("mlir-opt-19", &["--allow-unregistered-dialect"], printed).success();
     }
 }
 

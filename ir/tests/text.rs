@@ -157,6 +157,11 @@ fn deep_nesting_is_refused() {
 
 #[test]
 fn polynomials_cannot_explode() {
+    let (power, sum) =
+        (["z"; 250].join("*"), (0..250).map(|index| format!("a{index} + ")).collect::<String>());
+    assert!(
+        refusal(&format!("func @f() {{ guard floordiv({power}, {sum}z) == 1 return }}")).contains("limit")
+    );
     let sums: Vec<_> = (0..16).map(|index| format!("(a{index} + b{index} + c{index} + 1)")).collect();
     assert!(refusal(&format!("func @f() {{ guard {} == 1 return }}", sums.join("*"))).contains("limit"));
     assert!(

@@ -3,7 +3,7 @@
 use super::{Atom, Dim};
 
 /// The most terms, symbols and calls in one dimension.
-const MAX_PARTS: usize = 512;
+pub(super) const MAX_PARTS: usize = 512;
 /// The most terms that multiplying out a shape may give.
 const MAX_PRODUCT_TERMS: usize = 4096;
 
@@ -28,7 +28,7 @@ impl Dim {
         Ok(())
     }
 
-    fn parts(&self) -> usize {
+    pub(super) fn parts(&self) -> usize {
         let parts = |atom: &Atom| match atom {
             Atom::Symbol(_) => 1,
             Atom::FloorDiv(a, b) | Atom::Min(a, b) | Atom::Max(a, b) => 1 + a.parts() + b.parts(),

@@ -108,8 +108,12 @@ impl Dim {
             return (Dim::ZERO, self.clone());
         };
         let (mut quotient, mut remainder, mut rest) = (Dim::ZERO, Dim::ZERO, self.clone());
-        // Each step removes the leading term. The cap only matters once coefficients saturate.
+        // Each step removes the leading term, but may add many. Stopping early only leaves more remainder.
+        let most_parts = self.parts() + limits::MAX_PARTS;
         for _ in 0..256 {
+            if rest.parts() > most_parts {
+                break;
+            }
             let Some((atoms, coefficient)) = rest.terms().max_by_key(by_degree) else { break };
             let whole = coefficient.checked_div(lead).filter(|&whole| whole != 0);
             if let Some((atoms, whole)) = without(atoms, lead_atoms).zip(whole) {
