@@ -1,15 +1,18 @@
 //! The one table of named passes, and the pipelines made of them.
 
 use eggfuse_ir::{Function, Pass, closest};
+use eggfuse_passes as passes;
 
 use crate::{Error, ErrorKind, Result};
 
 type Entry = (&'static str, &'static str, fn(&mut Function) -> eggfuse_ir::Result<()>);
 
-const TENSOR_PASSES: &[Entry] = &[("dce", "Remove ops whose results are unused", |function| {
-    function.remove_dead_ops();
-    Ok(())
-})];
+const CANONICALIZE: Entry =
+    ("canonicalize", "Simplify ops, without changing any result", passes::canonicalize);
+const FOLD: Entry = ("fold-constants", "Compute ops whose operands are constants", passes::fold_constants);
+const CSE: Entry = ("cse", "Merge ops that compute the same value", passes::cse);
+const DCE: Entry = ("dce", "Remove ops whose results are unused", passes::dce);
+const EINSUM: Entry = ("einsum-to-matmul", "Spell each einsum with matmuls", passes::einsum_to_matmul);
 
 /// A list of passes with a name of its own.
 pub(crate) struct Pipeline {
@@ -18,11 +21,34 @@ pub(crate) struct Pipeline {
     pub passes: fn() -> Vec<Pass>,
 }
 
-pub(crate) const PIPELINES: &[Pipeline] = &[];
+pub(crate) const PIPELINES: &[Pipeline] = &[
+    Pipeline {
+        name: "fuse",
+        doc: "Everything up to and including fusion; gives prim and nn ops",
+        passes: fuse,
+    },
+    Pipeline {
+        name: "lower",
+        doc: "On to the loop dialect, with memory planned; does not fuse",
+        passes: lower,
+    },
+];
 
 /// Every pass that can be asked for by name.
-pub(crate) fn passes() -> Vec<Pass> {
-    TENSOR_PASSES.iter().map(|&(name, doc, run)| Pass::new(name, doc, run)).collect()
+pub(crate) fn all() -> Vec<Pass> {
+    list(&[CANONICALIZE, FOLD, CSE, DCE, EINSUM])
+}
+
+pub(crate) fn fuse() -> Vec<Pass> {
+    list(&[EINSUM, CANONICALIZE, FOLD, CANONICALIZE, CSE, DCE])
+}
+
+pub(crate) fn lower() -> Vec<Pass> {
+    list(&[EINSUM])
+}
+
+fn list(entries: &[Entry]) -> Vec<Pass> {
+    entries.iter().map(|&(name, doc, run)| Pass::new(name, doc, run)).collect()
 }
 
 /// The passes that the name of a pass or of a pipeline stands for.
@@ -30,7 +56,7 @@ fn named(name: &str) -> Result<Vec<Pass>> {
     if let Some(pipeline) = PIPELINES.iter().find(|pipeline| pipeline.name == name) {
         return Ok((pipeline.passes)());
     }
-    let passes = passes();
+    let passes = all();
     passes.iter().find(|pass| pass.name == name).map(|pass| vec![pass.clone()]).ok_or_else(|| {
         let known = PIPELINES.iter().map(|pipeline| pipeline.name).chain(passes.iter().map(|pass| pass.name));
         Error::new(ErrorKind::Usage, format!("unknown pass `{name}`{}", closest(name, known)))

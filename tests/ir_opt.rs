@@ -15,7 +15,7 @@ const ILL_TYPED: &str = "func @main(%x: tensor<4xi32>) {\n  %y = prim.exp %x\n  
 
 /// What `ir-opt` prints for each example at each level.
 fn examples_printed(flags: &[&str]) -> Vec<String> {
-    const LEVELS: &[&str] = &[""];
+    const LEVELS: &[&str] = &["", "fuse", "lower", "fuse,lower"];
     let print = |example: &Path, level| {
         ir_opt(&[&[example.to_str().unwrap(), "--pass-pipeline", level], flags].concat(), "").success()
     };
