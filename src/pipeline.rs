@@ -17,6 +17,7 @@ const EINSUM: Entry = ("einsum-to-matmul", "Spell each einsum with matmuls", pas
 /// A list of passes with a name of its own.
 pub(crate) struct Pipeline {
     pub name: &'static str,
+    #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only --help shows it"))]
     pub doc: &'static str,
     pub passes: fn() -> Vec<Pass>,
 }
