@@ -76,7 +76,7 @@ impl Pool {
 
     /// A pool of `threads` workers, at least 1, the caller included.
     ///
-    /// No more are started than can run at once, or than the system grants; the others do their share.
+    /// No more are started than can run at once, or than the system grants; those share all the tasks.
     pub fn new(threads: usize) -> Pool {
         let threads = threads.max(1);
         let running = if threads == 1 { 1 } else { threads.min(cpu::usable_cpus()) };

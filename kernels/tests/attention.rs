@@ -31,6 +31,12 @@ impl<T: Copy + Default> Operand<T> {
         Operand { buffer, layout, indices, size }
     }
 
+    /// A row-major matrix, filled with `value(index)`.
+    fn dense(size: [usize; 2], value: fn(usize) -> T) -> Self {
+        let layout = Layout::dense(&[], size);
+        Operand { buffer: (0..layout.len).map(value).collect(), indices: layout.indices(), layout, size }
+    }
+
     fn at(&self, matrix: usize, row: usize, col: usize) -> T {
         self.buffer[self.indices[(matrix * self.size[0] + row) * self.size[1] + col]]
     }
@@ -60,10 +66,11 @@ const SCALE: f32 = 0.3;
 /// Masks as models have them: none, causal, a window, padding on either side, and scattered.
 fn random_bias(rng: &mut SmallRng, batch: &[usize], [queries, keys]: [usize; 2]) -> Operand<f32> {
     let masked = pick(rng, &[f32::NEG_INFINITY, f32::MIN, f32::MIN, -1e30]);
+    let visible = pick(rng, &[0.0, 1.0]);
     let (pattern, edge) = (rng.random_range(0..6), rng.random_range(0..=keys));
     Operand::random(rng, batch, [queries, keys], |rng, query, key| {
         let hidden = [false, key > query, key.abs_diff(query) > 20, key >= edge, key < edge, rng.random()];
-        if hidden[pattern] { masked } else { rng.random_range(-2.0..2.0) }
+        if hidden[pattern] { masked } else { visible * rng.random_range(-2.0f32..2.0) }
     })
 }
 
@@ -152,6 +159,43 @@ impl<'a> Case<'a> {
             },
         )
     }
+}
+
+/// Unmasked attention of depth 1, whose queries are 1.
+fn simple_case(queries: usize, keys: usize, k: fn(usize) -> f32, v: fn(usize) -> f32) -> Case<'static> {
+    Case {
+        shape: AttentionShape { batch: &[], queries, keys, depth: 1, value_depth: 1 },
+        q: Operand::dense([queries, 1], |_| 1.0),
+        k: Operand::dense([keys, 1], k),
+        v: Operand::dense([keys, 1], v),
+        bias: None,
+        keep: None,
+        causal_offset: None,
+        zero_masked_rows: false,
+    }
+}
+
+fn assert_every_result_is(case: &Case<'_>, expected: f32) {
+    for cpu in Isa::available().map(Cpu::with_isa) {
+        let results = case.run(&cpu, &[Pool::new(2)], &case.q.layout);
+        assert!(results.iter().all(|x| (x - expected).abs() < 1e-6), "{}: {results:?}", cpu.isa);
+    }
+}
+
+#[test]
+fn keys_that_no_query_sees_are_not_read() {
+    let cache = |key| if key < 150 { 1.0 } else { f32::NAN };
+    for queries in [1, 37] {
+        let causal_offset = Some(150 - queries as isize);
+        assert_every_result_is(&Case { causal_offset, ..simple_case(queries, 300, cache, cache) }, 1.0);
+    }
+}
+
+#[test]
+fn a_huge_product_outweighs_a_mask() {
+    let case = simple_case(8, 64, |key| if key == 50 { 1e32 } else { 1.0 }, |key| key as f32);
+    let bias = Operand::dense([8, 64], |index| if index % 64 < 10 { 0.0 } else { -1e30 });
+    assert_every_result_is(&Case { bias: Some(bias), ..case }, 50.0);
 }
 
 #[test]

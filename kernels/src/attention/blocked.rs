@@ -383,7 +383,7 @@ struct Operand {
     size: [usize; 2],
 }
 
-/// The finding in `cell`, from `scan` if no other task has made it yet. It never waits for one.
+/// The finding in `cell`, from `scan` if no other task has made it yet.
 fn find<S: Simd, T: Clone>(simd: S, cell: &OnceLock<T>, scan: impl FnOnce() -> T) -> T {
     cell.get().cloned().unwrap_or_else(|| {
         let finding = simd.vectorize(scan);

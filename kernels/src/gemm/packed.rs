@@ -61,7 +61,7 @@ impl PackedMatrix {
 }
 
 /// Packs a model's matrices side by side into a few huge-page regions, each of which lives as long as
-/// any matrix in it. Packing them in the order of their use helps the prefetcher.
+/// any matrix in it.
 #[derive(Debug, Default)]
 pub struct Packer {
     region: Option<Arc<AlignedBytes>>,

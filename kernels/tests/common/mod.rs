@@ -21,22 +21,29 @@ pub(crate) struct Freedom {
 }
 
 impl Layout {
+    pub(crate) fn dense(batch: &[usize], matrix: [usize; 2]) -> Layout {
+        let shape = [batch, &matrix].concat();
+        let strides =
+            (1..=shape.len()).map(|axis| shape[axis..].iter().product::<usize>() as isize).collect();
+        Layout { strides, origin: 0, len: shape.iter().product::<usize>().max(1), shape }
+    }
+
     pub(crate) fn random(
         rng: &mut SmallRng,
         batch: &[usize],
         matrix: [usize; 2],
         freedom: Freedom,
     ) -> Layout {
+        if rng.random_bool(0.4) {
+            return Layout::dense(batch, matrix);
+        }
         let shape = [batch, &matrix].concat();
         let cols_axis = shape.len() - 1;
         let mut innermost_first: Vec<usize> = (0..shape.len()).rev().collect();
-        let odd = rng.random_bool(0.6);
-        if odd {
-            innermost_first[usize::from(!freedom.strided_cols)..].shuffle(rng);
-        }
+        innermost_first[usize::from(!freedom.strided_cols)..].shuffle(rng);
         let (mut strides, mut origin, mut len) = (vec![0; shape.len()], 0, 1);
         for axis in innermost_first {
-            let free = odd && (axis != cols_axis || freedom.strided_cols);
+            let free = axis != cols_axis || freedom.strided_cols;
             if free && freedom.broadcast && rng.random_bool(0.25) {
                 continue;
             }
