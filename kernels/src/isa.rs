@@ -84,20 +84,21 @@ impl Isa {
     #[inline]
     pub fn dispatch<K: Kernel>(self, kernel: K) -> K::Output {
         match self {
-            Isa::Scalar => run(Scalar, kernel),
+            Isa::Scalar => run(Some(Scalar), kernel),
             #[cfg(target_arch = "aarch64")]
-            Isa::Neon => run(Neon, kernel),
+            Isa::Neon => run(Some(Neon), kernel),
             #[cfg(target_arch = "x86_64")]
-            Isa::Avx2 if let Some(simd) = Avx2::detect() => run(simd, kernel),
+            Isa::Avx2 => run(Avx2::detect(), kernel),
             #[cfg(target_arch = "x86_64")]
-            Isa::Avx512 if let Some(simd) = Avx512::detect() => run(simd, kernel),
+            Isa::Avx512 => run(Avx512::detect(), kernel),
             _ => panic!("this CPU has no {self}"),
         }
     }
 }
 
 #[inline(always)]
-fn run<S: Simd, K: Kernel>(simd: S, kernel: K) -> K::Output {
+fn run<S: Simd, K: Kernel>(token: Option<S>, kernel: K) -> K::Output {
+    let simd = token.unwrap_or_else(|| panic!("this CPU has no {}", S::ISA));
     simd.vectorize(
         #[inline(always)]
         move || kernel.run(simd),

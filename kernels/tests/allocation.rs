@@ -1,0 +1,74 @@
+//! Kernels allocate nothing, on any thread. The count is global, so this file has only one test.
+#![allow(unsafe_code)]
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::sync::Barrier;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+use eggfuse_kernels::{
+    AlignedBytes, Attention, AttentionShape, Cpu, FloatType, Gemm, GemmShape, Output, Pool, Rhs, Rows,
+    Strides, View,
+};
+
+static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
+
+struct Counting;
+
+// SAFETY: it passes every request on to the system's allocator.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.fetch_add(1, SeqCst);
+        // SAFETY: the caller's promise.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: the caller's promise.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+#[test]
+fn kernels_do_not_allocate() {
+    const SIZE: usize = 200;
+    let (cpu, pool) = (Cpu::detect().unwrap(), Pool::new(Pool::default_threads().min(2)));
+    let (input, mut output) = (vec![1.0f32; SIZE * SIZE], vec![0.0f32; SIZE * SIZE]);
+    let mut scratch = AlignedBytes::zeroed(1 << 20).unwrap();
+    let strides = Strides::new(&[], SIZE as isize, 1);
+    let view = View { data: input.as_ptr().cast(), element: FloatType::F32, strides };
+    let (rows, data) = (Rows::new(input.as_ptr(), &[], strides.row), output.as_mut_ptr());
+    let gemm = Gemm {
+        shape: GemmShape { batch: &[], m: SIZE, k: SIZE, n: SIZE },
+        a: view,
+        rhs: &[Rhs::View(view)],
+        output: Output::Store { data, strides },
+    };
+    let attention = |queries| Attention {
+        shape: AttentionShape { batch: &[], queries, keys: SIZE, depth: SIZE, value_depth: SIZE },
+        q: rows,
+        k: rows,
+        v: rows,
+        output: Rows::new(data, &[], strides.row),
+        scale: 1.0,
+        bias: Some(rows),
+        keep: None,
+        causal_offset: None,
+        zero_masked_rows: false,
+    };
+    // Workers allocate as they start, and so does the test harness: let both settle.
+    let started = Barrier::new(pool.threads());
+    pool.run(pool.threads(), &|_, _| _ = started.wait());
+    std::thread::sleep(std::time::Duration::from_millis(100));
+
+    let before = ALLOCATIONS.load(SeqCst);
+    // SAFETY: every operand is at most `SIZE` square, and only kernels write to the scratch.
+    unsafe {
+        gemm.run(&cpu, &pool, scratch.as_scratch());
+        attention(2).run(&cpu, &pool, scratch.as_scratch());
+        attention(SIZE).run(&cpu, &pool, scratch.as_scratch());
+    }
+    assert_eq!(ALLOCATIONS.load(SeqCst), before);
+}
