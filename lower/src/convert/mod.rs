@@ -1,0 +1,240 @@
+//! From tensors to buffers: one step for each op that computes, and none for an op that only moves elements.
+
+mod interface;
+mod kernels;
+mod nests;
+mod operand;
+
+use std::collections::{HashMap, HashSet};
+
+use cranelift_entity::SecondaryMap;
+use eggfuse_dialects::loops::{Access, Branch, Buffer, BufferId, Condition, Program, Step, Storage, Work};
+use eggfuse_dialects::nn;
+use eggfuse_dialects::prim::{self, Binary, Reduction, Slice, Unary, Window};
+use eggfuse_ir::{
+    Attr, Dim, Elem, Form, Function, Guard, Location, Operation, RegionId, Relation, Result, Semantics, Type,
+    Value,
+};
+
+use operand::{Operand, Source};
+
+use crate::expand_composites;
+
+/// Lowers a tensor-level function, without fusing anything.
+pub fn convert_to_loops(function: &Function) -> Result<Program> {
+    let mut function = function.clone();
+    expand_composites(&mut function)?;
+    function.remove_dead_ops();
+    let mut converter = Converter::new(&function);
+    converter.convert_params()?;
+    converter.region(Function::BODY)?;
+    converter.convert_outputs()
+}
+
+struct Converter<'a> {
+    function: &'a Function,
+    /// Its steps are those of the block being converted.
+    program: Program,
+    operands: HashMap<Value, Operand>,
+    /// The op that uses each value, or `None` if several do or it is yielded.
+    sole_users: HashMap<Value, Option<&'a Operation>>,
+    /// The results of the `prim.update_slice`s that lead from a tied parameter to its output.
+    in_place: HashSet<Value>,
+    /// How often each buffer has been updated in place.
+    versions: SecondaryMap<BufferId, usize>,
+    /// Buffers whose declared shape a `loop.call` relies on.
+    shaped: HashSet<BufferId>,
+    /// 1 if the block runs and 0 if not, as far as dimensions decide that.
+    reached: Dim,
+    loc: Location,
+}
+
+impl<'a> Converter<'a> {
+    fn new(function: &'a Function) -> Converter<'a> {
+        let mut sole_users = HashMap::new();
+        for region in function.regions_within(Function::BODY) {
+            let uses =
+                function.ops(region).flat_map(|op| op.operands.iter().map(move |value| (value, Some(op))));
+            for (&value, user) in uses.chain(function[region].yields.iter().map(|value| (value, None))) {
+                sole_users.entry(value).and_modify(|user| *user = None).or_insert(user);
+            }
+        }
+        Converter {
+            function,
+            program: Program::with_interface_of(function),
+            operands: HashMap::new(),
+            sole_users,
+            in_place: HashSet::new(),
+            versions: SecondaryMap::new(),
+            shaped: HashSet::new(),
+            reached: Dim::ONE,
+            loc: function.loc.clone(),
+        }
+    }
+
+    fn region(&mut self, region: RegionId) -> Result<()> {
+        for op in self.function.ops(region) {
+            self.loc = op.loc.clone();
+            let results = self.operation(op).map_err(|error| error.or_at(&op.loc))?;
+            self.operands.extend(op.results.iter().copied().zip(results));
+        }
+        Ok(())
+    }
+
+    fn operation(&mut self, op: &Operation) -> Result<Vec<Operand>> {
+        if op.is(&prim::OPAQUE) {
+            return Err(prim::cannot_run(&op.attrs).into());
+        }
+        let inputs = op.operands.iter().map(|&value| self.operand(value)).collect::<Result<Vec<_>>>()?;
+        match (&self.function.types(&op.results)[..], op.kind) {
+            (types, kind) if kind == &prim::IF => self.branch(op, &inputs, types),
+            ([ty], _) if ty.is_tensor() => {
+                Ok(vec![match self.literal(op, ty)?.or_else(|| self.view(op, &inputs, ty)) {
+                    Some(free) => free,
+                    None => self.compute(op, &inputs, ty)?,
+                }])
+            }
+            _ => Err(format!("expected an op on tensors, found {}", op.kind.name).into()),
+        }
+    }
+
+    fn literal(&mut self, op: &Operation, ty: &Type) -> Result<Option<Operand>> {
+        Ok(Some(match op.kind {
+            kind if kind == &prim::WEIGHT => self.declare(ty, Storage::Weight(op.attrs.clone())),
+            kind if kind == &prim::CONSTANT => match op.attrs.get("value") {
+                Some(Attr::List(_) | Attr::Bytes(_)) => self.declare(ty, Storage::Constant(op.attrs.clone())),
+                _ => {
+                    let value = prim::constant_value(&op.attrs, &Type::scalar(ty.elem()))?.get(0);
+                    Operand::repeated(Source::Splat(value), Dim::ZERO, ty)
+                }
+            },
+            kind if kind == &prim::IOTA => {
+                Operand { source: Source::Index, access: Access::contiguous(ty.shape()), ty: ty.clone() }
+            }
+            kind if kind == &prim::DIM => self.dimensions(&prim::dim_values(&op.attrs), ty),
+            _ => return Ok(None),
+        }))
+    }
+
+    /// The result of an op that index arithmetic can stand for.
+    fn view(&mut self, op: &Operation, inputs: &[Operand], ty: &Type) -> Option<Operand> {
+        let x = inputs.first()?;
+        Some(match op.kind {
+            kind if kind == &prim::RESHAPE => {
+                self.guard(x.ty.element_count(), Relation::Equal, ty.element_count());
+                self.reshape(x, ty.shape())
+            }
+            kind if kind == &prim::TRANSPOSE => x.transpose(&op.attrs.indices("perm")),
+            kind if kind == &prim::BROADCAST => x.broadcast(ty.shape()),
+            kind if kind == &prim::SLICE => self.checked_slice(x, &Slice::of(&op.attrs)),
+            kind if kind == &prim::WINDOW => x.window(Window::of(&op.attrs), ty.shape()),
+            kind if kind == &prim::CAST && [x.ty.elem(), x.ty.elem().widened()].contains(&ty.elem()) => {
+                Operand { ty: ty.clone(), ..x.clone() }
+            }
+            _ => return None,
+        })
+    }
+
+    fn compute(&mut self, op: &Operation, inputs: &[Operand], ty: &Type) -> Result<Operand> {
+        let is_elementwise = Unary::of(op.kind).is_some()
+            || Binary::of(op.kind).is_some()
+            || [&prim::SELECT, &prim::CAST, &prim::CHECK_INDEX].contains(&op.kind);
+        Ok(match (op.kind, Reduction::of(op.kind)) {
+            _ if is_elementwise => self.elementwise(op, inputs, ty),
+            (_, Some(reduction)) => self.reduce(reduction, &inputs[0], &op.attrs.indices("axes"), ty),
+            (kind, _) if kind == &prim::CONCAT => self.concat(inputs, op.attrs.index("axis"), ty),
+            (kind, _) if kind == &prim::GATHER => {
+                self.gather(&inputs[0], &inputs[1], op.attrs.index("axis"), ty)
+            }
+            (kind, _) if kind == &prim::UPDATE_SLICE => self.update_slice(op, &inputs[0], &inputs[1]),
+            (kind, _) if kind == &prim::MATMUL => self.matmul(op, &inputs[0], &inputs[1], ty),
+            (kind, _) if kind == &nn::ATTENTION => self.attention(op, inputs, ty),
+            (kind, _) if kind == &prim::EINSUM => return Err("run --einsum-to-matmul before lowering".into()),
+            (kind, _) if matches!(kind.semantics, Semantics::Eval(_)) => self.call(op, inputs, ty),
+            (kind, _) => return Err(format!("cannot lower {}", kind.name).into()),
+        })
+    }
+
+    fn branch(&mut self, op: &Operation, inputs: &[Operand], types: &[Type]) -> Result<Vec<Operand>> {
+        let outer = self.reached.clone();
+        let (condition, reached) = match inputs {
+            [flag] => (Condition::Flag(self.whole_buffer(flag)), [outer.clone(), outer.clone()]),
+            _ => {
+                let when = op.attrs.dim("when");
+                let taken = when.maximum(&-when).minimum(&Dim::ONE);
+                (Condition::When(when.clone()), [&outer * &taken, &outer * (Dim::ONE - taken)])
+            }
+        };
+        if let Some(ty) = types.iter().find(|ty| !ty.is_tensor()) {
+            // An opaque op inside is the usual cause, and gives the better message.
+            op.regions.iter().try_for_each(|&region| self.region(region))?;
+            return Err(format!("cannot run a branch that yields {ty}").into());
+        }
+        let results: Vec<Operand> = types.iter().map(|ty| self.temporary(ty)).collect();
+        let before = std::mem::take(&mut self.program.steps);
+        let mut arms = [Vec::new(), Vec::new()];
+        for ((arm, &region), reached) in arms.iter_mut().zip(&op.regions).zip(reached) {
+            self.reached = reached;
+            self.region(region)?;
+            self.loc = op.loc.clone();
+            for (&value, result) in self.function[region].yields.iter().zip(&results) {
+                let yielded = self.operand(value)?;
+                for (found, declared) in yielded.shape().iter().zip(result.shape()) {
+                    self.guard(found.clone(), Relation::Equal, declared.clone());
+                }
+                self.copy(&yielded, &result.through(Access::contiguous(yielded.shape()), yielded.shape()));
+            }
+            *arm = std::mem::take(&mut self.program.steps);
+        }
+        (self.program.steps, self.reached) = (before, outer);
+        self.push(Work::Branch(Branch { condition, arms }));
+        Ok(results)
+    }
+
+    fn operand(&self, value: Value) -> Result<Operand> {
+        let operand = &self.operands[&value];
+        match operand.source {
+            Source::Buffer { id, version } if version != self.versions[id] => {
+                Err("a tied parameter is updated in place, so its old value cannot be used after the update"
+                    .into())
+            }
+            _ => Ok(operand.clone()),
+        }
+    }
+
+    /// Slices that only symbols keep in range are checked in each call.
+    fn checked_slice(&mut self, x: &Operand, slice: &Slice) -> Operand {
+        if slice.size != 0 {
+            let (low, high) = slice.ends();
+            self.guard(Dim::ZERO, Relation::AtMost, low);
+            self.guard(high + 1, Relation::AtMost, x.shape()[slice.axis].clone());
+        }
+        x.slice(slice)
+    }
+
+    fn guard(&mut self, lhs: Dim, relation: Relation, rhs: Dim) {
+        let guard = Guard { lhs, relation, rhs, loc: self.loc.clone() };
+        if !guard.is_trivial() {
+            let (lhs, rhs) = (&guard.lhs * &self.reached, &guard.rhs * &self.reached);
+            self.program.signature.add_guard(Guard { lhs, rhs, ..guard });
+        }
+    }
+
+    fn declare(&mut self, ty: &Type, storage: Storage) -> Operand {
+        let buffer = Buffer { ty: ty.with_form(Form::Buffer), storage, loc: self.loc.clone() };
+        Operand::whole(self.program.buffers.push(buffer), ty)
+    }
+
+    fn temporary(&mut self, ty: &Type) -> Operand {
+        self.declare(ty, Storage::UNPLANNED)
+    }
+
+    /// The element type in memory, if `x` is in memory.
+    fn stored_elem(&self, x: &Operand) -> Option<Elem> {
+        Some(self.program.buffers[x.view()?.buffer].ty.elem())
+    }
+
+    fn push(&mut self, work: Work) {
+        self.program.steps.push(Step { work, loc: self.loc.clone() });
+    }
+}

@@ -1,0 +1,168 @@
+//! Producer-consumer fusion: a nest's body replaces the loads of its result.
+//!
+//! Steps are visited last to first. By the time a producer is reached, its readers have absorbed one another,
+//! so a value used several times within one activation or norm has a single reader.
+
+use std::collections::{BTreeSet, HashMap};
+
+use cranelift_entity::SecondaryMap;
+use eggfuse_dialects::loops::{Access, Body, BufferId, Inst, Nest, Program, Step, Storage, Work};
+use eggfuse_dialects::prim::{Binary, Unary};
+use eggfuse_ir::{Dim, Elem, Location, Shape};
+
+use super::{Buffers, fits, forward, is_state};
+use crate::access;
+use crate::usage::{self, Usage};
+
+pub(crate) fn fuse_elementwise(program: &mut Program) {
+    fuse(program, false);
+}
+
+pub(crate) fn fuse_reductions(program: &mut Program) {
+    fuse(program, true);
+}
+
+fn fuse(program: &mut Program, reductions: bool) {
+    let mut usage = usage::usage(program);
+    program.rewrite_blocks(|steps, buffers| {
+        let mut block = Block { steps, buffers, usage: &mut usage, readers: HashMap::new() };
+        let mut kept: Vec<bool> =
+            (0..block.steps.len()).rev().map(|index| block.visit(index, reductions)).collect();
+        steps.retain(|_| kept.pop() == Some(true));
+    });
+}
+
+struct Block<'a> {
+    steps: &'a mut [Step],
+    buffers: &'a Buffers,
+    usage: &'a mut SecondaryMap<BufferId, Usage>,
+    /// The steps visited so far that read each buffer.
+    readers: HashMap<BufferId, BTreeSet<usize>>,
+}
+
+impl Block<'_> {
+    /// Moves a step into its readers if it can, and says whether the step is still needed.
+    fn visit(&mut self, index: usize, reductions: bool) -> bool {
+        let inputs = usage::reads(&self.steps[index].work);
+        let fused = self.fused_readers(index, reductions);
+        let heirs: Vec<usize> =
+            fused.as_ref().map_or(vec![index], |fused| fused.iter().map(|(at, _)| *at).collect());
+        for input in inputs {
+            let readers = self.readers.entry(input).or_default();
+            let added = heirs.iter().filter(|&&heir| readers.insert(heir)).count();
+            self.usage[input].readers = self.usage[input].readers + added - 1;
+        }
+        let Some(fused) = fused else { return true };
+        for (reader, body) in fused {
+            self.steps[reader].loc = Location::fuse([&self.steps[index].loc, &self.steps[reader].loc]);
+            *self.steps[reader].work.body_mut().expect("the reader is a nest") = body;
+        }
+        false
+    }
+
+    /// The new body of every reader of a step's result, or `None` if any of them still needs it in memory.
+    fn fused_readers(&self, index: usize, reductions: bool) -> Option<Vec<(usize, Body)>> {
+        let Work::Nest(nest) = &self.steps[index].work else { return None };
+        let [store] = &nest.body.stores[..] else { return None };
+        let (id, usage) = (store.view.buffer, self.usage[store.view.buffer]);
+        let readers = self.readers.get(&id).filter(|readers| readers.len() == usage.readers)?;
+        let is_movable = self.buffers[id].storage == Storage::UNPLANNED
+            && usage.writers == 1
+            && !nest.body.loads().any(|(view, _)| is_state(self.buffers, view.buffer));
+        if !is_movable || (nest.body.reduces() && !reductions) || (readers.len() > 1 && !is_cheap(&nest.body))
+        {
+            return None;
+        }
+        let producer = Producer::of(nest, self.buffers)?;
+        let fuse = |&reader: &usize| match &self.steps[reader].work {
+            Work::Nest(consumer) => Some((reader, producer.inlined_into(consumer)?)),
+            _ => None,
+        };
+        readers.iter().map(fuse).collect()
+    }
+}
+
+/// Whether computing it again costs about as little as loading its result.
+fn is_cheap(body: &Body) -> bool {
+    let cost = |inst: &Inst| match inst {
+        Inst::Constant(_) => 0,
+        Inst::Load { gather: None, .. } => 3,
+        Inst::Index(_) | Inst::Cast(_) | Inst::Round(..) | Inst::Select(..) => 1,
+        Inst::Unary(Unary::Neg | Unary::Abs | Unary::Not, _) => 1,
+        Inst::Binary(Binary::Div | Binary::Rem | Binary::Pow, ..) => 8,
+        Inst::Binary(..) => 1,
+        _ => 8,
+    };
+    // Integer arithmetic has no vector code, and would slow down the float loop that it joins.
+    let is_vector = body.nodes().all(|(_, node)| matches!(node.elem, Elem::F32 | Elem::Bool));
+    is_vector && body.nodes().map(|(_, node)| cost(&node.inst)).sum::<u32>() <= 4
+}
+
+/// A nest that fills a whole buffer, with its loops in the buffer's order.
+struct Producer {
+    buffer: BufferId,
+    stored: Elem,
+    body: Body,
+    /// The buffer as a row-major array, one axis for each loop.
+    shape: Shape,
+    /// The length of the rows that it reduces, which is one more loop.
+    reduced: Option<Dim>,
+}
+
+impl Producer {
+    fn of(nest: &Nest, buffers: &Buffers) -> Option<Producer> {
+        let view = &nest.body.stores[0].view;
+        let (ty, rank) = (&buffers[view.buffer].ty, nest.extents.len());
+        let reduces = nest.body.reduces();
+        let order = access::dense_order(
+            &view.access,
+            &nest.extents[..rank - usize::from(reduces)],
+            &ty.element_count(),
+        )?;
+        if reduces && !view.access.is_uniform() {
+            return None;
+        }
+        let (body, mut shape) = access::coalesce(&nest.body, &nest.extents, &order);
+        let reduced = if reduces { shape.pop() } else { None };
+        Some(Producer { buffer: view.buffer, stored: ty.elem(), body, shape, reduced })
+    }
+
+    fn inlined_into(&self, consumer: &Nest) -> Option<Body> {
+        let loads = consumer.body.loads().filter(|(view, _)| view.buffer == self.buffer).count();
+        // Two loads are usually the two halves of a split; more would repeat the work.
+        if loads > 2 && !is_cheap(&self.body) {
+            return None;
+        }
+        let fused = consumer.body.rebuild(|body, node| match &node.inst {
+            Inst::Load { view, gather } if view.buffer == self.buffer => {
+                let indices = self.indices(&view.access, &consumer.extents).filter(|_| gather.is_none())?;
+                let moved = self
+                    .body
+                    .map_accesses(|own| Some(access::compose(own, &indices, consumer.extents.len())))?;
+                let value = body.splice(&moved, |body, node| Some(body.add(node)))?[0].value;
+                Some(forward(body, value, self.stored, &consumer.body))
+            }
+            _ => Some(body.add(node)),
+        });
+        fused.filter(fits)
+    }
+
+    /// The producer's loop indices as functions of the consumer's, where the consumer loads through `load`.
+    fn indices(&self, load: &Access, extents: &[Dim]) -> Option<Vec<Access>> {
+        let (lanes, rows) = extents.split_last()?;
+        // A repeat along the row is free, since uniform values are computed once for each row.
+        let repeats = rows.iter().zip(&load.strides).any(|(extent, stride)| *stride == 0 && *extent != 1);
+        if repeats && !is_cheap(&self.body) {
+            return None;
+        }
+        let mut indices = access::delinearize(load, extents, &self.shape)?;
+        if let Some(reduced) = &self.reduced {
+            if reduced != lanes || !load.is_uniform() {
+                return None;
+            }
+            let strides = rows.iter().map(|_| Dim::ZERO).chain([Dim::from(i64::from(*lanes != 1))]).collect();
+            indices.push(Access { offset: Dim::ZERO, strides });
+        }
+        Some(indices)
+    }
+}

@@ -1,0 +1,45 @@
+//! Loop fusion: passing values in registers that would otherwise go through memory.
+
+mod epilogue;
+mod inline;
+mod siblings;
+
+use cranelift_entity::PrimaryMap;
+use eggfuse_dialects::loops::{Body, Buffer, BufferId, Inst, MAX_BODY_NODES, NodeId, Storage};
+use eggfuse_dialects::prim::{Binary, Unary};
+use eggfuse_ir::Elem;
+
+pub(crate) use epilogue::fuse_epilogues;
+pub(crate) use inline::{fuse_elementwise, fuse_reductions};
+pub(crate) use siblings::merge_matmuls;
+
+type Buffers = PrimaryMap<BufferId, Buffer>;
+
+/// Beyond this many memory streams, a loop runs out of address registers and gains little more.
+const MAX_STREAMS: usize = 12;
+
+fn fits(body: &Body) -> bool {
+    body.len() <= MAX_BODY_NODES / 2 && body.loads().count() + body.stores.len() <= MAX_STREAMS
+}
+
+/// State changes during a run, so a step that touches it must keep its place.
+fn is_state(buffers: &Buffers, id: BufferId) -> bool {
+    buffers[id].storage == Storage::Param { tied: true }
+}
+
+/// What `consumer` sees in place of loading `value` from a buffer of `stored`. 16-bit floats stay unrounded
+/// unless the consumer could turn that small difference into a large one.
+fn forward(body: &mut Body, value: NodeId, stored: Elem, consumer: &Body) -> NodeId {
+    let is_discontinuous = |inst: &Inst| {
+        matches!(
+            inst,
+            Inst::Cast(_)
+                | Inst::Unary(Unary::Floor | Unary::Ceil | Unary::Round | Unary::Sign | Unary::IsNan, _)
+                | Inst::Binary(Binary::Eq | Binary::Lt | Binary::Le | Binary::Rem, ..)
+        )
+    };
+    if stored.is_half() && consumer.nodes().any(|(_, node)| is_discontinuous(&node.inst)) {
+        return body.push(Elem::F32, Inst::Round(stored, value));
+    }
+    value
+}

@@ -1,0 +1,82 @@
+//! Matmuls that share their left-hand side and shape, such as Q, K and V or gate and up, become one.
+//!
+//! The left-hand side is then read once, and one epilogue sees all the products.
+
+use std::collections::HashMap;
+
+use eggfuse_dialects::loops::{BufferId, Inst, MAX_MATMUL_SIDES, Matmul, Program, Step, View, Work};
+use eggfuse_ir::{Dim, Elem, Location, Shape};
+
+use super::is_state;
+use crate::usage;
+
+/// What must be equal for two matmuls to merge.
+#[derive(PartialEq, Eq, Hash)]
+struct Key {
+    lhs: View,
+    extents: Shape,
+    depth: Dim,
+    rhs_elem: Elem,
+    /// Constant right-hand sides are packed at load, and others in each run.
+    rhs_is_constant: bool,
+}
+
+pub(crate) fn merge_matmuls(program: &mut Program) {
+    let usage = usage::usage(program);
+    program.rewrite_blocks(|steps, buffers| {
+        let (mut hosts, mut written_at) = (HashMap::<Key, usize>::new(), HashMap::<BufferId, usize>::new());
+        for step in std::mem::take(steps) {
+            let (reads, writes) = (usage::reads(&step.work), usage::writes_within(&step.work));
+            let mut position = steps.len();
+            if let Work::Matmul(matmul) = &step.work {
+                let rhs = &buffers[matmul.rhs[0].buffer];
+                let (lhs, extents, depth) =
+                    (matmul.lhs.clone(), matmul.extents.clone(), matmul.depth.clone());
+                let key = Key {
+                    lhs,
+                    extents,
+                    depth,
+                    rhs_elem: rhs.ty.elem(),
+                    rhs_is_constant: rhs.storage.is_constant(),
+                };
+                let can_move = !reads.iter().chain(&writes).any(|&id| is_state(buffers, id))
+                    && writes.iter().all(|&id| usage[id].writers == 1);
+                let is_ready_at =
+                    |host: usize| reads.iter().all(|id| written_at.get(id).is_none_or(|&at| at < host));
+                let host = hosts.entry(key).or_insert(position);
+                if *host < position
+                    && can_move
+                    && is_ready_at(*host)
+                    && merge(&mut steps[*host], matmul, &step.loc)
+                {
+                    position = *host;
+                } else {
+                    *host = position;
+                }
+            }
+            written_at.extend(writes.into_iter().map(|id| (id, position)));
+            if position == steps.len() {
+                steps.push(step);
+            }
+        }
+    });
+}
+
+fn merge(host: &mut Step, guest: &Matmul, loc: &Location) -> bool {
+    let Work::Matmul(matmul) = &mut host.work else { return false };
+    let (sides, mut epilogue) = (matmul.rhs.len(), matmul.epilogue.clone());
+    let stores = epilogue.splice(&guest.epilogue, |body, mut node| {
+        if let Inst::Accumulator(side) = &mut node.inst {
+            *side += sides;
+        }
+        Some(body.add(node))
+    });
+    epilogue.stores.extend(stores.into_iter().flatten());
+    if sides + guest.rhs.len() > MAX_MATMUL_SIDES || !super::fits(&epilogue) {
+        return false;
+    }
+    matmul.epilogue = epilogue;
+    matmul.rhs.extend(guest.rhs.iter().cloned());
+    host.loc = Location::fuse([&host.loc, loc]);
+    true
+}

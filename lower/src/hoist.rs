@@ -1,0 +1,55 @@
+//! Expressions over weights alone, such as `1 + w` or a fixed mask, are computed once, at load.
+
+use std::collections::HashMap;
+
+use eggfuse_dialects::loops::{Inst, Program, Storage, Work};
+use eggfuse_ir::Dim;
+
+use crate::usage;
+
+pub(crate) fn hoist_constants(program: &mut Program) {
+    let usage = usage::usage(program);
+    program.rewrite_blocks(|steps, buffers| {
+        // A buffer is constant once all of its writers have turned out to be, within one block.
+        let mut constant_writers = HashMap::new();
+        for step in steps.iter() {
+            let [result] = usage::writes(&step.work)[..] else { continue };
+            let is_constant = usage::reads(&step.work).iter().all(|&id| buffers[id].storage.is_constant())
+                && buffers[result].storage == Storage::UNPLANNED
+                && buffers[result].ty.static_sizes().is_some()
+                && is_static(&step.work);
+            let count = constant_writers.entry(result).or_insert(0);
+            *count += usize::from(is_constant);
+            if *count == usage[result].writers {
+                buffers[result].storage = Storage::Global;
+            }
+        }
+    });
+}
+
+/// Whether a step does the same in every call. Kernels are left out: their scratch is in the arena.
+fn is_static(work: &Work) -> bool {
+    let mut dims: Vec<Dim> = Vec::new();
+    match work {
+        Work::Nest(nest) => {
+            dims.extend(nest.extents.iter().cloned());
+            dims.extend(
+                nest.body
+                    .accesses()
+                    .flat_map(|access| access.strides.iter().chain([&access.offset]))
+                    .cloned(),
+            );
+            dims.extend(nest.body.nodes().filter_map(|(_, node)| match &node.inst {
+                Inst::CheckIndex { size: dim, .. } | Inst::Load { gather: Some((_, dim)), .. } => {
+                    Some(dim.clone())
+                }
+                _ => None,
+            }));
+        }
+        Work::Call(call) => {
+            call.attrs.iter().for_each(|(_, attr)| attr.visit_dims(&mut |dim| dims.push(dim.clone())))
+        }
+        _ => return false,
+    }
+    dims.iter().all(|dim| dim.as_constant().is_some())
+}

@@ -1,0 +1,86 @@
+//! An independent check of a layout. It trusts neither the planner nor the lifetimes written in the IR.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
+use cranelift_entity::SecondaryMap;
+use eggfuse_dialects::loops::{BufferId, Program};
+
+use super::{ALIGNMENT, Layout};
+
+/// The first and the last step that really touch each buffer.
+pub struct Uses(SecondaryMap<BufferId, Option<(usize, usize)>>);
+
+impl Uses {
+    pub fn of(program: &Program) -> Uses {
+        let mut spans = SecondaryMap::<BufferId, Option<(usize, usize)>>::new();
+        for (position, step) in program.all_steps().into_iter().enumerate() {
+            for touch in step.work.touches() {
+                spans[touch.buffer].get_or_insert((position, position)).1 = position;
+            }
+        }
+        Uses(spans)
+    }
+
+    pub fn span(&self, buffer: BufferId) -> Option<RangeInclusive<usize>> {
+        self.0[buffer].map(|(first, last)| first..=last)
+    }
+}
+
+/// Walks through the steps, and gives the first block that is misplaced or that overlaps another in use.
+pub fn check_layout(layout: &Layout, uses: &Uses) -> Result<(), (BufferId, String)> {
+    let mut events = Vec::new();
+    for (block, range) in layout.placements().filter(|(block, _)| block.bytes > 0) {
+        if range.start % ALIGNMENT != 0 || range.end > layout.arena_bytes {
+            return Err((block.buffer, format!("bytes {range:?} are misaligned or outside the arena")));
+        }
+        if let Some(span) = uses.span(block.buffer) {
+            events.push((*span.start(), false, range.start, range.end, block.buffer));
+            events.push((*span.end(), true, range.start, range.end, block.buffer));
+        }
+    }
+    events.sort_unstable();
+    let mut in_use = BTreeMap::new();
+    for (step, is_release, start, end, buffer) in events {
+        if is_release {
+            in_use.remove(&start);
+        } else if in_use.range(..end).next_back().is_some_and(|(_, &other_end)| other_end > start) {
+            return Err((buffer, format!("at step {step} it overlaps another buffer that is still in use")));
+        } else {
+            in_use.insert(start, end);
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use cranelift_entity::EntityRef;
+
+    use super::super::Block;
+    use super::*;
+
+    fn chain() -> (Vec<Block>, Uses) {
+        let (mut blocks, mut spans) = (Vec::new(), SecondaryMap::new());
+        for (index, bytes) in [100, 4000, 64, 4000, 900].into_iter().enumerate() {
+            blocks.push(Block { buffer: BufferId::new(index), bytes, live: index..=index + 1 });
+            spans[BufferId::new(index)] = Some((index, index + 1));
+        }
+        (blocks, Uses(spans))
+    }
+
+    #[test]
+    fn a_chain_reuses_memory_and_passes() {
+        let (blocks, uses) = chain();
+        let layout = Layout::new(blocks);
+        assert_eq!((layout.arena_bytes, layout.peak_live_bytes), (4032 + 960, 4032 + 960));
+        assert_eq!(check_layout(&layout, &uses), Ok(()));
+    }
+
+    #[test]
+    fn a_lifetime_that_ends_too_early_is_caught() {
+        let (blocks, mut uses) = chain();
+        uses.0[BufferId::new(1)] = Some((1, 3));
+        assert_eq!(check_layout(&Layout::new(blocks), &uses).unwrap_err().0, BufferId::new(3));
+    }
+}

@@ -1,0 +1,104 @@
+//! The half of the plan that holds for every shape.
+
+use std::collections::HashSet;
+
+use cranelift_entity::SecondaryMap;
+use eggfuse_dialects::loops::{Buffer, BufferId, Inst, Program, Step, Storage, Store, View, Work};
+use eggfuse_ir::Type;
+
+use super::Uses;
+use crate::{access, usage};
+
+pub(crate) fn plan_lifetimes(program: &mut Program) {
+    add_scratch(program);
+    let shared = in_place_pairs(program);
+    program.rewrite_blocks(|steps, _| {
+        steps.iter_mut().for_each(|step| rename(step, &|id| shared[id].unwrap_or(id)))
+    });
+    let uses = Uses::of(program);
+    for (id, buffer) in &mut program.buffers {
+        if let Storage::Arena { live } = &mut buffer.storage {
+            *live = uses.span(id);
+        }
+    }
+}
+
+fn add_scratch(program: &mut Program) {
+    program.rewrite_blocks(|steps, buffers| {
+        for Step { work, loc } in steps {
+            let scratch = match work {
+                Work::Matmul(matmul) => &mut matmul.scratch,
+                Work::Attention(call) => &mut call.scratch,
+                _ => continue,
+            };
+            let buffer = Buffer { ty: Type::scratch(), storage: Storage::UNPLANNED, loc: loc.clone() };
+            scratch.get_or_insert_with(|| buffers.push(buffer));
+        }
+    });
+}
+
+/// For each temporary that can overwrite another as that one is read for the last time, the one to use instead.
+fn in_place_pairs(program: &Program) -> SecondaryMap<BufferId, Option<BufferId>> {
+    let (steps, uses, usage) = (program.all_steps(), Uses::of(program), usage::usage(program));
+    // Calls and conditions name whole buffers, whose declared shapes matter.
+    let touches = steps.iter().flat_map(|step| step.work.touches());
+    let shaped: HashSet<BufferId> =
+        touches.filter(|touch| touch.range.is_none()).map(|touch| touch.buffer).collect();
+    let is_free = |id: BufferId| program.buffers[id].storage == Storage::UNPLANNED && !shaped.contains(&id);
+    let contents = |id: BufferId| (program.buffers[id].ty.elem(), program.buffers[id].ty.element_count());
+
+    let mut shared = SecondaryMap::<BufferId, Option<BufferId>>::new();
+    for (position, step) in steps.iter().enumerate() {
+        let Some((body, extents)) = step.work.body() else { continue };
+        let (touches, mut taken) = (step.work.touches(), Vec::new());
+        for Store { view: target, .. } in &body.stores {
+            let fills = access::dense_order(&target.access, extents, &contents(target.buffer).1).is_some();
+            if !fills
+                || !is_free(target.buffer)
+                || usage[target.buffer].writers > 1
+                || usage::reads(&step.work).contains(&target.buffer)
+            {
+                continue;
+            }
+            let is_replaceable = |id: BufferId| {
+                let loads_what_is_stored = |view: &View| view.access == target.access;
+                is_free(id)
+                    && contents(id) == contents(target.buffer)
+                    && uses.span(id).is_some_and(|span| *span.end() == position)
+                    && touches
+                        .iter()
+                        .filter(|t| t.buffer == id)
+                        .all(|t| !t.writes && t.view.is_some_and(loads_what_is_stored))
+                    && !body.loads().any(|(view, gathers)| gathers && view.buffer == id)
+            };
+            if let Some(source) = body
+                .loads()
+                .map(|(view, _)| view.buffer)
+                .find(|id| !taken.contains(id) && is_replaceable(*id))
+            {
+                taken.push(source);
+                shared[target.buffer] = Some(shared[source].unwrap_or(source));
+            }
+        }
+    }
+    shared
+}
+
+fn rename(step: &mut Step, new: &impl Fn(BufferId) -> BufferId) {
+    let rename_view = |view: &mut View| view.buffer = new(view.buffer);
+    match &mut step.work {
+        Work::Matmul(matmul) => matmul.rhs.iter_mut().chain([&mut matmul.lhs]).for_each(rename_view),
+        Work::Attention(call) => call.views.iter_mut().for_each(rename_view),
+        _ => {}
+    }
+    if let Some(body) = step.work.body_mut() {
+        let renamed = body.rebuild(|body, mut node| {
+            if let Inst::Load { view, .. } = &mut node.inst {
+                rename_view(view);
+            }
+            Some(body.add(node))
+        });
+        *body = renamed.expect("every node is placed");
+        body.stores.iter_mut().for_each(|store| rename_view(&mut store.view));
+    }
+}
