@@ -66,9 +66,9 @@ impl AlignedBytes {
     /// The bytes as a kernel's scratch memory.
     ///
     /// # Safety
-    /// Nothing uninitialised is written through the slice. No kernel does that.
+    /// A kernel may leave its scratch uninitialised, so no `u8` slice may read it before it is rewritten.
     pub unsafe fn as_scratch(&mut self) -> &mut [MaybeUninit<u8>] {
-        // SAFETY: as in `as_mut_slice`, and the caller keeps the bytes initialised.
+        // SAFETY: as in `as_mut_slice`, and the caller reads no uninitialised byte.
         unsafe { std::slice::from_raw_parts_mut(self.as_mut_ptr().cast(), self.len) }
     }
 }

@@ -64,7 +64,7 @@ fn kernels_do_not_allocate() {
     std::thread::sleep(std::time::Duration::from_millis(100));
 
     let before = ALLOCATIONS.load(SeqCst);
-    // SAFETY: every operand is at most `SIZE` square, and only kernels write to the scratch.
+    // SAFETY: every operand is at most `SIZE` square, and only kernels read the scratch.
     unsafe {
         gemm.run(&cpu, &pool, scratch.as_scratch());
         attention(2).run(&cpu, &pool, scratch.as_scratch());

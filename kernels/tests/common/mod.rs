@@ -101,7 +101,7 @@ pub(crate) fn on_every_pool(
         let bytes = bytes(pool.threads());
         let mut scratch = AlignedBytes::zeroed(bytes + 4096).unwrap();
         scratch.as_mut_slice().fill(0xff);
-        // SAFETY: only a kernel writes to the scratch.
+        // SAFETY: only the bytes beyond the scratch are read afterwards.
         let result = kernel(pool, unsafe { &mut scratch.as_scratch()[..bytes] });
         assert!(scratch.as_slice()[bytes..].iter().all(|&byte| byte == 0xff), "a kernel overran its scratch");
         result
