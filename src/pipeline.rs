@@ -1,6 +1,8 @@
 //! The one table of named passes, and the pipelines made of them.
 
+use eggfuse_dialects::loops::Program;
 use eggfuse_ir::{Function, Pass, closest};
+use eggfuse_lower::Target;
 use eggfuse_passes as passes;
 
 use crate::{Error, ErrorKind, Result};
@@ -37,7 +39,7 @@ pub(crate) const PIPELINES: &[Pipeline] = &[
 
 /// Every pass that can be asked for by name.
 pub(crate) fn all() -> Vec<Pass> {
-    list(&[CANONICALIZE, FOLD, CSE, DCE, EINSUM])
+    [list(&[CANONICALIZE, FOLD, CSE, DCE, EINSUM]), lowering()].concat()
 }
 
 pub(crate) fn fuse() -> Vec<Pass> {
@@ -45,7 +47,26 @@ pub(crate) fn fuse() -> Vec<Pass> {
 }
 
 pub(crate) fn lower() -> Vec<Pass> {
-    list(&[EINSUM])
+    [list(&[EINSUM]), lowering()].concat()
+}
+
+/// The conversion and the loop passes. They tune for a typical CPU, so that printed IR is the same on every one.
+fn lowering() -> Vec<Pass> {
+    let convert = Pass::new("convert-to-loops", "Give each op a loop nest or a kernel call", |function| {
+        if !Program::is_lowered(function) {
+            *function = eggfuse_lower::convert_to_loops(function)?.write()?;
+        }
+        Ok(())
+    });
+    let on_loops = eggfuse_lower::LOOP_PASSES.iter().map(|pass| {
+        Pass::new(pass.name, pass.doc, |function| {
+            let mut program = Program::read(function)?;
+            (pass.run)(&mut program, &Target::default());
+            *function = program.write()?;
+            Ok(())
+        })
+    });
+    [convert].into_iter().chain(on_loops).collect()
 }
 
 fn list(entries: &[Entry]) -> Vec<Pass> {

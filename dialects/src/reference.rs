@@ -12,7 +12,7 @@ use crate::prim;
 /// Evaluates a tensor-level function.
 pub fn run(function: &Function, inputs: &[Tensor], weights: &dyn WeightSource) -> Result<Vec<Tensor>> {
     let mut bindings = Bindings::default();
-    function.bind(&inputs.iter().map(Tensor::view).collect::<Vec<_>>(), &mut bindings)?;
+    function.bind(inputs.iter().map(Tensor::view), &mut bindings)?;
     Evaluator::run(function, inputs, &bindings, weights)
 }
 

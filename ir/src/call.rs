@@ -4,12 +4,12 @@ use crate::{Bindings, Diagnostic, Function, Param, Result, TensorRef, Type};
 
 impl Function {
     /// Binds the symbols from the arguments, then checks every dimension and guard. Allocates only to fail.
-    pub fn bind(&self, arguments: &[TensorRef<'_>], bindings: &mut Bindings) -> Result<()> {
+    pub fn bind<'a>(&self, arguments: impl ExactSizeIterator<Item = TensorRef<'a>> + Clone, bindings: &mut Bindings) -> Result<()> {
         if arguments.len() != self.params.len() {
             return Err(format!("expected {} inputs, found {}", self.params.len(), arguments.len()).into());
         }
         bindings.clear();
-        for ((param, ty), argument) in self.typed_params().zip(arguments) {
+        for ((param, ty), argument) in self.typed_params().zip(arguments.clone()) {
             if (argument.elem, argument.sizes.len()) != (ty.elem(), ty.rank()) {
                 return Err(mismatch(param, ty, argument, ""));
             }
@@ -45,7 +45,7 @@ impl Function {
     }
 }
 
-fn mismatch(param: &Param, ty: &Type, argument: &TensorRef<'_>, detail: &str) -> Diagnostic {
+fn mismatch(param: &Param, ty: &Type, argument: TensorRef<'_>, detail: &str) -> Diagnostic {
     let expected = Type::tensor(ty.elem(), ty.shape());
     let found = Type::tensor(argument.elem, argument.sizes.iter().copied());
     format!("input {:?}: expected {expected}, found {found}{detail}", param.name).into()

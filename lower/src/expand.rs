@@ -5,7 +5,7 @@ use eggfuse_dialects::nn;
 use eggfuse_ir::{Elem, Function, Result, Rewritten, Semantics};
 
 /// Replaces each composite that has no kernel by its expansion, which loop fusion then makes one loop.
-pub fn expand_composites(function: &mut Function) -> Result<()> {
+pub(crate) fn expand_composites(function: &mut Function) -> Result<()> {
     function.sweep(|b, op| {
         let Semantics::Means(means) = op.kind.semantics else { return Ok(Rewritten::Keep) };
         let result = b.ty(op.result());

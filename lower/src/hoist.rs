@@ -2,8 +2,7 @@
 
 use std::collections::HashMap;
 
-use eggfuse_dialects::loops::{Inst, Program, Storage, Work};
-use eggfuse_ir::Dim;
+use eggfuse_dialects::loops::{Program, Storage, Work};
 
 use crate::usage;
 
@@ -29,27 +28,7 @@ pub(crate) fn hoist_constants(program: &mut Program) {
 
 /// Whether a step does the same in every call. Kernels are left out: their scratch is in the arena.
 fn is_static(work: &Work) -> bool {
-    let mut dims: Vec<Dim> = Vec::new();
-    match work {
-        Work::Nest(nest) => {
-            dims.extend(nest.extents.iter().cloned());
-            dims.extend(
-                nest.body
-                    .accesses()
-                    .flat_map(|access| access.strides.iter().chain([&access.offset]))
-                    .cloned(),
-            );
-            dims.extend(nest.body.nodes().filter_map(|(_, node)| match &node.inst {
-                Inst::CheckIndex { size: dim, .. } | Inst::Load { gather: Some((_, dim)), .. } => {
-                    Some(dim.clone())
-                }
-                _ => None,
-            }));
-        }
-        Work::Call(call) => {
-            call.attrs.iter().for_each(|(_, attr)| attr.visit_dims(&mut |dim| dims.push(dim.clone())))
-        }
-        _ => return false,
-    }
-    dims.iter().all(|dim| dim.as_constant().is_some())
+    let mut is_static = matches!(work, Work::Nest(_) | Work::Call(_));
+    work.visit_dims(&mut |dim| is_static &= dim.as_constant().is_some());
+    is_static
 }

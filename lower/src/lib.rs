@@ -16,7 +16,6 @@ use eggfuse_dialects::loops::Program;
 use eggfuse_ir::{Function, Result};
 
 pub use convert::convert_to_loops;
-pub use expand::expand_composites;
 
 /// What lowering knows of a CPU. It tunes the result, which runs on any CPU.
 #[derive(Clone, Copy, Debug)]

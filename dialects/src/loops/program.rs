@@ -246,6 +246,28 @@ impl Work {
         }
     }
 
+    /// Calls `visit` on every dimension that this step itself depends on, other than its buffers' sizes.
+    pub fn visit_dims(&self, visit: &mut impl FnMut(&Dim)) {
+        let mut visit_access = |access: &Access, extents: &[Dim]| {
+            access.strides.iter().chain([&access.offset]).chain(extents).for_each(&mut *visit);
+        };
+        self.touches().iter().flat_map(|touch| &touch.range).for_each(|(access, extents)| visit_access(access, extents));
+        if let Some((body, extents)) = self.body() {
+            body.accesses().for_each(|access| visit_access(access, extents));
+            for (_, node) in body.nodes() {
+                if let Inst::CheckIndex { size, .. } = &node.inst {
+                    visit(size);
+                }
+            }
+        }
+        match self {
+            Work::Attention(call) => call.attention.causal.iter().for_each(visit),
+            Work::Call(call) => call.attrs.iter().for_each(|(_, attr)| attr.visit_dims(visit)),
+            Work::Branch(Branch { condition: Condition::When(when), .. }) => visit(when),
+            _ => {}
+        }
+    }
+
     /// Every use of a buffer by this step itself, not counting a branch's arms.
     pub fn touches(&self) -> Vec<Touch<'_>> {
         let whole = |buffer, writes| Touch { buffer, writes, range: None, view: None };

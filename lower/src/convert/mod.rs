@@ -18,7 +18,7 @@ use eggfuse_ir::{
 
 use operand::{Operand, Source};
 
-use crate::expand_composites;
+use crate::expand::expand_composites;
 
 /// Lowers a tensor-level function, without fusing anything.
 pub fn convert_to_loops(function: &Function) -> Result<Program> {
