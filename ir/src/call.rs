@@ -4,7 +4,11 @@ use crate::{Bindings, Diagnostic, Function, Param, Result, TensorRef, Type};
 
 impl Function {
     /// Binds the symbols from the arguments, then checks every dimension and guard. Allocates only to fail.
-    pub fn bind<'a>(&self, arguments: impl ExactSizeIterator<Item = TensorRef<'a>> + Clone, bindings: &mut Bindings) -> Result<()> {
+    pub fn bind<'a>(
+        &self,
+        arguments: impl ExactSizeIterator<Item = TensorRef<'a>> + Clone,
+        bindings: &mut Bindings,
+    ) -> Result<()> {
         if arguments.len() != self.params.len() {
             return Err(format!("expected {} inputs, found {}", self.params.len(), arguments.len()).into());
         }

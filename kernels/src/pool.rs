@@ -128,7 +128,7 @@ impl Pool {
 
     /// As [`Pool::run`], but stays on this thread if all the tasks together take so few vector
     /// operations that sharing them out would cost more than it saves.
-    pub(crate) fn run_sized(&self, tasks: usize, vector_operations: usize, task: Task<'_>) {
+    pub fn run_sized(&self, tasks: usize, vector_operations: usize, task: Task<'_>) {
         const WORTH_SHARING: usize = 12_000;
         if vector_operations < WORTH_SHARING {
             (0..tasks).for_each(|index| task(index, 0));

@@ -251,7 +251,10 @@ impl Work {
         let mut visit_access = |access: &Access, extents: &[Dim]| {
             access.strides.iter().chain([&access.offset]).chain(extents).for_each(&mut *visit);
         };
-        self.touches().iter().flat_map(|touch| &touch.range).for_each(|(access, extents)| visit_access(access, extents));
+        self.touches()
+            .iter()
+            .flat_map(|touch| &touch.range)
+            .for_each(|(access, extents)| visit_access(access, extents));
         if let Some((body, extents)) = self.body() {
             body.accesses().for_each(|access| visit_access(access, extents));
             for (_, node) in body.nodes() {

@@ -2,6 +2,7 @@
 
 use std::f32::consts::LOG2_E;
 
+use super::{LN_2_HIGH, LN_2_LOW, ROUNDER, polynomial};
 use crate::simd::Arith;
 
 /// `e^x`, within 2 ulp, with gradual underflow, overflow to infinity and NaN for NaN.
@@ -25,19 +26,13 @@ pub fn exp_nonpositive<A: Arith>(a: &A, x: A::V) -> A::V {
 /// `(f, n)` with `e^x = f * 2^n` and `n` whole.
 #[inline(always)]
 fn split_exp<A: Arith>(a: &A, x: A::V) -> (A::V, A::V) {
-    // The first part of ln 2 is short, so that its product with `n` is exact.
-    const LN_2_HIGH: f32 = 355.0 / 512.0;
-    const LN_2_LOW: f32 = (std::f64::consts::LN_2 - LN_2_HIGH as f64) as f32;
-    // A minimax fit of e^r on |r| <= ln(2) / 2, highest power first.
-    const POLYNOMIAL: [f32; 7] = [0.0013814563, 0.008368739, 0.04166839, 0.16666521, 0.49999994, 1.0, 1.0];
-    // Adding 1.5 * 2^23 rounds to a whole number.
-    let rounder = a.splat(12_582_912.0);
-
-    let n = a.sub(a.fma(x, a.splat(LOG2_E), rounder), rounder);
+    let n = a.sub(a.fma(x, a.splat(LOG2_E), a.splat(ROUNDER)), a.splat(ROUNDER));
     let r = a.fma(n, a.splat(-LN_2_LOW), a.fma(n, a.splat(-LN_2_HIGH), x));
-    let mut fraction = a.splat(POLYNOMIAL[0]);
-    for &coefficient in &POLYNOMIAL[1..] {
-        fraction = a.fma(fraction, r, a.splat(coefficient));
-    }
-    (fraction, n)
+    (exp_near_zero(a, r), n)
+}
+
+/// A minimax fit of `e^r` on `|r| <= ln(2) / 2`.
+#[inline(always)]
+pub(super) fn exp_near_zero<A: Arith>(a: &A, r: A::V) -> A::V {
+    polynomial(a, r, [0.0013814563, 0.008368739, 0.04166839, 0.16666521, 0.49999994, 1.0, 1.0])
 }

@@ -9,6 +9,9 @@ pub trait Arith {
     /// One truth value per lane.
     type Mask: Copy;
 
+    /// Whether [`Arith::fma`] rounds only once.
+    const FUSES: bool = true;
+
     /// `value` in every lane.
     fn splat(&self, value: f32) -> Self::V;
     fn add(&self, a: Self::V, b: Self::V) -> Self::V;
@@ -42,6 +45,9 @@ pub trait Arith {
     /// Shifts each lane's bits right by `count`, which is below 32, filling with zeros.
     fn shr(&self, a: Self::V, count: u32) -> Self::V;
 
+    /// `fast`, with `slow(x)` in each lane where that is NaN: for rare cases that arithmetic handles badly.
+    fn or_else(&self, fast: Self::V, x: Self::V, slow: extern "C" fn(f32) -> f32) -> Self::V;
+
     /// The bit pattern `bits` in every lane.
     #[inline(always)]
     fn splat_bits(&self, bits: u32) -> Self::V {
@@ -56,6 +62,14 @@ pub trait Arith {
     #[inline(always)]
     fn neg(&self, a: Self::V) -> Self::V {
         self.xor(a, self.splat(-0.0))
+    }
+
+    /// The nearest `bf16`, ties to even, in the upper 16 bits of each lane; NaN stays NaN.
+    #[inline(always)]
+    fn bf16_in_upper_halves(&self, a: Self::V) -> Self::V {
+        let odd = self.and(self.shr(a, 16), self.splat_bits(1));
+        let rounded = self.add_bits(self.add_bits(a, odd), self.splat_bits(0x7fff));
+        self.select(self.eq(a, a), rounded, self.or(a, self.splat_bits(0x0040_0000)))
     }
 
     /// `2^n` for a whole `n` in `-126..=127`.

@@ -56,6 +56,11 @@ impl Arith for Avx2 {
         fn shr(a: V, count: u32) -> V =
             _mm256_castsi256_ps(_mm256_srlv_epi32(_mm256_castps_si256(a), _mm256_set1_epi32(count as i32)));
     }
+
+    #[inline(always)]
+    fn or_else(&self, fast: V, x: V, slow: extern "C" fn(f32) -> f32) -> V {
+        super::or_else(self, fast, x, slow)
+    }
 }
 
 impl Simd for Avx2 {

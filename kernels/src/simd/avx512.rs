@@ -61,6 +61,11 @@ impl Arith for Avx512 {
             _mm512_castsi512_ps(_mm512_srlv_epi32(_mm512_castps_si512(a), _mm512_set1_epi32(count as i32)));
         fn ldexp(a: V, n: V) -> V = _mm512_scalef_ps(a, n);
     }
+
+    #[inline(always)]
+    fn or_else(&self, fast: V, x: V, slow: extern "C" fn(f32) -> f32) -> V {
+        super::or_else(self, fast, x, slow)
+    }
 }
 
 impl Simd for Avx512 {

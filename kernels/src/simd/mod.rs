@@ -103,12 +103,8 @@ pub trait Simd: Arith + Copy + Send + Sync + 'static {
     /// `count <= LANES`, and that many values at `to` are writable.
     #[inline(always)]
     unsafe fn store_partial(&self, to: *mut f32, count: usize, value: Self::V) {
-        let mut lanes = [0.0; MAX_LANES];
-        // SAFETY: `lanes` has room for any vector; the caller vouches for `to`.
-        unsafe {
-            self.store(lanes.as_mut_ptr(), value);
-            copy_unaligned(lanes.as_ptr(), to, count);
-        }
+        // SAFETY: the caller's promise.
+        unsafe { copy_unaligned(self.to_array(value).as_ptr(), to, count) }
     }
 
     /// # Safety
@@ -149,10 +145,7 @@ pub trait Simd: Arith + Copy + Send + Sync + 'static {
     /// Rounds to nearest, ties to even; NaN stays NaN.
     #[inline(always)]
     fn narrow_bf16(&self, a: Self::V) -> Self::Halves {
-        let odd = self.and(self.shr(a, 16), self.splat_bits(1));
-        let rounded = self.add_bits(self.add_bits(a, odd), self.splat_bits(0x7fff));
-        let quiet_nan = self.or(a, self.splat_bits(0x0040_0000));
-        self.upper_halves(self.select(self.eq(a, a), rounded, quiet_nan))
+        self.upper_halves(self.bf16_in_upper_halves(a))
     }
 
     /// The sum of the lanes, in a fixed order.
@@ -175,6 +168,15 @@ pub trait Simd: Arith + Copy + Send + Sync + 'static {
         self.splat(0.0)
     }
 
+    /// The lanes, then zeros.
+    #[inline(always)]
+    fn to_array(&self, a: Self::V) -> [f32; MAX_LANES] {
+        let mut lanes = [0.0; MAX_LANES];
+        // SAFETY: the array is as long as any vector.
+        unsafe { self.store(lanes.as_mut_ptr(), a) };
+        lanes
+    }
+
     /// 0, 1, 2 and so on.
     #[inline(always)]
     fn iota(&self) -> Self::V {
@@ -189,6 +191,21 @@ pub trait Simd: Arith + Copy + Send + Sync + 'static {
     fn first_lanes(&self, count: usize) -> Self::Mask {
         self.lt(self.iota(), self.splat(count as i32 as f32))
     }
+}
+
+/// [`Arith::or_else`] for real vectors.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+#[inline(always)]
+fn or_else<S: Simd>(simd: &S, fast: S::V, x: S::V, slow: extern "C" fn(f32) -> f32) -> S::V {
+    if simd.all(simd.eq(fast, fast)) {
+        return fast;
+    }
+    let (mut results, x) = (simd.to_array(fast), simd.to_array(x));
+    for (result, x) in results.iter_mut().zip(x).filter(|(result, _)| result.is_nan()) {
+        *result = slow(x);
+    }
+    // SAFETY: the array is as long as any vector.
+    unsafe { simd.load(results.as_ptr()) }
 }
 
 /// # Safety

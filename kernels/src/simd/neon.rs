@@ -43,6 +43,11 @@ impl Arith for Neon {
         fn shr(a: V, count: u32) -> V =
             vreinterpretq_f32_u32(vshlq_u32(vreinterpretq_u32_f32(a), vdupq_n_s32(-(count as i32))));
     }
+
+    #[inline(always)]
+    fn or_else(&self, fast: V, x: V, slow: extern "C" fn(f32) -> f32) -> V {
+        super::or_else(self, fast, x, slow)
+    }
 }
 
 impl Simd for Neon {

@@ -22,6 +22,8 @@ impl Arith for Scalar {
     type V = f32;
     type Mask = bool;
 
+    const FUSES: bool = false;
+
     expressions! {
         fn splat(value: f32) -> f32 = value;
         fn add(a: f32, b: f32) -> f32 = a + b;
@@ -45,6 +47,7 @@ impl Arith for Scalar {
         fn add_bits(a: f32, b: f32) -> f32 = f32::from_bits(a.to_bits().wrapping_add(b.to_bits()));
         fn shl(a: f32, count: u32) -> f32 = f32::from_bits(a.to_bits() << count);
         fn shr(a: f32, count: u32) -> f32 = f32::from_bits(a.to_bits() >> count);
+        fn or_else(fast: f32, x: f32, slow: extern "C" fn(f32) -> f32) -> f32 = if fast.is_nan() { slow(x) } else { fast };
     }
 }
 
