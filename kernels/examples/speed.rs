@@ -151,7 +151,7 @@ impl Bench {
             },
             keep: None,
             causal_offset: (mask == Mask::Causal).then_some(0),
-            zero_masked_rows: false,
+            zero_rows: eggfuse_kernels::ZeroRows::None,
         };
         let mut scratch = AlignedBytes::zeroed(shape.scratch_bytes(self.pool.threads()))?;
         // Masked scores count as if they had been computed.

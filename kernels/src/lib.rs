@@ -14,7 +14,7 @@ mod scratch;
 pub mod simd;
 mod view;
 
-pub use attention::{Attention, AttentionShape, Rows};
+pub use attention::{Attention, AttentionShape, Rows, ZeroRows};
 pub use cpu::Cpu;
 pub use gemm::{Gemm, GemmShape, MAX_RHS, Output, PackedMatrix, Packer, Rhs, Tile};
 pub use isa::{Isa, IsaError};

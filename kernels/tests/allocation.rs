@@ -56,7 +56,7 @@ fn kernels_do_not_allocate() {
         bias: Some(rows),
         keep: None,
         causal_offset: None,
-        zero_masked_rows: false,
+        zero_rows: eggfuse_kernels::ZeroRows::None,
     };
     // Workers allocate as they start, and so does the test harness: let both settle.
     let started = Barrier::new(pool.threads());

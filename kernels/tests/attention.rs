@@ -4,7 +4,7 @@
 mod common;
 
 use common::{Freedom, Layout, UNTOUCHED, on_every_pool, pick, random_batch};
-use eggfuse_kernels::{Attention, AttentionShape, Cpu, Isa, Pool, Rows};
+use eggfuse_kernels::{Attention, AttentionShape, Cpu, Isa, Pool, Rows, ZeroRows};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
@@ -58,7 +58,7 @@ struct Case<'a> {
     bias: Option<Operand<f32>>,
     keep: Option<Operand<u8>>,
     causal_offset: Option<isize>,
-    zero_masked_rows: bool,
+    zero_rows: ZeroRows,
 }
 
 const SCALE: f32 = 0.3;
@@ -94,7 +94,7 @@ impl<'a> Case<'a> {
             bias: rng.random_bool(0.7).then(|| random_bias(rng, batch, [queries, keys])),
             keep: rng.random_bool(0.2).then(|| keep(rng)),
             causal_offset: rng.random_bool(0.3).then(|| pick(rng, &offsets)),
-            zero_masked_rows: rng.random(),
+            zero_rows: [ZeroRows::None, ZeroRows::Masked, ZeroRows::Nan][rng.random_range(0..3)],
         }
     }
 
@@ -123,7 +123,9 @@ impl<'a> Case<'a> {
     fn reference(&self, head: usize, query: usize) -> Vec<f64> {
         let scores: Vec<f64> = (0..self.shape.keys).map(|key| self.score(head, query, key)).collect();
         if scores.is_empty()
-            || self.zero_masked_rows && scores.iter().all(|&score| score == f64::NEG_INFINITY)
+            || self.zero_rows == ZeroRows::Nan
+                && scores.iter().any(|&score| score.is_nan() || score == f64::INFINITY)
+            || self.zero_rows != ZeroRows::None && scores.iter().all(|&score| score == f64::NEG_INFINITY)
         {
             return vec![0.0; self.shape.value_depth];
         }
@@ -151,7 +153,7 @@ impl<'a> Case<'a> {
                     bias: self.bias.as_ref().map(Operand::rows),
                     keep: self.keep.as_ref().map(Operand::rows),
                     causal_offset: self.causal_offset,
-                    zero_masked_rows: self.zero_masked_rows,
+                    zero_rows: self.zero_rows,
                 };
                 // SAFETY: the views cover their operands, and the output is a buffer of its own.
                 unsafe { attention.run(cpu, pool, scratch) };
@@ -171,7 +173,7 @@ fn simple_case(queries: usize, keys: usize, k: fn(usize) -> f32, v: fn(usize) ->
         bias: None,
         keep: None,
         causal_offset: None,
-        zero_masked_rows: false,
+        zero_rows: ZeroRows::None,
     }
 }
 

@@ -353,7 +353,7 @@ impl Task<'_> {
 
     #[inline(always)]
     fn finish<S: Simd>(&self, simd: S) {
-        let (value_depth, masked) = (self.attention.shape.value_depth, self.attention.masked_result());
+        let (value_depth, zeroed) = (self.attention.shape.value_depth, self.attention.zeroed_rows());
         let Buffers { weighted, total, .. } = *self.buffers;
         let to = Target {
             data: self.head.output.at(self.queries.start, 0).cast_mut(),
@@ -368,7 +368,7 @@ impl Task<'_> {
                 let total = simd.load(self.at::<S>(total, 0, vector));
                 for row in 0..value_depth {
                     let weighted = self.at::<S>(weighted, row, vector);
-                    simd.store(weighted, normalise(simd, simd.load(weighted), total, masked));
+                    simd.store(weighted, normalise(simd, simd.load(weighted), total, zeroed));
                 }
             }
             copy_block(simd, self.at::<S>(weighted, 0, 0), [1, self.width as isize], to);

@@ -270,7 +270,7 @@ impl Kernel for Join<'_> {
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
         let Join { job, head } = self;
-        let (shape, masked) = (&job.attention.shape, job.attention.masked_result());
+        let (shape, zeroed) = (&job.attention.shape, job.attention.zeroed_rows());
         let output = job.attention.output.matrix(shape.batch, head);
         for query in 0..shape.queries {
             let partials = (0..job.segments.parts).map(|segment| job.partial(head, query, segment));
@@ -287,7 +287,7 @@ impl Kernel for Join<'_> {
                     }
                     let (to, lanes) =
                         (output.at(query, col).cast_mut(), S::LANES.min(shape.value_depth - col));
-                    simd.store_partial(to, lanes, normalise(simd, weighted, total, masked));
+                    simd.store_partial(to, lanes, normalise(simd, weighted, total, zeroed));
                 }
             }
         }

@@ -128,8 +128,17 @@ pub struct Attention<'a> {
     /// With an offset, query `i` sees key `j` only if `j <= i + offset`; other scores become `-inf`.
     /// Keys and values that no query sees are never read.
     pub causal_offset: Option<isize>,
-    /// Whether a query whose scores are all `-inf` gives zeros rather than NaN.
-    pub zero_masked_rows: bool,
+    pub zero_rows: ZeroRows,
+}
+
+/// Which queries give zeros where their softmax is NaN.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ZeroRows {
+    None,
+    /// Those whose scores are all `-inf`.
+    Masked,
+    /// All of them.
+    Nan,
 }
 
 impl Attention<'_> {
@@ -171,9 +180,9 @@ impl Attention<'_> {
         self.causal_offset.map_or(keys, |offset| (query + 1).saturating_add_signed(offset).min(keys))
     }
 
-    /// The result for a query whose weights are all 0.
-    fn masked_result(&self) -> f32 {
-        if self.zero_masked_rows || self.shape.keys == 0 { 0.0 } else { f32::NAN }
+    /// With no keys, the result is an empty sum.
+    fn zeroed_rows(&self) -> ZeroRows {
+        if self.shape.keys == 0 { ZeroRows::Masked } else { self.zero_rows }
     }
 
     fn head(&self, index: usize) -> Head {

@@ -1,7 +1,7 @@
 //! The steps of a running softmax that both paths share.
 
+use super::ZeroRows;
 use crate::math::exp_nonpositive;
-
 use crate::simd::Simd;
 
 /// `e^(score - max)` for a `max` that is no less than `score`, unless that is NaN.
@@ -35,11 +35,16 @@ pub(super) unsafe fn column_max<S: Simd>(
     simd.max(simd.max(chains[0], chains[1]), simd.max(chains[2], chains[3]))
 }
 
-/// `weighted / total`, or `masked` where no key had any weight.
+/// `weighted / total`, or 0 for the `zeroed` rows. A total is 0 where no key had any weight.
 #[inline(always)]
-pub(super) fn normalise<S: Simd>(simd: S, weighted: S::V, total: S::V, masked: f32) -> S::V {
+pub(super) fn normalise<S: Simd>(simd: S, weighted: S::V, total: S::V, zeroed: ZeroRows) -> S::V {
     let reciprocal = simd.div(simd.splat(1.0), total);
-    simd.select(simd.eq(total, simd.zero()), simd.splat(masked), simd.mul(weighted, reciprocal))
+    let (zero, result) = (simd.zero(), simd.mul(weighted, reciprocal));
+    match zeroed {
+        ZeroRows::None => result,
+        ZeroRows::Masked => simd.select(simd.eq(total, zero), zero, result),
+        ZeroRows::Nan => simd.select(simd.lt(zero, total), result, zero),
+    }
 }
 
 /// 0 where `keep` is 0, and `product` elsewhere.
