@@ -1,3 +1,23 @@
-//! Internals of `eggfuse`, with no stable API: the interpreters and the native back end.
+//! Internals of `eggfuse`, with no stable API: the loop interpreter and the native back end.
+//!
+//! An [`Executable`] is a lowered program with its weights in place, good for every shape. A [`Call`] fits it
+//! to the shapes of some inputs, checks every access against its buffer, and runs it.
 
+mod bounds;
+mod call;
 pub mod codegen;
+mod constants;
+mod executable;
+mod interp;
+mod machine;
+mod memory;
+mod native;
+mod plan;
+mod profile;
+mod step;
+
+pub use call::Call;
+pub use eggfuse_kernels::{Cpu, Isa, Pool};
+pub use executable::Executable;
+pub use machine::{Engine, Machine};
+pub use profile::StepProfile;

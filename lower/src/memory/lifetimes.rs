@@ -23,7 +23,8 @@ pub(crate) fn plan_lifetimes(program: &mut Program) {
     }
 }
 
-fn add_scratch(program: &mut Program) {
+/// Gives scratch to each kernel that has none.
+pub fn add_scratch(program: &mut Program) {
     program.rewrite_blocks(|steps, buffers| {
         for Step { work, loc } in steps {
             let scratch = match work {

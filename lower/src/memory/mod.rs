@@ -7,4 +7,5 @@ mod lifetimes;
 
 pub use check::{Uses, check_layout};
 pub use layout::{ALIGNMENT, Block, Layout};
+pub use lifetimes::add_scratch;
 pub(crate) use lifetimes::plan_lifetimes;

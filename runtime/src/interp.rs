@@ -1,0 +1,187 @@
+//! The loop interpreter: a row at a time, a scalar at a time, by each op's own meaning.
+#![expect(unsafe_code)]
+
+use cranelift_entity::{EntityRef, PrimaryMap};
+use eggfuse_dialects::loops::{
+    Access, AttentionCall, Body, Buffer, BufferId, Inst, Matmul, Node, NodeId, View, Work,
+};
+use eggfuse_dialects::shapes::Offsets;
+use eggfuse_dialects::{nn, prim, reference};
+use eggfuse_ir::{Attrs, Bindings, Diagnostic, Dim, Elem, Result, Scalar, Tensor, Type};
+
+use crate::bounds;
+use crate::memory::Memory;
+
+pub(crate) struct Interpreter<'a> {
+    buffers: &'a PrimaryMap<BufferId, Buffer>,
+    bindings: &'a Bindings,
+    memory: &'a Memory,
+}
+
+/// The values of a body's nodes along one row. A uniform node has one.
+struct Row<'a> {
+    /// Counted in row-major order.
+    index: usize,
+    outer: &'a [usize],
+    lanes: usize,
+    values: Vec<Vec<Scalar>>,
+}
+
+impl Row<'_> {
+    fn get(&self, node: NodeId, lane: usize) -> Scalar {
+        let values = &self.values[node.index()];
+        values[lane.min(values.len() - 1)]
+    }
+}
+
+impl<'a> Interpreter<'a> {
+    /// # Safety
+    /// Each buffer that is touched by the work given to [`Interpreter::run`] is in `memory`, and those that
+    /// it writes are writable.
+    pub(crate) unsafe fn new(
+        buffers: &'a PrimaryMap<BufferId, Buffer>,
+        bindings: &'a Bindings,
+        memory: &'a Memory,
+    ) -> Interpreter<'a> {
+        Interpreter { buffers, bindings, memory }
+    }
+
+    pub(crate) fn run(&self, work: &Work) -> Result<()> {
+        match work {
+            Work::Nest(nest) => self.nest(&nest.body, &nest.extents, &[]),
+            Work::Matmul(matmul) => self.matmul(matmul),
+            Work::Attention(call) => self.attention(call),
+            Work::Call(_) | Work::Branch(_) => unreachable!("every engine runs these alike"),
+        }
+    }
+
+    fn read(&self, buffer: BufferId, index: usize) -> Scalar {
+        // SAFETY: the promise made to `new`; the slice is gone before anything is written.
+        self.buffers[buffer].ty.elem().read(unsafe { self.memory.bytes(buffer) }, index)
+    }
+
+    fn write(&self, buffer: BufferId, index: usize, value: Scalar) {
+        // SAFETY: the promise made to `new`; no other slice is alive.
+        self.buffers[buffer].ty.elem().write(unsafe { self.memory.bytes_mut(buffer) }, index, value);
+    }
+
+    /// A copy of what `view` sees, with floats as f32.
+    fn tensor(&self, view: &View, extents: &[Dim]) -> Result<Tensor> {
+        let (sizes, (offset, strides)) =
+            (bounds::extents(extents, self.bindings)?, view.access.evaluate(self.bindings)?);
+        let mut offsets = Offsets::new(&sizes, strides, offset);
+        let mut next =
+            |_| self.read(view.buffer, offsets.next().expect("there is an offset for each element"));
+        Ok(Tensor::from_fn(self.buffers[view.buffer].ty.elem().widened(), &sizes, &mut next)?)
+    }
+
+    fn matmul(&self, matmul: &Matmul) -> Result<()> {
+        let mut operands = matmul.operands().map(|(view, extents)| self.tensor(view, &extents));
+        let lhs = operands.next().expect("the left-hand side comes first")?;
+        let ty = Type::tensor(Elem::F32, &matmul.extents);
+        let multiply = |rhs| {
+            reference::evaluate(&prim::MATMUL, &Attrs::default(), &[lhs.clone(), rhs], &ty, self.bindings)
+        };
+        let products = operands.map(|rhs| multiply(rhs?)).collect::<Result<Vec<_>>>()?;
+        self.nest(&matmul.epilogue, &matmul.extents, &products)
+    }
+
+    fn attention(&self, call: &AttentionCall) -> Result<()> {
+        let mut views = call.operands();
+        let (output, extents) = views.next().expect("the result comes first");
+        let operands =
+            views.map(|(view, extents)| self.tensor(view, &extents)).collect::<Result<Vec<_>>>()?;
+        let ty = Type::tensor(Elem::F32, &extents);
+        let result =
+            reference::evaluate(&nn::ATTENTION, &call.attention.attrs(), &operands, &ty, self.bindings)?;
+        let (offset, strides) = output.access.evaluate(self.bindings)?;
+        for (index, value) in Offsets::new(result.sizes(), strides, offset).zip(result.iter()) {
+            self.write(output.buffer, index, value);
+        }
+        Ok(())
+    }
+
+    fn nest(&self, body: &Body, extents: &[Dim], products: &[Tensor]) -> Result<()> {
+        let extents = bounds::extents(extents, self.bindings)?;
+        let (&lanes, outer) = extents.split_last().expect("a nest has a loop");
+        if lanes == 0 && !body.reduces() {
+            return Ok(());
+        }
+        let uniform = body.uniform_nodes();
+        let mut row = Row { index: 0, outer, lanes, values: vec![Vec::new(); body.len()] };
+        for index in 0..outer.iter().product() {
+            row.index = index;
+            for (id, node) in body.nodes() {
+                let count = if uniform[id.index()] { 1 } else { lanes };
+                row.values[id.index()] = self.node(body, node, count, &row, products)?;
+            }
+            for store in &body.stores {
+                let at = self.locate(&store.view.access, &row)?;
+                for lane in 0..if store.view.access.is_uniform() { 1 } else { lanes } {
+                    self.write(store.view.buffer, at(lane) as usize, row.get(store.value, lane));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The value of `access` at each lane of `row`.
+    fn locate(&self, access: &Access, row: &Row<'_>) -> Result<impl Fn(usize) -> isize + use<>> {
+        let ((mut start, strides), mut rest) = (access.evaluate(self.bindings)?, row.index);
+        for (&extent, &stride) in row.outer.iter().zip(&strides).rev() {
+            start = start.wrapping_add(stride.wrapping_mul((rest % extent) as isize));
+            rest /= extent;
+        }
+        let step = strides[row.outer.len()];
+        Ok(move |lane: usize| start.wrapping_add(step.wrapping_mul(lane as isize)))
+    }
+
+    /// The first `count` lanes of `node`.
+    fn node(
+        &self,
+        body: &Body,
+        node: &Node,
+        count: usize,
+        row: &Row<'_>,
+        products: &[Tensor],
+    ) -> Result<Vec<Scalar>> {
+        let each =
+            |value: &dyn Fn(usize) -> Scalar| (0..count).map(|lane| node.elem.convert(value(lane))).collect();
+        Ok(match &node.inst {
+            Inst::Constant(bytes) => vec![node.elem.read(bytes, 0)],
+            Inst::Index(access) => {
+                let at = self.locate(access, row)?;
+                each(&|lane| (at(lane) as i64).into())
+            }
+            Inst::Load { view, gather } => {
+                let at = self.locate(&view.access, row)?;
+                let gather = gather
+                    .as_ref()
+                    .map(|(index, stride)| self.bindings.value(stride).map(|stride| (*index, stride)));
+                let gather = gather.transpose()?;
+                let jump = |lane| gather.map_or(0, |(index, stride)| row.get(index, lane).to_i64() * stride);
+                each(&|lane| self.read(view.buffer, (at(lane) + jump(lane) as isize) as usize))
+            }
+            Inst::Accumulator(side) => each(&|lane| products[*side].get(row.index * row.lanes + lane)),
+            Inst::CheckIndex { index, size, loc } => {
+                let size = self.bindings.size(size)?;
+                let check = |lane| Ok((prim::check_index(row.get(*index, lane), size)? as i64).into());
+                (0..count)
+                    .map(check)
+                    .collect::<Result<_, String>>()
+                    .map_err(|message| Diagnostic::at(loc, message))?
+            }
+            Inst::Unary(op, x) => each(&|lane| op.apply(body[*x].elem, row.get(*x, lane))),
+            Inst::Binary(op, a, b) => each(&|lane| op.apply(row.get(*a, lane), row.get(*b, lane))),
+            Inst::Select(condition, a, b) => {
+                each(&|lane| row.get(if row.get(*condition, lane).is_true() { *a } else { *b }, lane))
+            }
+            Inst::Cast(x) => each(&|lane| row.get(*x, lane)),
+            Inst::Round(to, x) => each(&|lane| to.convert(row.get(*x, lane))),
+            Inst::Reduce(reduction, x) => {
+                let fold = |total, lane| reduction.combiner().apply(total, row.get(*x, lane));
+                each(&|_| (0..row.lanes).fold(reduction.identity(node.elem), fold))
+            }
+        })
+    }
+}

@@ -1,0 +1,94 @@
+//! What all the executables of one model share: the CPU, the threads, generated code and packed weights.
+
+use std::collections::HashMap;
+use std::sync::{Mutex, PoisonError};
+
+use eggfuse_dialects::loops::{Body, BufferId};
+use eggfuse_ir::{Elem, Result, WeightRef};
+use eggfuse_kernels::{Cpu, PackedMatrix, Packer, Pool, View};
+use eggfuse_lower::Target;
+
+use crate::codegen::{Compiler, Kernel};
+
+/// What runs the steps of a program.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Engine {
+    /// One scalar at a time, by each op's own meaning.
+    Interpreter,
+    /// The kernels, with the strip executor for loop bodies.
+    Strips,
+    /// The kernels, with machine code for loop bodies where the CPU allows it.
+    Jit,
+}
+
+pub struct Machine {
+    pub(crate) engine: Engine,
+    pub(crate) cpu: Cpu,
+    pub(crate) pool: Pool,
+    compiler: Mutex<Compiler>,
+    packing: Mutex<Packing>,
+}
+
+#[derive(Default)]
+struct Packing {
+    packer: Packer,
+    known: HashMap<MatrixKey, PackedMatrix>,
+}
+
+/// A matrix within a weight, so that it is packed once however many steps and executables use it.
+#[derive(PartialEq, Eq, Hash)]
+pub(crate) struct MatrixKey {
+    pub weight: WeightRef,
+    /// The element type, the offset and the two strides.
+    pub layout: (Elem, [isize; 3]),
+    pub sizes: [usize; 2],
+}
+
+impl Machine {
+    pub fn new(engine: Engine, cpu: Cpu, threads: usize) -> Machine {
+        Machine {
+            engine,
+            cpu,
+            pool: Pool::new(if engine == Engine::Interpreter { 1 } else { threads }),
+            compiler: Mutex::new(Compiler::new(cpu.isa, engine == Engine::Jit)),
+            packing: Mutex::default(),
+        }
+    }
+
+    pub fn cpu(&self) -> &Cpu {
+        &self.cpu
+    }
+
+    pub fn threads(&self) -> usize {
+        self.pool.threads()
+    }
+
+    /// What lowering should tune for.
+    pub fn target(&self) -> Target {
+        Target { lanes: self.cpu.lanes(), l1_bytes: self.cpu.l1_bytes }
+    }
+
+    pub(crate) fn compile(&self, body: &Body, elem: &dyn Fn(BufferId) -> Elem) -> Kernel {
+        self.compiler.lock().unwrap_or_else(PoisonError::into_inner).compile(body, elem)
+    }
+
+    /// # Safety
+    /// Every element of the `[k, n]` matrix `source` is readable.
+    #[expect(unsafe_code)]
+    pub(crate) unsafe fn pack(
+        &self,
+        key: Option<MatrixKey>,
+        source: &View,
+        sizes: [usize; 2],
+    ) -> Result<PackedMatrix> {
+        let mut packing = self.packing.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(known) = key.as_ref().and_then(|key| packing.known.get(key)) {
+            return Ok(known.clone());
+        }
+        // SAFETY: the caller's promise.
+        let packed = unsafe { packing.packer.pack(&self.cpu, &self.pool, source, sizes) };
+        let packed = packed.map_err(|error| error.to_string())?;
+        packing.known.extend(key.map(|key| (key, packed.clone())));
+        Ok(packed)
+    }
+}
