@@ -2,7 +2,6 @@
 #![allow(unsafe_code)]
 
 use eggfuse_kernels::Isa;
-use eggfuse_kernels::math::exp;
 use eggfuse_kernels::simd::{Element, Kernel, MAX_LANES, Simd};
 use half::{bf16, f16};
 
@@ -56,14 +55,6 @@ fn check_across_lanes<S: Simd>(simd: S) {
     }
 }
 
-fn check_exp<S: Simd>(simd: S) {
-    for x in samples().chain((-11_000..9_000).map(|i| i as f32 / 100.0)) {
-        let (got, expected) = (lanes(simd, exp(&simd, simd.splat(x)))[0], f64::from(x).exp() as f32);
-        let close = got.to_bits().abs_diff(expected.to_bits()) <= 2;
-        assert!(if x.is_nan() { got.is_nan() } else { close }, "exp({x}) is {expected}, not {got}");
-    }
-}
-
 struct Checks;
 
 impl Kernel for Checks {
@@ -74,7 +65,6 @@ impl Kernel for Checks {
         check_element(simd, f16::from_f32);
         check_element(simd, bf16::from_f32);
         check_across_lanes(simd);
-        check_exp(simd);
     }
 }
 

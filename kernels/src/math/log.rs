@@ -15,7 +15,7 @@ pub fn log<A: Arith>(a: &A, x: A::V) -> A::V {
     a.select(a.le(x, a.splat(0.0)), edge, a.select(a.lt(x, a.splat(f32::INFINITY)), log, x))
 }
 
-/// `x` to the power `y`, within `3 + 1.5 |y|` ulp, with C's special cases. A whole power of a whole number is
+/// `x` to the power `y`, within `3 + 1.5 min(|y|, 200)` ulp, with C's special cases. A whole power of a whole number is
 /// exact below 2^18.
 #[inline(always)]
 pub fn pow<A: Arith>(a: &A, x: A::V, y: A::V) -> A::V {

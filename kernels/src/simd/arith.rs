@@ -82,6 +82,12 @@ pub trait Arith {
     /// `a * 2^n` for a whole `n` in `-252..=254`, overflowing and underflowing as a product does.
     #[inline(always)]
     fn ldexp(&self, a: Self::V, n: Self::V) -> Self::V {
+        self.ldexp_by_products(a, n)
+    }
+
+    /// [`Arith::ldexp`] where no instruction does it.
+    #[inline(always)]
+    fn ldexp_by_products(&self, a: Self::V, n: Self::V) -> Self::V {
         let half = self.round(self.mul(n, self.splat(0.5)));
         self.mul(self.mul(a, self.pow2(half)), self.pow2(self.sub(n, half)))
     }

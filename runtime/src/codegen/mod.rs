@@ -8,6 +8,8 @@
 mod block;
 mod bound;
 mod float;
+#[cfg(target_arch = "x86_64")]
+mod jit;
 mod schedule;
 mod streams;
 mod strip;
@@ -22,6 +24,8 @@ use eggfuse_kernels::Isa;
 pub use block::Addresses;
 use block::{Block, Fault};
 pub use bound::BoundKernel;
+#[cfg(target_arch = "x86_64")]
+use jit::MachineCode;
 use schedule::Schedule;
 use streams::{Graph, Source};
 use strip::Strips;
@@ -29,6 +33,7 @@ use strip::Strips;
 /// Compiles bodies for one instruction set. Bodies that differ only in where they load and store share code.
 pub struct Compiler {
     isa: Isa,
+    jit: bool,
     compiled: HashMap<Schedule, Arc<Code>>,
 }
 
@@ -47,12 +52,14 @@ pub struct Kernel {
 
 enum Code {
     Strips(Strips),
+    #[cfg(target_arch = "x86_64")]
+    Machine(MachineCode),
 }
 
 impl Compiler {
     /// Without `jit`, every body runs on the strip executor.
-    pub fn new(isa: Isa, _jit: bool) -> Compiler {
-        Compiler { isa, compiled: HashMap::new() }
+    pub fn new(isa: Isa, jit: bool) -> Compiler {
+        Compiler { isa, jit, compiled: HashMap::new() }
     }
 
     /// `elem_of` gives each buffer's element type.
@@ -63,7 +70,7 @@ impl Compiler {
         let code = self
             .compiled
             .entry(schedule)
-            .or_insert_with_key(|schedule| Arc::new(Code::Strips(Strips::compile(schedule, self.isa))));
+            .or_insert_with_key(|schedule| Arc::new(Code::compile(schedule, self.isa, self.jit)));
         Kernel { code: Arc::clone(code), sources: sources.into(), whole_rows, reduces: body.reduces(), cost }
     }
 }
@@ -71,17 +78,42 @@ impl Compiler {
 impl Kernel {
     /// Whether the JIT compiled it.
     pub fn is_machine_code(&self) -> bool {
-        false
+        self.machine_code().is_some()
+    }
+
+    /// The x86-64 instructions, if the JIT compiled it.
+    pub fn machine_code(&self) -> Option<&[u8]> {
+        match &*self.code {
+            Code::Strips(_) => None,
+            #[cfg(target_arch = "x86_64")]
+            Code::Machine(code) => Some(code.bytes()),
+        }
     }
 }
 
 impl Code {
+    fn compile(schedule: &Schedule, isa: Isa, jit: bool) -> Code {
+        if jit {
+            #[cfg(target_arch = "x86_64")]
+            if let Some(code) = MachineCode::compile(schedule, isa) {
+                return Code::Machine(code);
+            }
+        }
+        Code::Strips(Strips::compile(schedule, isa))
+    }
+
     /// # Safety
     /// The block has a cursor for each stream, and each element that they reach is valid to load or store.
     unsafe fn run(&self, block: Block<'_>) -> Result<(), Fault> {
         match self {
             // SAFETY: the caller's promise.
             Code::Strips(strips) => unsafe { strips.run(block) },
+            #[cfg(target_arch = "x86_64")]
+            Code::Machine(code) => {
+                // SAFETY: the caller's promise.
+                unsafe { code.run(block) };
+                Ok(())
+            }
         }
     }
 }

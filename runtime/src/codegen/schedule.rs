@@ -92,12 +92,6 @@ impl Schedule {
     }
 }
 
-impl Pass {
-    pub(super) fn has_loop(&self) -> bool {
-        !(self.lanes.is_empty() && self.folds.is_empty() && self.stores.is_empty())
-    }
-}
-
 fn is_dear(op: Op) -> bool {
     use Unary::*;
     matches!(
