@@ -48,7 +48,10 @@ impl Function {
             for (at, (got, &(exact, bound))) in self.apply(isa, x, y).into_iter().zip(&exact).enumerate() {
                 let may_flush = self == Function::Sigmoid && exact < f32::MIN_POSITIVE.into() && got == 0.0;
                 let (error, x, y) = (ulps(got, exact), x[at], y[at]);
-                assert!(error <= bound || may_flush, "{isa}: {self:?}({x:e}, {y:e}) is {exact:e}, not {got:e}: {error} ulp");
+                assert!(
+                    error <= bound || may_flush,
+                    "{isa}: {self:?}({x:e}, {y:e}) is {exact:e}, not {got:e}: {error} ulp"
+                );
             }
         }
     }
@@ -64,7 +67,8 @@ impl Kernel for Apply<'_> {
         let mut results = Vec::with_capacity(self.1.len() + MAX_LANES);
         for (x, y) in self.1.chunks(S::LANES).zip(self.2.chunks(S::LANES)) {
             // SAFETY: each chunk holds that many floats, and no more than a vector.
-            let (x, y) = unsafe { (simd.load_partial(x.as_ptr(), x.len()), simd.load_partial(y.as_ptr(), y.len())) };
+            let (x, y) =
+                unsafe { (simd.load_partial(x.as_ptr(), x.len()), simd.load_partial(y.as_ptr(), y.len())) };
             let result = match self.0 {
                 Function::Exp => math::exp(&simd, x),
                 Function::Log => math::log(&simd, x),
@@ -87,7 +91,11 @@ fn ulps(got: f32, exact: f64) -> f64 {
     if got.to_bits() == (exact as f32).to_bits() || got.is_nan() && exact.is_nan() {
         return 0.0;
     }
-    if got.is_nan() || !exact.is_finite() || exact == 0.0 || got.is_sign_negative() != exact.is_sign_negative() {
+    if got.is_nan()
+        || !exact.is_finite()
+        || exact == 0.0
+        || got.is_sign_negative() != exact.is_sign_negative()
+    {
         return f64::INFINITY;
     }
     let cut = |x: f64| x.abs().min(2f64.powi(128));
@@ -96,7 +104,8 @@ fn ulps(got: f32, exact: f64) -> f64 {
 }
 
 fn special_values() -> Vec<f32> {
-    let positive = [0.0, 1e-45, f32::MIN_POSITIVE, 0.5, 1.0, 2.0, 2.5, 3.0, 1e10, f32::MAX, f32::INFINITY, f32::NAN];
+    let positive =
+        [0.0, 1e-45, f32::MIN_POSITIVE, 0.5, 1.0, 2.0, 2.5, 3.0, 1e10, f32::MAX, f32::INFINITY, f32::NAN];
     positive.into_iter().flat_map(|x| [x, -x]).collect()
 }
 
@@ -105,7 +114,9 @@ fn each_function_keeps_its_bound_across_the_range() {
     let mut x: Vec<f32> = (0..=u32::MAX).step_by(16_411).map(f32::from_bits).collect();
     x.extend((-110_000..110_000).map(|step| step as f32 / 1000.0));
     // The sine and the cosine are hardest near their zeros.
-    x.extend((0..400_000).step_by(7).map(|quarter| (f64::from(quarter) * std::f64::consts::FRAC_PI_2) as f32));
+    x.extend(
+        (0..400_000).step_by(7).map(|quarter| (f64::from(quarter) * std::f64::consts::FRAC_PI_2) as f32),
+    );
     x.extend(special_values());
     Function::UNARY.into_iter().for_each(|function| function.check(&x, &x));
 }
@@ -124,7 +135,10 @@ fn each_function_keeps_its_bound_for_every_float() {
 fn s_shaped_functions_saturate_exactly() {
     for isa in Isa::available() {
         for (function, start) in [(Function::Erf, 4f32), (Function::Tanh, 9.1)] {
-            let x: Vec<f32> = (start.to_bits()..f32::MAX.to_bits()).step_by(9973).map(|bits| -f32::from_bits(bits)).collect();
+            let x: Vec<f32> = (start.to_bits()..f32::MAX.to_bits())
+                .step_by(9973)
+                .map(|bits| -f32::from_bits(bits))
+                .collect();
             assert!(function.apply(isa, &x, &x).iter().all(|&y| y == -1.0), "{isa}: {function:?}");
         }
     }
@@ -133,11 +147,16 @@ fn s_shaped_functions_saturate_exactly() {
 #[test]
 fn powers_keep_their_bound_and_their_special_cases() {
     let (mut random, special) = (SmallRng::seed_from_u64(1), special_values());
-    let mut pairs: Vec<(f32, f32)> = special.iter().flat_map(|&x| special.iter().map(move |&y| (x, y))).collect();
+    let mut pairs: Vec<(f32, f32)> =
+        special.iter().flat_map(|&x| special.iter().map(move |&y| (x, y))).collect();
     for _ in 0..100_000 {
         let mut any = || f32::from_bits(random.random());
         let (x, y) = (any(), any());
-        pairs.extend([(x, y), (x, random.random_range(-2.0..2.0)), (random.random_range(0.0..3.0), random.random_range(-200.0..200.0))]);
+        pairs.extend([
+            (x, y),
+            (x, random.random_range(-2.0..2.0)),
+            (random.random_range(0.0..3.0), random.random_range(-200.0..200.0)),
+        ]);
         pairs.push((random.random_range(-20.0..20.0), random.random_range(-12..12) as f32));
         let near_one: f32 = 1.0 + random.random_range(-1e-3..1e-3);
         pairs.push((near_one, random.random_range(-1e5..1e5)));
@@ -148,7 +167,8 @@ fn powers_keep_their_bound_and_their_special_cases() {
 
 #[test]
 fn small_whole_powers_are_exact() {
-    let pairs = (-(1 << 18)..1 << 18).flat_map(|x: i64| (1..18).take_while(move |&y| x.pow(y).abs() < 1 << 18).map(move |y| (x, y)));
+    let pairs = (-(1 << 18)..1 << 18)
+        .flat_map(|x: i64| (1..18).take_while(move |&y| x.pow(y).abs() < 1 << 18).map(move |y| (x, y)));
     let (x, y): (Vec<f32>, Vec<f32>) = pairs.clone().map(|(x, y)| (x as f32, y as f32)).unzip();
     let exact: Vec<f32> = pairs.map(|(x, y)| x.pow(y) as f32).collect();
     Isa::available().for_each(|isa| assert!(Function::Pow.apply(isa, &x, &y) == exact, "{isa}"));

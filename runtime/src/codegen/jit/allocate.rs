@@ -13,9 +13,19 @@ pub(super) type Reg = usize;
 
 pub(super) enum Action {
     /// `to` may be one of the operands, and means nothing if there is no result.
-    Compute { kind: Kind, to: Reg, operands: SmallVec<[Reg; 4]> },
-    Spill { from: Reg, slot: usize },
-    Reload { to: Reg, slot: usize },
+    Compute {
+        kind: Kind,
+        to: Reg,
+        operands: SmallVec<[Reg; 4]>,
+    },
+    Spill {
+        from: Reg,
+        slot: usize,
+    },
+    Reload {
+        to: Reg,
+        slot: usize,
+    },
 }
 
 const NEVER: usize = usize::MAX;
@@ -59,7 +69,8 @@ impl Allocator<'_> {
     fn place(&mut self, at: usize, later_uses: &[usize]) -> Option<()> {
         let Inst { kind, ref operands } = self.insts[at];
         // The operands are needed soonest, so fetching one never evicts another.
-        let registers: SmallVec<[Reg; 4]> = operands.iter().map(|&id| self.fetch(id)).collect::<Option<_>>()?;
+        let registers: SmallVec<[Reg; 4]> =
+            operands.iter().map(|&id| self.fetch(id)).collect::<Option<_>>()?;
         // The result takes a dead operand's register, which suits instructions that overwrite an operand.
         let mut vacated = None;
         for (&id, &next) in operands.iter().zip(later_uses) {
@@ -93,7 +104,8 @@ impl Allocator<'_> {
 
     /// Gives `id` a register: the `preferred` one, a free one, or the one whose value is needed last.
     fn claim(&mut self, id: Id, preferred: Option<usize>) -> Option<Reg> {
-        let urgency = |&holder: &usize| self.holders[holder].1.map_or(NEVER, |held| self.next_use[held as usize]);
+        let urgency =
+            |&holder: &usize| self.holders[holder].1.map_or(NEVER, |held| self.next_use[held as usize]);
         let holder = preferred.or_else(|| (0..self.holders.len()).rev().max_by_key(urgency))?;
         let reg = self.holders[holder].0;
         if let Some(evicted) = self.holders[holder].1.replace(id).map(|evicted| evicted as usize)

@@ -78,7 +78,8 @@ impl Assembler {
     }
 
     pub(super) fn push(&mut self, instruction: Result<Instruction, IcedError>) {
-        let encoded = instruction.and_then(|instruction| self.encoder.encode(&instruction, self.length as u64));
+        let encoded =
+            instruction.and_then(|instruction| self.encoder.encode(&instruction, self.length as u64));
         self.length += encoded.expect("the operands suit the opcode");
     }
 
@@ -145,5 +146,11 @@ pub(super) fn at(base: Register, offset: usize) -> MemoryOperand {
 
 /// `base + scale index + offset`.
 pub(super) fn indexed(base: Register, index: Register, scale: usize, offset: usize) -> MemoryOperand {
-    MemoryOperand::with_base_index_scale_displ_size(base, index, scale as u32, offset as i64, u32::from(offset != 0))
+    MemoryOperand::with_base_index_scale_displ_size(
+        base,
+        index,
+        scale as u32,
+        offset as i64,
+        u32::from(offset != 0),
+    )
 }

@@ -155,7 +155,8 @@ impl Assembler {
 
     /// Loads strided floats straight into their lanes. A vector load would stall on the stores of [`Self::stage`].
     fn insert_lanes(&mut self, to: Reg, site: Site) {
-        let insert = self.pick(VEX_Vinsertf128_ymm_ymm_xmmm128_imm8, EVEX_Vinsertf32x4_zmm_k1z_zmm_xmmm128_imm8);
+        let insert =
+            self.pick(VEX_Vinsertf128_ymm_ymm_xmmm128_imm8, EVEX_Vinsertf32x4_zmm_k1z_zmm_xmmm128_imm8);
         self.seek(site);
         asm!(self, Mov_r64_rm64, R10, cursor(site.id, offset_of!(Cursor, column_step)));
         for quarter in 0..self.isa.lanes() as u32 / 4 {
@@ -192,7 +193,13 @@ impl Assembler {
         self.jump_back(Jb_rel32_64, next);
     }
 
-    fn move_element(&mut self, size: usize, buffer: MemoryOperand, frame: MemoryOperand, direction: Direction) {
+    fn move_element(
+        &mut self,
+        size: usize,
+        buffer: MemoryOperand,
+        frame: MemoryOperand,
+        direction: Direction,
+    ) {
         let (from, to) = if direction == Direction::In { (buffer, frame) } else { (frame, buffer) };
         let (load, store, part) = match size {
             1 => (Movzx_r32_rm8, Mov_rm8_r8, R11L),

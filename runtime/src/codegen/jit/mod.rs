@@ -36,7 +36,8 @@ pub(super) struct MachineCode {
 impl MachineCode {
     /// `None` if the body is not all floats and booleans, or if the system refuses to map code.
     pub(super) fn compile(schedule: &Schedule, isa: Isa) -> Option<MachineCode> {
-        let has_instructions = matches!(isa, Isa::Avx2 | Isa::Avx512) && Isa::available().any(|own| own == isa);
+        let has_instructions =
+            matches!(isa, Isa::Avx2 | Isa::Avx512) && Isa::available().any(|own| own == isa);
         let mut ops = schedule.passes.iter().flat_map(|pass| pass.uniform.iter().chain(&pass.lanes));
         if !has_instructions
             || !schedule.values.iter().all(|value| float::holds(value.elem))

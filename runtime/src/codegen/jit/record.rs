@@ -130,7 +130,11 @@ impl Recorder {
         let mut results = [0; MAX_COPIES];
         for copy in 0..MAX_COPIES {
             let repeats = copy > 0 && operands.iter().all(|bundle| bundle[copy] == bundle[copy - 1]);
-            results[copy] = if repeats { results[copy - 1] } else { self.one(kind, &operands.map(|bundle| bundle[copy])) };
+            results[copy] = if repeats {
+                results[copy - 1]
+            } else {
+                self.one(kind, &operands.map(|bundle| bundle[copy]))
+            };
         }
         results
     }
@@ -142,7 +146,11 @@ impl Recorder {
         let Kind::Select(predicate) = insts[boolean[0] as usize].kind else { return None };
         let choices = [2, 3].map(|index| insts[operand(index)[0] as usize].kind);
         let (zero, one) = (Kind::Constant(0), Kind::Constant(1f32.to_bits()));
-        let predicate = if choices == [one, zero] { predicate } else { (choices == [zero, one]).then(|| predicate.negated())? };
+        let predicate = if choices == [one, zero] {
+            predicate
+        } else {
+            (choices == [zero, one]).then(|| predicate.negated())?
+        };
         Some(Comparison(predicate, operand(0), operand(1)))
     }
 }

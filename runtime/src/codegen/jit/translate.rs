@@ -20,10 +20,17 @@ pub(super) struct Translator<'a> {
 
 impl<'a> Translator<'a> {
     pub(super) fn new(schedule: &'a Schedule, isa: Isa, copies: usize) -> Self {
-        let mut piece = Translator { schedule, recorder: Recorder::new(isa), copies, values: vec![None; schedule.values.len()] };
+        let mut piece = Translator {
+            schedule,
+            recorder: Recorder::new(isa),
+            copies,
+            values: vec![None; schedule.values.len()],
+        };
         // Constants need not pass through the frame.
         let uniform = schedule.passes.iter().flat_map(|pass| &pass.uniform);
-        uniform.filter(|(_, op)| matches!(op, Op::Constant(_))).for_each(|&(value, op)| _ = piece.define(value, op));
+        uniform
+            .filter(|(_, op)| matches!(op, Op::Constant(_)))
+            .for_each(|&(value, op)| _ = piece.define(value, op));
         piece
     }
 
@@ -104,7 +111,9 @@ impl<'a> Translator<'a> {
             Op::Load(stream) => self.load(stream),
             Op::Unary(op, x) => float::unary(a, op, self.value(x)),
             Op::Binary(op, x, y) => float::binary(a, op, self.value(x), self.value(y)),
-            Op::Select(condition, x, y) => float::select(a, self.value(condition), self.value(x), self.value(y)),
+            Op::Select(condition, x, y) => {
+                float::select(a, self.value(condition), self.value(x), self.value(y))
+            }
             Op::Cast(x) => float::cast(a, elem, self.value(x)),
             Op::Round(Elem::F16, x) => a.each(Kind::RoundToF16, [self.value(x)]),
             Op::Round(_, x) => float::round_to_bf16(a, self.value(x)),

@@ -132,7 +132,8 @@ impl Assembler {
     pub(super) fn or_else(&mut self, to: Reg, fast: Reg, x: Reg, slow: usize) {
         // An odd number of pushes aligns the stack for the call.
         const LIVE: [Register; 7] = [CURSORS, ROWS_LEFT, COLUMNS, FRAME, CONSTANTS, COLUMN, Register::RAX];
-        let saved = |reg: Reg| -> MemoryOperand { at(FRAME, offset_of!(Frame, saved) + reg * size_of::<Vector>()) };
+        let saved =
+            |reg: Reg| -> MemoryOperand { at(FRAME, offset_of!(Frame, saved) + reg * size_of::<Vector>()) };
 
         self.compare(Predicate::UNORDERED, fast, fast);
         if self.is_avx512() {
@@ -163,8 +164,18 @@ impl Assembler {
 
 /// # Safety
 /// Each pointer is to `lanes` floats of its own.
-unsafe extern "sysv64" fn repair(results: *mut f32, x: *const f32, lanes: usize, slow: extern "C" fn(f32) -> f32) {
+unsafe extern "sysv64" fn repair(
+    results: *mut f32,
+    x: *const f32,
+    lanes: usize,
+    slow: extern "C" fn(f32) -> f32,
+) {
     // SAFETY: the caller's promise.
-    let (results, x) = unsafe { (std::slice::from_raw_parts_mut(results, lanes), std::slice::from_raw_parts(x, lanes)) };
-    results.iter_mut().zip(x).filter(|(result, _)| result.is_nan()).for_each(|(result, &x)| *result = slow(x));
+    let (results, x) =
+        unsafe { (std::slice::from_raw_parts_mut(results, lanes), std::slice::from_raw_parts(x, lanes)) };
+    results
+        .iter_mut()
+        .zip(x)
+        .filter(|(result, _)| result.is_nan())
+        .for_each(|(result, &x)| *result = slow(x));
 }

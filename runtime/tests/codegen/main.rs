@@ -1,0 +1,55 @@
+//! Loop bodies on the JIT and on the strip executor.
+
+mod generate;
+mod random;
+mod rows;
+
+use std::sync::Arc;
+
+use eggfuse_dialects::DIALECTS;
+use eggfuse_dialects::loops::Program;
+use eggfuse_ir::{NoWeights, Result, Tensor};
+use eggfuse_runtime::codegen::{Compiler, Kernel};
+use eggfuse_runtime::{Cpu, Engine, Executable, Isa, Machine};
+
+fn has_jit(isa: Isa) -> bool {
+    matches!(isa, Isa::Avx2 | Isa::Avx512)
+}
+
+fn machine(engine: Engine, isa: Isa, threads: usize) -> Arc<Machine> {
+    Arc::new(Machine::new(engine, Cpu::with_isa(isa), threads))
+}
+
+fn native_machines(threads: usize) -> impl Iterator<Item = Arc<Machine>> {
+    Isa::available()
+        .flat_map(move |isa| [Engine::Strips, Engine::Jit].map(|engine| machine(engine, isa, threads)))
+}
+
+fn program(text: &str) -> Program {
+    let program =
+        eggfuse_ir::parse(text, "nest.mlir", DIALECTS).and_then(|module| Program::read(&module.functions[0]));
+    program.unwrap_or_else(|error| panic!("{}", error.render("nest.mlir", text)))
+}
+
+/// The kernel of a function's first step.
+fn compile_with(compiler: &mut Compiler, text: &str) -> Kernel {
+    let program = program(text);
+    compiler.compile(program.steps[0].work.body().unwrap().0, &|id| program.buffers[id].ty.elem())
+}
+
+fn compile(text: &str, isa: Isa) -> Kernel {
+    compile_with(&mut Compiler::new(isa, true), text)
+}
+
+/// Runs a lowered function, with outputs that start as copies of `outputs`.
+fn run(machine: &Arc<Machine>, text: &str, inputs: &[Tensor], outputs: &[Tensor]) -> Result<Vec<Tensor>> {
+    let executable = Executable::load(program(text), &NoWeights, Arc::clone(machine))?;
+    let mut results: Vec<Vec<u8>> = outputs.iter().map(|output| output.data().to_vec()).collect();
+    let mut call = executable.prepare(inputs.iter().map(Tensor::view))?;
+    call.run(inputs.iter().map(|input| &input.data()[..]), results.iter_mut().map(Vec::as_mut_slice), None)?;
+    outputs
+        .iter()
+        .zip(results)
+        .map(|(like, data)| Ok(Tensor::new(like.elem(), like.sizes(), data)?))
+        .collect()
+}
