@@ -1,6 +1,6 @@
 //! The S-shaped functions. Each is one division, which runs beside the multiplications, and has no branch.
 
-use std::f32::consts::LOG2_E;
+use std::f32::consts::{FRAC_2_SQRT_PI, LOG2_E};
 
 use super::{LN_2_HIGH, LN_2_LOW, ROUNDER, polynomial};
 use crate::simd::Arith;
@@ -21,7 +21,7 @@ pub fn sigmoid<A: Arith>(a: &A, x: A::V) -> A::V {
 /// The error function, within 8 ulp, and exactly ±1 from ±4 on.
 #[inline(always)]
 pub fn erf<A: Arith>(a: &A, x: A::V) -> A::V {
-    let numerator = [2.0259117e-6, 0.0002846879, 0.0038081587, 0.052875437, 0.19155021, 1.1283791];
+    let numerator = [2.0259117e-6, 0.0002846879, 0.0038081587, 0.052875437, 0.19155021, FRAC_2_SQRT_PI];
     let denominator = [3.7831847e-5, 0.0011707256, 0.015055084, 0.11455959, 0.5030896, 1.0];
     saturating_ratio(a, x, 3.95, numerator, denominator)
 }
