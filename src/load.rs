@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use eggfuse_dialects::{DIALECTS, prim};
+use eggfuse_formats::onnx;
 use eggfuse_ir::{Builder, Diagnostic, Function, Module, Rewritten};
 
 use crate::{Error, ErrorKind, Result};
@@ -67,7 +68,12 @@ pub(crate) fn is_onnx(path: &Path) -> bool {
 
 /// Loads IR text or an ONNX file.
 pub(crate) fn model(path: &Path) -> Result<Loaded> {
-    Source::read(path)?.parse(Some(path))
+    if !is_onnx(path) {
+        return Source::read(path)?.parse(Some(path));
+    }
+    let imported = onnx::Model::open(path).and_then(|model| Ok(model.import(&Default::default())?));
+    let module = imported.map_err(|error| Error::new(ErrorKind::Model, error))?;
+    Ok(Loaded { module, source: Source { name: path.display().to_string(), text: String::new() } })
 }
 
 /// Makes the weights' paths absolute, so that the module still runs wherever it is printed to.

@@ -1,0 +1,121 @@
+//! Replacing each call of a model-local function with the function's nodes.
+
+use std::collections::HashMap;
+
+use eggfuse_ir::{Diagnostic, MAX_REGION_DEPTH, Result};
+
+use super::import::location;
+use super::proto::{AttributeProto, FunctionProto, GraphProto, NodeProto};
+
+/// Functions that call each other twice over would otherwise expand exponentially.
+const MAX_INLINED_NODES: usize = 1 << 20;
+
+/// `graph` with no calls left in it.
+pub(super) fn inline(graph: &GraphProto, functions: &[FunctionProto]) -> Result<GraphProto> {
+    let functions = functions.iter().map(|f| ((&*f.domain, &*f.name, &*f.overload), f)).collect();
+    let mut inliner = Inliner { functions, inlined_nodes: 0 };
+    let mut graph = graph.clone();
+    graph.node = inliner.expand(std::mem::take(&mut graph.node), 0)?;
+    Ok(graph)
+}
+
+struct Inliner<'a> {
+    functions: HashMap<(&'a str, &'a str, &'a str), &'a FunctionProto>,
+    inlined_nodes: usize,
+}
+
+impl Inliner<'_> {
+    fn expand(&mut self, nodes: Vec<NodeProto>, depth: usize) -> Result<Vec<NodeProto>> {
+        let mut expanded = Vec::with_capacity(nodes.len());
+        for mut node in nodes {
+            if depth > MAX_REGION_DEPTH || self.inlined_nodes > MAX_INLINED_NODES {
+                let message = format!(
+                    "functions call themselves, nest deeper than {MAX_REGION_DEPTH}, or expand to more than \
+                     {MAX_INLINED_NODES} nodes"
+                );
+                return Err(Diagnostic::at(&location(&node), message));
+            }
+            let Some(&function) = self.functions.get(&(&*node.domain, &*node.op_type, &*node.overload))
+            else {
+                for graph in subgraphs(&mut node) {
+                    graph.node = self.expand(std::mem::take(&mut graph.node), depth + 1)?;
+                }
+                expanded.push(node);
+                continue;
+            };
+            self.inlined_nodes += function.node.len() + 1;
+            let body = Call::new(&node, function, self.inlined_nodes)?.body();
+            expanded.extend(self.expand(body, depth + 1)?);
+        }
+        Ok(expanded)
+    }
+}
+
+struct Call<'a> {
+    node: &'a NodeProto,
+    function: &'a FunctionProto,
+    arguments: HashMap<&'a str, &'a str>,
+    /// Makes the function's own names unique.
+    id: usize,
+}
+
+impl<'a> Call<'a> {
+    fn new(node: &'a NodeProto, function: &'a FunctionProto, id: usize) -> Result<Call<'a>> {
+        let (inputs, outputs) = (function.input.len(), function.output.len());
+        if node.input.len() > inputs || node.output.len() > outputs {
+            let message = format!("{}: expected at most {inputs} inputs and {outputs} outputs", node.op_type);
+            return Err(Diagnostic::at(&location(node), message));
+        }
+        let given = node.input.iter().map(String::as_str).chain(std::iter::repeat(""));
+        let arguments = function.input.iter().map(String::as_str).zip(given).collect();
+        Ok(Call { node, function, arguments, id })
+    }
+
+    fn body(&self) -> Vec<NodeProto> {
+        let mut nodes = self.function.node.clone();
+        nodes.iter_mut().for_each(|node| self.instantiate(node));
+        for (inner, outer) in self.function.output.iter().zip(&self.node.output) {
+            let (input, output) = (vec![self.renamed(inner)], vec![outer.clone()]);
+            let name = self.node.name.clone();
+            nodes.push(NodeProto { op_type: "Identity".into(), name, input, output, ..NodeProto::default() });
+        }
+        nodes
+    }
+
+    fn renamed(&self, name: &str) -> String {
+        match self.arguments.get(name) {
+            Some(&argument) => argument.into(),
+            None if name.is_empty() => String::new(),
+            None => format!("{}#{}/{name}", self.function.name, self.id),
+        }
+    }
+
+    fn instantiate(&self, node: &mut NodeProto) {
+        let own = |node: &NodeProto| if node.name.is_empty() { &node.op_type } else { &node.name }.clone();
+        node.name = format!("{}/{}", own(self.node), own(node));
+        node.input.iter_mut().chain(&mut node.output).for_each(|name| *name = self.renamed(name));
+        for graph in subgraphs(node) {
+            let infos = graph.input.iter_mut().chain(&mut graph.output).chain(&mut graph.value_info);
+            let names =
+                infos.map(|info| &mut info.name).chain(graph.initializer.iter_mut().map(|t| &mut t.name));
+            names.for_each(|name| *name = self.renamed(name));
+            graph.node.iter_mut().for_each(|node| self.instantiate(node));
+        }
+        node.attribute =
+            std::mem::take(&mut node.attribute).into_iter().filter_map(|a| self.bound(a)).collect();
+    }
+
+    /// An attribute that refers to one of the call's takes its value or its default, or else is left out.
+    fn bound(&self, attribute: AttributeProto) -> Option<AttributeProto> {
+        if attribute.ref_attr_name.is_empty() {
+            return Some(attribute);
+        }
+        let mut candidates = self.node.attribute.iter().chain(&self.function.attribute_proto);
+        let given = candidates.find(|given| given.name == attribute.ref_attr_name)?;
+        Some(AttributeProto { name: attribute.name, ..given.clone() })
+    }
+}
+
+fn subgraphs(node: &mut NodeProto) -> impl Iterator<Item = &mut GraphProto> {
+    node.attribute.iter_mut().flat_map(|attribute| attribute.g.iter_mut().chain(&mut attribute.graphs))
+}

@@ -1,0 +1,114 @@
+//! `If`: one branch inlined if the condition is constant, and otherwise both as regions.
+
+use std::collections::HashMap;
+
+use eggfuse_dialects::prim::{self, Prim};
+use eggfuse_ir::{Attrs, Dim, Elem, RegionId, Result, Symbol, Type, Value, attrs};
+
+use super::Importer;
+use crate::onnx::proto::GraphProto;
+
+impl<'a> Importer<'a> {
+    /// `graphs` are the branches for true and for false.
+    pub(super) fn branch(&mut self, condition: Value, graphs: [&'a GraphProto; 2]) -> Result<Vec<Value>> {
+        let ty = self.b.ty(condition);
+        if ty.elem() != Elem::Bool || ty.element_count().as_constant().is_some_and(|count| count != 1) {
+            return Err(format!("expected one boolean as the condition, found {ty}").into());
+        }
+        let condition = self.b.reshape(condition, &[])?;
+        let when = self.as_dimension(condition);
+        let holds = match when.as_ref().and_then(Dim::as_constant) {
+            Some(constant) => constant != 0,
+            None => match self.both_branches(condition, when.as_ref(), graphs) {
+                Some(results) => return Ok(results),
+                None => self.demand(condition)?.get(0).is_true(),
+            },
+        };
+        let loc = self.b.loc.clone();
+        let results = self.graph(graphs[usize::from(!holds)], HashMap::new());
+        self.b.loc = loc;
+        results
+    }
+
+    /// The condition as 0 or 1, if only shapes and single booleans among the inputs decide it. Those bind symbols.
+    fn as_dimension(&mut self, condition: Value) -> Option<Dim> {
+        let (ancestors, inputs) = self.ancestors(condition);
+        let parameters: Vec<Value> = inputs.iter().map(|&index| self.b.function.body().args[index]).collect();
+        let is_flag = |&x: &Value| self.b.elem(x) == Elem::Bool && self.b.ty(x).element_count() == 1;
+        if parameters.iter().all(is_flag) {
+            self.known.retain(|value, known| known.is_some() || !ancestors.contains(value));
+            for (index, parameter) in inputs.into_iter().zip(parameters) {
+                let flag = Dim::symbol(self.bound_symbol(index));
+                self.known.insert(parameter, Some(super::Known::Symbolic([flag].into())));
+            }
+        }
+        let when = self.known(condition)?.dims()?.pop()?;
+        Some(self.simplified(&when))
+    }
+
+    fn bound_symbol(&mut self, index: usize) -> Symbol {
+        let parameter = &mut self.b.function.params[index];
+        let fresh = || {
+            let mut name = parameter.name.to_string();
+            while self.symbols.iter().any(|symbol| **symbol == name) {
+                name.push('_');
+            }
+            self.symbols.push(name.as_str().into());
+            name.into()
+        };
+        parameter.binds.get_or_insert_with(fresh).clone()
+    }
+
+    /// `None` if one function cannot hold both: a branch fails, or their results differ too much.
+    fn both_branches(
+        &mut self,
+        condition: Value,
+        when: Option<&Dim>,
+        graphs: [&'a GraphProto; 2],
+    ) -> Option<Vec<Value>> {
+        let guards = self.b.function.guards.len();
+        let results = (|| {
+            let regions = [self.region(graphs[0], true, when)?, self.region(graphs[1], false, when)?];
+            let [first, second] =
+                regions.map(|region| self.b.function.types(&self.b.function[region].yields));
+            let types =
+                first.iter().zip(&second).map(|(a, b)| merged(a, b, when)).collect::<Option<Vec<_>>>()?;
+            let (operands, attrs) = match when {
+                Some(when) => (&[][..], attrs! { when: when }),
+                None => (&[condition][..], Attrs::default()),
+            };
+            let op = self.b.build(&prim::IF, operands, attrs, &regions, &types).ok()?;
+            Some(self.b.function[op].results.to_vec())
+        })();
+        if results.is_none() {
+            self.b.function.guards.truncate(guards);
+            self.need = None;
+        }
+        results
+    }
+
+    fn region(&mut self, graph: &'a GraphProto, holds: bool, when: Option<&Dim>) -> Option<RegionId> {
+        let taken = when.map_or(Dim::ONE, |when| if holds { when.clone() } else { Dim::ONE - when });
+        let (region, loc) = (self.b.function.add_region(), self.b.loc.clone());
+        let assumptions = self.assumptions.within(Some((loc.clone(), holds)), &taken);
+        let outer_assumptions = std::mem::replace(&mut self.assumptions, assumptions);
+        let outer_region = std::mem::replace(&mut self.b.region, region);
+        self.recall_lessons();
+        let yields = self.graph(graph, HashMap::new());
+        (self.assumptions, self.b.region, self.b.loc) = (outer_assumptions, outer_region, loc);
+        self.b.function[region].yields = yields.ok()?;
+        Some(region)
+    }
+}
+
+/// The type of a result that is `a` in one branch and `b` in the other.
+fn merged(a: &Type, b: &Type, when: Option<&Dim>) -> Option<Type> {
+    if !a.is_tensor() || !b.is_tensor() {
+        return Some(Type::opaque());
+    }
+    if a == b {
+        return Some(a.clone());
+    }
+    let when = when.filter(|_| a.rank() == b.rank())?;
+    Some(a.with_shape(a.shape().iter().zip(b.shape()).map(|(a, b)| b + (a - b) * when)))
+}

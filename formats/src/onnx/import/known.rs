@@ -1,0 +1,170 @@
+//! The values that are known at import: constants, and small tensors of dimensions.
+
+use std::collections::{BTreeSet, HashMap};
+use std::rc::Rc;
+
+use eggfuse_dialects::prim::{self, Prim};
+use eggfuse_dialects::reference;
+use eggfuse_ir::{Bindings, Dim, Operation, Result, Scalar, Semantics, Tensor, Value, WeightSource};
+
+use super::Importer;
+use crate::onnx::ImportError;
+
+/// Larger tensors are evaluated only when an operator cannot do without them.
+const MAX_TRACKED_ELEMENTS: usize = 256;
+
+#[derive(Clone)]
+pub(super) enum Known {
+    Constant(Tensor),
+    /// The elements in row-major order, whatever their type. Some are symbolic.
+    Symbolic(Rc<[Dim]>),
+}
+
+impl Known {
+    /// `None` unless every element is a whole number.
+    pub(super) fn dims(&self) -> Option<Vec<Dim>> {
+        let whole = |element| match element {
+            Scalar::Int(n) => i64::try_from(n).ok().map(Dim::from),
+            Scalar::Float(x) => (x.fract() == 0.0).then(|| Dim::from(x as i64)),
+        };
+        match self {
+            Known::Constant(tensor) => tensor.iter().map(whole).collect(),
+            Known::Symbolic(dims) => Some(dims.to_vec()),
+        }
+    }
+
+    fn constant(&self) -> Option<Tensor> {
+        if let Known::Constant(tensor) = self { Some(tensor.clone()) } else { None }
+    }
+}
+
+impl Importer<'_> {
+    /// What can be known of `value` cheaply.
+    pub(super) fn known(&mut self, value: Value) -> Option<Known> {
+        let mut pending = vec![value];
+        while let Some(&next) = pending.last() {
+            if self.known.contains_key(&next) {
+                pending.pop();
+                continue;
+            }
+            let op = self.tracked_producer(next).cloned();
+            let depth = pending.len();
+            let operands = op.iter().flat_map(|op| &op.operands);
+            pending.extend(operands.filter(|operand| !self.known.contains_key(operand)));
+            if pending.len() == depth {
+                let known = op.and_then(|op| self.derive(&op));
+                self.known.insert(next, known);
+            }
+        }
+        self.known[&value].clone()
+    }
+
+    fn tracked_producer(&self, value: Value) -> Option<&Operation> {
+        let ty = self.b.function.ty(value);
+        let is_small = ty.static_sizes()?.iter().product::<usize>() <= MAX_TRACKED_ELEMENTS;
+        let op = self.b.function.producer(value)?;
+        // An einsum can do far more work than its operands have elements.
+        (is_small && matches!(op.kind.semantics, Semantics::Eval(_)) && !op.is(&prim::EINSUM)).then_some(op)
+    }
+
+    fn derive(&mut self, op: &Operation) -> Option<Known> {
+        let operands = op.operands.iter().map(|x| self.known[x].clone()).collect::<Option<Vec<_>>>()?;
+        let ty = self.b.ty(op.result());
+        if let Some(constants) = operands.iter().map(Known::constant).collect::<Option<Vec<_>>>()
+            && !op.is(&prim::DIM)
+        {
+            let tensor = reference::evaluate(op.kind, &op.attrs, &constants, &ty, &Bindings::default());
+            return tensor.ok().map(Known::Constant);
+        }
+        let dims = self.evaluate_symbolically(op, &operands)?;
+        match dims.iter().map(Dim::as_constant).collect::<Option<Vec<_>>>() {
+            Some(values) => {
+                Tensor::from_values(ty.elem(), &ty.static_sizes()?, &values).ok().map(Known::Constant)
+            }
+            None => Some(Known::Symbolic(dims.into())),
+        }
+    }
+
+    /// A literal in place of `value`, if it holds known integers. That leaves the ops which computed it dead.
+    pub(super) fn folded(&mut self, value: Value) -> Result<Value> {
+        let ty = self.b.ty(value);
+        let is_literal = self.b.function.producer(value).is_none_or(|op| op.operands.is_empty());
+        if ty.elem().is_float() || is_literal {
+            return Ok(value);
+        }
+        match (self.known(value), ty.static_sizes()) {
+            (Some(Known::Constant(tensor)), _) => self.b.constant(&tensor),
+            (Some(Known::Symbolic(dims)), Some(sizes)) => {
+                let wide = self.b.dims(&sizes, &dims)?;
+                self.b.cast(wide, ty.elem())
+            }
+            _ => Ok(value),
+        }
+    }
+
+    /// The elements of `value`, at whatever cost. The error asks for the inputs or shapes that they depend on.
+    pub(super) fn demand(&mut self, value: Value) -> Result<Tensor> {
+        let (ancestors, inputs) = self.ancestors(value);
+        let function = &*self.b.function;
+        let ops: Vec<_> = ancestors.iter().filter_map(|&value| function.producer(value)).collect();
+        if ops.iter().any(|op| op.is(&prim::OPAQUE)) {
+            return Err("a shape or an axis depends on an unsupported operator".into());
+        }
+        if !inputs.is_empty() {
+            let names = inputs.iter().map(|&index| function.params[index].name.to_string()).collect();
+            return Err(self.needs(ImportError::NeedsValue(names)));
+        }
+        let is_symbolic = |op: &&Operation| {
+            let mut is_symbolic =
+                op.results.iter().any(|&result| function.ty(result).static_sizes().is_none());
+            for (_, attr) in op.attrs.iter() {
+                attr.visit_dims(&mut |dim| is_symbolic |= dim.as_constant().is_none());
+            }
+            is_symbolic
+        };
+        if ops.iter().any(is_symbolic) {
+            return Err(self.needs(ImportError::NeedsShapes));
+        }
+        let mut computed: HashMap<Value, Tensor> = HashMap::new();
+        for &ancestor in &ancestors {
+            let tensor = match self.constant(ancestor) {
+                Some(tensor) => tensor,
+                None => self.compute(ancestor, &computed)?,
+            };
+            computed.insert(ancestor, tensor);
+        }
+        self.known.insert(value, Some(Known::Constant(computed[&value].clone())));
+        Ok(computed[&value].clone())
+    }
+
+    /// `value` and all that it is computed from, in order, and the positions of the parameters among them.
+    pub(super) fn ancestors(&mut self, value: Value) -> (BTreeSet<Value>, Vec<usize>) {
+        self.known(value);
+        let function = &*self.b.function;
+        let (mut ancestors, mut pending) = (BTreeSet::new(), vec![value]);
+        while let Some(next) = pending.pop() {
+            if ancestors.insert(next) && self.constant(next).is_none() {
+                pending.extend(function.producer(next).into_iter().flat_map(|op| function.uses_within(op)));
+            }
+        }
+        let parameters = &function.body().args;
+        let inputs = (0..parameters.len()).filter(|&index| ancestors.contains(&parameters[index])).collect();
+        (ancestors, inputs)
+    }
+
+    fn constant(&self, value: Value) -> Option<Tensor> {
+        self.known.get(&value)?.as_ref()?.constant()
+    }
+
+    fn compute(&self, value: Value, computed: &HashMap<Value, Tensor>) -> Result<Tensor> {
+        let op = self.b.function.producer(value).expect("no parameter is among the ancestors");
+        let (ty, no_symbols) = (self.b.function.ty(value), Bindings::default());
+        if op.is(&prim::WEIGHT) {
+            let bytes = self.model.storage.files.read(&prim::weight_ref(&op.attrs, ty))?;
+            return Ok(Tensor::new(ty.elem(), &ty.sizes(&no_symbols)?, bytes)?);
+        }
+        let operands: Vec<_> = op.operands.iter().map(|operand| computed[operand].clone()).collect();
+        reference::evaluate(op.kind, &op.attrs, &operands, ty, &no_symbols)
+            .map_err(|error| error.or_at(&op.loc))
+    }
+}

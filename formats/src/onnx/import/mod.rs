@@ -1,0 +1,237 @@
+//! From an ONNX graph to a function over symbolic dimensions.
+//!
+//! Every node becomes ops, those that compute shapes too. [`known`] evaluates such ops on dimensions, so an
+//! operator that needs a shape just asks for its operand's value. What cannot be proved about dimensions is
+//! taken to be the usual case and guarded, by [`assume`].
+
+mod assume;
+mod branch;
+mod known;
+mod node;
+mod opaque;
+mod order;
+mod symbolic;
+
+use std::collections::{HashMap, HashSet};
+
+use eggfuse_dialects::prim::{self, Prim};
+use eggfuse_ir::{
+    Builder, Diagnostic, Function, Location, RegionId, Result, Symbol, Type, Value, attrs, show_shape,
+};
+
+use super::proto::{GraphProto, NodeProto, TensorProto, ValueInfoProto};
+use super::{ImportError, Model, Port, Specialization, domain, ops};
+use assume::{Assumptions, Lessons};
+use known::Known;
+
+pub(super) use node::Node;
+
+/// A tensor with more elements stays in its file.
+const MAX_INLINED_ELEMENTS: usize = 64;
+/// A pass that finds dimensions to be equal is done again, so that the whole graph spells them one way.
+const MAX_PASSES: usize = 3;
+
+pub(super) fn import(model: &Model, given: &Specialization) -> Result<Function, ImportError> {
+    let mut lessons = Lessons::default();
+    for pass in 1.. {
+        let mut function = Function::new("main");
+        let mut importer = Importer::new(model, &mut function, lessons);
+        if let Err(error) = importer.main(given) {
+            return Err(importer.need.unwrap_or(ImportError::Invalid(error)));
+        }
+        if !importer.has_learned || pass == MAX_PASSES {
+            function.remove_dead_ops();
+            function.verify().map_err(ImportError::Invalid)?;
+            return Ok(function);
+        }
+        lessons = importer.lessons;
+    }
+    unreachable!("the last pass returns")
+}
+
+/// A node's name, or else its operator and first output.
+pub(super) fn node_name(node: &NodeProto) -> String {
+    match (&*node.name, node.output.first()) {
+        ("", Some(output)) => format!("{}:{output}", node.op_type),
+        (name, _) => name.into(),
+    }
+}
+
+pub(super) fn location(node: &NodeProto) -> Location {
+    Location::Node(node_name(node).into())
+}
+
+pub(super) struct Importer<'a> {
+    model: &'a Model,
+    b: Builder<'a>,
+    /// The graph being imported, after those that enclose it.
+    scopes: Vec<Scope<'a>>,
+    /// The inputs' symbols, in order of appearance.
+    symbols: Vec<Symbol>,
+    assumptions: Assumptions,
+    lessons: Lessons,
+    has_learned: bool,
+    /// `None` for a value that was found not to be known.
+    known: HashMap<Value, Option<Known>>,
+    /// What comes from an opaque op, whose types are only hints.
+    doubtful: HashSet<Value>,
+    /// What would cure the error that is being returned.
+    need: Option<ImportError>,
+}
+
+struct Scope<'a> {
+    region: RegionId,
+    values: HashMap<&'a str, Value>,
+    /// Each becomes a value when it is first used.
+    initializers: HashMap<&'a str, &'a TensorProto>,
+    hints: HashMap<&'a str, &'a ValueInfoProto>,
+}
+
+impl<'a> Importer<'a> {
+    fn new(model: &'a Model, function: &'a mut Function, lessons: Lessons) -> Importer<'a> {
+        Importer {
+            model,
+            b: Builder::new(function),
+            scopes: Vec::new(),
+            symbols: Vec::new(),
+            assumptions: Assumptions::unconditional(),
+            lessons,
+            has_learned: false,
+            known: HashMap::new(),
+            doubtful: HashSet::new(),
+            need: None,
+        }
+    }
+
+    fn main(&mut self, given: &Specialization) -> Result<()> {
+        let model = self.model;
+        let mut inputs = HashMap::new();
+        for port in model.inputs() {
+            let ty = self.parameter_type(port, given)?;
+            self.symbols.extend(ty.shape().iter().filter_map(|dim| dim.as_symbol().cloned()));
+            let parameter = self.b.function.add_param(&*port.name, ty);
+            let constant = given.values.get(&port.name).map(|tensor| self.b.constant(tensor)).transpose()?;
+            inputs.insert(&*port.name, constant.unwrap_or(parameter));
+        }
+        self.recall_lessons();
+        for (value, port) in self.graph(model.graph(), inputs)?.into_iter().zip(model.outputs()) {
+            self.b.function.add_output(&*port.name, value);
+        }
+        Ok(())
+    }
+
+    fn parameter_type(&mut self, port: &Port, given: &Specialization) -> Result<Type> {
+        let (name, elem) = (&port.name, port.elem.expect("decoding refuses an input with no element type"));
+        let value = given.values.get(name);
+        let sizes = value.map(|tensor| tensor.sizes()).or(given.shapes.get(name).map(|sizes| &sizes[..]));
+        let ty = match (sizes, &port.dims) {
+            (Some(sizes), _) => {
+                Type::tensor(value.map_or(elem, |tensor| tensor.elem()), sizes.iter().copied())
+            }
+            (None, Some(dims)) => Type::tensor(elem, dims),
+            (None, None) => return Err(self.needs(ImportError::NeedsShapes)),
+        };
+        let declared = port.dims.as_deref().unwrap_or(ty.shape());
+        let sizes_fit = declared.iter().zip(ty.shape()).all(|(a, b)| a == b || a.as_constant().is_none());
+        if ty.elem() != elem || declared.len() != ty.rank() || !sizes_fit {
+            return Err(
+                format!("input {name:?}: expected {}, found {ty}", Type::tensor(elem, declared)).into()
+            );
+        }
+        ty.check_limits().map_err(|message| format!("input {name:?} {}: {message}", show_shape(declared)))?;
+        Ok(ty)
+    }
+
+    /// Imports the nodes of `graph` into the builder's region, and gives its outputs.
+    fn graph(&mut self, graph: &'a GraphProto, inputs: HashMap<&'a str, Value>) -> Result<Vec<Value>> {
+        if !graph.sparse_initializer.is_empty() {
+            return Err("sparse initialisers are not supported".into());
+        }
+        self.scopes.push(Scope {
+            region: self.b.region,
+            values: inputs,
+            initializers: graph.initializer.iter().map(|tensor| (&*tensor.name, tensor)).collect(),
+            hints: graph.value_info.iter().chain(&graph.output).map(|info| (&*info.name, info)).collect(),
+        });
+        let outputs = order::sorted(graph).and_then(|nodes| {
+            nodes.into_iter().try_for_each(|node| self.node(node))?;
+            self.b.loc = Location::Unknown;
+            graph.output.iter().map(|output| self.lookup(&output.name)).collect()
+        });
+        self.scopes.pop();
+        outputs
+    }
+
+    fn node(&mut self, proto: &'a NodeProto) -> Result<()> {
+        let loc = location(proto);
+        self.b.loc = loc.clone();
+        let results = self.results(proto).map_err(|error| match error.or_at(&loc) {
+            error if error.loc == loc => {
+                Diagnostic::at(&loc, format!("{}: {}", proto.op_type, error.message))
+            }
+            in_subgraph => in_subgraph,
+        })?;
+        for (name, value) in proto.output.iter().zip(results).filter(|(name, _)| !name.is_empty()) {
+            self.scopes.last_mut().expect("a graph is open").values.insert(name, value);
+        }
+        Ok(())
+    }
+
+    fn results(&mut self, proto: &'a NodeProto) -> Result<Vec<Value>> {
+        let opset = self.model.opset(proto);
+        let Some(operator) = ops::find(domain(&proto.domain), &proto.op_type, opset) else {
+            return self.opaque(proto);
+        };
+        let lookup = |name: &'a String| (!name.is_empty()).then(|| self.lookup(name)).transpose();
+        let inputs: Vec<_> = proto.input.iter().map(lookup).collect::<Result<_>>()?;
+        if !inputs.iter().flatten().all(|&input| self.b.function.ty(input).is_tensor()) {
+            return self.opaque(proto);
+        }
+        let is_doubtful = inputs.iter().flatten().any(|input| self.doubtful.contains(input));
+        let results = match Node::new(self, proto, opset, inputs).build(operator) {
+            Err(_) if is_doubtful && self.need.is_none() => return self.opaque(proto),
+            results => results?,
+        };
+        let results = results.into_iter().map(|value| self.folded(value)).collect::<Result<Vec<_>>>()?;
+        if is_doubtful {
+            self.doubtful.extend(&results);
+        }
+        Ok(results)
+    }
+
+    /// The value called `name`, with its dimensions spelled as they now are.
+    fn lookup(&mut self, name: &'a str) -> Result<Value> {
+        for depth in (0..self.scopes.len()).rev() {
+            let scope = &self.scopes[depth];
+            if let Some(&value) = scope.values.get(name) {
+                return self.respelled(value);
+            }
+            if let Some(&tensor) = scope.initializers.get(name) {
+                let region = std::mem::replace(&mut self.b.region, scope.region);
+                let value = self.stored(tensor, name);
+                self.b.region = region;
+                let value = value.map_err(|error| format!("the initialiser {name:?}: {}", error.message))?;
+                self.scopes[depth].values.insert(name, value);
+                return Ok(value);
+            }
+        }
+        Err(format!("no input, initialiser or node gives the value {name:?}").into())
+    }
+
+    /// A small tensor as a constant, and a large one as a reference to its file.
+    fn stored(&mut self, proto: &TensorProto, name: &str) -> Result<Value> {
+        match self.model.storage.locate(proto)? {
+            (tensor, Some(place)) if tensor.len() > MAX_INLINED_ELEMENTS => {
+                let attrs = attrs! { file: place.file, offset: place.offset, name: name };
+                self.b.typed_op(&prim::WEIGHT, &[], attrs, tensor.ty())
+            }
+            (tensor, _) => self.b.constant(&tensor),
+        }
+    }
+
+    /// The error to return when `need` would let the import go on.
+    fn needs(&mut self, need: ImportError) -> Diagnostic {
+        self.need = Some(need.clone());
+        need.into()
+    }
+}

@@ -1,0 +1,350 @@
+//! What an operator's definition sees of its node, and how it builds ops.
+
+use std::cell::Cell;
+
+use eggfuse_dialects::prim::{Binary, Prim};
+use eggfuse_ir::{
+    Attrs, Builder, Diagnostic, Dim, Elem, OpKind, Result, Shape, Tensor, Type, Value, show_shape,
+};
+
+use super::Importer;
+use crate::onnx::ImportError;
+use crate::onnx::ops::{Build, Operator};
+use crate::onnx::proto::{AttributeProto, NodeProto, TensorProto, attribute_type};
+
+/// A node being imported. An input or an attribute that its operator does not read is an error.
+pub(in crate::onnx) struct Node<'n, 'a> {
+    importer: &'n mut Importer<'a>,
+    proto: &'a NodeProto,
+    pub opset: i64,
+    inputs: Vec<Option<Value>>,
+    read_inputs: Vec<Cell<bool>>,
+    read_attributes: Vec<Cell<bool>>,
+}
+
+impl<'n, 'a> Node<'n, 'a> {
+    pub(super) fn new(
+        importer: &'n mut Importer<'a>,
+        proto: &'a NodeProto,
+        opset: i64,
+        inputs: Vec<Option<Value>>,
+    ) -> Node<'n, 'a> {
+        let read_inputs = inputs.iter().map(|input| Cell::new(input.is_none())).collect();
+        let read_attributes = vec![Cell::new(false); proto.attribute.len()];
+        Node { importer, proto, opset, inputs, read_inputs, read_attributes }
+    }
+
+    pub(super) fn build(mut self, operator: &Operator) -> Result<Vec<Value>> {
+        let results = match operator.build {
+            Build::One(build) => vec![build(&mut self)?],
+            Build::Many(build) => build(&mut self)?,
+        };
+        let unread = |flags: &[Cell<bool>]| flags.iter().position(|read| !read.get());
+        if let Some(index) = unread(&self.read_attributes) {
+            return Err(format!("unsupported attribute `{}`", self.proto.attribute[index].name).into());
+        }
+        if let Some(index) = unread(&self.read_inputs) {
+            return Err(format!("unsupported input {index} ({:?})", self.proto.input[index]).into());
+        }
+        match (results.len()..self.output_count()).find(|&index| self.wants(index)) {
+            Some(index) => Err(format!("unsupported output {index} ({:?})", self.proto.output[index]).into()),
+            None => Ok(results),
+        }
+    }
+}
+
+/// Inputs and outputs.
+impl Node<'_, '_> {
+    pub(crate) fn optional(&self, index: usize) -> Option<Value> {
+        self.read_inputs.get(index)?.set(true);
+        self.inputs[index]
+    }
+
+    pub(crate) fn input(&self, index: usize) -> Result<Value> {
+        self.optional(index).ok_or_else(|| format!("expected input {index}, found none").into())
+    }
+
+    /// The first `N` inputs.
+    pub(crate) fn inputs<const N: usize>(&self) -> Result<[Value; N]> {
+        let inputs = (0..N).map(|index| self.input(index)).collect::<Result<Vec<_>>>()?;
+        Ok(std::array::from_fn(|index| inputs[index]))
+    }
+
+    /// All the inputs, of which there is at least one.
+    pub(crate) fn variadic(&self) -> Result<Vec<Value>> {
+        (0..self.inputs.len().max(1)).map(|index| self.input(index)).collect()
+    }
+
+    pub(crate) fn output_count(&self) -> usize {
+        self.proto.output.len()
+    }
+
+    pub(crate) fn wants(&self, output: usize) -> bool {
+        self.proto.output.get(output).is_some_and(|name| !name.is_empty())
+    }
+}
+
+/// Attributes.
+impl<'a> Node<'_, 'a> {
+    fn attribute(&self, name: &str, kind: i32, expected: &str) -> Result<Option<&'a AttributeProto>> {
+        let Some(index) = self.proto.attribute.iter().position(|attribute| attribute.name == name) else {
+            return Ok(None);
+        };
+        self.read_attributes[index].set(true);
+        match &self.proto.attribute[index] {
+            attribute if attribute.r#type == kind => Ok(Some(attribute)),
+            _ => Err(format!("expected the attribute `{name}` to be {expected}").into()),
+        }
+    }
+
+    /// Accepts attributes that have no bearing on anything eggfuse supports.
+    pub(crate) fn accept(&self, names: &[&str]) {
+        for (attribute, read) in self.proto.attribute.iter().zip(&self.read_attributes) {
+            read.set(read.get() || names.contains(&&*attribute.name));
+        }
+    }
+
+    pub(crate) fn int(&self, name: &str) -> Result<Option<i64>> {
+        Ok(self.attribute(name, attribute_type::INT, "an integer")?.map(AttributeProto::i))
+    }
+
+    pub(crate) fn required_int(&self, name: &str) -> Result<i64> {
+        self.int(name)?.ok_or_else(|| missing(name))
+    }
+
+    pub(crate) fn flag(&self, name: &str, default: bool) -> Result<bool> {
+        Ok(self.int(name)?.map_or(default, |value| value != 0))
+    }
+
+    pub(crate) fn ints(&self, name: &str) -> Result<Option<&'a [i64]>> {
+        Ok(self.attribute(name, attribute_type::INTS, "a list of integers")?.map(|list| &list.ints[..]))
+    }
+
+    pub(crate) fn float(&self, name: &str) -> Result<Option<f64>> {
+        Ok(self.attribute(name, attribute_type::FLOAT, "a float")?.map(|attribute| attribute.f().into()))
+    }
+
+    pub(crate) fn floats(&self, name: &str) -> Result<Option<Vec<f64>>> {
+        let list = self.attribute(name, attribute_type::FLOATS, "a list of floats")?;
+        Ok(list.map(|list| list.floats.iter().map(|&x| x.into()).collect()))
+    }
+
+    pub(crate) fn string(&self, name: &str) -> Result<Option<String>> {
+        let attribute = self.attribute(name, attribute_type::STRING, "a string")?;
+        Ok(attribute.map(|attribute| String::from_utf8_lossy(attribute.s()).into()))
+    }
+
+    /// One of `choices`, of which the first is the default.
+    pub(crate) fn choice(&self, name: &str, choices: &[&'static str]) -> Result<&'static str> {
+        let Some(found) = self.string(name)? else { return Ok(choices[0]) };
+        let known = choices.iter().copied().find(|&choice| choice == found);
+        known.ok_or_else(|| format!("expected `{name}` to be one of {choices:?}, found {found:?}").into())
+    }
+
+    /// A tensor attribute as a constant or a weight.
+    pub(crate) fn stored(&mut self, name: &str) -> Result<Option<Value>> {
+        let tensor: Option<&TensorProto> = self
+            .attribute(name, attribute_type::TENSOR, "a tensor")?
+            .and_then(|attribute| attribute.t.as_ref());
+        let name = self.proto.output.first().map_or("", String::as_str);
+        tensor.map(|tensor| self.importer.stored(tensor, name)).transpose()
+    }
+
+    /// The results of the graph attribute that `condition` picks: the first if it holds.
+    pub(crate) fn branch(&mut self, condition: Value, names: [&str; 2]) -> Result<Vec<Value>> {
+        let [first, second] = names.map(|name| {
+            let attribute = self.attribute(name, attribute_type::GRAPH, "a graph")?;
+            attribute.and_then(|attribute| attribute.g.as_ref()).ok_or_else(|| missing(name))
+        });
+        self.importer.branch(condition, [first?, second?])
+    }
+
+    /// The attribute `axis` as a position in `x`.
+    pub(crate) fn axis(&self, x: Value, default: i64) -> Result<usize> {
+        crate::onnx::ops::position(self.int("axis")?.unwrap_or(default), self.rank(x))
+    }
+}
+
+/// Values that must be known at import.
+impl Node<'_, '_> {
+    pub(crate) fn tensor_of(&mut self, value: Value) -> Result<Tensor> {
+        self.importer.demand(value)
+    }
+
+    /// The elements, if they are whole numbers that are known without more being asked of the caller.
+    pub(crate) fn known_dims(&mut self, value: Value) -> Option<Vec<Dim>> {
+        Some(self.importer.known(value)?.dims()?.iter().map(|dim| self.importer.simplified(dim)).collect())
+    }
+
+    pub(crate) fn dims_of(&mut self, value: Value) -> Result<Vec<Dim>> {
+        if self.known_dims(value).is_none() {
+            self.tensor_of(value)?;
+        }
+        self.known_dims(value).ok_or_else(|| format!("expected whole numbers in {}", self.ty(value)).into())
+    }
+
+    pub(crate) fn dim_of(&mut self, value: Value) -> Result<Dim> {
+        match &self.dims_of(value)?[..] {
+            [dim] => Ok(dim.clone()),
+            _ => Err(format!("expected one integer, found {}", self.ty(value)).into()),
+        }
+    }
+
+    /// A list that older opsets give as an attribute and newer ones as an input.
+    pub(crate) fn dim_list(&mut self, attribute: &str, input: usize) -> Result<Option<Vec<Dim>>> {
+        match self.ints(attribute)? {
+            Some(list) => Ok(Some(list.iter().map(|&n| n.into()).collect())),
+            None => self.optional(input).map(|value| self.dims_of(value)).transpose(),
+        }
+    }
+
+    /// As [`Node::dim_list`], for a list that cannot be symbolic.
+    pub(crate) fn int_list(&mut self, attribute: &str, input: usize) -> Result<Option<Vec<i64>>> {
+        let Some(dims) = self.dim_list(attribute, input)? else { return Ok(None) };
+        dims.iter().map(|dim| self.fixed(dim)).collect::<Result<_>>().map(Some)
+    }
+
+    /// A dimension that cannot be symbolic.
+    pub(crate) fn fixed(&mut self, dim: &Dim) -> Result<i64> {
+        dim.as_constant().ok_or_else(|| self.importer.needs(ImportError::NeedsShapes))
+    }
+}
+
+/// Types, and assumptions about dimensions.
+impl Node<'_, '_> {
+    pub(crate) fn ty(&self, value: Value) -> Type {
+        self.importer.b.ty(value)
+    }
+
+    pub(crate) fn elem(&self, value: Value) -> Elem {
+        self.importer.b.elem(value)
+    }
+
+    pub(crate) fn shape(&self, value: Value) -> Shape {
+        self.importer.b.shape(value)
+    }
+
+    pub(crate) fn rank(&self, value: Value) -> usize {
+        self.importer.b.rank(value)
+    }
+
+    /// The shape of a value that must have rank `N`.
+    pub(crate) fn shape_of<const N: usize>(&self, what: &str, value: Value) -> Result<[Dim; N]> {
+        let shape = self.shape(value).to_vec().try_into();
+        shape.map_err(|_| format!("expected {what} to have rank {N}, found {}", self.ty(value)).into())
+    }
+
+    /// Whether `a <= b` is possible. If it is, it holds from here on.
+    pub(crate) fn assume_at_most(&mut self, a: &Dim, b: &Dim) -> bool {
+        self.importer.assume_at_most(a, b)
+    }
+
+    pub(crate) fn expect_at_most(&mut self, what: &str, found: &Dim, most: &Dim) -> Result<()> {
+        match self.assume_at_most(found, most) {
+            true => Ok(()),
+            false => {
+                Err(self.importer.mismatch(format!("expected {what} to be at most {most}, found {found}")))
+            }
+        }
+    }
+
+    pub(crate) fn expect_size(&mut self, what: &str, found: &Dim) -> Result<()> {
+        match self.assume_at_most(&Dim::ZERO, found) {
+            true => Ok(()),
+            false => Err(self.importer.mismatch(format!("expected {what} to be 0 or more, found {found}"))),
+        }
+    }
+
+    /// The one spelling of both sizes.
+    pub(crate) fn expect_equal(&mut self, what: &str, found: &Dim, expected: &Dim) -> Result<Dim> {
+        let equal = self.importer.assume_equal(expected, found);
+        equal
+            .ok_or_else(|| self.importer.mismatch(format!("expected {what} to be {expected}, found {found}")))
+    }
+
+    /// `x`, which must have this shape, spelled with it.
+    pub(crate) fn expect_shape(&mut self, what: &str, x: Value, expected: &[Dim]) -> Result<Value> {
+        let found = self.shape(x);
+        if found.len() != expected.len()
+            || found.iter().zip(expected).any(|(a, b)| self.importer.assume_equal(b, a).is_none())
+        {
+            let (expected, found) = (show_shape(expected), show_shape(&found));
+            return Err(self.importer.mismatch(format!("expected {what} to be {expected}, found {found}")));
+        }
+        self.reshape(x, expected)
+    }
+
+    pub(crate) fn broadcast_shape(&mut self, shapes: &[&[Dim]]) -> Result<Shape> {
+        self.importer.broadcast_shape(shapes)
+    }
+
+    /// `x`, which must broadcast to `shape`, with its sizes spelled as they are there.
+    pub(crate) fn fitted(&mut self, x: Value, shape: &[Dim]) -> Result<Value> {
+        let mut own = self.shape(x);
+        if own.len() > shape.len() {
+            return Err(format!("expected {} to broadcast to {}", self.ty(x), show_shape(shape)).into());
+        }
+        for (size, other) in own.iter_mut().rev().zip(shape.iter().rev()).filter(|(size, _)| **size != 1) {
+            size.clone_from(other);
+        }
+        self.expect_shape("an operand's shape", x, &own)
+    }
+
+    pub(crate) fn op(&mut self, kind: OpKind, operands: &[Value], attrs: Attrs) -> Result<Value> {
+        self.importer.b.op(kind, operands, attrs)
+    }
+
+    /// An op whose operands broadcast against each other.
+    pub(crate) fn broadcasting(&mut self, kind: OpKind, operands: &[Value]) -> Result<Value> {
+        let shapes: Vec<Shape> = operands.iter().map(|&x| self.shape(x)).collect();
+        let shape = self.broadcast_shape(&shapes.iter().map(|shape| &shape[..]).collect::<Vec<_>>())?;
+        let operands = operands.iter().map(|&x| self.fitted(x, &shape)).collect::<Result<Vec<_>>>()?;
+        self.op(kind, &operands, Attrs::default())
+    }
+}
+
+/// As for any builder, but sizes that have to agree are assumed to.
+impl<'a> Prim<'a> for Node<'_, 'a> {
+    fn builder(&mut self) -> &mut Builder<'a> {
+        &mut self.importer.b
+    }
+
+    fn binary(&mut self, op: Binary, a: Value, b: Value) -> Result<Value> {
+        self.broadcasting(op.kind(), &[a, b])
+    }
+
+    fn select(&mut self, condition: Value, a: Value, b: Value) -> Result<Value> {
+        self.broadcasting(&eggfuse_dialects::prim::SELECT, &[condition, a, b])
+    }
+
+    fn matmul(&mut self, a: Value, b: Value) -> Result<Value> {
+        let shapes = (self.shape(a), self.shape(b));
+        let ([a_batch @ .., rows, a_depth], [b_batch @ .., b_depth, columns]) =
+            (&shapes.0[..], &shapes.1[..])
+        else {
+            return self.builder().matmul(a, b);
+        };
+        let what = format!("the inner size of {}", show_shape(&shapes.0));
+        let depth = self.expect_equal(&what, a_depth, b_depth)?;
+        let batch = self.broadcast_shape(&[a_batch, b_batch])?;
+        let a = self.fitted(a, &[&batch[..], &[rows.clone(), depth.clone()]].concat())?;
+        let b = self.fitted(b, &[&batch[..], &[depth, columns.clone()]].concat())?;
+        self.builder().matmul(a, b)
+    }
+
+    fn concat(&mut self, parts: &[Value], axis: usize) -> Result<Value> {
+        let first = self.ty(parts[0]);
+        let respell = |&part: &Value| match self.shape(part).get(axis) {
+            Some(size) if axis < first.rank() => {
+                self.expect_shape("a part's shape", part, first.with_dim(axis, size).shape())
+            }
+            _ => Ok(part),
+        };
+        let parts = parts.iter().map(respell).collect::<Result<Vec<_>>>()?;
+        self.builder().concat(&parts, axis)
+    }
+}
+
+fn missing(attribute: &str) -> Diagnostic {
+    format!("expected the attribute `{attribute}`").into()
+}

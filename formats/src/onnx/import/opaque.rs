@@ -1,0 +1,45 @@
+//! Nodes that are kept as they are: unknown operators, and what follows them with no known shape.
+
+use bytes::Bytes;
+use eggfuse_dialects::prim;
+use eggfuse_ir::{Attr, Dim, Result, Shape, Type, Value, attrs};
+use prost::Message;
+
+use super::{Importer, order};
+use crate::onnx::domain;
+use crate::onnx::proto::NodeProto;
+use crate::onnx::signature::{declared_dim, declared_dims, declared_elem};
+
+impl<'a> Importer<'a> {
+    pub(super) fn opaque(&mut self, proto: &'a NodeProto) -> Result<Vec<Value>> {
+        let names = order::reads(proto);
+        let attrs = attrs! {
+            op_type: &*proto.op_type,
+            domain: domain(&proto.domain),
+            opset: self.model.opset(proto),
+            node: Bytes::from(proto.encode_to_vec()),
+            names: Attr::list(names.iter().copied()),
+        };
+        let operands = names.iter().map(|name| self.lookup(name)).collect::<Result<Vec<_>>>();
+        let operands =
+            operands.map_err(|error| format!("{}; {}", prim::cannot_run(&attrs), error.message))?;
+        let types: Vec<Type> =
+            proto.output.iter().map(|name| self.hinted_type(name).unwrap_or_else(Type::opaque)).collect();
+        let op = self.b.build(&prim::OPAQUE, &operands, attrs, &[], &types)?;
+        let results = self.b.function[op].results.to_vec();
+        self.doubtful.extend(&results);
+        Ok(results)
+    }
+
+    /// What the graph says of a value. A shape counts only if the inputs determine it.
+    fn hinted_type(&self, name: &str) -> Option<Type> {
+        let info = self.scopes.last()?.hints.get(name)?;
+        let elem = declared_elem(info).ok()?;
+        let is_bound = |dim: &Dim| dim.as_symbol().is_none_or(|symbol| self.symbols.contains(symbol));
+        let shape = declared_dims(info).and_then(|dims| {
+            dims.iter().map(|dim| declared_dim(dim).filter(is_bound)).collect::<Option<Shape>>()
+        });
+        let ranked = shape.map(|shape| Type::tensor(elem, shape)).filter(|ty| ty.check_limits().is_ok());
+        Some(ranked.unwrap_or_else(|| Type::unranked(elem)))
+    }
+}

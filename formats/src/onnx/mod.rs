@@ -1,0 +1,180 @@
+//! ONNX models.
+
+mod functions;
+mod import;
+mod ops;
+pub mod proto;
+mod signature;
+mod storage;
+mod tensors;
+
+use std::collections::HashMap;
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use eggfuse_ir::{Diagnostic, Module, Result, Sizes, Tensor, WeightSource};
+use indexmap::IndexMap;
+use prost::Message;
+
+use crate::WeightFiles;
+use crate::weight_files::{cannot_read, refuse_lfs_pointer};
+use proto::{GraphProto, ModelProto, NodeProto};
+use storage::Storage;
+
+pub use ops::operator_reference;
+pub use signature::Port;
+pub use tensors::{data_type_of, elem_of};
+
+/// A decoded model. Its weights stay in their files.
+pub struct Model {
+    proto: ModelProto,
+    /// The graph with its local functions inlined, if it has any.
+    inlined: Option<GraphProto>,
+    opsets: HashMap<String, i64>,
+    inputs: Vec<Port>,
+    outputs: Vec<Port>,
+    storage: Storage,
+}
+
+/// What an import may take as given, by input name. The default is nothing, which leaves every dimension symbolic.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Specialization {
+    /// These inputs become constants. They are still parameters, which the function ignores.
+    pub values: IndexMap<String, Tensor>,
+    pub shapes: IndexMap<String, Sizes>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ImportError {
+    /// A shape or an axis depends on the values of these inputs: import again with them too.
+    NeedsValue(Vec<String>),
+    /// The graph cannot be expressed over symbolic dimensions: import again with the shape of every input.
+    NeedsShapes,
+    Invalid(Diagnostic),
+}
+
+/// An operator that a model uses and that eggfuse cannot run.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Unsupported {
+    /// With its domain, unless that is ONNX's own: `NonZero`, `com.microsoft.MatMulNBits`.
+    pub operator: String,
+    pub opset: i64,
+    pub count: usize,
+    pub first_node: String,
+}
+
+impl Model {
+    pub fn open(path: &Path) -> Result<Model> {
+        let files = Arc::new(WeightFiles::new());
+        let (name, bytes) = files.open(path)?;
+        let absolute = std::path::absolute(path).map_err(|cause| cannot_read(path, cause))?;
+        Model::decode(&path.display().to_string(), Storage { files, name, bytes, path: Some(absolute) })
+    }
+
+    pub fn from_bytes(bytes: impl Into<Bytes>) -> Result<Model> {
+        const NAME: &str = "<memory>";
+        let (files, bytes) = (Arc::new(WeightFiles::new()), bytes.into());
+        files.insert(NAME, bytes.clone());
+        Model::decode("the model", Storage { files, name: NAME.into(), bytes, path: None })
+    }
+
+    fn decode(name: &str, storage: Storage) -> Result<Model> {
+        refuse_lfs_pointer(name, &storage.bytes)?;
+        let size = storage.bytes.len();
+        let malformed = |cause: &dyn fmt::Display| {
+            format!("{name}: expected an ONNX model, found {size} bytes of truncated or other data ({cause})")
+        };
+        let proto = ModelProto::decode(storage.bytes.clone()).map_err(|cause| malformed(&cause))?;
+        let graph = proto.graph.as_ref().ok_or_else(|| malformed(&"there is no graph"))?;
+        if proto.opset_import.is_empty() {
+            return Err(malformed(&"there is no opset").into());
+        }
+        // The model's own come last, and so prevail.
+        let imports = proto.functions.iter().flat_map(|f| &f.opset_import).chain(&proto.opset_import);
+        let opsets = imports.map(|opset| (domain(&opset.domain).to_owned(), opset.version)).collect();
+        let (inputs, outputs) = signature::ports(graph)?;
+        let inlined =
+            (!proto.functions.is_empty()).then(|| functions::inline(graph, &proto.functions)).transpose()?;
+        Ok(Model { proto, inlined, opsets, inputs, outputs, storage })
+    }
+
+    /// The model as its file has it.
+    pub fn proto(&self) -> &ModelProto {
+        &self.proto
+    }
+
+    /// The inputs that have no initialiser. They are the parameters of every import, in this order.
+    pub fn inputs(&self) -> &[Port] {
+        &self.inputs
+    }
+
+    pub fn outputs(&self) -> &[Port] {
+        &self.outputs
+    }
+
+    /// What the `prim.weight`s of an import refer to.
+    pub fn weights(&self) -> Arc<dyn WeightSource> {
+        self.storage.files.clone()
+    }
+
+    /// The model as one function of `prim` and `nn` ops. If a call fails one of its guards, an import with that
+    /// call's shapes either serves it or says what is wrong.
+    pub fn import(&self, given: &Specialization) -> Result<Module, ImportError> {
+        import::import(self, given).map(Module::from)
+    }
+
+    /// The number of elements in all initialisers.
+    pub fn parameter_count(&self) -> u64 {
+        let tensors = self.graph().with_subgraphs().into_iter().flat_map(|graph| &graph.initializer);
+        let count = |dims: &[i64]| dims.iter().map(|&size| size.max(0) as u64).fold(1, u64::saturating_mul);
+        tensors.map(|tensor| count(&tensor.dims)).fold(0, u64::saturating_add)
+    }
+
+    /// Every operator that an import leaves opaque, in order of appearance.
+    pub fn unsupported_operators(&self) -> Vec<Unsupported> {
+        let mut found = IndexMap::new();
+        for node in self.graph().with_subgraphs().into_iter().flat_map(|graph| &graph.node) {
+            let (domain, opset) = (domain(&node.domain), self.opset(node));
+            if ops::find(domain, &node.op_type, opset).is_none() {
+                let operator = [domain, &node.op_type].join(if domain.is_empty() { "" } else { "." });
+                let first = || Unsupported { operator, opset, count: 0, first_node: import::node_name(node) };
+                found.entry((domain, &node.op_type)).or_insert_with(first).count += 1;
+            }
+        }
+        found.into_values().collect()
+    }
+
+    fn graph(&self) -> &GraphProto {
+        self.inlined.as_ref().or(self.proto.graph.as_ref()).expect("decoding refuses a model with no graph")
+    }
+
+    /// 0 if the model does not import the node's domain.
+    fn opset(&self, node: &NodeProto) -> i64 {
+        self.opsets.get(domain(&node.domain)).copied().unwrap_or(0)
+    }
+}
+
+/// ONNX's own domain has two names.
+fn domain(name: &str) -> &str {
+    if name == "ai.onnx" { "" } else { name }
+}
+
+/// For a caller that has no inputs to specialise with.
+impl From<ImportError> for Diagnostic {
+    fn from(error: ImportError) -> Diagnostic {
+        match error {
+            ImportError::NeedsValue(inputs) => format!(
+                "a shape or an axis depends on the values of the inputs {inputs:?}, so the model compiles only \
+                 once they are given"
+            )
+            .into(),
+            ImportError::NeedsShapes => {
+                "the model cannot keep its dimensions symbolic, so it compiles only once the inputs' shapes are given"
+                    .into()
+            }
+            ImportError::Invalid(diagnostic) => diagnostic,
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! Activations.
+
+use eggfuse_dialects::nn;
+use eggfuse_dialects::prim::{Binary, Prim, Unary};
+use eggfuse_ir::{Attrs, Result, Value};
+
+use super::elementwise::unary;
+use super::{Node, Operator, op};
+
+pub(super) const OPERATORS: &[Operator] = &[
+    op("Tanh", |n| unary(n, Unary::Tanh)),
+    op("Sigmoid", |n| unary(n, Unary::Sigmoid)),
+    op("Relu", |n| n.binary_scalar(Binary::Max, n.input(0)?, 0)),
+    op("LeakyRelu", |n| {
+        let (x, alpha) = (n.input(0)?, n.float("alpha")?.unwrap_or(0.01));
+        let leaked = n.scaled(x, alpha)?;
+        below_zero(n, x, leaked)
+    }),
+    op("PRelu", |n| {
+        let [x, slope] = n.inputs()?;
+        let leaked = n.mul(x, slope)?;
+        below_zero(n, x, leaked)
+    }),
+    op("Elu", |n| {
+        let alpha = n.float("alpha")?.unwrap_or(1.0);
+        n.widened(n.input(0)?, |n, x| elu(n, x, alpha))
+    }),
+    op("Selu", selu),
+    op("HardSigmoid", |n| {
+        let (alpha, beta) = (n.float("alpha")?.unwrap_or(0.2), n.float("beta")?.unwrap_or(0.5));
+        n.widened(n.input(0)?, |n, x| hard_sigmoid(n, x, alpha, beta))
+    }),
+    op("HardSwish", |n| gated(n, |n, x| hard_sigmoid(n, x, 1.0 / 6.0, 0.5))),
+    op("Softplus", |n| n.widened(n.input(0)?, softplus)),
+    op("Mish", |n| gated(n, |n, x| softplus(n, x).and_then(|soft| n.unary(Unary::Tanh, soft)))),
+    op("Gelu", |n| {
+        let kind =
+            if n.choice("approximate", &["none", "tanh"])? == "tanh" { &nn::GELU_TANH } else { &nn::GELU };
+        n.op(kind, &[n.input(0)?], Attrs::default())
+    }),
+    op("Swish", |n| swish(n, 1.0)),
+    op("SwiGLU", |n| match n.float("alpha")? {
+        None | Some(1.0) => n.broadcasting(&nn::SWIGLU, &n.inputs::<2>()?),
+        Some(_) => swish(n, 1.0).and_then(|gate| n.mul(gate, n.input(1)?)),
+    }),
+];
+
+/// `x sigmoid(alpha x)`.
+pub(super) fn swish(n: &mut Node, default_alpha: f64) -> Result<Value> {
+    match n.float("alpha")?.unwrap_or(default_alpha) {
+        1.0 => n.op(&nn::SILU, &[n.input(0)?], Attrs::default()),
+        alpha if alpha as f32 == nn::QUICK_GELU_SCALE as f32 => {
+            n.op(&nn::QUICK_GELU, &[n.input(0)?], Attrs::default())
+        }
+        alpha => gated(n, |n, x| n.scaled(x, alpha).and_then(|logit| n.unary(Unary::Sigmoid, logit))),
+    }
+}
+
+/// `x gate(x)`.
+fn gated(n: &mut Node, gate: impl FnOnce(&mut Node, Value) -> Result<Value>) -> Result<Value> {
+    n.widened(n.input(0)?, |n, x| gate(n, x).and_then(|gate| n.mul(x, gate)))
+}
+
+/// `x`, with `replacement` where it is negative.
+fn below_zero(n: &mut Node, x: Value, replacement: Value) -> Result<Value> {
+    let is_negative = n.binary_scalar(Binary::Lt, x, 0)?;
+    n.select(is_negative, replacement, x)
+}
+
+fn elu(n: &mut Node, x: Value, alpha: f64) -> Result<Value> {
+    let exp = n.exp(x)?;
+    let decayed = n.binary_scalar(Binary::Sub, exp, 1.0)?;
+    let scaled = n.scaled(decayed, alpha)?;
+    below_zero(n, x, scaled)
+}
+
+fn selu(n: &mut Node) -> Result<Value> {
+    let alpha = n.float("alpha")?.unwrap_or(1.673_263_192_176_818_8);
+    let gamma = n.float("gamma")?.unwrap_or(1.050_701_022_148_132_3);
+    n.widened(n.input(0)?, |n, x| elu(n, x, alpha).and_then(|y| n.scaled(y, gamma)))
+}
+
+fn hard_sigmoid(n: &mut Node, x: Value, alpha: f64, beta: f64) -> Result<Value> {
+    let steps = [(Binary::Mul, alpha), (Binary::Add, beta), (Binary::Min, 1.0), (Binary::Max, 0.0)];
+    steps.into_iter().try_fold(x, |y, (op, constant)| n.binary_scalar(op, y, constant))
+}
+
+/// As `max(x, 0) + log(1 + e^-|x|)`, which cannot overflow.
+fn softplus(n: &mut Node, x: Value) -> Result<Value> {
+    let decay = [Unary::Abs, Unary::Neg, Unary::Exp].into_iter().try_fold(x, |y, op| n.unary(op, y))?;
+    let sum = n.binary_scalar(Binary::Add, decay, 1.0)?;
+    let (ramp, bend) = (n.binary_scalar(Binary::Max, x, 0.0)?, n.unary(Unary::Log, sum)?);
+    n.add(ramp, bend)
+}

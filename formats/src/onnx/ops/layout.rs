@@ -1,0 +1,144 @@
+//! Operators that rearrange or repeat a whole tensor, or hand it on.
+
+use eggfuse_dialects::prim::{self, Prim};
+use eggfuse_ir::{Dim, Elem, Result, Shape, Value, attrs, show_shape};
+
+use super::reduce::without_axes;
+use super::{Node, Operator, many, op, position, positions};
+
+pub(super) const OPERATORS: &[Operator] = &[
+    op("Identity", |n| n.input(0)),
+    many("Dropout", dropout).note("not in training mode, unless the ratio is 0."),
+    many("If", |n| n.branch(n.input(0)?, ["then_branch", "else_branch"])),
+    op("Reshape", reshape),
+    op("Flatten", flatten),
+    op("Squeeze", squeeze),
+    op("Unsqueeze", unsqueeze),
+    op("Transpose", transpose),
+    op("Expand", expand),
+    op("Tile", tile),
+    op("Concat", concat),
+];
+
+fn dropout(n: &mut Node) -> Result<Vec<Value>> {
+    n.accept(&["ratio", "seed"]);
+    let (x, ratio) = (n.input(0)?, n.optional(1));
+    if let Some(training) = n.optional(2)
+        && n.dim_of(training)? != 0
+        && ratio.map(|ratio| n.tensor_of(ratio)).transpose()?.is_none_or(|r| r.iter().any(|r| r.is_true()))
+    {
+        return Err("unsupported: dropping at random, in training mode".into());
+    }
+    let kept = n.scalar(if n.opset < 10 { n.elem(x) } else { Elem::Bool }, 1)?;
+    Ok(vec![x, n.broadcast(kept, &n.shape(x))?])
+}
+
+/// An entry of 0 copies the input's size, unless `allowzero`. One of -1 takes what is left.
+fn reshape(n: &mut Node) -> Result<Value> {
+    let [x, target] = n.inputs()?;
+    let (from, target, zero_copies) = (n.shape(x), n.dims_of(target)?, !n.flag("allowzero", false)?);
+    let refusal = || format!("cannot reshape {} to {}", show_shape(&from), show_shape(&target));
+    let (mut shape, mut inferred) = (Shape::new(), None);
+    for (axis, size) in target.iter().enumerate() {
+        shape.push(if *size == -1 && inferred.replace(axis).is_none() {
+            Dim::ONE
+        } else if *size == 0 && zero_copies {
+            from.get(axis).ok_or_else(refusal)?.clone()
+        } else if from.get(axis) == Some(size) || n.assume_at_most(&i64::from(zero_copies).into(), size) {
+            size.clone()
+        } else {
+            return Err(refusal().into());
+        });
+    }
+    if let Some(axis) = inferred {
+        n.ty(x).with_shape(&shape).check_limits()?;
+        let (count, rest): (Dim, Dim) = (from.iter().product(), shape.iter().product());
+        shape[axis] = count.floor_div(&rest);
+    }
+    n.regrouped(x, &shape)
+}
+
+fn flatten(n: &mut Node) -> Result<Value> {
+    let x = n.input(0)?;
+    let shape = n.shape(x);
+    let axis = match n.int("axis")?.unwrap_or(1) {
+        end if end == shape.len() as i64 => shape.len(),
+        axis => position(axis, shape.len())?,
+    };
+    n.reshape(x, &[shape[..axis].iter().product(), shape[axis..].iter().product()])
+}
+
+fn squeeze(n: &mut Node) -> Result<Value> {
+    let x = n.input(0)?;
+    let shape = n.shape(x);
+    let axes = match n.int_list("axes", 1)? {
+        Some(axes) => positions(&axes, shape.len())?,
+        None => (0..shape.len()).filter(|&axis| shape[axis] == 1).collect(),
+    };
+    for (axis, size) in shape.iter().enumerate() {
+        if axes.contains(&axis) {
+            n.expect_equal(&format!("the size of axis {axis}"), size, &Dim::ONE)?;
+        } else if n.ints("axes")?.is_none() && n.optional(1).is_none() && !n.assume_at_most(&2.into(), size) {
+            n.fixed(size)?;
+        }
+    }
+    n.reshape(x, &without_axes(&shape, &axes))
+}
+
+fn unsqueeze(n: &mut Node) -> Result<Value> {
+    let (x, axes) = (n.input(0)?, n.int_list("axes", 1)?.ok_or("expected axes")?);
+    let mut shape = n.shape(x);
+    let mut axes = positions(&axes, shape.len() + axes.len())?;
+    axes.sort_unstable();
+    axes.into_iter().for_each(|axis| shape.insert(axis, Dim::ONE));
+    n.reshape(x, &shape)
+}
+
+fn transpose(n: &mut Node) -> Result<Value> {
+    let x = n.input(0)?;
+    let perm = match n.ints("perm")? {
+        Some(perm) => positions(perm, n.rank(x))?,
+        None => (0..n.rank(x)).rev().collect(),
+    };
+    n.op(&prim::TRANSPOSE, &[x], attrs! { perm: &perm[..] })
+}
+
+fn expand(n: &mut Node) -> Result<Value> {
+    let [x, target] = n.inputs()?;
+    let target = n.dims_of(target)?;
+    target.iter().try_for_each(|size| n.expect_size("each size", size))?;
+    let shape = n.broadcast_shape(&[&n.shape(x), &target])?;
+    let x = n.fitted(x, &shape)?;
+    n.broadcast(x, &shape)
+}
+
+/// Each axis that repeats gets a new one before it, is broadcast along that, and is merged with it.
+fn tile(n: &mut Node) -> Result<Value> {
+    let [x, repeats] = n.inputs()?;
+    let (shape, repeats) = (n.shape(x), n.dims_of(repeats)?);
+    n.expect_equal("the number of repeats", &repeats.len().into(), &shape.len().into())?;
+    let (mut spaced, mut repeated, mut merged) = (Shape::new(), Shape::new(), Shape::new());
+    for (size, count) in shape.iter().zip(&repeats) {
+        n.expect_size("each number of repeats", count)?;
+        if *count != 1 && *size != 1 {
+            spaced.push(Dim::ONE);
+            repeated.push(count.clone());
+        }
+        spaced.push(size.clone());
+        repeated.push(if *size == 1 { count.clone() } else { size.clone() });
+        merged.push(size * count);
+    }
+    let spaced = n.reshape(x, &spaced)?;
+    let repeated = n.broadcast(spaced, &repeated)?;
+    n.reshape(repeated, &merged)
+}
+
+fn concat(n: &mut Node) -> Result<Value> {
+    let mut parts = n.variadic()?;
+    // PyTorch lets an empty vector join anything, and starts its caches with one.
+    if parts.iter().any(|&part| n.rank(part) > 1) {
+        parts.retain(|&part| n.shape(part)[..] != [Dim::ZERO]);
+    }
+    let axis = position(n.required_int("axis")?, n.rank(parts[0]))?;
+    n.concat(&parts, axis)
+}

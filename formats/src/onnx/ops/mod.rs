@@ -1,0 +1,182 @@
+//! The operators. Each is one entry in a table, with a function that spells it in `prim` and `nn` ops.
+
+mod activation;
+mod convolution;
+mod elementwise;
+mod generate;
+mod indexing;
+mod layout;
+mod linear;
+mod norm;
+mod reduce;
+mod slicing;
+
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+use eggfuse_dialects::prim::Prim;
+use eggfuse_ir::{Dim, Elem, Result, Scalar, Shape, Value};
+
+use super::import::Node;
+
+/// The versions of ONNX's own operator set whose meanings are known.
+const OPSETS: std::ops::RangeInclusive<i64> = 7..=29;
+
+/// Each topic's title, domain and operators.
+const TABLES: &[(&str, &str, &[Operator])] = &[
+    ("Arithmetic and logic", "", elementwise::OPERATORS),
+    ("Activations", "", activation::OPERATORS),
+    ("Normalisation", "", norm::OPERATORS),
+    ("Products", "", linear::OPERATORS),
+    ("Convolution and pooling", "", convolution::OPERATORS),
+    ("Reductions", "", reduce::OPERATORS),
+    ("Constants and shapes", "", generate::OPERATORS),
+    ("Layout and control", "", layout::OPERATORS),
+    ("Slices", "", slicing::OPERATORS),
+    ("Indexing", "", indexing::OPERATORS),
+];
+
+pub(super) struct Operator {
+    name: &'static str,
+    pub build: Build,
+    /// For the manual: what is not supported, or is otherwise worth knowing.
+    note: &'static str,
+}
+
+/// By the number of outputs.
+pub(super) enum Build {
+    One(fn(&mut Node) -> Result<Value>),
+    Many(fn(&mut Node) -> Result<Vec<Value>>),
+}
+
+const fn op(name: &'static str, build: fn(&mut Node) -> Result<Value>) -> Operator {
+    Operator { name, build: Build::One(build), note: "" }
+}
+
+const fn many(name: &'static str, build: fn(&mut Node) -> Result<Vec<Value>>) -> Operator {
+    Operator { name, build: Build::Many(build), note: "" }
+}
+
+impl Operator {
+    const fn note(self, note: &'static str) -> Operator {
+        Operator { note, ..self }
+    }
+}
+
+pub(super) fn find(domain: &str, name: &str, opset: i64) -> Option<&'static Operator> {
+    static BY_NAME: LazyLock<HashMap<(&str, &str), &Operator>> = LazyLock::new(|| {
+        let entries = TABLES.iter().flat_map(|&(_, domain, table)| table.iter().map(move |op| (domain, op)));
+        entries.map(|(domain, op)| ((domain, op.name), op)).collect()
+    });
+    let is_known = if domain.is_empty() { OPSETS.contains(&opset) } else { opset == 1 };
+    BY_NAME.get(&(domain, name)).copied().filter(|_| is_known)
+}
+
+/// The supported operators as Markdown, a section for each topic.
+pub fn operator_reference() -> String {
+    let mut page =
+        format!("The operators of opsets {} to {} are listed by topic.\n", OPSETS.start(), OPSETS.end());
+    for (title, _, table) in TABLES {
+        let mut operators: Vec<_> = table.iter().collect();
+        operators.sort_by_key(|op| op.name);
+        let names: Vec<_> = operators.iter().map(|op| format!("`{}`", op.name)).collect();
+        page += &format!("\n### {title}\n\n{}\n", names.join(", "));
+        operators.retain(|op| !op.note.is_empty());
+        page += if operators.is_empty() { "" } else { "\n" };
+        page.extend(operators.iter().map(|op| format!("- `{}`: {}\n", op.name, op.note)));
+    }
+    page
+}
+
+/// An axis that may count from the end, as a position below `rank`.
+pub(super) fn position(axis: i64, rank: usize) -> Result<usize> {
+    let rank = rank as i64;
+    match (-rank..rank).contains(&axis) {
+        true => Ok(axis.rem_euclid(rank) as usize),
+        false => Err(format!("expected an axis from {} to {}, found {axis}", -rank, rank - 1).into()),
+    }
+}
+
+/// Distinct axes, in the order given.
+fn positions(axes: &[i64], rank: usize) -> Result<Vec<usize>> {
+    let mut positions = Vec::new();
+    for &axis in axes {
+        match position(axis, rank)? {
+            at if positions.contains(&at) => return Err(format!("the axes {axes:?} repeat one").into()),
+            at => positions.push(at),
+        }
+    }
+    Ok(positions)
+}
+
+/// What several operators build.
+impl Node<'_, '_> {
+    /// Runs `compute` on `x` in f32 if it is a 16-bit float, so that the result is rounded once.
+    fn widened(
+        &mut self,
+        x: Value,
+        compute: impl FnOnce(&mut Self, Value) -> Result<Value>,
+    ) -> Result<Value> {
+        let elem = self.elem(x);
+        let wide = self.cast(x, elem.widened())?;
+        let result = compute(self, wide)?;
+        self.cast(result, elem)
+    }
+
+    fn cast_like(&mut self, x: Value, like: Value) -> Result<Value> {
+        self.cast(x, self.elem(like))
+    }
+
+    /// A constant of rank 0 in the type of `like`.
+    fn scalar_like(&mut self, like: Value, value: impl Into<Scalar>) -> Result<Value> {
+        self.scalar(self.elem(like), value)
+    }
+
+    /// A dimension as a value of rank 0.
+    fn dim(&mut self, elem: Elem, dim: &Dim) -> Result<Value> {
+        let value = self.dims(&[], std::slice::from_ref(dim))?;
+        self.cast(value, elem)
+    }
+
+    /// `x` times a factor that is often 1.
+    fn scaled(&mut self, x: Value, factor: f64) -> Result<Value> {
+        if factor == 1.0 {
+            return Ok(x);
+        }
+        let factor = self.scalar_like(x, factor)?;
+        self.mul(x, factor)
+    }
+
+    /// `x` plus an optional input.
+    fn biased(&mut self, x: Value, bias: Option<Value>) -> Result<Value> {
+        let Some(bias) = bias else { return Ok(x) };
+        let bias = self.fitted(bias, &self.shape(x))?;
+        self.add(x, bias)
+    }
+
+    /// A reshape that has to keep the number of elements.
+    fn regrouped(&mut self, x: Value, shape: &[Dim]) -> Result<Value> {
+        let ty = self.ty(x);
+        let target = ty.with_shape(shape);
+        target.check_limits()?;
+        self.expect_equal(
+            &format!("the number of elements in {ty}"),
+            &ty.element_count(),
+            &target.element_count(),
+        )?;
+        self.reshape(x, shape)
+    }
+
+    /// A vector as a tensor of `rank` axes that extends along `axis`.
+    fn along(&mut self, vector: Value, axis: usize, rank: usize) -> Result<Value> {
+        let mut shape = Shape::from_elem(Dim::ONE, rank - axis);
+        shape[0] = self.ty(vector).element_count();
+        self.reshape(vector, &shape)
+    }
+
+    /// Each element's index along `axis`, in a tensor that broadcasts to `shape`.
+    fn coordinate(&mut self, shape: &[Dim], axis: usize) -> Result<Value> {
+        let indices = self.iota(&shape[axis])?;
+        self.along(indices, axis, shape.len())
+    }
+}

@@ -1,0 +1,174 @@
+//! Softmax and the normalisations.
+
+use eggfuse_dialects::nn;
+use eggfuse_dialects::prim::{Binary, Prim, Reduction, Unary};
+use eggfuse_ir::{Dim, Elem, OpKind, Result, Value, attrs};
+
+use super::elementwise::reciprocal;
+use super::{Node, Operator, many, op};
+use crate::onnx::elem_of;
+
+pub(super) const OPERATORS: &[Operator] = &[
+    op("Softmax", |n| along_axis(n, |n, x, axis| n.op(&nn::SOFTMAX, &[x], attrs! { axis: axis }))),
+    op("LogSoftmax", |n| along_axis(n, |n, x, axis| n.widened(x, |n, x| log_softmax(n, x, axis)))),
+    many("LayerNormalization", layer_norm),
+    op("RMSNormalization", rms_norm),
+    op("SimplifiedLayerNormalization", rms_norm)
+        .note("ONNX Runtime's name for `RMSNormalization`; one output."),
+    op("InstanceNormalization", |n| group_norm(n, channels(n)?, true)),
+    op("GroupNormalization", |n| group_norm(n, n.required_int("num_groups")?.into(), n.opset < 21)),
+    many("BatchNormalization", batch_norm),
+    op("LpNormalization", lp_norm),
+];
+
+/// The default epsilon, as the f32 attribute would hold it.
+const EPSILON: f64 = 1e-5f32 as f64;
+
+/// Before opset 13, all the axes from `axis` on count as one.
+fn along_axis(n: &mut Node, apply: fn(&mut Node, Value, usize) -> Result<Value>) -> Result<Value> {
+    let x = n.input(0)?;
+    if n.opset >= 13 {
+        return apply(n, x, n.axis(x, -1)?);
+    }
+    let (axis, shape) = (n.axis(x, 1)?, n.shape(x));
+    let rows = n.reshape(x, &[&shape[..axis], &[shape[axis..].iter().product()]].concat())?;
+    let result = apply(n, rows, axis)?;
+    n.reshape(result, &shape)
+}
+
+fn log_softmax(n: &mut Node, x: Value, axis: usize) -> Result<Value> {
+    let max = n.reduce(Reduction::Max, x, &[axis])?;
+    let shifted = n.sub(x, max)?;
+    let exp = n.exp(shifted)?;
+    let sum = n.reduce(Reduction::Sum, exp, &[axis])?;
+    let log = n.unary(Unary::Log, sum)?;
+    n.sub(shifted, log)
+}
+
+/// The type that statistics are taken in: at least what `stash_type` asks for.
+fn stash_type(n: &Node, x: Value) -> Result<Elem> {
+    let asked = elem_of(n.int("stash_type")?.unwrap_or(1))?;
+    Ok(if asked == Elem::F64 { asked } else { n.elem(x) })
+}
+
+/// A norm over the axes from `first` on, in the type of `x`.
+pub(super) fn normalize(
+    n: &mut Node,
+    kind: OpKind,
+    x: Value,
+    affine: &[Value],
+    first: usize,
+    epsilon: f64,
+) -> Result<Value> {
+    let (elem, shape) = (stash_type(n, x)?, n.shape(x));
+    let elem =
+        affine.iter().map(|&y| n.elem(y)).fold(elem, |a, b| if a == b { a } else { a.max(b).widened() });
+    let mut operands = vec![n.cast(x, elem)?];
+    for &operand in affine {
+        let operand = n.fitted(operand, &shape)?;
+        operands.push(n.cast(operand, elem)?);
+    }
+    let axes: Vec<usize> = (first..shape.len()).collect();
+    let normal = n.op(kind, &operands, attrs! { axes: &axes[..], epsilon: epsilon })?;
+    n.cast_like(normal, x)
+}
+
+fn layer_norm(n: &mut Node) -> Result<Vec<Value>> {
+    let [x, weight] = n.inputs()?;
+    let (first, epsilon) = (n.axis(x, -1)?, n.float("epsilon")?.unwrap_or(EPSILON));
+    let affine: Vec<Value> = [weight].into_iter().chain(n.optional(2)).collect();
+    let mut results = vec![normalize(n, &nn::LAYER_NORM, x, &affine, first, epsilon)?];
+    if n.wants(1) || n.wants(2) {
+        let stash = elem_of(n.int("stash_type")?.unwrap_or(1))?;
+        let wide = n.cast(x, stash.widened())?;
+        let (mean, variance) = moments(n, wide, &(first..n.rank(x)).collect::<Vec<_>>())?;
+        let inverse = inverse_deviation(n, variance, epsilon)?;
+        results.extend([n.cast(mean, stash)?, n.cast(inverse, stash)?]);
+    }
+    Ok(results)
+}
+
+fn rms_norm(n: &mut Node) -> Result<Value> {
+    let [x, weight] = n.inputs()?;
+    let normal =
+        normalize(n, &nn::RMS_NORM, x, &[weight], n.axis(x, -1)?, n.float("epsilon")?.unwrap_or(EPSILON))?;
+    n.cast_like(normal, weight)
+}
+
+/// The mean and the variance.
+fn moments(n: &mut Node, x: Value, axes: &[usize]) -> Result<(Value, Value)> {
+    let mean = n.reduce(Reduction::Mean, x, axes)?;
+    let centred = n.sub(x, mean)?;
+    let square = n.mul(centred, centred)?;
+    Ok((mean, n.reduce(Reduction::Mean, square, axes)?))
+}
+
+fn inverse_deviation(n: &mut Node, variance: Value, epsilon: f64) -> Result<Value> {
+    let padded = n.binary_scalar(Binary::Add, variance, epsilon)?;
+    let deviation = n.sqrt(padded)?;
+    reciprocal(n, deviation)
+}
+
+fn channels(n: &Node) -> Result<Dim> {
+    let ty = n.ty(n.input(0)?);
+    ty.shape().get(1).cloned().ok_or_else(|| format!("expected a batch and channels, found {ty}").into())
+}
+
+/// The scale and the bias have an entry for each group, or else for each channel.
+fn group_norm(n: &mut Node, groups: Dim, is_per_group: bool) -> Result<Value> {
+    let ([x, scale, bias], members) = (n.inputs()?, channels(n)?.floor_div(&groups));
+    let shape = n.shape(x);
+    let grouped =
+        n.regrouped(x, &[shape[0].clone(), groups.clone(), members.clone(), shape[2..].iter().product()])?;
+    let affine = [groups, if is_per_group { Dim::ONE } else { members }, Dim::ONE];
+    let affine = [n.regrouped(scale, &affine)?, n.regrouped(bias, &affine)?];
+    let normal = normalize(n, &nn::LAYER_NORM, grouped, &affine, 2, n.float("epsilon")?.unwrap_or(EPSILON))?;
+    n.reshape(normal, &shape)
+}
+
+fn batch_norm(n: &mut Node) -> Result<Vec<Value>> {
+    let [input, scale, bias, mean, variance] = n.inputs()?;
+    let (epsilon, momentum) = (n.float("epsilon")?.unwrap_or(EPSILON), n.float("momentum")?.unwrap_or(0.9));
+    if !n.flag("spatial", true)? {
+        return Err("unsupported: `spatial` is 0".into());
+    }
+    let (channels, rank, elem) = ([channels(n)?], n.rank(input), n.elem(input).widened());
+    let x = n.cast(input, elem)?;
+    let mut per_channel = |vector: Value| {
+        let vector = n.expect_shape("a per-channel input", vector, &channels)?;
+        let vector = n.cast(vector, elem)?;
+        n.along(vector, 1, rank)
+    };
+    let (scale, bias) = (per_channel(scale)?, per_channel(bias)?);
+    let mut statistics = [per_channel(mean)?, per_channel(variance)?];
+    let mut running = Vec::new();
+    if n.flag("training_mode", false)? {
+        let current = moments(n, x, &(0..rank).filter(|&axis| axis != 1).collect::<Vec<_>>())?.into();
+        for (old, new) in std::mem::replace(&mut statistics, current).into_iter().zip(current) {
+            let (old, new) = (n.scaled(old, momentum)?, n.scaled(new, 1.0 - momentum)?);
+            let sum = n.add(old, new)?;
+            let sum = n.reshape(sum, &channels)?;
+            running.push(n.cast_like(sum, mean)?);
+        }
+    }
+    let inverse = inverse_deviation(n, statistics[1], epsilon)?;
+    let (centred, factor) = (n.sub(x, statistics[0])?, n.mul(scale, inverse)?);
+    let scaled = n.mul(centred, factor)?;
+    let shifted = n.add(scaled, bias)?;
+    Ok([n.cast_like(shifted, input)?].into_iter().chain(running).collect())
+}
+
+/// A line of zeros stays zero.
+fn lp_norm(n: &mut Node) -> Result<Value> {
+    n.widened(n.input(0)?, |n, x| {
+        let axes = [n.axis(x, -1)?];
+        let norm = match n.int("p")?.unwrap_or(2) {
+            1 => super::reduce::l1(n, x, &axes)?,
+            2 => super::reduce::l2(n, x, &axes)?,
+            p => return Err(format!("expected `p` to be 1 or 2, found {p}").into()),
+        };
+        let (is_zero, one) = (n.binary_scalar(Binary::Eq, norm, 0.0)?, n.scalar_like(x, 1.0)?);
+        let divisor = n.select(is_zero, one, norm)?;
+        n.div(x, divisor)
+    })
+}

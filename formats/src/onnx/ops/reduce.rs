@@ -1,0 +1,157 @@
+//! Reductions, running sums and sorting.
+
+use eggfuse_dialects::prim::{self, Binary, Prim, Reduction, Unary};
+use eggfuse_ir::{Attrs, Dim, Elem, Result, Shape, Value, attrs};
+
+use super::indexing::take_along;
+use super::slicing::reversed;
+use super::{Node, Operator, many, op, position, positions};
+
+pub(super) const OPERATORS: &[Operator] = &[
+    op("ReduceSum", |n| reduction(n, |n, x, axes| n.reduce(Reduction::Sum, x, axes))),
+    op("ReduceProd", |n| reduction(n, |n, x, axes| n.reduce(Reduction::Prod, x, axes))),
+    op("ReduceMax", |n| reduction(n, |n, x, axes| n.reduce(Reduction::Max, x, axes))),
+    op("ReduceMin", |n| reduction(n, |n, x, axes| n.reduce(Reduction::Min, x, axes))),
+    op("ReduceMean", |n| reduction(n, mean)),
+    op("ReduceL1", |n| reduction(n, l1)),
+    op("ReduceL2", |n| reduction(n, |n, x, axes| in_floats(n, x, axes, l2))),
+    op("ReduceSumSquare", |n| reduction(n, |n, x, axes| n.widened(x, |n, x| sum_of_squares(n, x, axes)))),
+    op("ReduceLogSum", |n| reduction(n, |n, x, axes| in_floats(n, x, axes, log_sum))),
+    op("ReduceLogSumExp", |n| reduction(n, |n, x, axes| in_floats(n, x, axes, log_sum_exp))),
+    op("ArgMax", |n| arg_extreme(n, Reduction::Max)),
+    op("ArgMin", |n| arg_extreme(n, Reduction::Min)),
+    op("CumSum", cumulative_sum),
+    many("TopK", top_k),
+];
+
+/// Reduces over axes, which keep size 1.
+type Reduce = fn(&mut Node, Value, &[usize]) -> Result<Value>;
+
+fn reduction(n: &mut Node, reduce: Reduce) -> Result<Value> {
+    let x = n.input(0)?;
+    let mut axes = positions(&n.int_list("axes", 1)?.unwrap_or_default(), n.rank(x))?;
+    if !n.flag("noop_with_empty_axes", false)? && axes.is_empty() {
+        axes.extend(0..n.rank(x));
+    }
+    let reduced = reduce(n, x, &axes)?;
+    drop_unless_kept(n, reduced, &axes)
+}
+
+fn drop_unless_kept(n: &mut Node, x: Value, axes: &[usize]) -> Result<Value> {
+    if n.flag("keepdims", true)? { Ok(x) } else { n.reshape(x, &without_axes(&n.shape(x), axes)) }
+}
+
+pub(super) fn without_axes(shape: &[Dim], axes: &[usize]) -> Shape {
+    (0..shape.len()).filter(|axis| !axes.contains(axis)).map(|axis| shape[axis].clone()).collect()
+}
+
+fn in_floats(n: &mut Node, x: Value, axes: &[usize], reduce: Reduce) -> Result<Value> {
+    let elem = n.elem(x);
+    let wide = n.cast(x, if elem.is_float() { elem.widened() } else { Elem::F64 })?;
+    let reduced = reduce(n, wide, axes)?;
+    n.cast(reduced, elem)
+}
+
+fn mean(n: &mut Node, x: Value, axes: &[usize]) -> Result<Value> {
+    if n.elem(x).is_float() {
+        return n.reduce(Reduction::Mean, x, axes);
+    }
+    let (sum, shape) = (n.reduce(Reduction::Sum, x, axes)?, n.shape(x));
+    let count = n.dim(n.elem(x), &axes.iter().map(|&axis| &shape[axis]).product())?;
+    n.div(sum, count)
+}
+
+pub(super) fn l1(n: &mut Node, x: Value, axes: &[usize]) -> Result<Value> {
+    let magnitude = n.unary(Unary::Abs, x)?;
+    n.reduce(Reduction::Sum, magnitude, axes)
+}
+
+pub(super) fn l2(n: &mut Node, x: Value, axes: &[usize]) -> Result<Value> {
+    let sum = sum_of_squares(n, x, axes)?;
+    n.sqrt(sum)
+}
+
+fn sum_of_squares(n: &mut Node, x: Value, axes: &[usize]) -> Result<Value> {
+    let square = n.mul(x, x)?;
+    n.reduce(Reduction::Sum, square, axes)
+}
+
+fn log_sum(n: &mut Node, x: Value, axes: &[usize]) -> Result<Value> {
+    let sum = n.reduce(Reduction::Sum, x, axes)?;
+    n.unary(Unary::Log, sum)
+}
+
+/// Shifts by the maximum so that nothing overflows, unless the maximum is infinite.
+fn log_sum_exp(n: &mut Node, x: Value, axes: &[usize]) -> Result<Value> {
+    let max = n.reduce(Reduction::Max, x, axes)?;
+    let (magnitude, zero) = (n.unary(Unary::Abs, max)?, n.scalar_like(x, 0.0)?);
+    let is_infinite = n.binary_scalar(Binary::Eq, magnitude, f64::INFINITY)?;
+    let shift = n.select(is_infinite, zero, max)?;
+    let shifted = n.sub(x, shift)?;
+    let exp = n.exp(shifted)?;
+    let log = log_sum(n, exp, axes)?;
+    n.add(log, shift)
+}
+
+fn arg_extreme(n: &mut Node, extreme: Reduction) -> Result<Value> {
+    let x = n.input(0)?;
+    let axis = n.axis(x, 0)?;
+    n.expect_at_most("the number of indices taken", &Dim::ONE, &n.shape(x)[axis])?;
+    let (best, indices) = (n.reduce(extreme, x, &[axis])?, n.coordinate(&n.shape(x), axis)?);
+    let pick = if n.flag("select_last_index", false)? { Reduction::Max } else { Reduction::Min };
+    let index = pick_where_equal(n, x, best, indices, pick, &[axis])?;
+    drop_unless_kept(n, index, &[axis])
+}
+
+/// The least or the greatest of `indices` at which `x` is `best`. If there is a NaN, `best` is one.
+pub(super) fn pick_where_equal(
+    n: &mut Node,
+    x: Value,
+    best: Value,
+    indices: Value,
+    pick: Reduction,
+    axes: &[usize],
+) -> Result<Value> {
+    let mut is_best = n.binary(Binary::Eq, x, best)?;
+    if n.elem(x).is_float() {
+        let is_nan = n.unary(Unary::IsNan, x)?;
+        is_best = n.binary(Binary::Or, is_best, is_nan)?;
+    }
+    let never = n.scalar(Elem::I64, pick.identity(Elem::I64))?;
+    let candidates = n.select(is_best, indices, never)?;
+    n.reduce(pick, candidates, axes)
+}
+
+fn cumulative_sum(n: &mut Node) -> Result<Value> {
+    let [mut x, axis] = n.inputs()?;
+    let axis = n.dim_of(axis)?;
+    let axis = position(n.fixed(&axis)?, n.rank(x))?;
+    let is_reversed = n.flag("reverse", false)?;
+    if is_reversed {
+        x = reversed(n, x, axis)?;
+    }
+    if n.flag("exclusive", false)? {
+        let (ty, zero) = (n.ty(x), n.scalar_like(x, 0)?);
+        let first = n.broadcast(zero, ty.with_dim(axis, 1).shape())?;
+        let delayed = n.concat(&[first, x], axis)?;
+        x = n.slice(delayed, axis, 0, &ty.shape()[axis])?;
+    }
+    let sums = n.op(&prim::CUMSUM, &[x], attrs! { axis: axis })?;
+    if is_reversed { reversed(n, sums, axis) } else { Ok(sums) }
+}
+
+fn top_k(n: &mut Node) -> Result<Vec<Value>> {
+    let x = n.input(0)?;
+    let (axis, last) = (n.axis(x, -1)?, n.rank(x).saturating_sub(1));
+    let k = if n.opset < 10 { n.required_int("k")?.into() } else { n.dim_of(n.input(1)?)? };
+    n.expect_size("k", &k)?;
+    n.expect_at_most("k", &k, &n.shape(x)[axis])?;
+    // Sorted results serve a caller that does not ask for them.
+    n.accept(&["sorted"]);
+    let rows = n.move_axis(x, axis, last)?;
+    let order =
+        n.op(&prim::ARGSORT, &[rows], Attrs::default().with_flag("descending", n.flag("largest", true)?))?;
+    let best = n.slice(order, last, 0, k)?;
+    let indices = n.move_axis(best, last, axis)?;
+    Ok(vec![take_along(n, x, indices, axis)?, indices])
+}

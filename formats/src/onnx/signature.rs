@@ -1,0 +1,67 @@
+//! The inputs and outputs that a graph declares.
+
+use std::collections::HashSet;
+
+use eggfuse_ir::{Dim, Elem, Shape};
+
+use super::elem_of;
+use super::proto::{Dimension, GraphProto, TensorType, ValueInfoProto};
+
+/// An input or an output of a model.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Port {
+    pub name: String,
+    /// Every input has one. An output may not declare it, or declare one that eggfuse does not have.
+    pub elem: Option<Elem>,
+    /// `None` if not even the rank is declared. A dimension with no name gets one of its own.
+    pub dims: Option<Shape>,
+}
+
+/// The inputs that have no initialiser, and the outputs.
+pub(super) fn ports(graph: &GraphProto) -> Result<(Vec<Port>, Vec<Port>), String> {
+    let dims = graph.input.iter().chain(&graph.output).filter_map(declared_dims).flatten();
+    let mut taken: HashSet<String> = dims.filter_map(|dim| dim.dim_param.clone()).collect();
+    let initialised: HashSet<&str> = graph.initializer.iter().map(|tensor| &*tensor.name).collect();
+    let mut inputs = Vec::new();
+    for info in graph.input.iter().filter(|info| !initialised.contains(&*info.name)) {
+        declared_elem(info).map_err(|message| format!("input {:?}: {message}", info.name))?;
+        inputs.push(port(info, &mut taken));
+    }
+    Ok((inputs, graph.output.iter().map(|info| port(info, &mut taken)).collect()))
+}
+
+pub(super) fn declared_elem(info: &ValueInfoProto) -> Result<Elem, String> {
+    let ty = tensor_type(info).ok_or("unsupported type: expected a tensor")?;
+    elem_of(ty.elem_type.into())
+}
+
+pub(super) fn declared_dims(info: &ValueInfoProto) -> Option<&[Dimension]> {
+    Some(&tensor_type(info)?.shape.as_ref()?.dim)
+}
+
+/// `None` for a dimension with neither a size nor a name. Converters write those in several ways.
+pub(super) fn declared_dim(dim: &Dimension) -> Option<Dim> {
+    match (dim.dim_value, dim.dim_param.as_deref()) {
+        (Some(size @ 0..), _) => Some(size.into()),
+        (_, None | Some("" | "?" | "-1" | "None")) => None,
+        (_, Some(name)) => Some(Dim::symbol(name)),
+    }
+}
+
+fn tensor_type(info: &ValueInfoProto) -> Option<&TensorType> {
+    info.r#type.as_ref()?.tensor_type.as_ref()
+}
+
+fn port(info: &ValueInfoProto, taken: &mut HashSet<String>) -> Port {
+    let mut fresh = |axis: usize| {
+        let mut name = format!("{}_{axis}", info.name);
+        while !taken.insert(name.clone()) {
+            name.push('_');
+        }
+        Dim::symbol(name)
+    };
+    let dims = declared_dims(info).map(|dims| {
+        dims.iter().enumerate().map(|(axis, dim)| declared_dim(dim).unwrap_or_else(|| fresh(axis))).collect()
+    });
+    Port { name: info.name.clone(), elem: declared_elem(info).ok(), dims }
+}

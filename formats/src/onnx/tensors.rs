@@ -1,0 +1,92 @@
+//! Element types and tensors as ONNX encodes them.
+
+use bytes::Bytes;
+use eggfuse_ir::{Elem, Sizes, Tensor};
+
+use super::proto::TensorProto;
+
+/// By their number in `TensorProto.DataType`; the name of each that eggfuse does not have.
+const DATA_TYPES: &[Result<Elem, &str>] = &[
+    Err("undefined"),
+    Ok(Elem::F32),
+    Ok(Elem::U8),
+    Ok(Elem::I8),
+    Ok(Elem::U16),
+    Ok(Elem::I16),
+    Ok(Elem::I32),
+    Ok(Elem::I64),
+    Err("string"),
+    Ok(Elem::Bool),
+    Ok(Elem::F16),
+    Ok(Elem::F64),
+    Ok(Elem::U32),
+    Ok(Elem::U64),
+    Err("complex64"),
+    Err("complex128"),
+    Ok(Elem::Bf16),
+    Err("float8e4m3fn"),
+    Err("float8e4m3fnuz"),
+    Err("float8e5m2"),
+    Err("float8e5m2fnuz"),
+    Err("uint4"),
+    Err("int4"),
+    Err("float4e2m1"),
+    Err("float8e8m0"),
+    Err("uint2"),
+    Err("int2"),
+];
+
+/// The element type that ONNX numbers `data_type`.
+pub fn elem_of(data_type: i64) -> Result<Elem, String> {
+    match usize::try_from(data_type).ok().and_then(|index| DATA_TYPES.get(index)) {
+        Some(known) => known.map_err(|name| format!("unsupported element type {name}")),
+        None => Err(format!("unsupported element type number {data_type}")),
+    }
+}
+
+/// ONNX's number for an element type.
+pub fn data_type_of(elem: Elem) -> i32 {
+    DATA_TYPES.iter().position(|&known| known == Ok(elem)).expect("every element type is listed") as i32
+}
+
+impl TensorProto {
+    pub fn new(name: &str, elem: Elem, sizes: &[usize], data: Bytes) -> TensorProto {
+        TensorProto {
+            name: name.into(),
+            dims: sizes.iter().map(|&size| size as i64).collect(),
+            data_type: data_type_of(elem),
+            raw_data: Some(data),
+            ..TensorProto::default()
+        }
+    }
+
+    pub(super) fn is_external(&self) -> bool {
+        self.data_location == 1
+    }
+
+    pub(super) fn layout(&self) -> Result<(Elem, Sizes), String> {
+        let sizes = self.dims.iter().map(|&size| size.try_into().ok()).collect::<Option<Sizes>>();
+        let sizes = sizes.ok_or_else(|| format!("expected sizes of 0 or more, found {:?}", self.dims))?;
+        Ok((elem_of(self.data_type.into())?, sizes))
+    }
+
+    /// The tensor, which shares the message's bytes where their layout allows.
+    pub fn to_tensor(&self) -> Result<Tensor, String> {
+        if self.is_external() {
+            return Err("expected the data in the same file, found a reference to another".into());
+        }
+        let (elem, sizes) = self.layout()?;
+        let joined = |runs: &[Bytes]| if let [run] = runs { run.clone() } else { runs.concat().into() };
+        // Narrow types, the bits of 16-bit floats among them, are stored one to an integer.
+        let narrowed = |n: i64| n.to_le_bytes().into_iter().take(elem.bytes());
+        let data: Bytes = match (&self.raw_data, elem) {
+            (Some(raw), _) if !raw.is_empty() => raw.clone(),
+            (_, Elem::F32) => joined(&self.float_data),
+            (_, Elem::F64) => joined(&self.double_data),
+            (_, Elem::I64) => self.int64_data.iter().flat_map(|&n| narrowed(n)).collect(),
+            (_, Elem::U32 | Elem::U64) => self.uint64_data.iter().flat_map(|&n| narrowed(n as i64)).collect(),
+            _ => self.int32_data.iter().flat_map(|&n| narrowed(n.into())).collect(),
+        };
+        Tensor::new(elem, &sizes, data)
+    }
+}
