@@ -1,0 +1,11 @@
+// SiLU in bf16, from primitives: x / (1 + exp(-x)).
+// It runs as one loop that widens on load, computes in f32 and rounds once, on store.
+func.func @main(%x: tensor<tokens x 1024 x bf16>) -> tensor<tokens x 1024 x bf16> {
+  %one = prim.constant {value = 1.0} : tensor<bf16>
+
+  %negated = prim.neg %x : tensor<tokens x 1024 x bf16>
+  %exp = prim.exp %negated : tensor<tokens x 1024 x bf16>
+  %denominator = prim.add %one, %exp : tensor<tokens x 1024 x bf16>
+  %y = prim.div %x, %denominator : tensor<tokens x 1024 x bf16>
+  return %y
+}
