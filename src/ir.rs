@@ -21,7 +21,7 @@ use crate::{ErrorKind, Result, pipeline};
 /// # Ok::<(), eggfuse::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Module(Loaded);
+pub struct Module(pub(crate) Loaded);
 
 impl Module {
     /// Reads IR text. Relative paths of weights start from the working directory.

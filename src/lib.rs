@@ -3,9 +3,22 @@
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
+mod compile;
+mod dtype;
 mod error;
+mod fusions;
 pub mod ir;
 mod load;
+mod model;
+mod options;
 mod pipeline;
+mod signature;
+mod tensor;
+mod variants;
 
+pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result};
+pub use model::Model;
+pub use options::{Backend, Options, Precision};
+pub use signature::{Dimension, TensorInfo};
+pub use tensor::{Tensor, TensorView, TensorViewMut};

@@ -1,18 +1,29 @@
 //! From a model in any of its forms to a verified module.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use eggfuse_dialects::{DIALECTS, prim};
-use eggfuse_formats::onnx;
-use eggfuse_ir::{Builder, Diagnostic, Function, Module, Rewritten};
+use eggfuse_formats::{WeightFiles, onnx};
+use eggfuse_ir::{Builder, Diagnostic, Function, Module, Rewritten, WeightSource};
 
 use crate::{Error, ErrorKind, Result};
 
 /// A module, and what it was read from.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub(crate) struct Loaded {
     pub module: Module,
     pub source: Source,
+    pub weights: Arc<dyn WeightSource>,
+}
+
+impl Loaded {
+    /// The function that runs.
+    pub(crate) fn entry(&self) -> Result<&Function> {
+        self.module
+            .entry()
+            .ok_or_else(|| invalid(format!("{}: expected a function, found none", self.source.name)))
+    }
 }
 
 /// What errors need in order to quote a model.
@@ -24,6 +35,11 @@ pub(crate) struct Source {
 }
 
 impl Source {
+    /// For a model that is not text.
+    pub(crate) fn named(name: impl ToString) -> Source {
+        Source { name: name.to_string(), text: String::new() }
+    }
+
     pub(crate) fn read(path: &Path) -> Result<Source> {
         let bytes = std::fs::read(path).map_err(|cause| Error::io("read", path.display(), cause))?;
         Source::decode(path.display().to_string(), bytes)
@@ -46,7 +62,11 @@ impl Source {
 
     /// An error that quotes the line which `diagnostic` points to.
     pub(crate) fn error(&self, kind: ErrorKind, diagnostic: Diagnostic) -> Error {
-        Error::new(kind, diagnostic).with_source(&self.name, &self.text)
+        self.quote(Error::new(kind, diagnostic))
+    }
+
+    pub(crate) fn quote(&self, error: Error) -> Error {
+        error.with_source(&self.name, &self.text)
     }
 
     /// Parses the text. Relative paths of weights start from the folder of `file`, if the text came from one.
@@ -57,7 +77,8 @@ impl Source {
             }
             Ok(module)
         });
-        Ok(Loaded { module: parsed.map_err(|error| self.error(ErrorKind::Model, error))?, source: self })
+        let module = parsed.map_err(|error| self.error(ErrorKind::Model, error))?;
+        Ok(Loaded { module, source: self, weights: Arc::new(WeightFiles::new()) })
     }
 }
 
@@ -71,9 +92,19 @@ pub(crate) fn model(path: &Path) -> Result<Loaded> {
     if !is_onnx(path) {
         return Source::read(path)?.parse(Some(path));
     }
-    let imported = onnx::Model::open(path).and_then(|model| Ok(model.import(&Default::default())?));
-    let module = imported.map_err(|error| Error::new(ErrorKind::Model, error))?;
-    Ok(Loaded { module, source: Source { name: path.display().to_string(), text: String::new() } })
+    let model = open_onnx(path)?;
+    let module = model.import(&Default::default()).map_err(invalid)?;
+    Ok(Loaded { module, source: Source::named(path.display()), weights: model.weights() })
+}
+
+pub(crate) fn open_onnx(path: &Path) -> Result<onnx::Model> {
+    std::fs::metadata(path).map_err(|cause| Error::io("read", path.display(), cause))?;
+    onnx::Model::open(path).map_err(invalid)
+}
+
+/// An error that is the model's fault.
+pub(crate) fn invalid(diagnostic: impl Into<Diagnostic>) -> Error {
+    Error::new(ErrorKind::Model, diagnostic)
 }
 
 /// Makes the weights' paths absolute, so that the module still runs wherever it is printed to.

@@ -1,7 +1,11 @@
 //! The integration tests, as one binary.
 
+mod backends;
+mod commands;
 mod docs;
 mod examples;
 mod ir_opt;
+mod library;
+mod models;
 mod snapshots;
 mod support;

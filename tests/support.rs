@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 pub(crate) const IR_OPT: &str = env!("CARGO_BIN_EXE_ir-opt");
+pub(crate) const EGGFUSE: &str = env!("CARGO_BIN_EXE_eggfuse");
 
 pub(crate) struct Outcome {
     pub code: i32,

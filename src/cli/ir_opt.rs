@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 use clap::{Arg, ArgAction, ArgMatches, Command, CommandFactory, FromArgMatches, Parser};
 use eggfuse_ir::{Pass, PassReport, PrintOptions};
 
-use super::{expectations, output};
+use super::dims::DimArgs;
+use super::{expectations, memory_plan, output, usage};
 use crate::load::{self, Loaded, Source};
 use crate::{Error, ErrorKind, Result, pipeline};
 
@@ -53,6 +54,11 @@ struct Options {
     /// Succeed if the errors are those in `// expected-error {{...}}` comments
     #[arg(long)]
     verify_diagnostics: bool,
+    /// Print the arena instead of the IR: where each temporary lies, and when
+    #[arg(long, value_name = "STYLE", num_args = 0..=1, require_equals = true, default_missing_value = "text")]
+    print_memory_plan: Option<memory_plan::Style>,
+    #[command(flatten)]
+    dims: DimArgs,
 }
 
 /// Runs `ir-opt` and gives its exit code. The first argument is the program's name.
@@ -61,10 +67,6 @@ pub fn ir_opt(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8
         let options = Options::from_arg_matches(matches).map_err(|error| usage(error.to_string()))?;
         Driver { options, passes: requested_passes(matches)?, times: Vec::new() }.run()
     })
-}
-
-fn usage(message: impl Into<String>) -> Error {
-    Error::new(ErrorKind::Usage, message.into())
 }
 
 /// The flags that ask for passes. The value of each is a pipeline, which for all but the last is its own name.
@@ -80,7 +82,7 @@ fn pass_flags() -> Vec<Arg> {
     pipelines.chain(passes).chain([listed.value_name("NAMES")]).collect()
 }
 
-fn command() -> Command {
+pub(super) fn command() -> Command {
     Options::command().args(pass_flags())
 }
 
@@ -166,7 +168,7 @@ impl Driver {
     fn transform(&mut self, load: impl FnOnce() -> Result<Loaded>) -> Result<String> {
         let style =
             PrintOptions { locations: self.options.print_locations, generic: self.options.print_generic };
-        let Loaded { mut module, source } = self.timed("(read)", load)?;
+        let Loaded { mut module, source, weights } = self.timed("(read)", load)?;
         let mut verifying = Duration::ZERO;
         let observe = |report: PassReport<'_>| {
             self.times.push((report.pass.name, report.running));
@@ -181,6 +183,9 @@ impl Driver {
         };
         module.run_passes(&self.passes, observe).map_err(|error| source.error(ErrorKind::Model, error))?;
         self.times.push(("(verify)", verifying));
+        if let Some(style) = self.options.print_memory_plan {
+            return memory_plan::render(Loaded { module, source, weights }, &self.options.dims, style);
+        }
         Ok(self.timed("(print)", || eggfuse_ir::print(&module, style)))
     }
 

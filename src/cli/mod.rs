@@ -1,13 +1,17 @@
 //! The command-line tools, as functions from arguments to an exit code. Not a stable API.
 
+mod dims;
+mod eggfuse;
 mod expectations;
 mod ir_opt;
+mod memory_plan;
 mod output;
 
 use std::ffi::OsString;
 
 use clap::{ArgMatches, Command};
 
+pub use eggfuse::eggfuse;
 pub use ir_opt::ir_opt;
 
 use crate::{Error, ErrorKind, Result};
@@ -31,6 +35,10 @@ fn run(
         Err(help) => output::print(help.to_string().as_bytes()),
     };
     outcome.map_or_else(|error| fail(&error), |()| SUCCESS)
+}
+
+fn usage(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::Usage, message.into())
 }
 
 fn fail(error: &Error) -> u8 {

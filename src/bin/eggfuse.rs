@@ -1,0 +1,3 @@
+fn main() -> std::process::ExitCode {
+    eggfuse::cli::eggfuse(std::env::args_os()).into()
+}

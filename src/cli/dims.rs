@@ -1,0 +1,66 @@
+//! `--dim NAME=N`: sizes for a model's symbols, where there are no inputs to take them from.
+
+use clap::Args;
+use eggfuse_ir::{Bindings, Dim, Function, Symbol, closest};
+
+use super::usage;
+use crate::Result;
+
+/// What a symbol gets without `--dim`: the first of these that the function's guards allow.
+const DEFAULT_SIZES: [i64; 4] = [64, 16, 4, 1];
+
+#[derive(Args)]
+pub(super) struct DimArgs {
+    /// The size of a symbolic dimension; the default is 1 for a batch and 64 for any other
+    #[arg(long, value_name = "NAME=N", value_parser = parse)]
+    dim: Vec<(String, i64)>,
+}
+
+fn parse(argument: &str) -> Result<(String, i64), String> {
+    let (name, size) = argument.rsplit_once('=').ok_or("expected NAME=N")?;
+    let size =
+        size.parse::<i32>().ok().filter(|size| *size >= 0).ok_or("expected a size from 0 to 2147483647")?;
+    Ok((name.into(), size.into()))
+}
+
+impl DimArgs {
+    pub(super) fn is_empty(&self) -> bool {
+        self.dim.is_empty()
+    }
+
+    /// A size for each symbol of `function`.
+    pub(super) fn bindings(&self, function: &Function) -> Result<Bindings> {
+        let mut symbols: Vec<&Symbol> = Vec::new();
+        let mut flags = Vec::new();
+        for (param, ty) in function.typed_params() {
+            symbols.extend(ty.shape().iter().filter_map(Dim::as_symbol).chain(&param.binds));
+            flags.extend(param.binds.as_ref().filter(|_| !ty.elem().is_integer()));
+        }
+        if let Some((name, _)) =
+            self.dim.iter().find(|(name, _)| symbols.iter().all(|symbol| ***symbol != **name))
+        {
+            let hint = closest(name, symbols.iter().map(|symbol| &***symbol));
+            return Err(usage(format!("--dim: the model has no dimension called {name:?}{hint}")));
+        }
+        let with_default = |default: i64| -> Bindings {
+            let size = |symbol: &Symbol| match self.dim.iter().rfind(|(name, _)| **name == **symbol) {
+                Some(&(_, size)) => size,
+                None if symbol.to_lowercase().contains("batch") || flags.contains(&symbol) => 1,
+                None => default,
+            };
+            symbols.iter().map(|&symbol| (symbol.clone(), size(symbol))).collect()
+        };
+        let is_allowed =
+            |bindings: &Bindings| function.guards.iter().all(|guard| guard.check(bindings).is_ok());
+        Ok(DEFAULT_SIZES
+            .map(with_default)
+            .into_iter()
+            .find(is_allowed)
+            .unwrap_or_else(|| with_default(DEFAULT_SIZES[0])))
+    }
+}
+
+/// `batch=1, sequence=64`.
+pub(super) fn show(bindings: &Bindings) -> String {
+    bindings.iter().map(|(symbol, size)| format!("{symbol}={size}")).collect::<Vec<_>>().join(", ")
+}

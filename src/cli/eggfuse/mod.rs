@@ -1,0 +1,105 @@
+//! `eggfuse`: runs, times and describes models.
+
+mod bench;
+mod compare;
+mod inputs;
+mod inspect;
+mod profile;
+mod run;
+mod seeded;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Args, CommandFactory, FromArgMatches, Parser};
+
+use super::{output, usage};
+use crate::{Backend, Model, Options, Precision, Result};
+
+const EXAMPLES: &str = "\
+Examples:
+  eggfuse run examples/llama_block.mlir --check
+  eggfuse run model.onnx --input input_ids=ids.npy --input attention_mask=mask.npy --output-dir out
+  eggfuse bench model.onnx --dim batch=1 --dim sequence=128
+  eggfuse inspect model.onnx
+
+EGGFUSE_ISA=scalar|avx2|avx512|neon caps the instruction set.
+The exit code is 0 on success, 1 for bad input and 2 for bad usage.";
+
+/// Compiles transformers and runs them on the CPU.
+#[derive(Parser)]
+#[command(name = "eggfuse", version, after_help = EXAMPLES, args_override_self = true)]
+enum Tool {
+    Run(run::Run),
+    Bench(bench::Bench),
+    Inspect(inspect::Inspect),
+    /// Print a shell's completions for eggfuse and ir-opt
+    #[command(after_help = "Example:\n  source <(eggfuse completions bash)")]
+    Completions {
+        shell: clap_complete::Shell,
+    },
+}
+
+/// The model, and how to compile it.
+#[derive(Args)]
+struct ModelArgs {
+    /// IR text, an .onnx file or a checkpoint's folder
+    model: PathBuf,
+    /// What runs the model; all but native are slow, and exist to check it against
+    #[arg(long, default_value_t, value_parser = choice::<Backend>(Backend::WORDS))]
+    backend: Backend,
+    /// With bf16, products with weights may round their operands
+    #[arg(long, default_value_t, value_parser = choice::<Precision>(Precision::WORDS))]
+    precision: Precision,
+    /// The default is one for each physical core
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=4096))]
+    threads: Option<u16>,
+}
+
+impl ModelArgs {
+    fn load(&self) -> Result<Model> {
+        Model::load_with(&self.model, &self.options())
+    }
+
+    /// What runs `model`: `avx512, 2 threads`.
+    fn describe(&self, model: &Model) -> String {
+        let machine = model.compiler.machine();
+        match (self.backend, machine.threads()) {
+            (Backend::Native, 1) => format!("{}, 1 thread", machine.cpu().isa),
+            (Backend::Native, threads) => format!("{}, {threads} threads", machine.cpu().isa),
+            (backend, _) => backend.to_string(),
+        }
+    }
+
+    fn options(&self) -> Options {
+        Options::new()
+            .backend(self.backend)
+            .precision(self.precision)
+            .threads(self.threads.map_or(0, usize::from))
+    }
+}
+
+fn choice<T>(words: &'static [&'static str]) -> impl TypedValueParser<Value = T>
+where
+    T: std::str::FromStr<Err = crate::Error> + Clone + Send + Sync + 'static,
+{
+    PossibleValuesParser::new(words).try_map(|word| word.parse::<T>())
+}
+
+/// Runs `eggfuse` and gives its exit code. The first argument is the program's name.
+pub fn eggfuse(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
+    super::run(Tool::command(), args, |matches| {
+        match Tool::from_arg_matches(matches).map_err(|error| usage(error.to_string()))? {
+            Tool::Run(run) => run.run(),
+            Tool::Bench(bench) => bench.run(),
+            Tool::Inspect(inspect) => inspect.run(),
+            Tool::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Tool::command(), "eggfuse", &mut script);
+                clap_complete::generate(shell, &mut super::ir_opt::command(), "ir-opt", &mut script);
+                output::print(&script)
+            }
+        }
+    })
+}

@@ -1,0 +1,195 @@
+//! A model that is ready to run.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use eggfuse_formats::onnx;
+use eggfuse_ir::{TensorRef, closest};
+use smallvec::SmallVec;
+
+use crate::compile::{Compiled, Compiler, misfit};
+use crate::load::{self, Loaded, Source};
+use crate::signature::Signature;
+use crate::variants::{self, Variants};
+use crate::{ErrorKind, Options, Result, Tensor, TensorInfo, TensorView, TensorViewMut};
+
+/// A model's inputs in its own order. There is room for a large decoder's past keys and values.
+pub(crate) type Arguments<'a> = SmallVec<[TensorRef<'a>; 256]>;
+
+/// A compiled model. It serves inputs of every shape, and any number of threads may run it at once.
+///
+/// ```
+/// use eggfuse::{Model, TensorView};
+///
+/// let model = Model::load("examples/gelu.mlir")?;
+/// let x = vec![1.0f32; 2 * 384];
+/// let outputs = model.run(&[("x", TensorView::new(&[2, 384], &x)?)])?;
+/// assert!((outputs[0].as_slice::<f32>()?[0] - 0.841345).abs() < 1e-6);
+/// # Ok::<(), eggfuse::Error>(())
+/// ```
+pub struct Model {
+    inputs: Vec<TensorInfo>,
+    outputs: Vec<TensorInfo>,
+    source: Source,
+    pub(crate) compiler: Compiler,
+    /// For all shapes within its guards. An ONNX model may have none.
+    pub(crate) general: Option<Arc<Compiled>>,
+    /// For an ONNX model.
+    variants: Option<Variants>,
+}
+
+impl Model {
+    /// Loads an `.onnx` file, a Hugging Face checkpoint's folder, or IR text from any other file.
+    pub fn load(path: impl AsRef<Path>) -> Result<Model> {
+        Model::load_with(path, &Options::new())
+    }
+
+    /// As [`Model::load`], with options.
+    pub fn load_with(path: impl AsRef<Path>, options: &Options) -> Result<Model> {
+        let path = path.as_ref();
+        if load::is_onnx(path) {
+            return Model::from_onnx(load::open_onnx(path)?, Source::named(path.display()), options);
+        }
+        Model::from_loaded(load::model(path)?, options)
+    }
+
+    /// Loads the contents of an `.onnx` file that has no external data.
+    pub fn from_onnx_bytes(bytes: impl Into<Vec<u8>>, options: &Options) -> Result<Model> {
+        Model::from_onnx(
+            onnx::Model::from_bytes(bytes.into()).map_err(load::invalid)?,
+            Source::named("<bytes>"),
+            options,
+        )
+    }
+
+    /// Compiles the function `@main` of a module at any level, or else its first.
+    pub fn from_module(module: &crate::ir::Module, options: &Options) -> Result<Model> {
+        Model::from_loaded(module.0.clone(), options)
+    }
+
+    fn from_loaded(loaded: Loaded, options: &Options) -> Result<Model> {
+        let compiler = Compiler::new(options, Arc::clone(&loaded.weights))?;
+        let function = loaded.entry()?;
+        let general =
+            compiler.compile(function).map_err(|error| loaded.source.error(ErrorKind::Model, error))?;
+        let Signature { inputs, outputs } = Signature::of(function);
+        Ok(Model {
+            inputs,
+            outputs,
+            source: loaded.source,
+            compiler,
+            general: Some(Arc::new(general)),
+            variants: None,
+        })
+    }
+
+    fn from_onnx(model: onnx::Model, source: Source, options: &Options) -> Result<Model> {
+        let compiler = Compiler::new(options, model.weights())?;
+        let function = variants::general(&model)?;
+        let general = function.as_ref().map(|function| compiler.compile(function).map(Arc::new));
+        let general = general.transpose().map_err(load::invalid)?;
+        let Signature { inputs, outputs } = Signature::of_onnx(&model, function.as_ref());
+        Ok(Model { inputs, outputs, source, compiler, general, variants: Some(Variants::new(model)) })
+    }
+
+    /// What [`Model::run`] needs.
+    pub fn inputs(&self) -> &[TensorInfo] {
+        &self.inputs
+    }
+
+    /// What [`Model::run`] gives, in order.
+    pub fn outputs(&self) -> &[TensorInfo] {
+        &self.outputs
+    }
+
+    /// Runs the model on inputs given by name, and gives its outputs in the order of [`Model::outputs`].
+    pub fn run(&self, inputs: &[(&str, TensorView<'_>)]) -> Result<Vec<Tensor>> {
+        self.with_compiled(inputs, |compiled, arguments| compiled.run(arguments))
+    }
+
+    /// As [`Model::run`], but writes the outputs to places of the right types and shapes. With the shapes of
+    /// the run before, the native back end allocates nothing.
+    ///
+    /// ```
+    /// use eggfuse::{Model, TensorView, TensorViewMut};
+    ///
+    /// let model = Model::load("examples/gelu.mlir")?;
+    /// let (x, mut y) = (vec![0.0f32; 384], vec![1.0f32; 384]);
+    /// let shape = [1, 384];
+    /// model.run_into(&[("x", TensorView::new(&shape, &x)?)], &mut [TensorViewMut::new(&shape, &mut y)?])?;
+    /// assert_eq!(y, x);
+    /// # Ok::<(), eggfuse::Error>(())
+    /// ```
+    pub fn run_into(
+        &self,
+        inputs: &[(&str, TensorView<'_>)],
+        outputs: &mut [TensorViewMut<'_>],
+    ) -> Result<()> {
+        self.with_compiled(inputs, |compiled, arguments| compiled.run_into(arguments, outputs, None))
+    }
+
+    /// Calls `run` with the inputs in order, and the code that suits them.
+    pub(crate) fn with_compiled<T>(
+        &self,
+        inputs: &[(&str, TensorView<'_>)],
+        run: impl FnOnce(&Compiled, &[TensorRef<'_>]) -> Result<T>,
+    ) -> Result<T> {
+        let mut arguments = Arguments::new();
+        self.arrange(inputs, &mut arguments)?;
+        let outcome = self.compiled_for(&arguments).and_then(|compiled| run(&compiled, &arguments));
+        outcome.map_err(|error| self.source.quote(error))
+    }
+
+    fn compiled_for(&self, arguments: &[TensorRef<'_>]) -> Result<Arc<Compiled>> {
+        let Some(variants) = &self.variants else {
+            return Ok(self.general.clone().expect("only an ONNX model needs its inputs to compile"));
+        };
+        let general = || self.general.clone().filter(|general| general.accepts(arguments).is_ok());
+        variants
+            .known(arguments)
+            .or_else(general)
+            .map_or_else(|| variants.compile(&self.compiler, &self.inputs, arguments), Ok)
+    }
+
+    fn arrange<'a>(&self, inputs: &'a [(&str, TensorView<'_>)], arguments: &mut Arguments<'a>) -> Result<()> {
+        let names = || self.inputs.iter().map(TensorInfo::name);
+        let named = |index: usize, name: &str| inputs.get(index).filter(|(given, _)| *given == name);
+        for (index, info) in self.inputs.iter().enumerate() {
+            let name = info.name();
+            let Some((_, view)) =
+                named(index, name).or_else(|| inputs.iter().find(|(given, _)| *given == name))
+            else {
+                break;
+            };
+            if !info.admits(view.dtype(), view.shape()) {
+                return Err(misfit(format!(
+                    "input {name:?}: expected {info}, found {}{:?}",
+                    view.dtype(),
+                    view.shape()
+                )));
+            }
+            arguments.push(view.as_ir());
+        }
+        if arguments.len() == self.inputs.len() && inputs.len() == self.inputs.len() {
+            return Ok(());
+        }
+        let stranger = inputs.iter().find(|(given, _)| names().all(|name| name != *given));
+        Err(misfit(match (stranger, self.inputs.get(arguments.len())) {
+            (Some((given, _)), _) => {
+                let (known, hint) = (names().collect::<Vec<_>>(), closest(given, names()));
+                format!("expected the inputs {known:?}, found {given:?}{hint}")
+            }
+            (None, Some(missing)) => format!("input {:?}: expected {missing}, found nothing", missing.name()),
+            (None, None) => {
+                format!("expected each of the {} inputs once, found {}", self.inputs.len(), inputs.len())
+            }
+        }))
+    }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Model").field("source", &self.source.name).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,160 @@
+//! The three back ends agree with each other, and with values worked out without eggfuse.
+
+use eggfuse::{Backend, Tensor};
+
+use crate::models::{assert_close, compile, floats, run_model, uniform};
+use crate::support::{EGGFUSE, examples, ir_opt, root, run};
+
+const BACKENDS: [Backend; 3] = [Backend::Native, Backend::Interp, Backend::Reference];
+
+fn on_every_backend(text: &str, inputs: &[(&str, &Tensor)], expected: &[f32]) {
+    for backend in BACKENDS {
+        let outputs = run_model(&compile(text, backend), inputs).unwrap();
+        assert_close(outputs[0].as_slice().unwrap(), expected, &backend.to_string());
+    }
+}
+
+#[test]
+fn every_example_and_lowering_test_passes_the_check() {
+    let lowering =
+        std::fs::read_dir(root().join("tests/ir/lower")).unwrap().map(|entry| entry.unwrap().path());
+    for path in examples().into_iter().chain(lowering.filter(|path| path.extension().unwrap() == "mlir")) {
+        for backend in ["native", "interp"] {
+            let printed = run(EGGFUSE, &["run", path.to_str().unwrap(), "--check", "--backend", backend], "");
+            assert_eq!(printed.code, 0, "{} on {backend}: {}", path.display(), printed.stderr);
+            assert!(printed.stdout.contains("check: agrees"));
+        }
+    }
+}
+
+#[test]
+fn printed_ir_runs_the_same_at_every_level() {
+    let folder = tempfile::tempdir().unwrap();
+    let output_of = |flags: &[&str]| {
+        let (file, out) = (folder.path().join("block.mlir"), folder.path().to_str().unwrap());
+        std::fs::write(&file, ir_opt(&[&["examples/llama_block.mlir"], flags].concat(), "").success())
+            .unwrap();
+        run(EGGFUSE, &["run", file.to_str().unwrap(), "--dim", "sequence=5", "--output-dir", out], "")
+            .success();
+        let arrays = eggfuse_formats::arrays::read(&folder.path().join("output_0.npy")).unwrap();
+        arrays[0].1.iter().map(|value| value.to_f32()).collect::<Vec<_>>()
+    };
+    let expected = output_of(&[]);
+    for flags in [&["--fuse"][..], &["--convert-to-loops"], &["--lower"], &["--fuse", "--lower"]] {
+        assert_close(&output_of(flags), &expected, &flags.join(" "));
+    }
+}
+
+#[test]
+fn a_linear_layer_matches_plain_loops_at_every_row_count() {
+    const TEXT: &str =
+        "func @main(%x: tensor<n x 70 x f32>, %w: tensor<70 x 83 x f32>, %b: tensor<83 x f32>) {
+        %product = prim.matmul %x, %w
+        %sum = prim.add %product, %b
+        %y = prim.tanh %sum
+        return %y
+    }";
+    let (w, b) = (uniform(&[70, 83], 1), uniform(&[83], 2));
+    // One model for all the shapes, so that each run starts from the plan of the one before.
+    for model in BACKENDS.map(|backend| compile(TEXT, backend)) {
+        for n in [7, 1, 0, 300, 7] {
+            let x = uniform(&[n, 70], 3);
+            let dot = |i: usize, j: usize| {
+                (0..70).map(|k| floats(&x)[i * 70 + k] * floats(&w)[k * 83 + j]).sum::<f32>()
+            };
+            let expected: Vec<_> =
+                (0..n * 83).map(|at| (dot(at / 83, at % 83) + floats(&b)[at % 83]).tanh()).collect();
+            let outputs = run_model(&model, &[("x", &x), ("w", &w), ("b", &b)]).unwrap();
+            assert_close(floats(&outputs[0]), &expected, &format!("{n} rows"));
+        }
+    }
+}
+
+#[test]
+fn layer_norm_matches_its_formula() {
+    let text = "func @main(%x: tensor<2 x 4 x f32>) { %y = nn.layer_norm %x {axes = [1], epsilon = 0.75} return %y }";
+    let x = Tensor::new(&[2, 4], &[1.0f32, 3.0, 1.0, 0.0, 1e4, 1e4, 1e4, 1e4]).unwrap();
+    let deviation = (1.1875f32 + 0.75).sqrt();
+    on_every_backend(
+        text,
+        &[("x", &x)],
+        &[-0.25, 1.75, -0.25, -1.25, 0.0, 0.0, 0.0, 0.0].map(|x| x / deviation),
+    );
+}
+
+#[test]
+fn causal_attention_matches_its_formula() {
+    let text = "func @main(%q: tensor<2 x 1 x f32>, %k: tensor<2 x 1 x f32>, %v: tensor<2 x 1 x f32>) {
+        %y = nn.attention %q, %k, %v {scale = 0.5, causal = 0}
+        return %y
+    }";
+    let [q, k, v] =
+        [[1.0, 2.0], [0.0, 3f32.ln()], [4.0, 8.0]].map(|values| Tensor::new(&[2, 1], &values).unwrap());
+    on_every_backend(text, &[("q", &q), ("k", &k), ("v", &v)], &[4.0, 0.25 * 4.0 + 0.75 * 8.0]);
+}
+
+#[test]
+fn a_tied_output_is_its_parameter_updated() {
+    let text = "func @main(%cache: tensor<4 x f32>, %new: tensor<n x f32>, %at: tensor<i64> {binds = at})
+        -> (tensor<4 x f32> {tied = %cache}) {
+        %updated = prim.update_slice %cache, %new {axis = 0, start = at}
+        return %updated
+    }";
+    let (cache, new) = (Tensor::new(&[4], &[1f32; 4]).unwrap(), Tensor::new(&[2], &[5f32, 6.0]).unwrap());
+    let [inside, outside] = [1i64, 3].map(|at| Tensor::new(&[], &[at]).unwrap());
+    on_every_backend(text, &[("cache", &cache), ("new", &new), ("at", &inside)], &[1.0, 5.0, 6.0, 1.0]);
+    for backend in BACKENDS {
+        assert!(
+            run_model(&compile(text, backend), &[("cache", &cache), ("new", &new), ("at", &outside)])
+                .is_err()
+        );
+    }
+}
+
+#[test]
+fn only_the_branch_that_is_taken_runs() {
+    let text = "func @main(%flag: tensor<i1>, %x: tensor<2 x f32>, %indices: tensor<2 x i64>) {
+        %y = prim.if %flag : tensor<2 x f32> () {
+          %taken = prim.gather %x, %indices {axis = 0}
+          yield %taken
+        } () {
+          %negated = prim.neg %x
+          yield %negated
+        }
+        return %y
+    }";
+    let (x, indices) = (Tensor::new(&[2], &[1f32, 2.0]).unwrap(), Tensor::new(&[2], &[0i64, 7]).unwrap());
+    let [no, yes] = [false, true].map(|flag| Tensor::new(&[], &[flag]).unwrap());
+    on_every_backend(text, &[("flag", &no), ("x", &x), ("indices", &indices)], &[-1.0, -2.0]);
+    for backend in BACKENDS {
+        let error = run_model(&compile(text, backend), &[("flag", &yes), ("x", &x), ("indices", &indices)])
+            .unwrap_err();
+        assert!(
+            error.to_string().starts_with("<text>:3:") && error.to_string().contains('7'),
+            "{backend}: {error}"
+        );
+    }
+}
+
+#[test]
+fn loops_that_leave_their_buffers_are_refused() {
+    for (offset, stride, found) in
+        [(1, 1, "from 1 to 8"), (0, -1, "from -7 to 0"), (0, 1i64 << 40, "from 0 to")]
+    {
+        let text = format!(
+            "func @main(%x: buffer<n x f32>) {{
+              %y = loop.output : buffer<n x f32>
+              loop.nest {{extents = [n]}} () {{
+                %value = loop.load %x {{offset = {offset}, strides = [{stride}]}}
+                loop.store %value, %y {{strides = [1]}}
+              }}
+              return %y
+            }}",
+        );
+        for backend in BACKENDS {
+            let error =
+                run_model(&compile(&text, backend), &[("x", &uniform(&[8], 0))]).unwrap_err().to_string();
+            assert!(error.starts_with("<text>:3:") && error.contains(found), "{error}");
+        }
+    }
+}

@@ -1,0 +1,11 @@
+// RUN: --convert-to-loops --fuse-elementwise
+// Mish, which no rule knows, in bf16: one pass over memory, rounding after each op as the source does.
+func.func @main(%x: tensor<n x 48 x bf16>) {
+  %one = prim.constant {value = 1.0} : tensor<bf16>
+  %exp = prim.exp %x
+  %shifted = prim.add %exp, %one
+  %softplus = prim.log %shifted
+  %gate = prim.tanh %softplus
+  %y = prim.mul %x, %gate
+  return %y
+}
