@@ -28,6 +28,8 @@ pub(super) enum Spacing {
     /// One for the whole row.
     Uniform,
     Dense,
+    /// Every other element, as of interleaved pairs.
+    Alternate,
     Strided,
 }
 
@@ -167,6 +169,7 @@ impl Table<'_> {
             Origin::Accumulator(_) => Spacing::Dense,
             _ if access.is_uniform() => Spacing::Uniform,
             _ if access.strides.last() == Some(&Dim::ONE) => Spacing::Dense,
+            _ if access.strides.last().is_some_and(|stride| *stride == 2) => Spacing::Alternate,
             _ => Spacing::Strided,
         };
         let unit = if matches!(origin, Origin::Index | Origin::Limit(_)) { 1 } else { elem.bytes() };

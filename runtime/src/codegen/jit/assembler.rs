@@ -104,11 +104,13 @@ impl Assembler {
         self.encoder.set_buffer(bytes);
     }
 
-    pub(super) fn constant(&mut self, bits: u32) -> MemoryOperand {
-        let index = self.constants.iter().position(|&known| known == bits).unwrap_or_else(|| {
-            self.constants.push(bits);
-            self.constants.len() - 1
-        });
+    /// Where `words` lie in the table.
+    pub(super) fn constants(&mut self, words: &[u32]) -> MemoryOperand {
+        let index =
+            self.constants.windows(words.len()).position(|known| known == words).unwrap_or_else(|| {
+                self.constants.extend(words);
+                self.constants.len() - words.len()
+            });
         at(CONSTANTS, 4 * index)
     }
 

@@ -144,7 +144,7 @@ impl<'a> Writer<'a> {
         let code = &mut self.code;
         match kind {
             Kind::Constant(bits) => {
-                let constant = code.constant(bits);
+                let constant = code.constants(&[bits]);
                 code.broadcast(to, constant)
             }
             Kind::Recall(value) => code.broadcast(to, uniform(value)),

@@ -75,6 +75,7 @@ impl Assembler {
         let Stream { elem, spacing } = site.stream;
         match spacing {
             Spacing::Uniform if elem == Elem::F32 => self.broadcast(to, at(RAX, 0)),
+            Spacing::Alternate if elem == Elem::F32 && !site.is_tail => self.deinterleave(to, site),
             Spacing::Strided if elem == Elem::F32 && !site.is_tail => self.insert_lanes(to, site),
             _ if !self.is_direct(site) => {
                 self.stage(site, Direction::In);
@@ -151,6 +152,22 @@ impl Assembler {
         asm!(self, Lea_r64_m, R10, at(COLUMN, site.copy * self.isa.lanes()));
         asm!(self, Imul_r64_rm64, R10, cursor(site.id, offset_of!(Cursor, column_step)));
         asm!(self, Add_r64_rm64, RAX, R10);
+    }
+
+    /// Picks every other float from two vectors, which overlap by one so as to end at the last that is wanted.
+    fn deinterleave(&mut self, to: Reg, site: Site) {
+        let (lanes, result) = (self.isa.lanes(), self.full(to));
+        let [low, high] =
+            [0, lanes - 1].map(|first| indexed(RAX, COLUMN, 8, 4 * (2 * lanes * site.copy + first)));
+        self.load_vector(to, low);
+        if self.is_avx512() {
+            let order = self.constants(&[0, 2, 4, 6, 8, 10, 12, 14, 17, 19, 21, 23, 25, 27, 29, 31]);
+            self.load_vector(SPARE, order);
+            asm!(self, EVEX_Vpermt2ps_zmm_k1z_zmm_zmmm512b32, result, self.full(SPARE), high);
+        } else {
+            asm!(self, VEX_Vshufps_ymm_ymm_ymmm256_imm8, result, result, high, 0b11_01_10_00);
+            asm!(self, VEX_Vpermpd_ymm_ymmm256_imm8, result, result, 0b11_01_10_00);
+        }
     }
 
     /// Loads strided floats straight into their lanes. A vector load would stall on the stores of [`Self::stage`].

@@ -3,21 +3,24 @@
 //! `f32` and booleans use explicit vectors. The common ops on wider types are plain loops for the compiler to
 //! vectorise, and the rest go one element at a time through the op's own definition.
 //!
-//! For each function, the operands hold `count` elements, padded to whole vectors, and the result has room.
+//! For each function, the operands hold `count` elements, padded to whole lines, and the result has room.
 
 use eggfuse_dialects::prim::{self, Binary, Unary};
 use eggfuse_ir::{Elem, Scalar};
 use eggfuse_kernels::simd::Simd;
 
-use super::slot::Slot;
+use super::slot::{LINE, Slot};
 use crate::codegen::float;
 
 /// Runs an expression of vectors over slots of `f32`.
 macro_rules! vectors {
     ($simd:ident, $count:ident, $out:ident, |$($x:ident),*| $result:expr) => {
-        for at in (0..$count).step_by(S::LANES) {
-            $(let $x = $simd.load($x.at(at));)*
-            $simd.store($out.at(at), $result);
+        for line in 0..$count.div_ceil(LINE) {
+            for vector in 0..LINE / S::LANES {
+                let at = line * LINE + vector * S::LANES;
+                $(let $x = $simd.load($x.at(at));)*
+                $simd.store($out.at(at), $result);
+            }
         }
     };
 }

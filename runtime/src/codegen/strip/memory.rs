@@ -7,7 +7,7 @@ use eggfuse_ir::Elem;
 use eggfuse_kernels::simd::{Element, Simd};
 use half::{bf16, f16};
 
-use super::slot::Slot;
+use super::slot::{LINE, Slot};
 use crate::codegen::block::Cursor;
 
 /// The points of one strip, within a block.
@@ -94,6 +94,15 @@ pub(super) unsafe fn index(cursor: Cursor, area: Area, out: Slot) {
     unsafe {
         for_points!(cursor, area, u8, |value, at| out.at::<i64>(at).write(value.addr() as isize as i64))
     }
+}
+
+/// The area's place in its buffer, if it lies there just as it would in a slot.
+#[inline(always)]
+pub(super) fn borrow((cursor, elem): (Cursor, Elem), area: Area) -> Option<*mut u8> {
+    let (area, cursor) = area.straighten(cursor);
+    let is_dense = elem == Elem::F32 && area.rows == 1 && cursor.column_step == size_of::<f32>() as isize;
+    (is_dense && area.columns.is_multiple_of(LINE) && cursor.at.cast::<f32>().is_aligned())
+        .then_some(cursor.at)
 }
 
 #[inline(always)]

@@ -10,6 +10,9 @@ mod plan;
 mod reduce;
 mod slot;
 
+use std::mem::MaybeUninit;
+
+use eggfuse_dialects::loops::MAX_BODY_NODES;
 use eggfuse_ir::Elem;
 use eggfuse_kernels::Isa;
 use eggfuse_kernels::simd::{Kernel, Simd};
@@ -21,6 +24,8 @@ use plan::{Place, Stage, Step};
 use slot::Slot;
 
 const SCRATCH_BYTES: usize = 64 << 10;
+/// A value takes at most two, one uniform and one spread, so each has room for a line or more.
+const MAX_SLOTS: usize = 2 * MAX_BODY_NODES;
 
 /// A schedule as steps on slots.
 pub(super) struct Strips {
@@ -37,7 +42,8 @@ impl Strips {
     /// As for [`super::Code::run`].
     pub(super) unsafe fn run(&self, block: Block<'_>) -> Result<(), Fault> {
         let mut scratch = Scratch::<SCRATCH_BYTES>::new();
-        self.isa.dispatch(Run { strips: self, block, scratch: scratch.start() })
+        let mut contents = [MaybeUninit::uninit(); MAX_SLOTS];
+        self.isa.dispatch(Run { strips: self, block, scratch: scratch.start(), contents: &mut contents })
     }
 }
 
@@ -46,13 +52,15 @@ struct Run<'a> {
     strips: &'a Strips,
     block: Block<'a>,
     scratch: *mut u8,
+    /// Where each slot's value is: in its part of the scratch, unless it was borrowed.
+    contents: &'a mut [MaybeUninit<*mut u8>; MAX_SLOTS],
 }
 
 impl Kernel for Run<'_> {
     type Output = Result<(), Fault>;
 
     #[inline(always)]
-    fn run<S: Simd>(self, simd: S) -> Result<(), Fault> {
+    fn run<S: Simd>(mut self, simd: S) -> Result<(), Fault> {
         let Block { rows, columns, .. } = self.block;
         let width = columns.clamp(1, self.strips.capacity);
         let height = self.strips.capacity / width;
@@ -73,7 +81,7 @@ impl Kernel for Run<'_> {
 
 impl Run<'_> {
     #[inline(always)]
-    fn steps<S: Simd>(&self, simd: S, steps: &[(Step, Vec<Place>)], area: Area) -> Result<(), Fault> {
+    fn steps<S: Simd>(&mut self, simd: S, steps: &[(Step, Vec<Place>)], area: Area) -> Result<(), Fault> {
         if steps.is_empty() || area.columns == 0 {
             return Ok(());
         }
@@ -93,24 +101,40 @@ impl Run<'_> {
     /// # Safety
     /// The operands' slots hold their values for `area`, and the cursors are valid there.
     #[inline(always)]
-    unsafe fn step<S: Simd>(&self, simd: S, step: Step, places: &[Place], area: Area) -> Result<(), Fault> {
-        let slot = |at: usize| {
-            let Place { slot, elem } = places[at];
-            Slot { data: self.scratch.wrapping_add(slot * self.strips.slot_bytes), elem }
-        };
+    unsafe fn step<S: Simd>(
+        &mut self,
+        simd: S,
+        step: Step,
+        places: &[Place],
+        area: Area,
+    ) -> Result<(), Fault> {
         let stream = |id: usize| -> (Cursor, Elem) {
             (area.start(self.block.cursors[id]), self.strips.streams[id].elem)
         };
-        let (first, count) = (slot(0), area.rows * area.columns);
-        // SAFETY: the caller's promise; a slot has room for any strip, in whole vectors.
-        unsafe {
-            if !matches!(step, Step::Store(_) | Step::Fold(_)) {
-                first.pad(simd, count);
+        let count = area.rows * area.columns;
+        if !matches!(step, Step::Store(_) | Step::Fold(_)) {
+            let Place { slot, elem } = places[0];
+            if let Step::Borrow(id) = step
+                && let Some(data) = memory::borrow(stream(id), area)
+            {
+                self.contents[slot].write(data);
+                return Ok(());
             }
+            let data = *self.contents[slot].write(self.scratch.wrapping_add(slot * self.strips.slot_bytes));
+            // SAFETY: a slot has room for any strip, in whole lines.
+            unsafe { Slot { data, elem }.pad(count) };
+        }
+        // SAFETY: the caller's promise, and the result's slot was placed above.
+        unsafe {
+            let slot = |at: usize| Slot {
+                data: self.contents[places[at].slot].assume_init(),
+                elem: places[at].elem,
+            };
+            let first = slot(0);
             match step {
                 Step::Op(Op::Constant(bytes)) => first.fill(count, first.elem.read(&bytes, 0)),
                 Step::Op(Op::Index(id)) => memory::index(stream(id).0, area, first),
-                Step::Op(Op::Load(id)) => memory::load(simd, stream(id), area, first),
+                Step::Op(Op::Load(id)) | Step::Borrow(id) => memory::load(simd, stream(id), area, first),
                 Step::Op(Op::Gather(id, _)) => memory::gather(stream(id), slot(1), area, first),
                 Step::GatherRows(id) => memory::gather_rows(simd, stream(id), slot(1), area, first),
                 Step::Store(id) => memory::store(simd, stream(id), area, first),

@@ -20,6 +20,8 @@ const CACHE_LINE: usize = 64;
 pub(super) enum Step {
     /// [`Op::Reduce`] only starts its result, from the identity.
     Op(Op),
+    /// A load that may leave the data where it is, and point its slot there.
+    Borrow(StreamId),
     /// A gather with one index for each row.
     GatherRows(StreamId),
     /// Combines each row of the operand into that row's element of the result.
@@ -55,7 +57,6 @@ impl Strips {
         stages
             .push(Stage { uniform: schedule.uniform_stores.iter().map(store).collect(), ..Stage::default() });
 
-        // A value takes at most two slots, one uniform and one spread, so each gets a cache line or more.
         let slot_bytes = (SCRATCH_BYTES / planner.slots.max(1) / CACHE_LINE * CACHE_LINE).min(LARGEST_SLOT);
         let widest = if schedule.values.iter().all(|value| float::holds(value.elem)) { 4 } else { 8 };
         Strips { isa, streams: schedule.streams.clone(), stages, slot_bytes, capacity: slot_bytes / widest }
@@ -86,6 +87,10 @@ impl Planner<'_> {
         for &(value, op) in &pass.lanes {
             let step = match op {
                 Op::Gather(stream, index) if self.is_uniform(index) => Step::GatherRows(stream),
+                // Only a store can come after another store, which might overwrite what was borrowed.
+                Op::Load(stream) if pass.stores.iter().all(|&(stored, _)| stored != value) => {
+                    Step::Borrow(stream)
+                }
                 _ => Step::Op(op),
             };
             steps.push((step, Some(value), op.operands().to_vec()));

@@ -1,9 +1,11 @@
 //! A value for one strip.
 
 use eggfuse_ir::{Elem, Scalar};
-use eggfuse_kernels::simd::Simd;
 
 use crate::codegen::float;
+
+/// The floats in a cache line: the unit that loops work in, whatever the width of a vector.
+pub(super) const LINE: usize = 16;
 
 /// An aligned array: of `f32` for that type and for booleans, of `f64`, or of `i64` for every integer type.
 ///
@@ -37,11 +39,11 @@ impl Slot {
         Slot { data: self.data.wrapping_add(index * if self.is_f32() { 4 } else { 8 }), ..self }
     }
 
-    /// Clears the last vector of `count` floats, so that later steps can work on whole vectors.
+    /// Clears the last line of `count` floats, so that later steps can work on whole lines.
     #[inline(always)]
-    pub(super) unsafe fn pad<S: Simd>(self, simd: S, count: usize) {
-        // SAFETY: a slot is a whole number of vectors.
-        unsafe { simd.store(self.at((count - 1) / S::LANES * S::LANES), simd.zero()) }
+    pub(super) unsafe fn pad(self, count: usize) {
+        // SAFETY: a slot is a whole number of lines.
+        unsafe { self.at::<[f32; LINE]>((count - 1) / LINE).write([0.0; LINE]) }
     }
 
     #[inline]
