@@ -65,6 +65,11 @@ pub const LOOP_PASSES: &[LoopPass] = &[
         run: |program, _| fuse::fuse_reductions(program),
     },
     LoopPass {
+        name: "merge-loops",
+        doc: "Join a loop to the one before it, whose stored results it reads point by point",
+        run: |program, _| fuse::merge_loops(program),
+    },
+    LoopPass {
         name: "tile-loops",
         doc: "Merge loop axes, and cut loops into parallel tasks",
         run: tile::tile_loops,

@@ -3,10 +3,11 @@
 use std::collections::HashMap;
 
 use cranelift_entity::SecondaryMap;
-use eggfuse_dialects::loops::{Access, Body, BufferId, Inst, Matmul, Nest, Program, Step, Storage, Work};
-use eggfuse_ir::{Dim, Location};
+use eggfuse_dialects::loops::{Access, Body, BufferId, Inst, Matmul, Nest, Program, Work};
+use eggfuse_ir::Dim;
 
-use super::{Buffers, fits, forward, is_state};
+use super::append::{absorb, appended, can_write_early};
+use super::{Buffers, is_state};
 use crate::access;
 use crate::usage::{self, Usage};
 
@@ -17,7 +18,14 @@ pub(crate) fn fuse_epilogues(program: &mut Program) {
         for step in std::mem::take(steps) {
             // The nest moves up to the step that writes the last of its inputs.
             let host = usage::reads(&step.work).iter().filter_map(|id| written_at.get(id).copied()).max();
-            let host = host.filter(|&host| absorb(&mut steps[host], &step, buffers, &mut usage));
+            let host = host.and_then(|host| {
+                let (Work::Matmul(matmul), Work::Nest(nest)) = (&steps[host].work, &step.work) else {
+                    return None;
+                };
+                let epilogue = extended_epilogue(matmul, nest, buffers, &usage)?;
+                absorb(&mut steps[host], &step, epilogue, buffers, &mut usage);
+                Some(host)
+            });
             for id in usage::writes_within(&step.work) {
                 let at = written_at.entry(id).or_default();
                 *at = host.unwrap_or(steps.len()).max(*at);
@@ -27,29 +35,6 @@ pub(crate) fn fuse_epilogues(program: &mut Program) {
             }
         }
     });
-}
-
-/// Makes `guest` part of the epilogue of `host`, if they are a nest and a matmul that allow it.
-fn absorb(
-    host: &mut Step,
-    guest: &Step,
-    buffers: &Buffers,
-    usage: &mut SecondaryMap<BufferId, Usage>,
-) -> bool {
-    let (Work::Matmul(matmul), Work::Nest(nest)) = (&host.work, &guest.work) else { return false };
-    let Some(mut epilogue) = extended_epilogue(matmul, nest, buffers, usage) else { return false };
-    let (already_read, written) = (usage::reads(&host.work), usage::writes(&host.work));
-    for id in
-        usage::reads(&guest.work).into_iter().filter(|id| already_read.contains(id) || written.contains(id))
-    {
-        usage[id].readers -= 1;
-    }
-    epilogue.stores.retain(|store| {
-        usage[store.view.buffer].readers > 0 || buffers[store.view.buffer].storage != Storage::UNPLANNED
-    });
-    host.loc = Location::fuse([&host.loc, &guest.loc]);
-    *host.work.body_mut().expect("the host is a matmul") = epilogue;
-    true
 }
 
 fn extended_epilogue(
@@ -79,20 +64,5 @@ fn extended_epilogue(
     {
         return None;
     }
-    let mut epilogue = matmul.epilogue.clone();
-    let added = epilogue.splice(&moved, |body, node| match &node.inst {
-        Inst::Load { view, .. } => match store_to(view.buffer) {
-            Some(store) if store.view != *view => None,
-            Some(store) => Some(forward(body, store.value, buffers[view.buffer].ty.elem(), &moved)),
-            None => Some(body.add(node)),
-        },
-        _ => Some(body.add(node)),
-    })?;
-    epilogue.stores.extend(added);
-    fits(&epilogue).then_some(epilogue)
-}
-
-/// Writes to state, or to a buffer that other steps write too, must keep their order.
-fn can_write_early(id: BufferId, buffers: &Buffers, usage: &SecondaryMap<BufferId, Usage>) -> bool {
-    usage[id].writers == 1 && matches!(buffers[id].storage, Storage::Output | Storage::Arena { live: None })
+    appended(&matmul.epilogue, &moved, buffers)
 }

@@ -1,5 +1,7 @@
 //! Loop fusion: passing values in registers that would otherwise go through memory.
 
+mod adjacent;
+mod append;
 mod epilogue;
 mod inline;
 mod siblings;
@@ -9,6 +11,7 @@ use eggfuse_dialects::loops::{Body, Buffer, BufferId, Inst, MAX_BODY_NODES, Node
 use eggfuse_dialects::prim::{Binary, Unary};
 use eggfuse_ir::Elem;
 
+pub(crate) use adjacent::merge_loops;
 pub(crate) use epilogue::fuse_epilogues;
 pub(crate) use inline::{fuse_elementwise, fuse_reductions};
 pub(crate) use siblings::merge_matmuls;

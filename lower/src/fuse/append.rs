@@ -1,0 +1,55 @@
+//! Making a later step part of an earlier one that runs over the same points.
+
+use cranelift_entity::SecondaryMap;
+use eggfuse_dialects::loops::{Body, BufferId, Inst, Step, Storage};
+use eggfuse_ir::Location;
+
+use super::{Buffers, fits, forward};
+use crate::usage::{self, Usage};
+
+/// `host` and then `guest`. `None` if the guest loads anything that the host stores at another point.
+pub(super) fn appended(host: &Body, guest: &Body, buffers: &Buffers) -> Option<Body> {
+    let mut joined = host.clone();
+    let added = joined.splice(guest, |body, node| match &node.inst {
+        Inst::Load { view, gather } => {
+            match host.stores.iter().find(|store| store.view.buffer == view.buffer) {
+                Some(store) if store.view != *view || gather.is_some() => None,
+                Some(store) => Some(forward(body, store.value, buffers[view.buffer].ty.elem(), guest)),
+                None => Some(body.add(node)),
+            }
+        }
+        _ => Some(body.add(node)),
+    })?;
+    joined.stores.extend(added);
+    fits(&joined).then_some(joined)
+}
+
+/// Gives `host` the `body` that includes `guest`, less the stores that only the guest read.
+pub(super) fn absorb(
+    host: &mut Step,
+    guest: &Step,
+    mut body: Body,
+    buffers: &Buffers,
+    usage: &mut SecondaryMap<BufferId, Usage>,
+) {
+    let (already_read, written) = (usage::reads(&host.work), usage::writes(&host.work));
+    for id in
+        usage::reads(&guest.work).into_iter().filter(|id| already_read.contains(id) || written.contains(id))
+    {
+        usage[id].readers -= 1;
+    }
+    body.stores.retain(|store| {
+        usage[store.view.buffer].readers > 0 || buffers[store.view.buffer].storage != Storage::UNPLANNED
+    });
+    host.loc = Location::fuse([&host.loc, &guest.loc]);
+    *host.work.body_mut().expect("the host has a body") = body;
+}
+
+/// Writes to state, or to a buffer that other steps write too, must keep their order.
+pub(super) fn can_write_early(
+    id: BufferId,
+    buffers: &Buffers,
+    usage: &SecondaryMap<BufferId, Usage>,
+) -> bool {
+    usage[id].writers == 1 && matches!(buffers[id].storage, Storage::Output | Storage::Arena { live: None })
+}
