@@ -11,6 +11,7 @@ use crate::fusions::Fusions;
 use crate::{Backend, DType, Error, ErrorKind, Options, Result, Tensor, TensorViewMut, pipeline};
 
 /// Compiles any number of functions that share weights and threads.
+#[derive(Clone)]
 pub(crate) struct Compiler {
     backend: Backend,
     passes: Vec<Pass>,

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use eggfuse_formats::onnx;
 use eggfuse_ir::{TensorRef, closest};
@@ -37,6 +37,8 @@ pub struct Model {
     pub(crate) general: Option<Arc<Compiled>>,
     /// For an ONNX model.
     variants: Option<Variants>,
+    /// The same ONNX model with some of its initialisers as inputs, as the last run that gave any wanted it.
+    overridden: Mutex<Option<Arc<Model>>>,
 }
 
 impl Model {
@@ -81,16 +83,29 @@ impl Model {
             compiler,
             general: Some(Arc::new(general)),
             variants: None,
+            overridden: Mutex::default(),
         })
     }
 
     fn from_onnx(model: onnx::Model, source: Source, options: &Options) -> Result<Model> {
         let compiler = Compiler::new(options, model.weights())?;
+        Model::from_onnx_with(model, source, compiler)
+    }
+
+    fn from_onnx_with(model: onnx::Model, source: Source, compiler: Compiler) -> Result<Model> {
         let function = variants::general(&model)?;
         let general = function.as_ref().map(|function| compiler.compile(function).map(Arc::new));
         let general = general.transpose().map_err(load::invalid)?;
         let Signature { inputs, outputs } = Signature::of_onnx(&model, function.as_ref());
-        Ok(Model { inputs, outputs, source, compiler, general, variants: Some(Variants::new(model)) })
+        Ok(Model {
+            inputs,
+            outputs,
+            source,
+            compiler,
+            general,
+            variants: Some(Variants::new(model)),
+            overridden: Mutex::default(),
+        })
     }
 
     /// What [`Model::run`] needs.
@@ -104,6 +119,7 @@ impl Model {
     }
 
     /// Runs the model on inputs given by name, and gives its outputs in the order of [`Model::outputs`].
+    /// An ONNX input that has an initialiser may be given too, and overrides it.
     pub fn run(&self, inputs: &[(&str, TensorView<'_>)]) -> Result<Vec<Tensor>> {
         self.with_compiled(inputs, |compiled, arguments| compiled.run(arguments))
     }
@@ -135,10 +151,37 @@ impl Model {
         inputs: &[(&str, TensorView<'_>)],
         run: impl FnOnce(&Compiled, &[TensorRef<'_>]) -> Result<T>,
     ) -> Result<T> {
-        let mut arguments = Arguments::new();
-        self.arrange(inputs, &mut arguments)?;
-        let outcome = self.compiled_for(&arguments).and_then(|compiled| run(&compiled, &arguments));
+        let overridden = self.overridden_by(inputs)?;
+        let (model, mut arguments) = (overridden.as_deref().unwrap_or(self), Arguments::new());
+        model.arrange(inputs, &mut arguments)?;
+        let outcome = model.compiled_for(&arguments).and_then(|compiled| run(&compiled, &arguments));
         outcome.map_err(|error| self.source.quote(error))
+    }
+
+    /// ONNX lets an input have an initialiser as its default. It is compiled as a weight until a run gives it.
+    fn overridden_by(&self, inputs: &[(&str, TensorView<'_>)]) -> Result<Option<Arc<Model>>> {
+        let Some(Variants { model, .. }) =
+            self.variants.as_ref().filter(|_| inputs.len() > self.inputs.len())
+        else {
+            return Ok(None);
+        };
+        let (names, mut last) = (
+            inputs.iter().map(|(name, _)| *name),
+            self.overridden.lock().unwrap_or_else(PoisonError::into_inner),
+        );
+        let suits = |last: &Arc<Model>| {
+            last.inputs.len() == inputs.len()
+                && last.inputs.iter().all(|info| names.clone().any(|name| name == info.name()))
+        };
+        if !last.as_ref().is_some_and(suits) {
+            let defaults: Vec<_> = names.filter(|name| model.has_default_for(name)).collect();
+            if defaults.is_empty() {
+                return Ok(None);
+            }
+            let model = model.overriding(&defaults).map_err(load::invalid)?;
+            *last = Some(Arc::new(Model::from_onnx_with(model, self.source.clone(), self.compiler.clone())?));
+        }
+        Ok(last.clone())
     }
 
     fn compiled_for(&self, arguments: &[TensorRef<'_>]) -> Result<Arc<Compiled>> {

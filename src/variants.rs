@@ -12,7 +12,7 @@ use crate::{Error, ErrorKind, Result, TensorInfo};
 const KEPT: usize = 16;
 
 pub(crate) struct Variants {
-    model: onnx::Model,
+    pub model: onnx::Model,
     /// The most recently used come last.
     known: Mutex<Vec<(Key, Arc<Compiled>)>>,
 }

@@ -28,6 +28,7 @@ pub use signature::Port;
 pub use tensors::{data_type_of, elem_of};
 
 /// A decoded model. Its weights stay in their files.
+#[derive(Clone)]
 pub struct Model {
     proto: ModelProto,
     /// The graph with its local functions inlined, if it has any.
@@ -94,7 +95,7 @@ impl Model {
         // The model's own come last, and so prevail.
         let imports = proto.functions.iter().flat_map(|f| &f.opset_import).chain(&proto.opset_import);
         let opsets = imports.map(|opset| (domain(&opset.domain).to_owned(), opset.version)).collect();
-        let (inputs, outputs) = signature::ports(graph)?;
+        let (inputs, outputs) = signature::ports(graph, &[])?;
         let inlined =
             (!proto.functions.is_empty()).then(|| functions::inline(graph, &proto.functions)).transpose()?;
         Ok(Model { proto, inlined, opsets, inputs, outputs, storage })
@@ -108,6 +109,17 @@ impl Model {
     /// The inputs that have no initialiser. They are the parameters of every import, in this order.
     pub fn inputs(&self) -> &[Port] {
         &self.inputs
+    }
+
+    /// Whether `name` is an input that has an initialiser, which a caller may override.
+    pub fn has_default_for(&self, name: &str) -> bool {
+        self.graph().input.iter().any(|input| input.name == name)
+            && self.inputs.iter().all(|port| port.name != name)
+    }
+
+    /// The same model with these inputs required, and their initialisers ignored.
+    pub fn overriding(&self, names: &[&str]) -> Result<Model> {
+        Ok(Model { inputs: signature::ports(self.graph(), names)?.0, ..self.clone() })
     }
 
     pub fn outputs(&self) -> &[Port] {

@@ -10,6 +10,7 @@ use super::proto::TensorProto;
 use crate::WeightFiles;
 use crate::weight_files::cannot_read;
 
+#[derive(Clone)]
 pub(super) struct Storage {
     pub files: Arc<WeightFiles>,
     /// The name by which weights refer to the model's own bytes.
