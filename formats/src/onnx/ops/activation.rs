@@ -11,11 +11,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     op("Tanh", |n| unary(n, Unary::Tanh)),
     op("Sigmoid", |n| unary(n, Unary::Sigmoid)),
     op("Relu", |n| n.binary_scalar(Binary::Max, n.input(0)?, 0)),
-    op("LeakyRelu", |n| {
-        let (x, alpha) = (n.input(0)?, n.float("alpha")?.unwrap_or(0.01));
-        let leaked = n.scaled(x, alpha)?;
-        below_zero(n, x, leaked)
-    }),
+    op("LeakyRelu", |n| leaky_relu(n, n.input(0)?, n.float("alpha")?.unwrap_or(0.01))),
     op("PRelu", |n| {
         let [x, slope] = n.inputs()?;
         let leaked = n.mul(x, slope)?;
@@ -32,6 +28,12 @@ pub(super) const OPERATORS: &[Operator] = &[
     }),
     op("HardSwish", |n| gated(n, |n, x| hard_sigmoid(n, x, 1.0 / 6.0, 0.5))),
     op("Softplus", |n| n.widened(n.input(0)?, softplus)),
+    op("Softsign", |n| {
+        n.widened(n.input(0)?, |n, x| {
+            let magnitude = n.unary(Unary::Abs, x)?;
+            n.binary_scalar(Binary::Add, magnitude, 1.0).and_then(|divisor| n.div(x, divisor))
+        })
+    }),
     op("Mish", |n| gated(n, |n, x| softplus(n, x).and_then(|soft| n.unary(Unary::Tanh, soft)))),
     op("Gelu", |n| {
         let kind =
@@ -67,6 +69,11 @@ fn below_zero(n: &mut Node, x: Value, replacement: Value) -> Result<Value> {
     n.select(is_negative, replacement, x)
 }
 
+pub(super) fn leaky_relu(n: &mut Node, x: Value, alpha: f64) -> Result<Value> {
+    let leaked = n.scaled(x, alpha)?;
+    below_zero(n, x, leaked)
+}
+
 fn elu(n: &mut Node, x: Value, alpha: f64) -> Result<Value> {
     let exp = n.exp(x)?;
     let decayed = n.binary_scalar(Binary::Sub, exp, 1.0)?;
@@ -80,9 +87,8 @@ fn selu(n: &mut Node) -> Result<Value> {
     n.widened(n.input(0)?, |n, x| elu(n, x, alpha).and_then(|y| n.scaled(y, gamma)))
 }
 
-fn hard_sigmoid(n: &mut Node, x: Value, alpha: f64, beta: f64) -> Result<Value> {
-    let steps = [(Binary::Mul, alpha), (Binary::Add, beta), (Binary::Min, 1.0), (Binary::Max, 0.0)];
-    steps.into_iter().try_fold(x, |y, (op, constant)| n.binary_scalar(op, y, constant))
+pub(super) fn hard_sigmoid(n: &mut Node, x: Value, alpha: f64, beta: f64) -> Result<Value> {
+    n.chain(x, &[(Binary::Mul, alpha), (Binary::Add, beta), (Binary::Min, 1.0), (Binary::Max, 0.0)])
 }
 
 /// As `max(x, 0) + log(1 + e^-|x|)`, which cannot overflow.

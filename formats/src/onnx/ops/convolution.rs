@@ -95,7 +95,7 @@ fn reduce_windows(n: &mut Node, windows: Value, sweeps: &[Sweep], reduction: Red
     n.reshape(reduced, &n.shape(windows)[..2 + sweeps.len()])
 }
 
-fn convolution(n: &mut Node) -> Result<Value> {
+pub(super) fn convolution(n: &mut Node) -> Result<Value> {
     let [x, weight] = n.inputs()?;
     let (groups, filters) = (Dim::from(n.int("group")?.unwrap_or(1)), n.shape(weight));
     if filters.len() != n.rank(x) || filters.len() < 3 || groups.is_at_most(&Dim::ZERO) {

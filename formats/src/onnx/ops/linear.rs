@@ -31,7 +31,7 @@ pub(super) fn transposed_if(n: &mut Node, flag: &str, x: Value) -> Result<Value>
     if n.flag(flag, false)? && rank >= 2 { n.move_axis(x, rank - 1, rank - 2) } else { Ok(x) }
 }
 
-fn gemm(n: &mut Node) -> Result<Value> {
+pub(super) fn gemm(n: &mut Node) -> Result<Value> {
     let [a, b] = n.inputs()?;
     n.shape_of::<2>("A", a).and(n.shape_of::<2>("B", b))?;
     let (a, b) = (transposed_if(n, "transA", a)?, transposed_if(n, "transB", b)?);

@@ -1,6 +1,9 @@
 //! The operators. Each is one entry in a table, with a function that spells it in `prim` and `nn` ops.
 
 mod activation;
+mod attention;
+mod contrib;
+mod contrib_attention;
 mod convolution;
 mod elementwise;
 mod generate;
@@ -9,12 +12,14 @@ mod layout;
 mod linear;
 mod norm;
 mod reduce;
+mod resize;
+mod rotary;
 mod slicing;
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
-use eggfuse_dialects::prim::Prim;
+use eggfuse_dialects::prim::{Binary, Prim};
 use eggfuse_ir::{Dim, Elem, Result, Scalar, Shape, Value};
 
 use super::import::Node;
@@ -27,13 +32,17 @@ const TABLES: &[(&str, &str, &[Operator])] = &[
     ("Arithmetic and logic", "", elementwise::OPERATORS),
     ("Activations", "", activation::OPERATORS),
     ("Normalisation", "", norm::OPERATORS),
+    ("Attention", "", attention::OPERATORS),
+    ("Rotary embedding", "", rotary::OPERATORS),
     ("Products", "", linear::OPERATORS),
     ("Convolution and pooling", "", convolution::OPERATORS),
+    ("Resampling", "", resize::OPERATORS),
     ("Reductions", "", reduce::OPERATORS),
     ("Constants and shapes", "", generate::OPERATORS),
     ("Layout and control", "", layout::OPERATORS),
     ("Slices", "", slicing::OPERATORS),
     ("Indexing", "", indexing::OPERATORS),
+    ("ONNX Runtime's fused operators (`com.microsoft`)", "com.microsoft", contrib::OPERATORS),
 ];
 
 pub(super) struct Operator {
@@ -145,6 +154,11 @@ impl Node<'_, '_> {
         }
         let factor = self.scalar_like(x, factor)?;
         self.mul(x, factor)
+    }
+
+    /// `x` after steps of arithmetic with constants.
+    fn chain(&mut self, x: Value, steps: &[(Binary, f64)]) -> Result<Value> {
+        steps.iter().try_fold(x, |x, &(op, constant)| self.binary_scalar(op, x, constant))
     }
 
     /// `x` plus an optional input.

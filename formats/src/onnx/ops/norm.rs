@@ -77,15 +77,17 @@ fn layer_norm(n: &mut Node) -> Result<Vec<Value>> {
     let [x, weight] = n.inputs()?;
     let (first, epsilon) = (n.axis(x, -1)?, n.float("epsilon")?.unwrap_or(EPSILON));
     let affine: Vec<Value> = [weight].into_iter().chain(n.optional(2)).collect();
-    let mut results = vec![normalize(n, &nn::LAYER_NORM, x, &affine, first, epsilon)?];
-    if n.wants(1) || n.wants(2) {
-        let stash = elem_of(n.int("stash_type")?.unwrap_or(1))?;
-        let wide = n.cast(x, stash.widened())?;
-        let (mean, variance) = moments(n, wide, &(first..n.rank(x)).collect::<Vec<_>>())?;
-        let inverse = inverse_deviation(n, variance, epsilon)?;
-        results.extend([n.cast(mean, stash)?, n.cast(inverse, stash)?]);
-    }
-    Ok(results)
+    let [mean, inverse_deviation] = statistics(n, x, first, epsilon)?;
+    Ok(vec![normalize(n, &nn::LAYER_NORM, x, &affine, first, epsilon)?, mean, inverse_deviation])
+}
+
+/// The further outputs of a layer norm: the mean and the inverse standard deviation.
+pub(super) fn statistics(n: &mut Node, x: Value, first: usize, epsilon: f64) -> Result<[Value; 2]> {
+    let stash = elem_of(n.int("stash_type")?.unwrap_or(1))?;
+    let wide = n.cast(x, stash.widened())?;
+    let (mean, variance) = moments(n, wide, &(first..n.rank(x)).collect::<Vec<_>>())?;
+    let inverse = inverse_deviation(n, variance, epsilon)?;
+    Ok([n.cast(mean, stash)?, n.cast(inverse, stash)?])
 }
 
 fn rms_norm(n: &mut Node) -> Result<Value> {

@@ -1,0 +1,258 @@
+//! `Resize`, one axis at a time: a few gathered neighbours of each source position, and their weights.
+
+use eggfuse_dialects::prim::{Binary, Prim, Reduction, Unary};
+use eggfuse_ir::{Dim, Elem, Result, Value};
+
+use super::reduce::without_axes;
+use super::{Node, Operator, op, positions};
+
+pub(super) const OPERATORS: &[Operator] =
+    &[op("Resize", resize).note("integers only in `nearest` mode."), op("Upsample", resize)];
+
+const TRANSFORMS: &[&str] = &[
+    "half_pixel",
+    "half_pixel_symmetric",
+    "pytorch_half_pixel",
+    "align_corners",
+    "asymmetric",
+    "tf_half_pixel_for_nn",
+    "tf_crop_and_resize",
+];
+
+/// The attributes, which hold for every axis.
+struct Sampling {
+    mode: &'static str,
+    transform: &'static str,
+    rounding: &'static str,
+    cubic_coefficient: f64,
+    antialias: bool,
+    excludes_outside: bool,
+    extrapolation: f64,
+}
+
+/// What happens to one axis.
+struct Stretch {
+    axis: usize,
+    from: Dim,
+    to: Dim,
+    /// `None` if it is exactly `to / from`.
+    scale: Option<f64>,
+    /// The region of interest, as fractions of the axis.
+    region: [f64; 2],
+}
+
+fn resize(n: &mut Node) -> Result<Value> {
+    let is_old = n.opset < 11;
+    let sampling = Sampling {
+        mode: n.choice("mode", &["nearest", "linear", "cubic"])?,
+        transform: if is_old {
+            "asymmetric"
+        } else {
+            n.choice("coordinate_transformation_mode", TRANSFORMS)?
+        },
+        rounding: n.choice("nearest_mode", &["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"])?,
+        cubic_coefficient: n.float("cubic_coeff_a")?.unwrap_or(-0.75),
+        antialias: n.flag("antialias", false)?,
+        excludes_outside: n.flag("exclude_outside", false)?,
+        extrapolation: n.float("extrapolation_value")?.unwrap_or(0.0),
+    };
+    let x = n.input(0)?;
+    if sampling.mode != "nearest" && !n.elem(x).is_float() {
+        return Err(format!("unsupported: {} interpolation of {}", sampling.mode, n.ty(x)).into());
+    }
+    let stretches = stretches(n, x, sampling.transform == "tf_crop_and_resize")?;
+    let changes =
+        |s: &&Stretch| s.from != s.to || s.scale.is_some_and(|scale| scale != 1.0) || s.region != [0.0, 1.0];
+    n.widened(x, |n, x| {
+        stretches.iter().filter(changes).try_fold(x, |x, stretch| sampling.apply(n, x, stretch))
+    })
+}
+
+fn stretches(n: &mut Node, x: Value, crops: bool) -> Result<Vec<Stretch>> {
+    let shape = n.shape(x);
+    let axes = n.ints("axes")?.map_or(Ok((0..shape.len()).collect()), |axes| positions(axes, shape.len()))?;
+    let given = |n: &Node, index| n.optional(index).filter(|&value| n.ty(value).element_count() != 0);
+    let numbers = |n: &mut Node, value: Option<Value>| -> Result<Option<Vec<f64>>> {
+        let tensor = value.map(|value| n.tensor_of(value)).transpose()?;
+        Ok(tensor.map(|tensor| tensor.iter().map(|number| number.to_f64()).collect()))
+    };
+    let region = numbers(n, given(n, 1).filter(|_| crops))?;
+    let scales = numbers(n, given(n, if n.opset < 11 { 1 } else { 2 }))?.or(n.floats("scales")?);
+    let sizes = given(n, 3).map(|sizes| n.dims_of(sizes)).transpose()?;
+    let policy = n.choice("keep_aspect_ratio_policy", &["stretch", "not_larger", "not_smaller"])?;
+    let from: Vec<Dim> = axes.iter().map(|&axis| shape[axis].clone()).collect();
+    let targets: Vec<(Dim, Option<f64>)> = match (scales, sizes) {
+        (Some(scales), None) if scales.len() == axes.len() && scales.iter().all(|&scale| scale > 0.0) => from
+            .iter()
+            .zip(scales)
+            .map(|(from, scale)| scaled_size(n, from, scale, 0.0))
+            .collect::<Result<_>>()?,
+        (None, Some(sizes)) if sizes.len() == axes.len() && policy == "stretch" => {
+            sizes.into_iter().map(|size| (size, None)).collect()
+        }
+        (None, Some(sizes)) if sizes.len() == axes.len() => {
+            let ratios =
+                sizes.iter().zip(&from).map(|(to, from)| Ok(n.fixed(to)? as f64 / n.fixed(from)? as f64));
+            let pick = if policy == "not_larger" { f64::min } else { f64::max };
+            let scale = ratios.collect::<Result<Vec<_>>>()?.into_iter().fold(f64::NAN, pick);
+            from.iter().map(|from| scaled_size(n, from, scale, 0.5)).collect::<Result<_>>()?
+        }
+        _ => return Err(format!("expected either {0} positive scales or {0} sizes", axes.len()).into()),
+    };
+    let region = region.unwrap_or_else(|| [vec![0.0; axes.len()], vec![1.0; axes.len()]].concat());
+    n.expect_equal("the length of the region", &region.len().into(), &(2 * axes.len()).into())?;
+    let stretch = |(index, (to, scale)): (usize, (Dim, _))| {
+        n.expect_size("each size", &to)?;
+        let region = [region[index], region[axes.len() + index]];
+        Ok(Stretch { axis: axes[index], from: from[index].clone(), to, scale, region })
+    };
+    targets.into_iter().enumerate().map(stretch).collect()
+}
+
+/// `floor(size * scale + offset)`, and the scale.
+fn scaled_size(n: &mut Node, size: &Dim, scale: f64, offset: f64) -> Result<(Dim, Option<f64>)> {
+    let scaled = match scale.fract() {
+        0.0 => size * scale as i64,
+        _ => ((n.fixed(size)? as f64 * scale + offset) as i64).into(),
+    };
+    Ok((scaled, Some(scale)))
+}
+
+impl Sampling {
+    fn apply(&self, n: &mut Node, x: Value, stretch: &Stretch) -> Result<Value> {
+        let (source, last) = (self.source_positions(n, stretch)?, n.dim(Elem::F64, &(&stretch.from - 1))?);
+        let resized = match self.mode {
+            "nearest" => {
+                self.nearest(n, source, stretch).and_then(|at| take(n, x, at, last, stretch.axis))?
+            }
+            _ => self.interpolated(n, x, source, last, stretch)?,
+        };
+        if self.transform != "tf_crop_and_resize" {
+            return Ok(resized);
+        }
+        let is_inside = within(n, source, last)?;
+        let (is_inside, outside) =
+            (n.along(is_inside, stretch.axis, n.rank(x))?, n.scalar_like(x, self.extrapolation)?);
+        n.select(is_inside, resized, outside)
+    }
+
+    /// Where in the input each output lies, as f64.
+    fn source_positions(&self, n: &mut Node, stretch: &Stretch) -> Result<Value> {
+        let Stretch { from, to, region: [start, end], .. } = stretch;
+        let outputs = n.iota(to)?;
+        let outputs = n.cast(outputs, Elem::F64)?;
+        // Multiplying first keeps a whole result exact.
+        let ratio = |n: &mut Node, x: Value, above: &Dim, below: &Dim| {
+            let (above, below) = (n.dim(Elem::F64, above)?, n.dim(Elem::F64, below)?);
+            n.mul(x, above).and_then(|product| n.div(product, below))
+        };
+        let unscaled = |n: &mut Node, x: Value| match stretch.scale {
+            Some(scale) => n.binary_scalar(Binary::Div, x, scale),
+            None => ratio(n, x, from, to),
+        };
+        let (centres, gaps) = (n.binary_scalar(Binary::Add, outputs, 0.5)?, (to - 1).maximum(&Dim::ONE));
+        let centres = unscaled(n, centres)?;
+        let half_pixel = n.binary_scalar(Binary::Sub, centres, 0.5)?;
+        match self.transform {
+            "asymmetric" => unscaled(n, outputs),
+            "tf_half_pixel_for_nn" => Ok(centres),
+            "align_corners" => ratio(n, outputs, &(from - 1), &gaps),
+            "pytorch_half_pixel" => ratio(n, half_pixel, &(to - 1).minimum(&Dim::ONE), &Dim::ONE),
+            "half_pixel_symmetric" => {
+                let (length, covered) = (n.dim(Elem::F64, from)?, n.dim(Elem::F64, to)?);
+                let covered = unscaled(n, covered)?;
+                let margins = n.sub(length, covered)?;
+                n.scaled(margins, 0.5).and_then(|margin| n.add(half_pixel, margin))
+            }
+            "tf_crop_and_resize" => {
+                // A single output lies in the middle of the region.
+                let shift = if n.fixed(to)? == 1 { 0.5 } else { 0.0 };
+                let steps = n.binary_scalar(Binary::Add, outputs, shift)?;
+                let fractions = ratio(n, steps, &Dim::ONE, &gaps)?;
+                let fractions = n.chain(fractions, &[(Binary::Mul, end - start), (Binary::Add, *start)])?;
+                ratio(n, fractions, &(from - 1), &Dim::ONE)
+            }
+            _ => Ok(half_pixel),
+        }
+    }
+
+    fn nearest(&self, n: &mut Node, source: Value, stretch: &Stretch) -> Result<Value> {
+        let (shift, rounding) = match self.rounding {
+            // Before there was an attribute, it went by the direction.
+            _ if n.opset < 11 && stretch.scale < Some(1.0) => (0.0, Unary::Ceil),
+            _ if n.opset < 11 => (0.0, Unary::Floor),
+            "round_prefer_floor" => (-0.5, Unary::Ceil),
+            "round_prefer_ceil" => (0.5, Unary::Floor),
+            "floor" => (0.0, Unary::Floor),
+            _ => (0.0, Unary::Ceil),
+        };
+        n.binary_scalar(Binary::Add, source, shift).and_then(|shifted| n.unary(rounding, shifted))
+    }
+
+    fn interpolated(
+        &self,
+        n: &mut Node,
+        x: Value,
+        source: Value,
+        last: Value,
+        stretch: &Stretch,
+    ) -> Result<Value> {
+        // Antialiasing widens the filter by as much as the axis shrinks.
+        let narrowing = match (self.antialias, stretch.scale) {
+            (false, _) => 1.0,
+            (true, Some(scale)) => scale.min(1.0),
+            (true, None) => (n.fixed(&stretch.to)?.max(1) as f64 / n.fixed(&stretch.from)? as f64).min(1.0),
+        };
+        let radius = (if self.mode == "cubic" { 2.0 } else { 1.0 } / narrowing).ceil();
+        let (source, offsets) = (n.unsqueeze(source, 1)?, n.iota((2.0 * radius) as i64)?);
+        let (below, offsets) = (n.unary(Unary::Floor, source)?, n.cast(offsets, Elem::F64)?);
+        let first = n.binary_scalar(Binary::Sub, below, radius - 1.0)?;
+        let taps = n.add(first, offsets)?;
+        let distances = n.sub(taps, source).and_then(|signed| n.unary(Unary::Abs, signed))?;
+        let mut weights = n.scaled(distances, narrowing).and_then(|distances| self.filter(n, distances))?;
+        if self.excludes_outside {
+            let is_inside = within(n, taps, last).and_then(|is_inside| n.cast(is_inside, Elem::F64))?;
+            weights = n.mul(weights, is_inside)?;
+        }
+        let total = n.reduce(Reduction::Sum, weights, &[1])?;
+        let weights = n.div(weights, total).and_then(|weights| n.cast_like(weights, x))?;
+        let spread = [&n.shape(weights)[..], &vec![Dim::ONE; n.rank(x) - stretch.axis - 1]].concat();
+        let (weights, neighbours) = (n.reshape(weights, &spread)?, take(n, x, taps, last, stretch.axis)?);
+        let terms = n.mul(neighbours, weights)?;
+        let sums = n.reduce(Reduction::Sum, terms, &[stretch.axis + 1])?;
+        n.reshape(sums, &without_axes(&n.shape(sums), &[stretch.axis + 1]))
+    }
+
+    /// The weight of a neighbour at each distance.
+    fn filter(&self, n: &mut Node, distances: Value) -> Result<Value> {
+        if self.mode == "linear" {
+            return n.chain(distances, &[(Binary::Mul, -1.0), (Binary::Add, 1.0), (Binary::Max, 0.0)]);
+        }
+        // The outer piece is 0 at a distance of 2.
+        let (a, distances) = (self.cubic_coefficient, n.binary_scalar(Binary::Min, distances, 2.0)?);
+        let mut cubic = |coefficients: [f64; 4]| {
+            let leading = n.scalar(Elem::F64, coefficients[0])?;
+            coefficients[1..].iter().try_fold(leading, |sum, &coefficient| {
+                n.mul(sum, distances).and_then(|sum| n.binary_scalar(Binary::Add, sum, coefficient))
+            })
+        };
+        let (inner, outer) =
+            (cubic([a + 2.0, -a - 3.0, 0.0, 1.0])?, cubic([a, -5.0 * a, 8.0 * a, -4.0 * a])?);
+        let is_inner = n.binary_scalar(Binary::Le, distances, 1.0)?;
+        n.select(is_inner, inner, outer)
+    }
+}
+
+fn clamped(n: &mut Node, positions: Value, last: Value) -> Result<Value> {
+    n.binary_scalar(Binary::Max, positions, 0.0).and_then(|positions| n.binary(Binary::Min, positions, last))
+}
+
+fn within(n: &mut Node, positions: Value, last: Value) -> Result<Value> {
+    clamped(n, positions, last).and_then(|clamped| n.binary(Binary::Eq, clamped, positions))
+}
+
+/// The elements at whole f64 positions. Past either end, the end repeats.
+fn take(n: &mut Node, x: Value, positions: Value, last: Value, axis: usize) -> Result<Value> {
+    let indices = clamped(n, positions, last).and_then(|positions| n.cast(positions, Elem::I64))?;
+    n.gather(x, indices, axis)
+}
