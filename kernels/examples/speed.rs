@@ -7,8 +7,8 @@ use std::error::Error;
 use std::hint::black_box;
 
 use eggfuse_kernels::{
-    AlignedBytes, Attention, AttentionShape, Cpu, FloatType, Gemm, GemmShape, Output, Packer, Pool, Rhs,
-    Rows, Strides, View,
+    AlignedBytes, Attention, AttentionShape, Cpu, FloatType, Gemm, GemmShape, Output, Packer, Pool,
+    Precision, Rhs, Rows, Strides, View,
 };
 
 /// Weights are cycled through until they are far more than any cache holds.
@@ -93,7 +93,7 @@ impl Bench {
         let pack = |_| unsafe { packer.pack(&self.cpu, &self.pool, &b, [k, n]) };
         let packed = (0..copies).map(pack).collect::<Result<Vec<_>, _>>()?;
         let shape = GemmShape { batch: &[batch], m, k, n };
-        let mut scratch = AlignedBytes::zeroed(shape.scratch_bytes(1, self.pool.threads()))?;
+        let mut scratch = AlignedBytes::zeroed(shape.scratch_bytes(1, Precision::F32, self.pool.threads()))?;
         self.report(&name, 2 * batch * m * k * n, batch * k * n * element.bytes(), |round| {
             let gemm = Gemm {
                 shape,

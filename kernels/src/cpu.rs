@@ -34,6 +34,14 @@ impl Cpu {
     pub const fn lanes(&self) -> usize {
         self.isa.lanes()
     }
+
+    /// Whether [`Precision::Bf16`](crate::Precision::Bf16) can multiply in `bf16`, rather than only store in it.
+    pub fn multiplies_bf16(&self) -> bool {
+        #[cfg(target_arch = "x86_64")]
+        return self.isa == Isa::Avx512 && crate::simd::Avx512Bf16::detect().is_some();
+        #[cfg(not(target_arch = "x86_64"))]
+        false
+    }
 }
 
 fn cache_bytes(level: &str) -> Option<usize> {

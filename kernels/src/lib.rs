@@ -16,7 +16,7 @@ mod view;
 
 pub use attention::{Attention, AttentionShape, Rows, ZeroRows};
 pub use cpu::Cpu;
-pub use gemm::{Gemm, GemmShape, MAX_RHS, Output, PackedMatrix, Packer, Rhs, Tile};
+pub use gemm::{Gemm, GemmShape, MAX_RHS, Output, PackedMatrix, Packer, Precision, Rhs, Tile};
 pub use isa::{Isa, IsaError};
 pub use memory::{AlignedBytes, OutOfMemory};
 pub use pool::Pool;

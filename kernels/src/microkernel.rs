@@ -1,15 +1,19 @@
 //! The register-blocked product of a few rows of A with one panel of B.
 //!
-//! Each result is one chain of fused multiply-adds in the order of `k`. How a product is cut into
+//! Each result is one chain of multiply-adds in the order of `k`. How a product is cut into
 //! strips, panels and chunks therefore never changes a bit of it.
 
+#[cfg(target_arch = "x86_64")]
+use std::arch::x86_64::__m512;
 use std::hint::black_box;
 use std::ops::Range;
 
 use half::f16;
 
+use crate::Isa;
+#[cfg(target_arch = "x86_64")]
+use crate::simd::{Avx512, Avx512Bf16};
 use crate::simd::{Element, Simd};
-use crate::{FloatType, Isa};
 
 /// The most rows in a strip.
 pub(crate) const STRIP_ROWS: usize = 6;
@@ -84,9 +88,11 @@ pub(crate) fn prefetch_row(row: *const f32, len: usize) {
 pub(crate) struct Strip {
     /// 1 to [`STRIP_ROWS`].
     pub(crate) rows: usize,
-    /// The vectors in a row of the result. A 16-bit panel is always whole, whatever this says.
+    /// The vectors in a row of the result. A panel of 2-byte entries is always whole, whatever this says.
     pub(crate) vectors: usize,
+    /// The rows of the panel.
     pub(crate) depth: usize,
+    /// For a panel of [`Encoding::Bf16Pairs`], each `f32` here is such a pair instead.
     pub(crate) a: *const f32,
     /// Along a column of A, and along a row.
     pub(crate) a_strides: [isize; 2],
@@ -102,19 +108,86 @@ pub(crate) struct Strip {
 }
 
 /// Rows of B, one panel wide.
-///
-/// In a `bf16` panel, each two neighbouring vectors share one of 32-bit lanes, the first in the low
-/// halves, so that one shift or mask widens them.
 #[derive(Clone, Copy)]
 pub(crate) struct Panel {
     pub(crate) data: *const u8,
-    pub(crate) element: FloatType,
+    pub(crate) encoding: Encoding,
     pub(crate) row_bytes: isize,
 }
 
-const F32: u8 = FloatType::F32 as u8;
-const F16: u8 = FloatType::F16 as u8;
-const BF16: u8 = FloatType::Bf16 as u8;
+/// What a row of a panel holds for each of its columns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Encoding {
+    F32,
+    F16,
+    /// Each two neighbouring vectors share one of 32-bit lanes, the first in the low halves, so that
+    /// one shift or mask widens them.
+    Bf16,
+    /// The values of two neighbouring rows of B, the first in the low half. Zeros follow an odd last row.
+    Bf16Pairs,
+}
+
+impl Encoding {
+    pub(crate) const fn entry_bytes(self) -> usize {
+        match self {
+            Encoding::F32 | Encoding::Bf16Pairs => 4,
+            Encoding::F16 | Encoding::Bf16 => 2,
+        }
+    }
+
+    /// The rows of a panel that hold `k` rows of B.
+    pub(crate) fn depth(self, k: usize) -> usize {
+        if self == Encoding::Bf16Pairs { k.div_ceil(2) } else { k }
+    }
+}
+
+/// How a panel's entries are loaded into lanes.
+const WORDS: u8 = 0;
+const F16: u8 = 1;
+const BF16: u8 = 2;
+
+/// The instruction that adds products to sums in the vectors of `S`.
+trait Multiplier<S: Simd>: Copy {
+    fn simd(self) -> S;
+    /// Calls `body` in a function that is compiled for the instruction.
+    fn enable(self, body: impl FnOnce());
+    fn multiply_add(self, a: S::V, b: S::V, sum: S::V) -> S::V;
+}
+
+impl<S: Simd> Multiplier<S> for S {
+    #[inline(always)]
+    fn simd(self) -> S {
+        self
+    }
+
+    #[inline(always)]
+    fn enable(self, body: impl FnOnce()) {
+        self.vectorize(body);
+    }
+
+    #[inline(always)]
+    fn multiply_add(self, a: S::V, b: S::V, sum: S::V) -> S::V {
+        self.fma(a, b, sum)
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+impl Multiplier<Avx512> for Avx512Bf16 {
+    #[inline(always)]
+    fn simd(self) -> Avx512 {
+        self.avx512()
+    }
+
+    #[inline(always)]
+    fn enable(self, body: impl FnOnce()) {
+        self.vectorize(body);
+    }
+
+    #[inline(always)]
+    fn multiply_add(self, a: __m512, b: __m512, sum: __m512) -> __m512 {
+        self.dot_pairs(a, b, sum)
+    }
+}
 
 impl Strip {
     /// # Safety
@@ -123,19 +196,39 @@ impl Strip {
     pub(crate) unsafe fn multiply<S: Simd>(&self, simd: S) {
         // SAFETY: the caller's promise. The constant conditions leave out what `S` never runs.
         unsafe {
-            match (self.b.element, self.vectors) {
-                (FloatType::F32, 1) => self.with_rows::<S, 1, F32>(simd),
-                (FloatType::F32, 2) => self.with_rows::<S, 2, F32>(simd),
-                (element, vectors) => {
+            match self.b.encoding {
+                Encoding::F32 => self.with_words(simd),
+                Encoding::Bf16Pairs => {
+                    #[cfg(target_arch = "x86_64")]
+                    if let Some(unit) = Avx512Bf16::detect() {
+                        return self.with_words::<Avx512>(unit);
+                    }
+                    unreachable!("pairs are packed only for a CPU that multiplies them");
+                }
+                Encoding::F16 | Encoding::Bf16 => {
                     if const { panel_vectors(S::ISA) == 2 } {
                         self.with_halves::<S, 2>(simd);
-                    } else if element != FloatType::F32 {
-                        self.with_halves::<S, 4>(simd);
-                    } else if vectors == 3 {
-                        self.with_rows::<S, 3, F32>(simd);
                     } else {
-                        self.with_rows::<S, 4, F32>(simd);
+                        self.with_halves::<S, 4>(simd);
                     }
+                }
+            }
+        }
+    }
+
+    #[inline]
+    unsafe fn with_words<S: Simd>(&self, unit: impl Multiplier<S>) {
+        // SAFETY: as in `multiply`.
+        unsafe {
+            if self.vectors == 1 {
+                self.with_rows::<S, 1, WORDS>(unit);
+            } else if const { panel_vectors(S::ISA) == 2 } {
+                self.with_rows::<S, 2, WORDS>(unit);
+            } else {
+                match self.vectors {
+                    2 => self.with_rows::<S, 2, WORDS>(unit),
+                    3 => self.with_rows::<S, 3, WORDS>(unit),
+                    _ => self.with_rows::<S, 4, WORDS>(unit),
                 }
             }
         }
@@ -145,22 +238,22 @@ impl Strip {
     unsafe fn with_halves<S: Simd, const VECTORS: usize>(&self, simd: S) {
         // SAFETY: as in `multiply`.
         unsafe {
-            match self.b.element {
-                FloatType::F16 => self.with_rows::<S, VECTORS, F16>(simd),
+            match self.b.encoding {
+                Encoding::F16 => self.with_rows::<S, VECTORS, F16>(simd),
                 _ => self.with_rows::<S, VECTORS, BF16>(simd),
             }
         }
     }
 
     #[inline]
-    unsafe fn with_rows<S: Simd, const VECTORS: usize, const B: u8>(&self, simd: S) {
+    unsafe fn with_rows<S: Simd, const VECTORS: usize, const B: u8>(&self, unit: impl Multiplier<S>) {
         macro_rules! rows {
             ($($rows:literal)*) => {
                 match self.rows {
-                    $($rows => simd.vectorize(
+                    $($rows => unit.enable(
                         #[inline(always)]
                         // SAFETY: as in `multiply`.
-                        move || unsafe { self.run::<S, $rows, VECTORS, B>(simd) },
+                        move || unsafe { self.run::<S, $rows, VECTORS, B>(unit) },
                     ),)*
                     _ => unreachable!("a strip has 1 to {STRIP_ROWS} rows"),
                 }
@@ -170,10 +263,14 @@ impl Strip {
     }
 
     #[inline(always)]
-    unsafe fn run<S: Simd, const ROWS: usize, const VECTORS: usize, const B: u8>(&self, simd: S) {
+    unsafe fn run<S: Simd, const ROWS: usize, const VECTORS: usize, const B: u8>(
+        &self,
+        unit: impl Multiplier<S>,
+    ) {
+        let simd = unit.simd();
         let at =
             |stride: isize, row: usize, vector: usize| row as isize * stride + (vector * S::LANES) as isize;
-        let row_bytes = VECTORS * S::LANES * if B == F32 { 4 } else { 2 };
+        let row_bytes = VECTORS * S::LANES * if B == WORDS { 4 } else { 2 };
         let mut sums = [[simd.zero(); VECTORS]; ROWS];
         // SAFETY: as in `multiply`.
         unsafe {
@@ -185,9 +282,9 @@ impl Strip {
                 }
             }
             if row_bytes > CACHE_LINE && self.ahead_step > CACHE_LINE as isize {
-                self.accumulate::<S, ROWS, VECTORS, B>(simd, &mut sums, row_bytes.div_ceil(CACHE_LINE));
+                self.accumulate::<S, ROWS, VECTORS, B>(unit, &mut sums, row_bytes.div_ceil(CACHE_LINE));
             } else {
-                self.accumulate::<S, ROWS, VECTORS, B>(simd, &mut sums, 1);
+                self.accumulate::<S, ROWS, VECTORS, B>(unit, &mut sums, 1);
             }
             let (to, to_stride) = (self.to, self.to_stride);
             for (row, sums) in sums.iter().enumerate() {
@@ -201,10 +298,11 @@ impl Strip {
     #[inline(always)]
     unsafe fn accumulate<S: Simd, const ROWS: usize, const VECTORS: usize, const B: u8>(
         &self,
-        simd: S,
+        unit: impl Multiplier<S>,
         sums: &mut [[S::V; VECTORS]; ROWS],
         lines_ahead: usize,
     ) {
+        let simd = unit.simd();
         let Strip { a, a_strides, b: Panel { data: mut b, row_bytes, .. }, mut ahead, ahead_step, .. } =
             *self;
         // Opaque pointers share one index; otherwise the compiler spends an addition on each row.
@@ -221,7 +319,7 @@ impl Strip {
                 // SAFETY: as in `multiply`.
                 let a = simd.splat(unsafe { a_row.offset(a_index).read_unaligned() });
                 for (sum, &b) in sums.iter_mut().zip(&b_row) {
-                    *sum = simd.fma(a, b, *sum);
+                    *sum = unit.multiply_add(a, b, *sum);
                 }
             }
             a_index += a_strides[1];
@@ -241,7 +339,7 @@ unsafe fn load_panel_row<S: Simd, const VECTORS: usize, const B: u8>(
         // SAFETY: as in `Strip::multiply`.
         *vector = unsafe {
             match B {
-                F32 => simd.load(row.cast::<f32>().wrapping_add(index * S::LANES)),
+                WORDS => simd.load(row.cast::<f32>().wrapping_add(index * S::LANES)),
                 F16 => f16::load(simd, row.cast::<f16>().wrapping_add(index * S::LANES)),
                 _ => {
                     let pair = simd.load(row.cast::<f32>().wrapping_add(index / 2 * S::LANES));

@@ -6,8 +6,8 @@ use std::sync::Barrier;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use eggfuse_kernels::{
-    AlignedBytes, Attention, AttentionShape, Cpu, FloatType, Gemm, GemmShape, Output, Pool, Rhs, Rows,
-    Strides, View,
+    AlignedBytes, Attention, AttentionShape, Cpu, FloatType, Gemm, GemmShape, Output, Packer, Pool,
+    Precision, Rhs, Rows, Strides, View,
 };
 
 static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
@@ -46,6 +46,8 @@ fn kernels_do_not_allocate() {
         rhs: &[Rhs::View(view)],
         output: Output::Store { data, strides },
     };
+    // SAFETY: the view covers the input.
+    let weights = unsafe { Packer::new(Precision::Bf16).pack(&cpu, &pool, &view, [SIZE; 2]).unwrap() };
     let attention = |queries| Attention {
         shape: AttentionShape { batch: &[], queries, keys: SIZE, depth: SIZE, value_depth: SIZE },
         q: rows,
@@ -67,6 +69,7 @@ fn kernels_do_not_allocate() {
     // SAFETY: every operand is at most `SIZE` square, and only kernels read the scratch.
     unsafe {
         gemm.run(&cpu, &pool, scratch.as_scratch());
+        Gemm { rhs: &[Rhs::Packed(&weights)], ..gemm }.run(&cpu, &pool, scratch.as_scratch());
         attention(2).run(&cpu, &pool, scratch.as_scratch());
         attention(SIZE).run(&cpu, &pool, scratch.as_scratch());
     }

@@ -17,7 +17,7 @@ mod profile;
 mod step;
 
 pub use call::Call;
-pub use eggfuse_kernels::{Cpu, Isa, Pool};
+pub use eggfuse_kernels::{Cpu, Isa, Pool, Precision};
 pub use executable::Executable;
 pub use machine::{Engine, Machine};
 pub use profile::StepProfile;

@@ -5,7 +5,7 @@ use std::sync::{Mutex, PoisonError};
 
 use eggfuse_dialects::loops::{Body, BufferId};
 use eggfuse_ir::{Elem, Result, WeightRef};
-use eggfuse_kernels::{Cpu, PackedMatrix, Packer, Pool, View};
+use eggfuse_kernels::{Cpu, PackedMatrix, Packer, Pool, Precision, View};
 use eggfuse_lower::Target;
 
 use crate::codegen::{Compiler, Kernel};
@@ -24,12 +24,12 @@ pub enum Engine {
 pub struct Machine {
     pub(crate) engine: Engine,
     pub(crate) cpu: Cpu,
+    pub(crate) precision: Precision,
     pub(crate) pool: Pool,
     compiler: Mutex<Compiler>,
     packing: Mutex<Packing>,
 }
 
-#[derive(Default)]
 struct Packing {
     packer: Packer,
     known: HashMap<MatrixKey, PackedMatrix>,
@@ -45,13 +45,15 @@ pub(crate) struct MatrixKey {
 }
 
 impl Machine {
-    pub fn new(engine: Engine, cpu: Cpu, threads: usize) -> Machine {
+    /// The interpreter packs no weights, so `precision` does not affect it.
+    pub fn new(engine: Engine, cpu: Cpu, precision: Precision, threads: usize) -> Machine {
         Machine {
             engine,
             cpu,
+            precision,
             pool: Pool::new(if engine == Engine::Interpreter { 1 } else { threads }),
             compiler: Mutex::new(Compiler::new(cpu.isa, engine == Engine::Jit)),
-            packing: Mutex::default(),
+            packing: Mutex::new(Packing { packer: Packer::new(precision), known: HashMap::new() }),
         }
     }
 

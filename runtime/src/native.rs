@@ -102,8 +102,8 @@ impl Matmul {
         GemmShape { batch, m, k: self.depth, n }
     }
 
-    pub(crate) fn scratch_bytes(&self, threads: usize) -> usize {
-        self.shape().scratch_bytes(self.rhs.len(), threads)
+    pub(crate) fn scratch_bytes(&self, machine: &Machine) -> usize {
+        self.shape().scratch_bytes(self.rhs.len(), machine.precision, machine.threads())
     }
 
     /// # Safety

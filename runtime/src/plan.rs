@@ -80,7 +80,7 @@ impl Plan {
                 for reach in &step.reaches {
                     let ty = &executable.buffers[reach.buffer].ty;
                     let bytes = match ty.form() {
-                        Form::Scratch => fitted.scratch_bytes(executable.machine.threads()),
+                        Form::Scratch => fitted.scratch_bytes(&executable.machine),
                         _ => self.extents.length(reach.buffer)? * ty.elem().bytes(),
                     };
                     needed[reach.buffer] = needed[reach.buffer].max(bytes);

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use crate::codegen::BoundKernel;
 use crate::executable::{Compiled, Executable};
 use crate::interp::Interpreter;
-use crate::machine::Engine;
+use crate::machine::{Engine, Machine};
 use crate::memory::Memory;
 use crate::{bounds, native};
 
@@ -71,10 +71,10 @@ impl Fitted {
         })
     }
 
-    pub(crate) fn scratch_bytes(&self, threads: usize) -> usize {
+    pub(crate) fn scratch_bytes(&self, machine: &Machine) -> usize {
         match self {
-            Fitted::Matmul(matmul) => matmul.scratch_bytes(threads),
-            Fitted::Attention(attention) => attention.scratch_bytes(threads),
+            Fitted::Matmul(matmul) => matmul.scratch_bytes(machine),
+            Fitted::Attention(attention) => attention.scratch_bytes(machine.threads()),
             _ => 0,
         }
     }

@@ -13,11 +13,11 @@ use super::softmax::{column_max, kept, normalise, weight};
 use super::{Attention, AttentionShape, Head, Matrix, skip};
 use crate::copy::{Source, Target, copy_block};
 use crate::microkernel::prefetch_row;
-use crate::microkernel::{EvenSplit, MAX_PANEL_COLS, Panel, STRIP_ROWS, Strip, panel_cols};
+use crate::microkernel::{Encoding, EvenSplit, MAX_PANEL_COLS, Panel, STRIP_ROWS, Strip, panel_cols};
 use crate::scratch::Layout;
 use crate::simd::{Kernel, Simd};
 use crate::view::AssertSync;
-use crate::{Cpu, FloatType, Isa, Pool};
+use crate::{Cpu, Isa, Pool};
 
 /// The most keys in a block: its scores should stay in L1.
 const BLOCK_KEYS: usize = 96;
@@ -255,7 +255,7 @@ impl Task<'_> {
                 a_strides: left.strides,
                 b: Panel {
                     data: right,
-                    element: FloatType::F32,
+                    encoding: Encoding::F32,
                     row_bytes: stride * size_of::<f32>() as isize,
                 },
                 from: if accumulate { to } else { null() },

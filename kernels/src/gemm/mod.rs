@@ -2,9 +2,11 @@
 //!
 //! A task computes one block of rows by one tile of columns. It walks down B in chunks that stay in
 //! the cache, multiplies each chunk with every strip of its rows, and meanwhile prefetches the next.
-//! A is read in place.
+//! A is read in place, unless B is in pairs of `bf16`, for which it is first rounded to such pairs too.
 
 mod packed;
+#[cfg(target_arch = "x86_64")]
+mod pairs;
 mod plan;
 mod task;
 
@@ -12,13 +14,26 @@ use std::mem::MaybeUninit;
 
 pub use packed::{PackedMatrix, Packer};
 
+use crate::microkernel::Encoding;
 use crate::view::AssertSync;
 use crate::{Cpu, MAX_BATCH_RANK, Pool, Strides, View, scratch};
-use plan::{Buffers, Plan};
+use plan::{Buffers, Plan, pairs_row_stride};
 use task::Task;
 
 /// The most right-hand sides that can share one A.
 pub const MAX_RHS: usize = 4;
+
+/// How exactly a product with packed weights is computed. Sums are always `f32`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Precision {
+    /// No operand is rounded.
+    #[default]
+    F32,
+    /// `f32` weights are rounded to `bf16`, to nearest with ties to even. Where the CPU
+    /// [multiplies `bf16`](Cpu::multiplies_bf16), the A of `f32` and `bf16` weights is rounded too, and
+    /// subnormal numbers count as zero.
+    Bf16,
+}
 
 /// The sizes of a product. Any may be 0.
 #[derive(Clone, Copy, Debug)]
@@ -31,10 +46,21 @@ pub struct GemmShape<'a> {
 }
 
 impl GemmShape<'_> {
-    /// The scratch memory that [`Gemm::run`] needs for `rhs_count` right-hand sides on a pool of
-    /// `threads`. It is the same on every CPU, and never shrinks when a size grows.
-    pub fn scratch_bytes(&self, rhs_count: usize, threads: usize) -> usize {
-        Buffers::new(self, rhs_count).floats * size_of::<f32>() * threads.max(1)
+    /// The scratch memory that [`Gemm::run`] needs for `rhs_count` right-hand sides, some of them packed
+    /// at `precision`, on a pool of `threads`. It is the same on every CPU, and never shrinks when a
+    /// size grows.
+    pub fn scratch_bytes(&self, rhs_count: usize, precision: Precision, threads: usize) -> usize {
+        let own = Buffers::new(self, rhs_count).floats * threads.max(1);
+        let pairs = match precision {
+            Precision::F32 => 0,
+            Precision::Bf16 => self.rows().saturating_mul(pairs_row_stride(self.k)),
+        };
+        own.saturating_add(pairs).saturating_mul(size_of::<f32>())
+    }
+
+    /// The rows of A in the whole batch.
+    fn rows(&self) -> usize {
+        self.batch.iter().fold(self.m, |rows, &size| rows.saturating_mul(size))
     }
 }
 
@@ -45,6 +71,16 @@ pub enum Rhs<'a> {
     View(View),
     /// `[k, n]`, the same for the whole batch.
     Packed(&'a PackedMatrix),
+}
+
+impl Rhs<'_> {
+    /// How the microkernel finds it.
+    fn encoding(&self) -> Encoding {
+        match self {
+            Rhs::View(_) => Encoding::F32,
+            Rhs::Packed(matrix) => matrix.encoding,
+        }
+    }
 }
 
 /// Where the results go.
@@ -86,7 +122,7 @@ pub struct Gemm<'a> {
 }
 
 impl Gemm<'_> {
-    /// Computes the product without allocating. For one instruction set, each element's bits depend
+    /// Computes the product without allocating. On one CPU, each element's bits depend
     /// only on its row of A and its column of B, not on the thread count, the layouts or the other sizes.
     ///
     /// # Safety
@@ -103,15 +139,24 @@ impl Gemm<'_> {
         if m == 0 || n == 0 || batch.contains(&0) {
             return;
         }
-        let scratch = scratch::checked(scratch, self.shape.scratch_bytes(self.rhs.len(), pool.threads()));
+        let in_pairs = self.rhs.iter().any(|rhs| rhs.encoding() == Encoding::Bf16Pairs);
+        let precision = if in_pairs { Precision::Bf16 } else { Precision::F32 };
+        let scratch =
+            scratch::checked(scratch, self.shape.scratch_bytes(self.rhs.len(), precision, pool.threads()));
         let plan = Plan::new(self, cpu, pool.threads());
+        let a_pairs = scratch.wrapping_add(pool.threads() * plan.buffers.floats);
+        #[cfg(target_arch = "x86_64")]
+        if in_pairs {
+            // SAFETY: the caller's promise, and the scratch has room for the pairs after the workers' parts.
+            unsafe { pairs::round(&self.a, &self.shape, pool, a_pairs) };
+        }
         // SAFETY: tasks write disjoint parts of the output, and workers disjoint parts of the scratch.
-        let shared = unsafe { AssertSync::new((self, scratch)) };
+        let shared = unsafe { AssertSync::new((self, scratch, a_pairs)) };
         pool.run_sized(plan.tasks(), plan.vector_operations, &|index, worker| {
-            let &(gemm, scratch) = shared.get();
+            let &(gemm, scratch, a_pairs) = shared.get();
             let scratch = scratch.wrapping_add(worker * plan.buffers.floats);
             // SAFETY: the caller's promise; the scratch was checked, and this part is the worker's own.
-            cpu.isa.dispatch(unsafe { Task::new(gemm, &plan, index, worker, scratch) });
+            cpu.isa.dispatch(unsafe { Task::new(gemm, &plan, index, worker, scratch, a_pairs) });
         });
     }
 

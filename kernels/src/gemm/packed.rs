@@ -6,8 +6,9 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use half::f16;
 
+use super::Precision;
 use crate::copy::{Target, copy_view};
-use crate::microkernel::{CACHE_LINE, MAX_PANEL_COLS, Panel, panel_cols};
+use crate::microkernel::{CACHE_LINE, Encoding, MAX_PANEL_COLS, Panel, panel_cols};
 use crate::simd::{Element, Kernel, Simd};
 use crate::view::AssertSync;
 use crate::{AlignedBytes, Cpu, FloatType, Isa, OutOfMemory, Pool, View};
@@ -25,7 +26,7 @@ pub struct PackedMatrix {
     region: Arc<AlignedBytes>,
     offset: usize,
     pub(super) isa: Isa,
-    element: FloatType,
+    pub(super) encoding: Encoding,
     k: usize,
     n: usize,
 }
@@ -36,9 +37,13 @@ impl PackedMatrix {
         [self.k, self.n]
     }
 
-    /// How the values are stored, which may be narrower than their source if that loses nothing.
+    /// How the values are stored, which may be narrower than their source.
     pub fn element(&self) -> FloatType {
-        self.element
+        match self.encoding {
+            Encoding::F32 => FloatType::F32,
+            Encoding::F16 => FloatType::F16,
+            Encoding::Bf16 | Encoding::Bf16Pairs => FloatType::Bf16,
+        }
     }
 
     /// The memory that it takes up.
@@ -47,16 +52,16 @@ impl PackedMatrix {
     }
 
     pub(super) fn panel_bytes(&self) -> usize {
-        self.k * panel_cols(self.isa) * self.element.bytes()
+        self.encoding.depth(self.k) * panel_cols(self.isa) * self.encoding.entry_bytes()
     }
 
-    /// The panel that starts at `col`, from `row` on.
+    /// The panel that starts at `col`, from its own row `row` on.
     #[inline]
     pub(super) fn panel(&self, row: usize, col: usize) -> Panel {
-        let width = panel_cols(self.isa);
-        let offset = self.offset + (col * self.k + row * width) * self.element.bytes();
+        let (width, encoding) = (panel_cols(self.isa), self.encoding);
+        let offset = self.offset + (col * encoding.depth(self.k) + row * width) * encoding.entry_bytes();
         let data = self.region.as_mut_ptr().wrapping_add(offset);
-        Panel { data, element: self.element, row_bytes: (width * self.element.bytes()) as isize }
+        Panel { data, encoding, row_bytes: (width * encoding.entry_bytes()) as isize }
     }
 }
 
@@ -64,14 +69,20 @@ impl PackedMatrix {
 /// any matrix in it.
 #[derive(Debug, Default)]
 pub struct Packer {
+    precision: Precision,
     region: Option<Arc<AlignedBytes>>,
     used: usize,
 }
 
 impl Packer {
+    pub fn new(precision: Precision) -> Packer {
+        Packer { precision, ..Packer::default() }
+    }
+
     /// Packs the `[k, n]` matrix `source`, whose batch strides are ignored, for use with `cpu`.
     ///
-    /// 16-bit values stay as they are, and `f32` values that are all exactly `bf16` become that.
+    /// 16-bit values stay as they are. `f32` values become `bf16` if the precision asks for it, or if
+    /// they all are exactly that.
     ///
     /// # Safety
     /// Every element of `source` is readable.
@@ -82,14 +93,20 @@ impl Packer {
         source: &View,
         [k, n]: [usize; 2],
     ) -> Result<PackedMatrix, OutOfMemory> {
-        // SAFETY: the caller's promise.
-        let narrow = source.element == FloatType::F32 && unsafe { samples_are_bf16(source, k, n) };
-        let mut matrix = self.place(cpu.isa, if narrow { FloatType::Bf16 } else { source.element }, k, n)?;
+        let rounds = self.precision == Precision::Bf16;
+        let encoding = match source.element {
+            FloatType::F16 => Encoding::F16,
+            _ if rounds && cpu.multiplies_bf16() => Encoding::Bf16Pairs,
+            // SAFETY: the caller's promise.
+            FloatType::F32 if !rounds && !unsafe { samples_are_bf16(source, k, n) } => Encoding::F32,
+            _ => Encoding::Bf16,
+        };
+        let mut matrix = self.place(cpu.isa, encoding, k, n)?;
         // SAFETY: the caller's promise, and no other matrix has this place.
         unsafe {
-            if !fill(pool, source, &matrix) {
-                matrix = self.place(cpu.isa, FloatType::F32, k, n)?;
-                fill(pool, source, &matrix);
+            if !fill(pool, source, &matrix, rounds) {
+                matrix = self.place(cpu.isa, Encoding::F32, k, n)?;
+                fill(pool, source, &matrix, rounds);
             }
         }
         self.used = (matrix.offset + matrix.bytes()).next_multiple_of(CACHE_LINE);
@@ -100,12 +117,15 @@ impl Packer {
     fn place(
         &mut self,
         isa: Isa,
-        element: FloatType,
+        encoding: Encoding,
         k: usize,
         n: usize,
     ) -> Result<PackedMatrix, OutOfMemory> {
         let width = panel_cols(isa);
-        let bytes = n.div_ceil(width).saturating_mul(k).saturating_mul(width * element.bytes());
+        let bytes = n
+            .div_ceil(width)
+            .saturating_mul(encoding.depth(k))
+            .saturating_mul(width * encoding.entry_bytes());
         let region = match &self.region {
             Some(region) if self.used.saturating_add(bytes) <= region.len() => region,
             _ => {
@@ -114,7 +134,7 @@ impl Packer {
                 self.region.insert(Arc::new(region))
             }
         };
-        Ok(PackedMatrix { region: Arc::clone(region), offset: self.used, isa, element, k, n })
+        Ok(PackedMatrix { region: Arc::clone(region), offset: self.used, isa, encoding, k, n })
     }
 }
 
@@ -129,14 +149,14 @@ unsafe fn samples_are_bf16(source: &View, k: usize, n: usize) -> bool {
     k > 0 && n > 0 && (0..SAMPLES).all(is_bf16)
 }
 
-/// Copies `source` into `matrix`; false if a value does not fit its element type.
-unsafe fn fill(pool: &Pool, source: &View, matrix: &PackedMatrix) -> bool {
+/// Copies `source` into `matrix`; false if a value is not exactly `bf16` and should be, unless it `rounds`.
+unsafe fn fill(pool: &Pool, source: &View, matrix: &PackedMatrix, rounds: bool) -> bool {
     let exact = AtomicBool::new(true);
     // SAFETY: the source is only read.
     let source = unsafe { AssertSync::new(source) };
     let tasks = if matrix.k == 0 { 0 } else { matrix.n.div_ceil(TASK_COLS) };
     pool.run(tasks, &|task, _| {
-        let columns = PackColumns { source: source.get(), matrix, first: task * TASK_COLS };
+        let columns = PackColumns { source: source.get(), matrix, rounds, first: task * TASK_COLS };
         if exact.load(Relaxed) && !matrix.isa.dispatch(columns) {
             exact.store(false, Relaxed);
         }
@@ -148,6 +168,7 @@ unsafe fn fill(pool: &Pool, source: &View, matrix: &PackedMatrix) -> bool {
 struct PackColumns<'a> {
     source: &'a View,
     matrix: &'a PackedMatrix,
+    rounds: bool,
     first: usize,
 }
 
@@ -156,9 +177,10 @@ impl Kernel for PackColumns<'_> {
 
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) -> bool {
-        let PackColumns { source, matrix, first } = self;
+        let PackColumns { source, matrix, rounds, first } = self;
         let (width, end) = (panel_cols(S::ISA), matrix.n.min(first + TASK_COLS));
-        // Follow the source's own order, so that it is read as a few long streams.
+        // Follow the source's own order, so that it is read as a few long streams. Even counts of rows
+        // keep pairs together.
         let (sweep_cols, sweep_rows) =
             if source.strides.col == 1 { (TASK_COLS, 16) } else { (width, STAGED_ROWS) };
         let mut exact = true;
@@ -167,8 +189,9 @@ impl Kernel for PackColumns<'_> {
                 for col in (sweep..end.min(sweep + sweep_cols)).step_by(width) {
                     let block = source.advanced(source.strides.offset(row, col));
                     let size = [sweep_rows.min(matrix.k - row), width.min(end - col)];
+                    let panel = matrix.panel(matrix.encoding.depth(row), col);
                     // SAFETY: the block lies in the source, and only this task writes these panels.
-                    exact &= unsafe { pack_block(simd, &block, size, matrix.panel(row, col)) };
+                    exact &= unsafe { pack_block(simd, &block, size, panel, rounds) };
                 }
             }
         }
@@ -177,7 +200,13 @@ impl Kernel for PackColumns<'_> {
 }
 
 #[inline(always)]
-unsafe fn pack_block<S: Simd>(simd: S, block: &View, [rows, cols]: [usize; 2], panel: Panel) -> bool {
+unsafe fn pack_block<S: Simd>(
+    simd: S,
+    block: &View,
+    [rows, cols]: [usize; 2],
+    panel: Panel,
+    rounds: bool,
+) -> bool {
     let width = panel_cols(S::ISA);
     let to = panel.data.cast_mut();
     let mut staging = MaybeUninit::<[f32; STAGED_ROWS * MAX_PANEL_COLS]>::uninit();
@@ -185,24 +214,34 @@ unsafe fn pack_block<S: Simd>(simd: S, block: &View, [rows, cols]: [usize; 2], p
     let mut all_bits = simd.zero();
     // SAFETY: the caller vouches for the block and the panel; `staged` is written before it is read.
     unsafe {
-        if panel.element == FloatType::F32 {
+        if panel.encoding == Encoding::F32 {
             copy_view(simd, block, Target::scratch(to.cast(), width, rows, cols));
             return true;
         }
-        if cols < width {
-            staged.write_bytes(0, rows * width);
+        let in_pairs = panel.encoding == Encoding::Bf16Pairs;
+        let padded_rows = if in_pairs { rows.next_multiple_of(2) } else { rows };
+        if cols < width || rows < padded_rows {
+            staged.write_bytes(0, padded_rows * width);
         }
         copy_view(simd, block, Target::scratch(staged, width, rows, cols));
-        for index in (0..rows * width).step_by(2 * S::LANES) {
-            let (low, high) = (simd.load(staged.add(index)), simd.load(staged.add(index + S::LANES)));
-            let to = to.cast::<f16>().add(index);
-            if panel.element == FloatType::F16 {
-                f16::store(simd, to, low);
-                f16::store(simd, to.add(S::LANES), high);
+        // Two staged vectors, this far apart, make one of the panel.
+        let apart = if in_pairs { width } else { S::LANES };
+        for index in (0..padded_rows * width / 2).step_by(S::LANES) {
+            let from = staged.add(2 * index - if in_pairs { index % width } else { 0 });
+            let (mut low, mut high) = (simd.load(from), simd.load(from.add(apart)));
+            let to = to.cast::<f32>().add(index);
+            if panel.encoding == Encoding::F16 {
+                f16::store(simd, to.cast(), low);
+                f16::store(simd, to.cast::<f16>().add(S::LANES), high);
+                continue;
+            }
+            if rounds {
+                low = simd.bf16_in_upper_halves(low);
+                high = simd.and(simd.bf16_in_upper_halves(high), simd.splat_bits(0xffff_0000));
             } else {
-                simd.store(to.cast(), simd.or(simd.shr(low, 16), high));
                 all_bits = simd.or(all_bits, simd.or(low, high));
             }
+            simd.store(to, simd.or(simd.shr(low, 16), high));
         }
     }
     // Under the exponent of 1, any low bit makes a number other than 1.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Gemm, GemmShape, Rhs};
+use super::{Gemm, GemmShape, MAX_RHS, Rhs};
 use crate::Cpu;
 use crate::microkernel::{EvenSplit, MAX_PANEL_COLS, STRIP_ROWS};
 use crate::scratch::Layout;
@@ -30,8 +30,7 @@ pub(super) struct Buffers {
 
 impl Buffers {
     pub(super) fn new(shape: &GemmShape<'_>, rhs_count: usize) -> Buffers {
-        let rows = shape.batch.iter().fold(shape.m, |rows, &size| rows.saturating_mul(size));
-        let depth = shape.k.min(MAX_CHUNK_DEPTH);
+        let (rows, depth) = (shape.rows(), shape.k.min(MAX_CHUNK_DEPTH));
         let sums_per_rhs = rows.min(MAX_BLOCK_ROWS) * TILE_COLS;
         let padded = |size: usize| size.next_multiple_of(MAX_LANES);
         let mut layout = Layout::default();
@@ -45,6 +44,11 @@ impl Buffers {
     }
 }
 
+/// The distance between the rows of A in pairs of `bf16`, in pairs: whole vectors.
+pub(super) fn pairs_row_stride(k: usize) -> usize {
+    k.div_ceil(2).next_multiple_of(MAX_LANES)
+}
+
 /// Neighbouring matrices of the batch that share B, and whose rows of A continue one another, are
 /// multiplied as one taller *stack*.
 pub(super) struct Plan {
@@ -56,7 +60,8 @@ pub(super) struct Plan {
     tiles: usize,
     /// Whether consecutive tasks share their columns of B, rather than their rows of A.
     blocks_innermost: bool,
-    pub(super) chunks: EvenSplit,
+    /// For each right-hand side, in rows of its panels.
+    pub(super) chunks: [EvenSplit; MAX_RHS],
     pub(super) buffers: Buffers,
     pub(super) vector_operations: usize,
 }
@@ -85,6 +90,7 @@ impl Plan {
         let blocks = (fewest..=rows.min(fewest + threads - 1)).min_by_key(time).unwrap_or(fewest);
 
         let chunk_depth = (cpu.l2_bytes / 8 / (TILE_COLS * size_of::<f32>())).clamp(64, MAX_CHUNK_DEPTH);
+        let depth = |rhs: usize| gemm.rhs.get(rhs).map_or(0, |rhs| rhs.encoding().depth(k));
 
         let passes = stacks * (rows + FETCH_COST_IN_ROWS) * gemm.rhs.len();
         Plan {
@@ -94,7 +100,7 @@ impl Plan {
             blocks: EvenSplit::new(rows, blocks),
             tiles,
             blocks_innermost: fewest == 1,
-            chunks: EvenSplit::at_most(k, chunk_depth),
+            chunks: std::array::from_fn(|rhs| EvenSplit::at_most(depth(rhs), chunk_depth)),
             buffers: Buffers::new(&gemm.shape, gemm.rhs.len()),
             vector_operations: passes.saturating_mul(k + 1).saturating_mul(n.div_ceil(cpu.lanes())),
         }

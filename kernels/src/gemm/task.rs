@@ -3,12 +3,12 @@
 use std::ops::Range;
 use std::ptr::null;
 
-use super::plan::{Place, Plan, TILE_COLS, TILE_STRIPS};
+use super::plan::{Place, Plan, TILE_COLS, TILE_STRIPS, pairs_row_stride};
 use super::{Gemm, MAX_RHS, Output, Rhs, Tile};
 use crate::copy::{Target, copy_block, copy_view};
-use crate::microkernel::{EvenSplit, Panel, STRIP_ROWS, Strip, panel_cols, prefetch_row};
+use crate::microkernel::{Encoding, EvenSplit, Panel, STRIP_ROWS, Strip, panel_cols, prefetch_row};
 use crate::simd::{Kernel, Simd};
-use crate::{FloatType, Strides, View};
+use crate::{Strides, View};
 
 /// Up to this many rows, B is read too few times to repay packing it.
 const UNPACKED_ROWS: usize = 3 * STRIP_ROWS;
@@ -22,6 +22,7 @@ pub(super) struct Task<'a> {
     index: usize,
     worker: usize,
     scratch: *mut f32,
+    a_pairs: *const f32,
     place: Place,
     cols: usize,
     strips: EvenSplit,
@@ -46,7 +47,7 @@ impl Kernel for Task<'_> {
         let a = a.advanced(a.strides.batch_offset(self.gemm.shape.batch, self.place.batch));
         let a = View { strides: Strides { row: self.plan.a_row_stride, ..a.strides }, ..a };
         for rhs in 0..self.gemm.rhs.len() {
-            for part in 0..self.plan.chunks.parts {
+            for part in 0..self.plan.chunks[rhs].parts {
                 let chunk = self.chunk(simd, rhs, part);
                 for first in (0..self.strips.parts).step_by(TILE_STRIPS) {
                     let strips = first..self.strips.parts.min(first + TILE_STRIPS);
@@ -60,18 +61,19 @@ impl Kernel for Task<'_> {
 impl<'a> Task<'a> {
     /// # Safety
     /// As for [`Gemm::run`]; `plan` is for `gemm`, `index` is one of its tasks, and `scratch` holds its
-    /// buffers for this worker alone.
+    /// buffers for this worker alone. If a right-hand side is in pairs of `bf16`, `a_pairs` holds A so.
     pub(super) unsafe fn new(
         gemm: &'a Gemm<'a>,
         plan: &'a Plan,
         index: usize,
         worker: usize,
         scratch: *mut f32,
+        a_pairs: *const f32,
     ) -> Self {
         let place = plan.place(index);
         let cols = TILE_COLS.min(gemm.shape.n - place.col);
         let strips = EvenSplit::at_most(place.rows.len(), STRIP_ROWS);
-        Task { gemm, plan, index, worker, scratch, place, cols, strips }
+        Task { gemm, plan, index, worker, scratch, a_pairs, place, cols, strips }
     }
 
     /// The running sums of a row of the block.
@@ -81,7 +83,7 @@ impl<'a> Task<'a> {
     }
 
     fn chunk<S: Simd>(&self, simd: S, rhs: usize, part: usize) -> Chunk {
-        let depth = self.plan.chunks.range(part);
+        let depth = self.plan.chunks[rhs].range(part);
         let (first_panel, panel_bytes) = match &self.gemm.rhs[rhs] {
             Rhs::Packed(matrix) => (matrix.panel(depth.start, self.place.col), matrix.panel_bytes()),
             Rhs::View(view) => {
@@ -99,7 +101,7 @@ impl<'a> Task<'a> {
             Chunk { first_panel, panel_bytes, ahead: first_panel.data, ahead_panel_bytes: 0, ahead_step: 0 };
         let (rhs, part, col) = self.following(rhs, part);
         if let Rhs::Packed(matrix) = self.gemm.rhs[rhs] {
-            let next = matrix.panel(self.plan.chunks.start(part), col);
+            let next = matrix.panel(self.plan.chunks[rhs].start(part), col);
             chunk.ahead = next.data;
             chunk.ahead_panel_bytes = matrix.panel_bytes();
             chunk.ahead_step = next.row_bytes.unsigned_abs().div_ceil(self.strips.parts) as isize;
@@ -109,7 +111,7 @@ impl<'a> Task<'a> {
 
     /// The right-hand side, chunk and column that this worker most likely needs next.
     fn following(&self, rhs: usize, part: usize) -> (usize, usize, usize) {
-        if part + 1 < self.plan.chunks.parts {
+        if part + 1 < self.plan.chunks[rhs].parts {
             (rhs, part + 1, self.place.col)
         } else if rhs + 1 < self.gemm.rhs.len() {
             (rhs + 1, 0, self.place.col)
@@ -129,7 +131,7 @@ impl<'a> Task<'a> {
         }
         let row_bytes = width * size_of::<f32>();
         (
-            Panel { data: packed.cast(), element: FloatType::F32, row_bytes: row_bytes as isize },
+            Panel { data: packed.cast(), encoding: Encoding::F32, row_bytes: row_bytes as isize },
             depth * row_bytes,
         )
     }
@@ -161,6 +163,13 @@ impl<'a> Task<'a> {
         (converted, if by_columns { [1, width as isize] } else { [width as isize, 1] })
     }
 
+    /// As [`Task::rows_of_a`], in pairs of `bf16`, from this row of the block and this pair on.
+    fn pairs_of_a(&self, row: usize, pair: usize) -> (*const f32, [isize; 2]) {
+        let row = self.place.batch * self.gemm.shape.m + self.place.rows.start + row;
+        let stride = pairs_row_stride(self.gemm.shape.k);
+        (self.a_pairs.wrapping_add(row * stride + pair), [stride as isize, 1])
+    }
+
     /// Adds one chunk's products to a tile, and hands the tile on if they were its last.
     #[inline(always)]
     fn multiply_tile<S: Simd>(
@@ -173,11 +182,14 @@ impl<'a> Task<'a> {
         strips: Range<usize>,
     ) {
         let width = panel_cols(S::ISA);
-        let depth = self.plan.chunks.range(part);
+        let depth = self.plan.chunks[rhs].range(part);
         let rows = self.strips.start(strips.start)..self.strips.start(strips.end);
-        let (a, a_strides) = self.rows_of_a(simd, a, &rows, &depth);
-        let last = rhs + 1 == self.gemm.rhs.len() && part + 1 == self.plan.chunks.parts;
-        let written = if chunk.first_panel.element == FloatType::F32 { S::LANES } else { width };
+        let (a, a_strides) = match chunk.first_panel.encoding {
+            Encoding::Bf16Pairs => self.pairs_of_a(rows.start, depth.start),
+            _ => self.rows_of_a(simd, a, &rows, &depth),
+        };
+        let last = rhs + 1 == self.gemm.rhs.len() && part + 1 == self.plan.chunks[rhs].parts;
+        let written = if chunk.first_panel.encoding.entry_bytes() == 4 { S::LANES } else { width };
         let direct =
             if last && self.cols.is_multiple_of(written) { self.place_in_output(&rows) } else { None };
         let (to, to_stride) = direct.unwrap_or((self.sums(rhs, rows.start), TILE_COLS as isize));
@@ -285,7 +297,7 @@ fn unpacked_chunk<S: Simd>(view: &View) -> Chunk {
     let row_bytes = view.strides.row * size_of::<f32>() as isize;
     let panel_bytes = panel_cols(S::ISA) * size_of::<f32>();
     Chunk {
-        first_panel: Panel { data: view.data, element: FloatType::F32, row_bytes },
+        first_panel: Panel { data: view.data, encoding: Encoding::F32, row_bytes },
         panel_bytes,
         ahead: view.data.wrapping_offset(UNPACKED_ROWS_AHEAD * row_bytes),
         ahead_panel_bytes: panel_bytes,

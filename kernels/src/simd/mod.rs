@@ -28,6 +28,8 @@ mod arith;
 mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
+#[cfg(target_arch = "x86_64")]
+mod avx512_bf16;
 mod element;
 #[cfg(target_arch = "aarch64")]
 mod neon;
@@ -38,6 +40,8 @@ pub use arith::Arith;
 pub(crate) use avx2::Avx2;
 #[cfg(target_arch = "x86_64")]
 pub(crate) use avx512::Avx512;
+#[cfg(target_arch = "x86_64")]
+pub(crate) use avx512_bf16::Avx512Bf16;
 pub use element::Element;
 #[cfg(target_arch = "aarch64")]
 pub(crate) use neon::Neon;

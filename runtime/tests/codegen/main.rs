@@ -10,14 +10,14 @@ use eggfuse_dialects::DIALECTS;
 use eggfuse_dialects::loops::Program;
 use eggfuse_ir::{NoWeights, Result, Tensor};
 use eggfuse_runtime::codegen::{Compiler, Kernel};
-use eggfuse_runtime::{Cpu, Engine, Executable, Isa, Machine};
+use eggfuse_runtime::{Cpu, Engine, Executable, Isa, Machine, Precision};
 
 fn has_jit(isa: Isa) -> bool {
     matches!(isa, Isa::Avx2 | Isa::Avx512)
 }
 
 fn machine(engine: Engine, isa: Isa, threads: usize) -> Arc<Machine> {
-    Arc::new(Machine::new(engine, Cpu::with_isa(isa), threads))
+    Arc::new(Machine::new(engine, Cpu::with_isa(isa), Precision::F32, threads))
 }
 
 fn native_machines(threads: usize) -> impl Iterator<Item = Arc<Machine>> {

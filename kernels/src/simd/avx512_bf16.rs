@@ -1,0 +1,47 @@
+//! AVX-512's instructions for pairs of `bf16`, each pair in one lane with the first in the low half.
+
+use std::arch::x86_64::*;
+use std::mem::transmute;
+
+use super::Avx512;
+
+/// Proof that the CPU has AVX-512 BF16, and all that [`Avx512`] proves.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Avx512Bf16(Avx512);
+
+impl Avx512Bf16 {
+    #[inline]
+    pub(crate) fn detect() -> Option<Self> {
+        Avx512::detect().filter(|_| is_x86_feature_detected!("avx512bf16")).map(Self)
+    }
+
+    /// As [`Simd::vectorize`](super::Simd::vectorize). Code without the feature cannot inline the call.
+    #[inline(always)]
+    pub(crate) fn vectorize<R>(self, body: impl FnOnce() -> R) -> R {
+        #[target_feature(enable = "avx512bf16,avx512f,avx512bw,avx512dq,avx512vl,avx2,fma,f16c")]
+        fn enabled<R>(body: impl FnOnce() -> R) -> R {
+            body()
+        }
+        // SAFETY: the token proves that the CPU has these features.
+        unsafe { enabled(body) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn avx512(self) -> Avx512 {
+        self.0
+    }
+
+    /// The values of `first`, then those of `second`, rounded to nearest with ties to even.
+    #[inline(always)]
+    pub(crate) fn round_to_pairs(self, first: __m512, second: __m512) -> __m512 {
+        // SAFETY: the token proves that the CPU has the instruction, and any bits are a valid vector.
+        unsafe { transmute::<__m512bh, __m512>(_mm512_cvtne2ps_pbh(second, first)) }
+    }
+
+    /// Adds the two products of each lane's pairs to `sum`. Subnormal numbers count as zero.
+    #[inline(always)]
+    pub(crate) fn dot_pairs(self, a: __m512, b: __m512, sum: __m512) -> __m512 {
+        // SAFETY: as in `round_to_pairs`.
+        unsafe { _mm512_dpbf16_ps(sum, transmute::<__m512, __m512bh>(a), transmute::<__m512, __m512bh>(b)) }
+    }
+}
