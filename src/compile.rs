@@ -8,7 +8,7 @@ use eggfuse_ir::{Bindings, Diagnostic, Elem, Function, Module, Pass, TensorRef, 
 use eggfuse_runtime::{Cpu, Engine, Executable, Machine, Pool, StepProfile};
 
 use crate::fusions::Fusions;
-use crate::{Backend, DType, Error, ErrorKind, Options, Result, Tensor, TensorViewMut, pipeline};
+use crate::{Backend, DType, Error, ErrorKind, Options, Precision, Result, Tensor, TensorViewMut, pipeline};
 
 /// Compiles any number of functions that share weights and threads.
 #[derive(Clone)]
@@ -35,7 +35,11 @@ impl Compiler {
         let cpu = Cpu::detect().map_err(|error| Error::new(ErrorKind::Usage, error.to_string()))?;
         let engine = if options.backend == Backend::Native { Engine::Jit } else { Engine::Interpreter };
         let threads = if options.threads == 0 { Pool::default_threads() } else { options.threads };
-        let machine = Arc::new(Machine::new(engine, cpu, threads));
+        let precision = match options.precision {
+            Precision::F32 => eggfuse_runtime::Precision::F32,
+            Precision::Bf16 => eggfuse_runtime::Precision::Bf16,
+        };
+        let machine = Arc::new(Machine::new(engine, cpu, precision, threads));
         Ok(Compiler { backend: options.backend, passes: pipeline::fuse(), machine, weights })
     }
 

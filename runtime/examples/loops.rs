@@ -12,7 +12,7 @@ use eggfuse_dialects::DIALECTS;
 use eggfuse_dialects::loops::Program;
 use eggfuse_ir::{NoWeights, Tensor};
 use eggfuse_runtime::codegen::{Compiler, Kernel};
-use eggfuse_runtime::{Cpu, Engine, Executable, Isa, Machine};
+use eggfuse_runtime::{Cpu, Engine, Executable, Isa, Machine, Precision};
 
 /// Each computes `%y` from the matrices `%x` and `%u` and the row `%w`. `T` is a matrix's type.
 const CASES: &[(&str, &str, &str)] = &[
@@ -82,7 +82,7 @@ fn compile(program: &Program, isa: Isa) -> Vec<Kernel> {
 }
 
 fn time(program: &Program, engine: Engine, isa: Isa) -> Result<f64> {
-    let machine = Arc::new(Machine::new(engine, Cpu::with_isa(isa), 1));
+    let machine = Arc::new(Machine::new(engine, Cpu::with_isa(isa), Precision::F32, 1));
     let executable = Executable::load(program.clone(), &NoWeights, machine)?;
     let inputs = program.signature.typed_params().map(|(_, ty)| {
         Tensor::from_fn(ty.elem(), &ty.sizes(&Default::default())?, |at| 3.0 * (at as f64).sin())
