@@ -37,7 +37,7 @@ impl Module {
     /// Runs passes, named as for `ir-opt --pass-pipeline`: `"canonicalize,cse"`, `"fuse,lower"`.
     /// After an error the module is as it was.
     pub fn run_passes(&mut self, pipeline: &str) -> Result<()> {
-        let passes = pipeline::parse(pipeline)?;
+        let passes = pipeline::parse(pipeline, &pipeline::fusion(Default::default()))?;
         let mut module = self.0.module.clone();
         module.run_passes(&passes, |_| ()).map_err(|error| self.0.source.error(ErrorKind::Model, error))?;
         self.0.module = module;

@@ -3,7 +3,7 @@
 use eggfuse_dialects::loops::Program;
 use eggfuse_ir::{Function, Pass, closest};
 use eggfuse_lower::Target;
-use eggfuse_passes as passes;
+use eggfuse_passes::{self as passes, FusionOptions};
 
 use crate::{Error, ErrorKind, Result};
 
@@ -21,29 +21,44 @@ pub(crate) struct Pipeline {
     pub name: &'static str,
     #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only --help shows it"))]
     pub doc: &'static str,
-    pub passes: fn() -> Vec<Pass>,
+    /// The passes, given the one that finds fusions.
+    pub passes: fn(&Pass) -> Vec<Pass>,
 }
 
 pub(crate) const PIPELINES: &[Pipeline] = &[
     Pipeline {
         name: "fuse",
         doc: "Everything up to and including fusion; gives prim and nn ops",
-        passes: fuse,
+        passes: around,
     },
     Pipeline {
         name: "lower",
         doc: "On to the loop dialect, with memory planned; does not fuse",
-        passes: lower,
+        passes: |_| lower(),
     },
 ];
 
 /// Every pass that can be asked for by name.
-pub(crate) fn all() -> Vec<Pass> {
-    [list(&[CANONICALIZE, FOLD, CSE, DCE, EINSUM]), lowering()].concat()
+pub(crate) fn all(fusion: &Pass) -> Vec<Pass> {
+    [list(&[CANONICALIZE, FOLD, CSE, DCE, EINSUM]), vec![fusion.clone()], lowering()].concat()
 }
 
-pub(crate) fn fuse() -> Vec<Pass> {
-    list(&[EINSUM, CANONICALIZE, FOLD, CANONICALIZE, CSE, DCE])
+/// The pass that finds fusions.
+pub(crate) fn fusion(options: FusionOptions) -> Pass {
+    Pass::new("saturate", "Find fused ops by equality saturation", move |function| {
+        passes::fuse(function, &options)
+    })
+}
+
+pub(crate) fn fuse(options: FusionOptions) -> Vec<Pass> {
+    around(&fusion(options))
+}
+
+/// `fusion`, with the passes that prepare for it and those that tidy up after it.
+fn around(fusion: &Pass) -> Vec<Pass> {
+    let (before, after) =
+        (list(&[EINSUM, CANONICALIZE, FOLD, CANONICALIZE]), list(&[FOLD, CANONICALIZE, CSE]));
+    [before, vec![fusion.clone()], after].concat()
 }
 
 pub(crate) fn lower() -> Vec<Pass> {
@@ -74,11 +89,11 @@ fn list(entries: &[Entry]) -> Vec<Pass> {
 }
 
 /// The passes that the name of a pass or of a pipeline stands for.
-fn named(name: &str) -> Result<Vec<Pass>> {
+fn named(name: &str, fusion: &Pass) -> Result<Vec<Pass>> {
     if let Some(pipeline) = PIPELINES.iter().find(|pipeline| pipeline.name == name) {
-        return Ok((pipeline.passes)());
+        return Ok((pipeline.passes)(fusion));
     }
-    let passes = all();
+    let passes = all(fusion);
     passes.iter().find(|pass| pass.name == name).map(|pass| vec![pass.clone()]).ok_or_else(|| {
         let known = PIPELINES.iter().map(|pipeline| pipeline.name).chain(passes.iter().map(|pass| pass.name));
         Error::new(ErrorKind::Usage, format!("unknown pass `{name}`{}", closest(name, known)))
@@ -87,7 +102,7 @@ fn named(name: &str) -> Result<Vec<Pass>> {
 
 /// Reads names with commas between them. MLIR's `builtin.module(func.func(...))` may surround any of them,
 /// and changes nothing: every pass runs on every function.
-pub(crate) fn parse(pipeline: &str) -> Result<Vec<Pass>> {
+pub(crate) fn parse(pipeline: &str, fusion: &Pass) -> Result<Vec<Pass>> {
     let mistake =
         |what: &str| Error::new(ErrorKind::Usage, format!("{what} in the pass pipeline `{pipeline}`"));
     let (mut passes, mut depth) = (Vec::new(), 0usize);
@@ -99,7 +114,7 @@ pub(crate) fn parse(pipeline: &str) -> Result<Vec<Pass>> {
             }
             depth += 1;
         } else if !name.is_empty() {
-            passes.extend(named(name)?);
+            passes.extend(named(name, fusion)?);
         }
         if piece.ends_with(')') {
             depth = depth.checked_sub(1).ok_or_else(|| mistake("unmatched `)`"))?;

@@ -4,9 +4,11 @@ mod canonicalize;
 mod constants;
 mod einsum;
 mod fold;
+mod fusion;
 mod redundancy;
 
 pub use canonicalize::canonicalize;
 pub use einsum::einsum_to_matmul;
 pub use fold::fold_constants;
+pub use fusion::{FusionOptions, Numerics, Rule, fuse};
 pub use redundancy::{cse, dce};

@@ -76,7 +76,9 @@ fn pass_flags() -> Vec<Arg> {
     };
     let bare = |name, doc, heading| flag(name, doc, heading).num_args(0).default_missing_value(name);
     let pipelines = pipeline::PIPELINES.iter().map(|pipeline| bare(pipeline.name, pipeline.doc, "Pipelines"));
-    let passes = pipeline::all().into_iter().map(|pass| bare(pass.name, pass.doc, "Passes"));
+    let passes = pipeline::all(&pipeline::fusion(Default::default()))
+        .into_iter()
+        .map(|pass| bare(pass.name, pass.doc, "Passes"));
     let listed =
         flag(PASS_PIPELINE, "Run passes and pipelines by name, with commas between them", "Pipelines");
     pipelines.chain(passes).chain([listed.value_name("NAMES")]).collect()
@@ -95,7 +97,10 @@ fn requested_passes(matches: &ArgMatches) -> Result<Vec<Pass>> {
         }
     }
     requests.sort();
-    let pipelines: Result<Vec<_>> = requests.iter().map(|(_, names)| pipeline::parse(names)).collect();
+    let pipelines: Result<Vec<_>> = requests
+        .iter()
+        .map(|(_, names)| pipeline::parse(names, &pipeline::fusion(Default::default())))
+        .collect();
     Ok(pipelines?.concat())
 }
 

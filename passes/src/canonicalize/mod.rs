@@ -38,7 +38,7 @@ pub fn canonicalize(function: &mut Function) -> Result<()> {
 }
 
 /// The values whose memory an in-place update will overwrite: earlier states of tied parameters, and views of them.
-fn overwritten_values(function: &Function) -> HashSet<Value> {
+pub(crate) fn overwritten_values(function: &Function) -> HashSet<Value> {
     let mut overwritten = HashSet::new();
     for (_, &last) in
         function.outputs.iter().zip(&function.body().yields).filter(|(output, _)| output.tied.is_some())

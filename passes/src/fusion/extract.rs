@@ -1,0 +1,205 @@
+//! Choosing one node for each class.
+//!
+//! A tree cost counts a shared value once for each use, which overflows along a residual stream and hides the
+//! gain of a fusion. Here the cost is that of the whole DAG. The choice starts as the source program, and a class
+//! changes its node when that lowers the total, which reference counts give exactly. So whatever no rule
+//! improves stays as it was written.
+
+use egg::{Id, Language};
+use eggfuse_dialects::{nn, prim};
+use eggfuse_ir::OpKind;
+
+use super::graph::{Graph, INPUT, Node};
+
+/// A change can enable one in a class that was looked at earlier.
+const MAX_ROUNDS: usize = 4;
+
+/// The node that computes each class, and which classes the roots need.
+pub(super) struct Extraction {
+    choices: Vec<Option<Node>>,
+    uses: Vec<u32>,
+}
+
+impl Extraction {
+    /// The classes in `roots` are needed. No op of a `disabled` kind is added.
+    pub(super) fn new(g: &Graph, roots: &[Id], disabled: &[OpKind]) -> Extraction {
+        let mut search = Search::from_source(g, disabled);
+        search.retain(roots);
+        let order: Vec<Id> = search.order.iter().copied().filter(|&class| g.nodes(class).len() > 1).collect();
+        for _ in 0..MAX_ROUNDS {
+            if order.iter().filter(|&&class| search.improve(class)).count() == 0 {
+                break;
+            }
+        }
+        search.extraction
+    }
+
+    pub(super) fn node(&self, class: Id) -> &Node {
+        self.choices[usize::from(class)].as_ref().expect("every canonical class has a choice")
+    }
+
+    pub(super) fn is_live(&self, class: Id) -> bool {
+        self.uses[usize::from(class)] > 0
+    }
+}
+
+/// Roughly the passes over memory that a node takes, in tenths. Sizes play no part, so that a model fuses alike
+/// at every shape.
+fn cost(g: &Graph, node: &Node, disabled: &[OpKind]) -> i64 {
+    let operands = node.operands.len() as i64;
+    match node.kind {
+        kind if disabled.contains(&kind) => 1 << 32,
+        _ if operands == 0 => 0,
+        _ if node.operands.iter().all(|&x| g.facts(x).is_constant) => 1,
+        kind if node.is_layout() || kind == &prim::SLICE => 1,
+        kind if kind == &prim::BROADCAST => 6,
+        kind if kind == &prim::MATMUL => 40,
+        // A causal attention skips half of its scores.
+        kind if kind == &nn::ATTENTION => {
+            50 + 2 * operands - 15 * i64::from(node.attrs.get("causal").is_some())
+        }
+        _ if node.is_fused() => 11,
+        _ => 10,
+    }
+}
+
+struct Search<'a> {
+    g: &'a Graph,
+    disabled: &'a [OpKind],
+    extraction: Extraction,
+    /// The classes, each after those that it may use, except within a component.
+    order: Vec<Id>,
+    /// The strongly connected component of each class. Only within one can a choice close a cycle.
+    components: Vec<usize>,
+    /// The last input that each class needs in the source. A later one may not exist yet where the class is used.
+    horizons: Vec<usize>,
+}
+
+impl<'a> Search<'a> {
+    /// Starts from the oldest node of each class, which cannot depend on its own class.
+    fn from_source(g: &'a Graph, disabled: &'a [OpKind]) -> Search<'a> {
+        let count = g.egraph.nodes().len();
+        let extraction = Extraction { choices: vec![None; count], uses: vec![0; count] };
+        let (order, components) = components(g);
+        let mut search = Search { g, disabled, extraction, order, components, horizons: vec![0; count] };
+        for (index, node) in g.egraph.nodes().iter().enumerate() {
+            let class = usize::from(g.find(index.into()));
+            if search.extraction.choices[class].is_none() {
+                let node = node.clone().map_children(|x| g.find(x));
+                search.horizons[class] = if node.is(&INPUT) { index } else { search.horizon(&node) };
+                search.extraction.choices[class] = Some(node);
+            }
+        }
+        search
+    }
+
+    fn horizon(&self, node: &Node) -> usize {
+        node.operands.iter().map(|&x| self.horizons[usize::from(x)]).max().unwrap_or(0)
+    }
+
+    /// Tries each node of the class. One that nothing uses yet is judged as if something did.
+    fn improve(&mut self, class: Id) -> bool {
+        let (g, mut improved) = (self.g, false);
+        self.retain(&[class]);
+        for node in g.nodes(class) {
+            let is_available = !node.is(&INPUT) && self.horizon(node) <= self.horizons[usize::from(class)];
+            if node == self.extraction.node(class) || !is_available || self.closes_cycle(class, node) {
+                continue;
+            }
+            let previous = self.extraction.node(class).clone();
+            if self.switch(class, node.clone()) < 0 {
+                improved = true;
+            } else {
+                self.switch(class, previous);
+            }
+        }
+        self.release(&[class]);
+        improved
+    }
+
+    /// Gives the change in the total cost. Retaining comes first, so that it stops at what both nodes share.
+    fn switch(&mut self, class: Id, node: Node) -> i64 {
+        let added = cost(self.g, &node, self.disabled) + self.retain(&node.operands);
+        let previous =
+            self.extraction.choices[usize::from(class)].replace(node).expect("the class is canonical");
+        added - cost(self.g, &previous, self.disabled) - self.release(&previous.operands)
+    }
+
+    /// Adds a use of each class, and gives the cost of what that brings to life.
+    fn retain(&mut self, classes: &[Id]) -> i64 {
+        self.recount(classes, |uses| std::mem::replace(uses, *uses + 1) == 0)
+    }
+
+    /// Drops a use of each class, and gives the cost of what dies with it.
+    fn release(&mut self, classes: &[Id]) -> i64 {
+        self.recount(classes, |uses| std::mem::replace(uses, *uses - 1) == 1)
+    }
+
+    fn recount(&mut self, classes: &[Id], crosses_zero: impl Fn(&mut u32) -> bool) -> i64 {
+        let (mut pending, mut total) = (classes.to_vec(), 0);
+        while let Some(class) = pending.pop() {
+            if crosses_zero(&mut self.extraction.uses[usize::from(class)]) {
+                let node = self.extraction.node(class);
+                total += cost(self.g, node, self.disabled);
+                pending.extend(&node.operands);
+            }
+        }
+        total
+    }
+
+    fn closes_cycle(&self, class: Id, node: &Node) -> bool {
+        let component = |class: Id| self.components[usize::from(class)];
+        let (mut pending, mut seen) = (node.operands.to_vec(), std::collections::HashSet::new());
+        while let Some(next) = pending.pop() {
+            if component(next) == component(class) && seen.insert(next) {
+                pending.extend(&self.extraction.node(next).operands);
+            }
+        }
+        seen.contains(&class)
+    }
+}
+
+/// Kosaraju's algorithm: the classes with operands first, and the component of each.
+fn components(g: &Graph) -> (Vec<Id>, Vec<usize>) {
+    let count = g.egraph.nodes().len();
+    let classes = (0..count).map(Id::from).filter(|&id| g.find(id) == id);
+    let mut seen = vec![false; count];
+    let users = |class: Id| g.egraph[class].parents().map(|user| g.find(user));
+    let by_users =
+        post_order(classes, users, |class| !std::mem::replace(&mut seen[usize::from(class)], true));
+
+    let (mut order, mut components) = (Vec::new(), vec![usize::MAX; count]);
+    for (component, &root) in by_users.iter().rev().enumerate() {
+        let operands = |class| g.nodes(class).iter().flat_map(|node| node.operands.iter().copied());
+        order.extend(post_order([root], operands, |class| {
+            let own = &mut components[usize::from(class)];
+            *own == usize::MAX && std::mem::replace(own, component) != component
+        }));
+    }
+    (order, components)
+}
+
+/// The classes that `roots` reach, each after its successors. `enter` says whether a class is met for the first
+/// time, and is to be followed.
+pub(super) fn post_order<I: Iterator<Item = Id>>(
+    roots: impl IntoIterator<Item = Id>,
+    successors: impl Fn(Id) -> I,
+    mut enter: impl FnMut(Id) -> bool,
+) -> Vec<Id> {
+    let (mut order, mut path) = (Vec::new(), Vec::new());
+    for root in roots {
+        if enter(root) {
+            path.push((root, successors(root)));
+        }
+        while let Some((class, rest)) = path.last_mut() {
+            match rest.find(|&next| enter(next)) {
+                Some(next) => path.push((next, successors(next))),
+                None => {
+                    order.push(*class);
+                    path.pop();
+                }
+            }
+        }
+    }
+    order
+}

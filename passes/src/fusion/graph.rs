@@ -1,0 +1,244 @@
+//! The e-graph: its nodes, which are the IR's own ops, and what is known about each class.
+
+use std::ops::Deref;
+use std::rc::Rc;
+
+use egg::{Analysis, DidMerge, EGraph, Id, Language};
+use eggfuse_dialects::prim::{self, Binary, Unary};
+use eggfuse_ir::{Attrs, Dim, Elem, Infer, OpDef, OpKind, Tensor, Type, Types};
+use smallvec::SmallVec;
+
+use super::known::Known;
+
+/// A value from outside the e-graph: an argument, or a result of an op that rewrites do not cross.
+pub(super) static INPUT: OpDef = OpDef { name: "egraph.input", ..OpDef::DEFAULT };
+
+pub(super) type Operands = SmallVec<[Id; 4]>;
+
+#[derive(Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(super) struct Op {
+    pub kind: OpKind,
+    pub attrs: Attrs,
+    pub ty: Type,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(super) struct Node {
+    op: Rc<Op>,
+    pub operands: Operands,
+}
+
+impl Node {
+    pub(super) fn new(op: Op, operands: &[Id]) -> Node {
+        Node { op: Rc::new(op), operands: operands.into() }
+    }
+
+    pub(super) fn is(&self, kind: OpKind) -> bool {
+        self.kind == kind
+    }
+
+    pub(super) fn is_fused(&self) -> bool {
+        self.kind.name.starts_with("nn.")
+    }
+
+    pub(super) fn is_commutative(&self) -> bool {
+        // The order of a `max` or `min` decides between 0 and -0.
+        self.binary().is_some_and(|op| op.is_commutative() && !matches!(op, Binary::Max | Binary::Min))
+    }
+
+    pub(super) fn is_elementwise(&self) -> bool {
+        self.unary().is_some() || self.binary().is_some() || self.is(&prim::SELECT) || self.is(&prim::CAST)
+    }
+
+    pub(super) fn is_layout(&self) -> bool {
+        self.is(&prim::RESHAPE) || self.is(&prim::TRANSPOSE)
+    }
+
+    pub(super) fn unary(&self) -> Option<Unary> {
+        Unary::of(self.kind)
+    }
+
+    pub(super) fn binary(&self) -> Option<Binary> {
+        Binary::of(self.kind)
+    }
+}
+
+impl Deref for Node {
+    type Target = Op;
+
+    fn deref(&self) -> &Op {
+        &self.op
+    }
+}
+
+impl Language for Node {
+    type Discriminant = OpKind;
+
+    fn discriminant(&self) -> OpKind {
+        self.kind
+    }
+
+    fn matches(&self, other: &Node) -> bool {
+        self.op == other.op && self.operands.len() == other.operands.len()
+    }
+
+    fn children(&self) -> &[Id] {
+        &self.operands
+    }
+
+    fn children_mut(&mut self) -> &mut [Id] {
+        &mut self.operands
+    }
+}
+
+/// What holds for every node of a class.
+#[derive(Debug)]
+pub(super) struct Facts {
+    pub ty: Type,
+    pub known: Option<Known>,
+    /// It is made of weights and constants alone, so it is computed once, when the model is loaded.
+    pub is_constant: bool,
+    /// One of the nodes is a fused op. Views do not look inside such a class.
+    pub is_fused: bool,
+}
+
+pub(super) struct Inference;
+
+impl Analysis<Node> for Inference {
+    type Data = Facts;
+
+    fn make(egraph: &mut EGraph<Node, Inference>, node: &Node, _: Id) -> Facts {
+        let operands: SmallVec<[&Facts; 4]> = node.operands.iter().map(|&x| &egraph[x].data).collect();
+        let is_constant = match operands[..] {
+            [] => node.is(&prim::CONSTANT) || node.is(&prim::WEIGHT),
+            _ => operands.iter().all(|facts| facts.is_constant),
+        };
+        Facts {
+            ty: node.ty.clone(),
+            known: Known::of(node, &operands),
+            is_constant,
+            is_fused: node.is_fused(),
+        }
+    }
+
+    fn merge(&mut self, a: &mut Facts, b: Facts) -> DidMerge {
+        assert_eq!(a.ty, b.ty, "only values of one type are equal");
+        a.is_fused |= b.is_fused;
+        egg::merge_max(&mut a.is_constant, b.is_constant)
+            | egg::merge_option(&mut a.known, b.known, |_, _| DidMerge(false, false))
+    }
+}
+
+/// Something that looked like a fused op, and why it is not one.
+pub(super) struct Declined {
+    /// The class that would have disappeared into the fused op.
+    pub anchor: Id,
+    pub op: OpKind,
+    pub reason: String,
+}
+
+pub(super) struct Graph {
+    pub egraph: EGraph<Node, Inference>,
+    /// Kept only when explanations are.
+    pub declined: Vec<Declined>,
+}
+
+impl Graph {
+    pub(super) fn new(explain: bool) -> Graph {
+        let egraph = EGraph::new(Inference);
+        Graph {
+            egraph: if explain { egraph.with_explanations_enabled() } else { egraph },
+            declined: Vec::new(),
+        }
+    }
+
+    /// The node, if the op accepts these operands. `declared` matters only to ops that declare their type.
+    pub(super) fn node(
+        &self,
+        kind: OpKind,
+        operands: &[Id],
+        attrs: Attrs,
+        declared: &[Type],
+    ) -> Option<Node> {
+        let types: SmallVec<[Type; 4]> = operands.iter().map(|&x| self.ty(x).clone()).collect();
+        let infer = Infer { operands: &types, attrs: &attrs, declared, regions: &[] };
+        let mut results: Types = kind.result_types(&infer).ok()?;
+        Some(Node::new(Op { kind, attrs, ty: results.pop()? }, operands))
+    }
+
+    /// The class of `node`. `a + b` and `b + a` share one, so no rule has to commute them.
+    pub(super) fn insert(&mut self, node: Node) -> Id {
+        if node.is_commutative() {
+            let mut swapped = node.clone();
+            swapped.operands.reverse();
+            if let Some(class) = self.egraph.lookup(swapped) {
+                return class;
+            }
+        }
+        self.egraph.add(node)
+    }
+
+    pub(super) fn find(&self, class: Id) -> Id {
+        self.egraph.find(class)
+    }
+
+    pub(super) fn same(&self, a: Id, b: Id) -> bool {
+        self.find(a) == self.find(b)
+    }
+
+    pub(super) fn nodes(&self, class: Id) -> &[Node] {
+        &self.egraph[class].nodes
+    }
+
+    /// A way to compute `class` with an op of this kind.
+    pub(super) fn as_op(&self, class: Id, kind: OpKind) -> Option<&Node> {
+        self.nodes(class).iter().find(|node| node.is(kind))
+    }
+
+    /// The first operand of that op.
+    pub(super) fn source(&self, class: Id, kind: OpKind) -> Option<Id> {
+        Some(self.as_op(class, kind)?.operands[0])
+    }
+
+    pub(super) fn facts(&self, class: Id) -> &Facts {
+        &self.egraph[class].data
+    }
+
+    pub(super) fn ty(&self, class: Id) -> &Type {
+        &self.facts(class).ty
+    }
+
+    pub(super) fn elem(&self, class: Id) -> Elem {
+        self.ty(class).elem()
+    }
+
+    pub(super) fn shape(&self, class: Id) -> &[Dim] {
+        self.ty(class).shape()
+    }
+
+    pub(super) fn rank(&self, class: Id) -> usize {
+        self.ty(class).rank()
+    }
+
+    /// The number in every element.
+    pub(super) fn number(&self, class: Id) -> Option<f64> {
+        match self.facts(class).known {
+            Some(Known::Number(number)) => Some(number.to_f64()),
+            _ => None,
+        }
+    }
+
+    /// The elements of a literal.
+    pub(super) fn table(&self, class: Id) -> Option<Tensor> {
+        let node = self.as_op(class, &prim::CONSTANT)?;
+        prim::constant_value(&node.attrs, &node.ty).ok()
+    }
+
+    /// Notes a near miss, and gives the `None` that the rule returns.
+    pub(super) fn decline<T>(&mut self, anchor: Id, op: OpKind, reason: impl Into<String>) -> Option<T> {
+        if self.egraph.are_explanations_enabled() {
+            self.declined.push(Declined { anchor, op, reason: reason.into() });
+        }
+        None
+    }
+}

@@ -1,0 +1,221 @@
+//! Values that are known without running the model: numbers, index ramps and triangular masks.
+//!
+//! A causal mask is built in many ways: comparing positions, a stored triangle, `(1 - m) * lowest`. Following
+//! the elements through each op finds them all.
+
+use eggfuse_dialects::prim::{self, Binary, Slice};
+use eggfuse_ir::{Attr, Dim, Elem, Scalar, Tensor, Type};
+use smallvec::{SmallVec, smallvec};
+
+use super::graph::{Facts, Node};
+
+#[derive(Clone, Debug)]
+pub(super) enum Known {
+    Number(Scalar),
+    Ramp(Ramp),
+    Triangle(Triangle),
+}
+
+/// Integers that are `start` plus each index times its axis's step. An axis of size 1 has step 0.
+#[derive(Clone, Debug)]
+pub(super) struct Ramp {
+    start: Dim,
+    steps: SmallVec<[i64; 4]>,
+}
+
+/// Matrices that hold `inside` where `column <= row + offset`, and `outside` elsewhere.
+#[derive(Clone, Debug)]
+pub(super) struct Triangle {
+    pub offset: Dim,
+    pub inside: Scalar,
+    pub outside: Scalar,
+}
+
+impl Known {
+    pub(super) fn of(node: &Node, operands: &[&Facts]) -> Option<Known> {
+        match operands {
+            [] => leaf(node),
+            _ if operands.iter().any(|facts| facts.known.is_none()) => None,
+            _ if node.is_elementwise() => two_valued(node, operands).or_else(|| of_ramps(node, operands)),
+            [x] => moved(node, x),
+            _ => None,
+        }
+    }
+}
+
+/// The rows and columns of a type, as it broadcasts.
+pub(super) fn matrix(ty: &Type) -> [&Dim; 2] {
+    static ONE: Dim = Dim::ONE;
+    [1, 0].map(|back| ty.shape().iter().rev().nth(back).unwrap_or(&ONE))
+}
+
+fn leaf(node: &Node) -> Option<Known> {
+    if node.is(&prim::IOTA) {
+        return Some(Known::Ramp(Ramp {
+            start: Dim::ZERO,
+            steps: smallvec![i64::from(node.ty.shape()[0] != 1)],
+        }));
+    }
+    if node.is(&prim::DIM) {
+        let [start] = &prim::dim_values(&node.attrs)[..] else { return None };
+        return Some(Known::Ramp(Ramp { start: start.clone(), steps: smallvec![0; node.ty.rank()] }));
+    }
+    let value = node.attrs.get("value").filter(|_| node.is(&prim::CONSTANT))?;
+    let is_splat = !matches!(value, Attr::List(_) | Attr::Bytes(_));
+    let ty = if is_splat { node.ty.with_shape([1]) } else { node.ty.clone() };
+    let table = prim::constant_value(&node.attrs, &ty).ok()?;
+    match table.len() {
+        0 => None,
+        1 => Some(Known::Number(table.get(0))),
+        _ => stored_ramp(&table).map(Known::Ramp).or_else(|| stored_triangle(&table).map(Known::Triangle)),
+    }
+}
+
+fn stored_ramp(table: &Tensor) -> Option<Ramp> {
+    let axis = table.sizes().iter().position(|&size| size == table.len() && is_index(table.elem()))?;
+    let (start, step) = (table.get(0).to_i64(), table.get(1).to_i64().checked_sub(table.get(0).to_i64())?);
+    let mut steps: SmallVec<_> = smallvec![0; table.sizes().len()];
+    steps[axis] = step;
+    let is_even = (1..table.len())
+        .all(|at| table.get(at - 1).to_i64().checked_add(step) == Some(table.get(at).to_i64()));
+    is_even.then(|| Ramp { start: start.into(), steps })
+}
+
+fn stored_triangle(table: &Tensor) -> Option<Triangle> {
+    let (&[.., rows, columns], inside) = (table.sizes(), table.get(0)) else { return None };
+    let width = (0..columns).find(|&column| table.get(column) != inside)?;
+    let outside = table.get(width);
+    let expected = |at: usize| if at % columns < at / columns % rows + width { inside } else { outside };
+    let holds = (0..table.len()).all(|at| table.get(at) == expected(at));
+    holds.then(|| Triangle { offset: Dim::from(width) - 1, inside, outside })
+}
+
+fn is_index(elem: Elem) -> bool {
+    matches!(elem, Elem::I32 | Elem::I64)
+}
+
+/// An elementwise op on numbers, and on triangles that have one outline.
+fn two_valued(node: &Node, operands: &[&Facts]) -> Option<Known> {
+    let mut outline = None;
+    let (mut insides, mut outsides) = (SmallVec::<[Scalar; 3]>::new(), SmallVec::<[Scalar; 3]>::new());
+    for facts in operands {
+        let (inside, outside) = match facts.known.as_ref()? {
+            Known::Number(number) => (*number, *number),
+            Known::Triangle(Triangle { offset, inside, outside })
+                if matrix(&facts.ty) == matrix(&node.ty) && *outline.get_or_insert(offset) == offset =>
+            {
+                (*inside, *outside)
+            }
+            _ => return None,
+        };
+        insides.push(inside);
+        outsides.push(outside);
+    }
+    let apply = |values: &[Scalar]| {
+        node.ty.elem().convert(match (values, node.unary(), node.binary()) {
+            (&[x], Some(op), _) => op.apply(operands[0].ty.elem(), x),
+            (&[a, b], _, Some(op)) => op.apply(a, b),
+            (&[condition, a, b], ..) => [b, a][usize::from(condition.is_true())],
+            _ => values[0],
+        })
+    };
+    let (inside, outside) = (apply(&insides), apply(&outsides));
+    Some(match outline {
+        Some(offset) => Known::Triangle(Triangle { offset: offset.clone(), inside, outside }),
+        None => Known::Number(inside),
+    })
+}
+
+/// Sums and comparisons of ramps.
+fn of_ramps(node: &Node, operands: &[&Facts]) -> Option<Known> {
+    let ramp = |index: usize| Ramp::of(operands.get(index)?, node.ty.rank());
+    if node.is(&prim::CAST) {
+        return ramp(0).filter(|_| is_index(node.ty.elem())).map(Known::Ramp);
+    }
+    let (a, b) = (ramp(0)?, ramp(1)?);
+    match node.binary()? {
+        Binary::Add => a.plus(&b, 1).map(Known::Ramp),
+        Binary::Sub => a.plus(&b, -1).map(Known::Ramp),
+        Binary::Le => b.plus(&a, -1)?.at_least(0, &node.ty).map(Known::Triangle),
+        Binary::Lt => b.plus(&a, -1)?.at_least(1, &node.ty).map(Known::Triangle),
+        _ => None,
+    }
+}
+
+fn moved(node: &Node, x: &Facts) -> Option<Known> {
+    let slice = node.is(&prim::SLICE).then(|| Slice::of(&node.attrs));
+    let is_broadcast = node.is(&prim::BROADCAST);
+    match (x.known.as_ref()?, slice) {
+        (number @ Known::Number(_), slice) => {
+            (slice.is_some() || is_broadcast || node.is_layout()).then(|| number.clone())
+        }
+        (Known::Ramp(_), _) if is_broadcast => Ramp::of(x, node.ty.rank()).map(Known::Ramp),
+        (Known::Ramp(ramp), _) if node.is(&prim::RESHAPE) => ramp.reshaped(&x.ty, &node.ty).map(Known::Ramp),
+        (Known::Ramp(ramp), _) if node.is(&prim::TRANSPOSE) => {
+            let steps = node.attrs.indices("perm").iter().map(|&axis| ramp.steps[axis]).collect();
+            Some(Known::Ramp(Ramp { start: ramp.start.clone(), steps }))
+        }
+        (Known::Ramp(ramp), Some(Slice { axis, start, size, step: 1 })) => {
+            let mut sliced =
+                Ramp { start: &ramp.start + start * ramp.steps[axis], steps: ramp.steps.clone() };
+            sliced.steps[axis] *= i64::from(size != 1);
+            Some(Known::Ramp(sliced))
+        }
+        (Known::Triangle(triangle), Some(Slice { axis, start, step: 1, .. })) => {
+            let offset = match x.ty.rank() - axis {
+                1 => &triangle.offset - start,
+                2 => &triangle.offset + start,
+                _ => triangle.offset.clone(),
+            };
+            Some(Known::Triangle(Triangle { offset, ..*triangle }))
+        }
+        (triangle @ Known::Triangle(_), _) if is_broadcast || node.is(&prim::RESHAPE) => {
+            (matrix(&x.ty) == matrix(&node.ty)).then(|| triangle.clone())
+        }
+        _ => None,
+    }
+}
+
+impl Ramp {
+    /// The value as it broadcasts to `rank` axes.
+    fn of(facts: &Facts, rank: usize) -> Option<Ramp> {
+        let (start, own) = match facts.known.as_ref().filter(|_| is_index(facts.ty.elem()))? {
+            Known::Number(number) => (i32::try_from(number.to_i64()).ok()?.into(), &[][..]),
+            Known::Ramp(ramp) => (ramp.start.clone(), &ramp.steps[..]),
+            Known::Triangle(_) => return None,
+        };
+        Some(Ramp {
+            start,
+            steps: std::iter::repeat_n(0, rank - own.len()).chain(own.iter().copied()).collect(),
+        })
+    }
+
+    fn plus(&self, other: &Ramp, sign: i64) -> Option<Ramp> {
+        let steps = self.steps.iter().zip(&other.steps).map(|(a, b)| a.checked_add(b.checked_mul(sign)?));
+        Some(Ramp { start: &self.start + &other.start * sign, steps: steps.collect::<Option<_>>()? })
+    }
+
+    /// Only axes of size 1 may come and go.
+    fn reshaped(&self, from: &Type, to: &Type) -> Option<Ramp> {
+        let mut long = from.shape().iter().zip(&self.steps).filter(|(size, _)| **size != 1);
+        let step = |size: &Dim| match *size == 1 {
+            true => Some(0),
+            false => long.next().filter(|(own, _)| *own == size).map(|(_, &step)| step),
+        };
+        let steps = to.shape().iter().map(step).collect::<Option<_>>()?;
+        long.next().is_none().then(|| Ramp { start: self.start.clone(), steps })
+    }
+
+    /// Where the ramp is at least `bound`.
+    fn at_least(&self, bound: i64, ty: &Type) -> Option<Triangle> {
+        let mut steps = self.steps.iter().rev().copied();
+        let (column, row) = (steps.next()?, steps.next().unwrap_or(0));
+        if steps.any(|step| step != 0) || !matches!(column, -1 | 1) || (row != -column && *matrix(ty)[0] != 1)
+        {
+            return None;
+        }
+        let (start, is_lower) = (&self.start - bound, column < 0);
+        let offset = if is_lower { start } else { -&start - 1 };
+        Some(Triangle { offset, inside: is_lower.into(), outside: (!is_lower).into() })
+    }
+}

@@ -1,0 +1,204 @@
+//! One region of a function, read into an e-graph and written back.
+
+use std::collections::{HashMap, HashSet};
+
+use egg::Id;
+use eggfuse_dialects::prim;
+use eggfuse_ir::{Builder, Function, Location, OpKind, Operation, RegionId, Value, Values, attrs};
+
+use super::extract::{Extraction, post_order};
+use super::graph::{Graph, INPUT, Node, Op, Operands};
+use super::rules::Rule;
+use super::saturate::saturate;
+
+/// How many replaced ops are traced for one new op.
+const MAX_REPLACED: usize = 64;
+
+/// An op of the source.
+struct Origin {
+    node: Node,
+    loc: Location,
+}
+
+/// A region as it was read.
+pub(super) struct Source {
+    pub graph: Graph,
+    classes: HashMap<Value, Id>,
+    /// The value that each `INPUT` node stands for, by its `index`.
+    inputs: Vec<Value>,
+    origins: Vec<(Id, Origin)>,
+    /// What the yields use, and the ops that stay outside.
+    roots: Vec<Id>,
+}
+
+impl Source {
+    /// Ops that read an `overwritten` value stay outside, so that they keep their place before the write.
+    pub(super) fn read(
+        function: &Function,
+        region: RegionId,
+        overwritten: &HashSet<Value>,
+        explain: bool,
+    ) -> Source {
+        let (graph, classes) = (Graph::new(explain), HashMap::new());
+        let mut source =
+            Source { graph, classes, inputs: Vec::new(), origins: Vec::new(), roots: Vec::new() };
+        function[region].args.iter().for_each(|&arg| source.add_input(function, arg));
+        let mut outside: Vec<Value> = function[region].yields.clone();
+        for op in function.ops(region) {
+            let on_tensors =
+                op.operands.iter().chain(&op.results).all(|&value| function.ty(value).is_tensor());
+            let is_pure = !op.kind.has_effects && op.regions.is_empty() && op.results.len() == 1;
+            if on_tensors && is_pure && !op.operands.iter().any(|operand| overwritten.contains(operand)) {
+                source.add_op(function, op);
+            } else {
+                outside.extend(function.uses_within(op));
+                op.results.iter().for_each(|&result| source.add_input(function, result));
+            }
+        }
+        source.roots = outside.iter().filter_map(|value| source.classes.get(value).copied()).collect();
+        source
+    }
+
+    fn add_input(&mut self, function: &Function, value: Value) {
+        let op =
+            Op { kind: &INPUT, attrs: attrs! { index: self.inputs.len() }, ty: function.ty(value).clone() };
+        self.inputs.push(value);
+        self.classes.insert(value, self.graph.insert(Node::new(op, &[])));
+    }
+
+    fn add_op(&mut self, function: &Function, op: &Operation) {
+        for &operand in &op.operands {
+            // It comes from a region around this one. Rules need to see its value if it is a constant.
+            if !self.classes.contains_key(&operand) {
+                match function.producer(operand).filter(|op| op.is(&prim::CONSTANT) || op.is(&prim::WEIGHT)) {
+                    Some(constant) => self.add_op(function, constant),
+                    None => self.add_input(function, operand),
+                }
+            }
+        }
+        let operands: Operands = op.operands.iter().map(|operand| self.classes[operand]).collect();
+        let ty = function.ty(op.result()).clone();
+        let node = Node::new(Op { kind: op.kind, attrs: op.attrs.clone(), ty }, &operands);
+        let class = self.graph.insert(node.clone());
+        self.classes.insert(op.result(), class);
+        self.origins.push((class, Origin { node, loc: op.loc.clone() }));
+    }
+
+    /// Saturates the e-graph and extracts from it.
+    pub(super) fn optimize(mut self, rules: &[&Rule], disabled: &[OpKind]) -> Plan {
+        let is_saturated = saturate(&mut self.graph, rules);
+        let Source { graph, classes, inputs, origins: listed, roots } = self;
+        let roots: Vec<Id> = roots.iter().map(|&root| graph.find(root)).collect();
+        let extraction = Extraction::new(&graph, &roots, disabled);
+        let mut origins = HashMap::new();
+        for (class, mut origin) in listed {
+            origin.node.operands.iter_mut().for_each(|operand| *operand = graph.find(*operand));
+            origins.entry(graph.find(class)).or_insert(origin);
+        }
+        Plan {
+            graph,
+            extraction,
+            is_saturated,
+            classes,
+            inputs,
+            origins,
+            values: HashMap::new(),
+            changes: Vec::new(),
+        }
+    }
+}
+
+/// A new op, and the ops of the source that it stands for.
+pub(super) struct Change {
+    pub class: Id,
+    pub replaced: Vec<Id>,
+    pub loc: Location,
+}
+
+/// What a region is to become.
+pub(super) struct Plan {
+    pub graph: Graph,
+    pub extraction: Extraction,
+    pub is_saturated: bool,
+    /// The new ops that have been written.
+    pub changes: Vec<Change>,
+    classes: HashMap<Value, Id>,
+    inputs: Vec<Value>,
+    origins: HashMap<Id, Origin>,
+    values: HashMap<Id, Value>,
+}
+
+impl Plan {
+    /// Writes what stands in for `op`, so that ops keep the order of the source. `None` if it stays, or is dead.
+    /// `renamed` has the replacements made so far, in every region.
+    pub(super) fn write(
+        &mut self,
+        b: &mut Builder<'_>,
+        op: &Operation,
+        renamed: &HashMap<Value, Value>,
+    ) -> Option<Value> {
+        let root = self.graph.find(*self.classes.get(op.results.first()?)?);
+        if !self.extraction.is_live(root) || !self.origins.contains_key(&root) || self.is_input(op.result()) {
+            return None;
+        }
+        let mut seen = HashSet::new();
+        let operands = |class| self.extraction.node(class).operands.iter().copied();
+        let order =
+            post_order([root], operands, |class| !self.values.contains_key(&class) && seen.insert(class));
+        for class in order {
+            let node = self.extraction.node(class).clone();
+            let value = if node.is(&INPUT) {
+                let input = self.inputs[node.attrs.index("index")];
+                *renamed.get(&input).unwrap_or(&input)
+            } else {
+                let operands = node.operands.iter().map(|operand| self.values[operand]).collect();
+                let (attrs, loc) = (node.attrs.clone(), self.locate(class, root));
+                let op = Operation {
+                    kind: node.kind,
+                    operands,
+                    results: Values::new(),
+                    attrs,
+                    regions: Default::default(),
+                    loc,
+                };
+                let id = b.function.append(b.region, op, [node.ty.clone()].into());
+                b.function[id].result()
+            };
+            self.values.insert(class, value);
+        }
+        Some(self.values[&root])
+    }
+
+    fn is_input(&self, value: Value) -> bool {
+        let node = self.graph.egraph.id_to_node(self.classes[&value]);
+        node.is(&INPUT) && self.inputs[node.attrs.index("index")] == value
+    }
+
+    /// The location of the op for `class`. One that the source has no value for is part of what replaces `root`.
+    fn locate(&mut self, class: Id, root: Id) -> Location {
+        let node = self.extraction.node(class);
+        let top = match self.origins.get(&class) {
+            Some(origin) if origin.node == *node => return origin.loc.clone(),
+            Some(_) => class,
+            None if node.is_fused() => root,
+            None => return self.origins[&root].loc.clone(),
+        };
+        let mut seen = HashSet::new();
+        let is_replaced = |class: Id| {
+            let is_computed = self.origins.get(&class).is_some_and(|origin| !origin.node.operands.is_empty());
+            (class == top || (is_computed && !self.extraction.is_live(class)))
+                && seen.len() < MAX_REPLACED
+                && seen.insert(class)
+        };
+        let replaced =
+            post_order([top], |class| self.origins[&class].node.operands.iter().copied(), is_replaced);
+        let loc = Location::fuse(replaced.iter().map(|class| &self.origins[class].loc));
+        self.changes.push(Change { class, replaced, loc: loc.clone() });
+        loc
+    }
+
+    /// The op that computed `class` in the source.
+    pub(super) fn origin(&self, class: Id) -> Option<(OpKind, &Location)> {
+        self.origins.get(&class).map(|origin| (origin.node.kind, &origin.loc))
+    }
+}

@@ -1,0 +1,172 @@
+//! Activations. Each is `x` times a gate: a sigmoid, or the normal distribution function, of a polynomial in `x`.
+
+use std::f64::consts::{FRAC_2_PI, SQRT_2};
+
+use egg::Id;
+use eggfuse_dialects::nn::{self, QUICK_GELU_SCALE, TANH_GELU_CUBIC};
+use eggfuse_dialects::prim::Unary;
+use eggfuse_ir::{Attrs, Elem, OpKind, attrs};
+
+use super::algebra::affine_in;
+use super::{PRODUCTS, Rule, rule};
+use crate::fusion::build::wider;
+use crate::fusion::graph::{Graph, Node};
+use crate::fusion::numerics::Numerics::Rounding;
+use crate::fusion::numerics::{equal, is_named};
+use crate::fusion::views::{Cubic, Product, Sum};
+
+#[rustfmt::skip]
+pub(super) static RULES: &[Rule] = &[
+    rule("gelu", Rounding, "x (1 + erf(x / √2)) / 2 = gelu(x)", PRODUCTS, gelu),
+    rule("gelu-tanh", Rounding, "x sigmoid(2 √(2/π) (x + 0.044715 x³)) = gelu_tanh(x)", PRODUCTS, |g, node| logistic(g, node, &nn::GELU_TANH)),
+    rule("quick-gelu", Rounding, "x sigmoid(1.702 x) = quick_gelu(x)", PRODUCTS, |g, node| logistic(g, node, &nn::QUICK_GELU)),
+    rule("silu", Rounding, "x sigmoid(x) = silu(x)", PRODUCTS, |g, node| logistic(g, node, &nn::SILU)),
+    rule("quick-gelu-from-silu", Rounding, "silu(1.702 x) / 1.702 = quick_gelu(x)", PRODUCTS, quick_gelu_from_silu),
+    rule("swiglu", Rounding, "silu(gate) up = swiglu(gate, up)", PRODUCTS, swiglu),
+    rule("geglu", Rounding, "gelu(gate) up = geglu(gate, up), for each of the three GELUs", PRODUCTS, geglu),
+];
+
+/// The gate of an activation, and the product that it was found in.
+struct Gated {
+    gate: Id,
+    /// The gate's argument is `slope` times this.
+    argument: Id,
+    slope: f64,
+    rest: Product,
+}
+
+fn gelu(g: &mut Graph, node: &Node) -> Option<Id> {
+    let gate =
+        |class, power| Some((class, (power == 1.0).then(|| affine_in(g, &Sum::of(g, class), Unary::Erf))??));
+    let found = Product::of_node(g, node)?.find(g, gate);
+    found.into_iter().filter(|((_, (a, ..)), _)| *a != 0.0).find_map(|((gate, (a, b, argument)), rest)| {
+        if !equal(node.ty.elem(), a.abs(), b.abs()) {
+            return g.decline(
+                gate,
+                &nn::GELU,
+                format!("the gate is {a:.6} + {b:.6} erf, and the two must be equal"),
+            );
+        }
+        // erf is odd.
+        let gated = Gated { gate, argument, slope: (b / a).signum(), rest: rest.joined_to(2.0 * a, 1.0)? };
+        gated.activate(g, &nn::GELU, node.ty.elem())
+    })
+}
+
+fn logistic(g: &mut Graph, node: &Node, op: OpKind) -> Option<Id> {
+    let gate = |class, power| Some((class, g.source(class, Unary::Sigmoid.kind()).filter(|_| power == 1.0)?));
+    let found = Product::of_node(g, node)?.find(g, gate);
+    found.into_iter().find_map(|((gate, argument), rest)| {
+        Gated { gate, argument, slope: 1.0, rest }.activate(g, op, node.ty.elem())
+    })
+}
+
+/// The linear and the cubic coefficient of the argument of an activation's gate.
+fn coefficients(op: OpKind) -> (f64, f64) {
+    let tanh_scale = 2.0 * FRAC_2_PI.sqrt();
+    match op {
+        _ if op == &nn::GELU => (1.0 / SQRT_2, 0.0),
+        _ if op == &nn::GELU_TANH => (tanh_scale, tanh_scale * TANH_GELU_CUBIC),
+        _ if op == &nn::QUICK_GELU => (QUICK_GELU_SCALE, 0.0),
+        _ => (1.0, 0.0),
+    }
+}
+
+impl Gated {
+    /// The product with the gate and its `x` replaced by `op`.
+    fn activate(&self, g: &mut Graph, op: OpKind, elem: Elem) -> Option<Id> {
+        if self.rest.terms.is_empty() {
+            return None;
+        }
+        let (linear, cubic) = coefficients(op);
+        let readings = Cubic::readings(g, self.argument);
+        // Quick GELU's near misses are SiLU's too, and one report is enough.
+        let is_cubic = readings.iter().any(|(_, polynomial)| polynomial.0[3] != 0.0);
+        let is_nearest = op == &nn::GELU || op == if is_cubic { &nn::GELU_TANH } else { &nn::SILU };
+        let mut reason = "what multiplies the gate is not the gate's own input".to_owned();
+        for (x, polynomial) in readings {
+            let Cubic([0.0, found_linear, 0.0, found_cubic]) = polynomial.scaled(self.slope) else {
+                continue;
+            };
+            let whole = self.rest.without(g, x, 1.0);
+            let Some(rest) = whole.clone().or_else(|| self.rest.cancel(g, x, 1.0)) else { continue };
+            // This is the activation of `scale x`. A 16-bit constant may have been widened with `x`.
+            let precision = g.widened_from(x).map_or(g.elem(x), |narrow| g.elem(narrow));
+            let is_close = |found, named| {
+                if op == &nn::SILU { equal(elem, found, named) } else { is_named(precision, found, named) }
+            };
+            let scale = if is_close(found_linear, linear) { 1.0 } else { found_linear / linear };
+            if !is_close(found_cubic, cubic * scale.powi(3)) {
+                reason = format!(
+                    "the cubic coefficient is {:.6}, not {:.6}",
+                    found_cubic / found_linear,
+                    cubic / linear
+                );
+                continue;
+            }
+            let Some(mut rest) = rest.joined_to(scale, -1.0).map(|rest| rest.tidied(g)) else { continue };
+            if scale != 1.0 && is_close(rest.constant, 1.0) {
+                rest.constant = 1.0;
+            }
+            // With factors both inside and outside, x sigmoid(2x) would pass for a SiLU, at no gain.
+            if rest.has_unit_constant() || (scale == 1.0 && whole.is_some()) {
+                let x = g.cast(x, wider(g.elem(x), elem)).and_then(|x| rescaled(g, x, scale))?;
+                let activated = g.op(op, &[x], Attrs::default())?;
+                return rest.times(g, activated);
+            }
+            reason = format!("the gate's input is scaled by {found_linear:.6}, not {linear:.6}");
+        }
+        is_nearest.then(|| g.decline(self.gate, op, reason))?
+    }
+}
+
+/// `scale x`, where `scale` is as inexact as the irrational that it came from.
+fn rescaled(g: &mut Graph, x: Id, scale: f64) -> Option<Id> {
+    let (factor, base) = g.scaled(x);
+    if scale != 1.0 && is_named(g.elem(x), scale * factor, 1.0) { Some(base) } else { g.scale(x, scale) }
+}
+
+fn quick_gelu_from_silu(g: &mut Graph, node: &Node) -> Option<Id> {
+    let silu = |class, power| {
+        let (factor, x) = g.scaled(g.source(class, &nn::SILU).filter(|_| power == 1.0)?);
+        is_named(g.elem(x), factor, QUICK_GELU_SCALE).then_some((factor, x))
+    };
+    let ((factor, x), rest) = Product::of_node(g, node)?.find(g, silu).into_iter().next()?;
+    let mut rest = rest.joined_to(factor, 1.0)?.tidied(g);
+    if !is_named(g.elem(x), rest.constant, 1.0) {
+        return None;
+    }
+    rest.constant = 1.0;
+    let activated = g.op(&nn::QUICK_GELU, &[x], Attrs::default())?;
+    rest.times(g, activated)
+}
+
+fn swiglu(g: &mut Graph, node: &Node) -> Option<Id> {
+    gated_unit(g, node, &nn::SWIGLU, &[(&nn::SILU, None)])
+}
+
+fn geglu(g: &mut Graph, node: &Node) -> Option<Id> {
+    let activations =
+        [(&nn::GELU, Some("erf")), (&nn::GELU_TANH, Some("tanh")), (&nn::QUICK_GELU, Some("quick"))];
+    gated_unit(g, node, &nn::GEGLU, &activations)
+}
+
+/// An activation times a second projection. A mask or a gain is not one, and stays a plain product.
+fn gated_unit(g: &mut Graph, node: &Node, op: OpKind, activations: &[(OpKind, Option<&str>)]) -> Option<Id> {
+    let activation = |class, power| {
+        let mut gates = activations.iter().filter_map(|&(kind, name)| Some((g.source(class, kind)?, name)));
+        gates.next().filter(|_| power == 1.0)
+    };
+    let found = Product::of_node(g, node)?.find(g, activation);
+    let ((gate, name), up) = found.into_iter().find(|&((gate, _), ref up)| {
+        let is_projection =
+            |&(x, power): &(Id, f64)| power > 0.0 && g.shape(x) == g.shape(gate) && !g.facts(x).is_constant;
+        up.terms.iter().any(is_projection)
+    })?;
+    // A constant stays outside, where a later factor can still cancel it.
+    let mut up = up.tidied(g);
+    let factor = std::mem::replace(&mut up.constant, 1.0);
+    let up = up.build(g)?;
+    let unit = g.op(op, &[gate, up], attrs! {}.with_optional("activation", name))?;
+    g.scale(unit, factor)
+}

@@ -1,0 +1,220 @@
+//! Attention. One rule finds it, with whatever mask and operands the source has. The others simplify an attention
+//! that is already there, so they also serve one that was imported as such.
+
+use egg::Id;
+use eggfuse_dialects::nn::{self, Attention};
+use eggfuse_dialects::prim::{self, Binary};
+use eggfuse_ir::{Attrs, Dim, Elem, OpKind, Shape};
+
+use super::scores::{Scores, Weights};
+use super::{Rule, rule};
+use crate::fusion::graph::{Graph, Node, Operands};
+use crate::fusion::known::{Known, Triangle, matrix};
+use crate::fusion::numerics::Numerics::{Exact, Rounding};
+use crate::fusion::numerics::{equal, hides, shortened};
+use crate::fusion::views::Sum;
+
+/// How many layout ops may stand between an operand and its scale, or its repetition.
+const MAX_CHAIN: usize = 8;
+const ATTENTION: &[OpKind] = &[&nn::ATTENTION];
+
+#[rustfmt::skip]
+pub(super) static RULES: &[Rule] = &[
+    rule("attention", Rounding, "softmax(mask(scale q @ kᵀ)) @ v = attention(q, k, v, mask), in any layout", &[&prim::MATMUL], attention),
+    rule("attention-scale", Rounding, "attention(a q, b k, v, scale) = attention(q, k, v, a b scale)", ATTENTION, scale),
+    rule("attention-batch", Exact, "attention(merge(q), merge(k), merge(v)) = merge(attention(q, k, v)) for batch axes", ATTENTION, unmerged_batch),
+    rule("attention-grouped-heads", Exact, "attention(q, repeat(k), repeat(v)) = attention(q, k, v) for heads", ATTENTION, grouped_heads),
+    rule("attention-causal", Rounding, "attention(q, k, v, triangular mask) = attention(q, k, v, causal)", ATTENTION, causal),
+];
+
+fn attention(g: &mut Graph, node: &Node) -> Option<Id> {
+    let (a, b, elem) = (node.operands[0], node.operands[1], node.ty.elem());
+    if g.distance(a, &nn::SOFTMAX).is_some() {
+        return attend(g, a, b, elem);
+    }
+    // vᵀ @ pᵀ = (p @ v)ᵀ
+    g.distance(b, &nn::SOFTMAX)?;
+    let (weights, v) = (g.transpose_matrices(b)?, g.transpose_matrices(a)?);
+    let result = attend(g, weights, v, elem)?;
+    g.transpose_matrices(result)
+}
+
+fn attend(g: &mut Graph, probabilities: Id, v: Id, elem: Elem) -> Option<Id> {
+    let weights = Weights::of(g, probabilities, elem)?;
+    let Scores { q, keys, scale, bias, keep } = match Scores::of(g, weights.scores, elem) {
+        Ok(scores) => scores,
+        Err(obstacle) => {
+            let reason = format!("{} stands between the scores and the softmax", obstacle?.kind.name);
+            return g.decline(weights.anchor, &nn::ATTENTION, reason);
+        }
+    };
+    if g.facts(keys).is_constant && g.facts(v).is_constant {
+        return g.decline(
+            weights.anchor,
+            &nn::ATTENTION,
+            "the keys and values are weights, which matmuls pack",
+        );
+    }
+    let (k, rank) = (g.transpose_matrices(keys)?, g.rank(probabilities).max(g.rank(v)));
+    let mut operands = [q, k, v].into_iter().map(|x| g.with_rank(x, rank)).collect::<Option<Operands>>()?;
+    operands.extend(bias.or_else(|| keep.and_then(|_| g.scalar(g.elem(q), 0.0))).into_iter().chain(keep));
+    let attrs =
+        Attention { scale: shortened(elem, scale), causal: None, zero_rows: weights.zero_rows }.attrs();
+    let mut result = g.op(&nn::ATTENTION, &operands, attrs.clone()).or_else(|| {
+        // The mask has batch axes that the others lack.
+        let batch = &g.shape(weights.scores)[..g.rank(weights.scores) - 2];
+        let shape = [batch, &g.shape(q)[g.rank(q) - 2..]].concat();
+        operands[0] = g.broadcast(q, &shape).and_then(|q| g.with_rank(q, rank))?;
+        g.op(&nn::ATTENTION, &operands, attrs)
+    })?;
+    for (mut node, at) in weights.row_ops {
+        node.operands[at] = result;
+        result = g.op(node.kind, &node.operands, Attrs::default())?;
+    }
+    Some(result)
+}
+
+fn scale(g: &mut Graph, node: &Node) -> Option<Id> {
+    let (mut operands, mut attention) = (node.operands.clone(), Attention::of(&node.attrs));
+    for x in &mut operands[..2] {
+        if let Some((factor, unscaled)) = unscaled(g, *x, MAX_CHAIN) {
+            (attention.scale, *x) = (attention.scale * factor, unscaled);
+        }
+    }
+    // Two roots of a scale do not multiply to it exactly.
+    let (elem, usual) =
+        (node.ty.elem(), matrix(g.ty(operands[0]))[1].as_usize().map(|depth| (depth as f64).powf(-0.5)));
+    attention.scale = shortened(
+        elem,
+        usual.filter(|&usual| equal(elem.widened(), attention.scale, usual)).unwrap_or(attention.scale),
+    );
+    (operands != node.operands && attention.scale.is_normal())
+        .then(|| g.op(node.kind, &operands, attention.attrs()))?
+}
+
+/// `(c, y)` such that `x` is `c y`, where the product may lie under layout ops.
+fn unscaled(g: &mut Graph, x: Id, chain: usize) -> Option<(f64, Id)> {
+    let (factor, base) = g.scaled(x);
+    if !g.same(base, x) {
+        return Some((factor, base));
+    }
+    let layout = g.nodes(x).iter().find(|node| node.is_layout() || node.is(&prim::BROADCAST))?.clone();
+    let (factor, inner) = unscaled(g, layout.operands[0], chain.checked_sub(1)?)?;
+    Some((factor, g.lay_out(&layout, inner)?))
+}
+
+/// Merging the batch and head axes copies the operands, and spreads a mask over the heads.
+fn unmerged_batch(g: &mut Graph, node: &Node) -> Option<Id> {
+    let rank = node.ty.rank();
+    let batch = &node.ty.shape()[..rank - 2];
+    let finer_batch = |&x: &Id| {
+        let from = g
+            .reshaped_from(x)
+            .filter(|&from| matrix(g.ty(from)) == matrix(g.ty(x)) && g.rank(from) > rank)?;
+        (g.rank(x) == rank && g.shape(x)[..rank - 2] == *batch)
+            .then(|| Shape::from(&g.shape(from)[..g.rank(from) - 2]))
+    };
+    let finer = node.operands[3..].iter().chain(&node.operands[..1]).find_map(finer_batch)?;
+    let split = |&x: &Id| {
+        let own = matrix(g.ty(x)).map(Dim::clone);
+        let x = g.reshaped_operand(x, &[batch, &own].concat(), &[&finer[..], &own].concat())?;
+        Some(g.source(x, &prim::BROADCAST).unwrap_or(x))
+    };
+    let mut operands = node.operands.iter().map(split).collect::<Option<Operands>>()?;
+    for x in &mut operands[..3] {
+        *x = g.with_rank(*x, finer.len() + 2)?;
+    }
+    let result = g.op(node.kind, &operands, node.attrs.clone())?;
+    (g.shape(result)[..finer.len()] == finer[..]).then(|| g.reshape(result, node.ty.shape()))?
+}
+
+fn grouped_heads(g: &mut Graph, node: &Node) -> Option<Id> {
+    let (axis, mut operands) = (node.ty.rank().checked_sub(3)?, node.operands.clone());
+    for x in &mut operands[1..3] {
+        *x = unrepeated(g, *x, axis, MAX_CHAIN)?;
+    }
+    let result = g.op(node.kind, &operands, node.attrs.clone())?;
+    (*g.ty(result) == node.ty).then_some(result)
+}
+
+/// `x` with one of each run of equal neighbours along `axis`.
+fn unrepeated(g: &mut Graph, x: Id, axis: usize, chain: usize) -> Option<Id> {
+    let (ty, chain) = (g.ty(x).clone(), chain.checked_sub(1)?);
+    if let Some(transpose) = g.as_op(x, &prim::TRANSPOSE) {
+        let perm = transpose.attrs.indices("perm");
+        let inner = unrepeated(g, transpose.operands[0], perm[axis], chain)?;
+        return g.transpose(inner, &perm);
+    }
+    if let Some(from) = g.source(x, &prim::CAST) {
+        let inner = unrepeated(g, from, axis, chain)?;
+        return g.cast(inner, ty.elem());
+    }
+    // The copies are the last of the axes that a reshape merges into `axis`, or all of it.
+    let repeated = g.reshaped_from(x).unwrap_or(x);
+    let shape = Shape::from(g.shape(repeated));
+    let copies =
+        shape.len().checked_sub(ty.rank() - axis).filter(|&at| shape[at + 1..] == ty.shape()[axis + 1..])?;
+    let source = g.source(repeated, &prim::BROADCAST).and_then(|source| g.with_rank(source, shape.len()))?;
+    let heads = ty.shape()[axis]
+        .exact_div(&shape[copies])
+        .filter(|_| g.shape(source)[copies] == 1 && shape[copies] != 1)?;
+    let once = g.broadcast(source, g.ty(repeated).with_dim(copies, 1).shape())?;
+    g.reshape(once, ty.with_dim(axis, heads).shape())
+}
+
+fn causal(g: &mut Graph, node: &Node) -> Option<Id> {
+    let mut attention = Attention::of(&node.attrs);
+    let bias = *node.operands.get(3).filter(|_| attention.causal.is_none())?;
+    let scores = [matrix(g.ty(node.operands[0]))[0].clone(), matrix(g.ty(node.operands[1]))[0].clone()];
+    let (offset, bias) = without_causal_bias(g, bias, &scores)?;
+    let keep = node.operands.get(4).and_then(|&keep| match without_causal_condition(g, keep, &scores) {
+        Some((own, rest)) if own == offset => rest,
+        _ => Some(keep),
+    });
+    attention.causal = Some(offset);
+    let mut operands = Operands::from(&node.operands[..3]);
+    operands
+        .extend(bias.or_else(|| keep.and_then(|_| g.scalar(node.ty.elem(), 0.0))).into_iter().chain(keep));
+    g.op(node.kind, &operands, attention.attrs())
+}
+
+fn triangle<'g>(g: &'g Graph, class: Id, scores: &[Dim; 2]) -> Option<&'g Triangle> {
+    match &g.facts(class).known {
+        Some(Known::Triangle(triangle)) if matrix(g.ty(class)) == scores.each_ref() => Some(triangle),
+        _ => None,
+    }
+}
+
+/// The causal offset in a bias, and the rest of the bias.
+///
+/// A finite mask leaves a row with no visible key uniform over all keys, the later ones too. So it is causal
+/// only if it is the whole bias, and every row sees a key.
+fn without_causal_bias(g: &mut Graph, bias: Id, scores: &[Dim; 2]) -> Option<(Dim, Option<Id>)> {
+    let mask = |class, weight: f64| {
+        triangle(g, class, scores).filter(|mask| weight >= 1.0 && mask.inside.to_f64() == 0.0).cloned()
+    };
+    let is_causal = |(mask, rest): &(Triangle, Sum)| match mask.outside.to_f64() {
+        f64::NEG_INFINITY => true,
+        fill => hides(fill) && rest.is_neutral() && Dim::ZERO.is_at_most(&mask.offset),
+    };
+    if let Some((mask, rest)) = Sum::of(g, bias).find(g, mask).into_iter().find(is_causal) {
+        return Some((mask.offset, if rest.is_neutral() { None } else { Some(rest.build(g)?) }));
+    }
+    let &[condition, shown, fill] = &g.as_op(bias, &prim::SELECT)?.operands[..] else { return None };
+    let (offset, rest) =
+        (g.number(fill)? == f64::NEG_INFINITY).then(|| without_causal_condition(g, condition, scores))??;
+    Some((offset, Some(rest.map_or(Some(shown), |rest| g.select(rest, shown, fill))?)))
+}
+
+/// The causal offset in a condition, and what else the condition asks.
+fn without_causal_condition(g: &Graph, condition: Id, scores: &[Dim; 2]) -> Option<(Dim, Option<Id>)> {
+    let offset = |class| {
+        let mask =
+            triangle(g, class, scores).filter(|mask| mask.inside.is_true() && !mask.outside.is_true())?;
+        Some(mask.offset.clone())
+    };
+    offset(condition).map(|offset| (offset, None)).or_else(|| {
+        let both = &g.as_op(condition, Binary::And.kind())?.operands;
+        (0..2).find_map(|at| Some((offset(both[at])?, Some(both[1 - at]))))
+    })
+}

@@ -1,0 +1,148 @@
+//! Softmax. It is defined without the subtraction of the maximum, which a separate rule removes.
+
+use egg::Id;
+use eggfuse_dialects::nn;
+use eggfuse_dialects::prim::{self, Binary, Reduction, Unary};
+use eggfuse_ir::{Attrs, Dim, Shape, Sizes, attrs};
+
+use super::{PRODUCTS, Rule, rule};
+use crate::fusion::graph::{Graph, Node};
+use crate::fusion::numerics::Numerics::Rounding;
+use crate::fusion::numerics::equal;
+use crate::fusion::views::{Product, Sum};
+
+#[rustfmt::skip]
+pub(super) static RULES: &[Rule] = &[
+    rule("softmax", Rounding, "exp(x) / sum(exp(x)) = softmax(x)", PRODUCTS, softmax),
+    rule("softmax-from-log-sum-exp", Rounding, "exp(x - log(sum(exp(x)))) = softmax(x)", &[Unary::Exp.kind()], from_log_sum_exp),
+    rule("softmax-deferred", Rounding, "(exp(x) @ v) / sum(exp(x)) = softmax(x) @ v", PRODUCTS, deferred),
+    rule("softmax-shift", Rounding, "softmax(x - max(x)) = softmax(x)", &[&nn::SOFTMAX], shift),
+];
+
+/// `factor sum(exp(x))` over `axes`.
+struct Normalizer {
+    class: Id,
+    factor: f64,
+    exp: Id,
+    x: Id,
+    axes: Sizes,
+}
+
+impl Normalizer {
+    fn of(g: &Graph, class: Id) -> Option<Normalizer> {
+        let sum = g.as_op(class, Reduction::Sum.kind()).or_else(|| g.as_op(class, Reduction::Mean.kind()))?;
+        let (summed, axes) = (sum.operands[0], sum.attrs.indices("axes"));
+        let size = |&axis: &usize| Some(g.shape(summed)[axis].as_usize()? as f64);
+        let count = if sum.is(Reduction::Mean.kind()) {
+            axes.iter().map(size).product::<Option<f64>>()?
+        } else {
+            1.0
+        };
+        let exp = |exp, power| Some((exp, g.source(exp, Unary::Exp.kind()).filter(|_| power == 1.0)?));
+        let ((exp, x), rest) =
+            Product::of(g, summed).find(g, exp).into_iter().find(|(_, rest)| rest.terms.is_empty())?;
+        (g.shape(x) == g.shape(summed)).then_some(Normalizer {
+            class,
+            factor: rest.constant / count,
+            exp,
+            x,
+            axes,
+        })
+    }
+
+    /// Each normalizer that divides the product at `node`, with what is left of the product.
+    fn dividing(g: &Graph, node: &Node) -> Vec<(Normalizer, Product)> {
+        let normalizer = |class, power| (power == -1.0).then(|| Normalizer::of(g, class))?;
+        Product::of_node(g, node).map_or(Vec::new(), |product| product.find(g, normalizer))
+    }
+
+    /// The softmax. Several axes become one, if they are neighbours.
+    fn softmax(&self, g: &mut Graph) -> Option<Id> {
+        let (first, last) = (*self.axes.first()?, *self.axes.last()?);
+        let shape = Shape::from(g.shape(self.x));
+        if (first..last).any(|axis| !self.axes.contains(&axis) && shape[axis] != 1) {
+            return g.decline(self.class, &nn::SOFTMAX, "the sum is over axes that are not neighbours");
+        }
+        let merged =
+            [&shape[..first], &[shape[first..=last].iter().product::<Dim>()], &shape[last + 1..]].concat();
+        let x = g.reshape(self.x, &merged)?;
+        let softmax = g.op(&nn::SOFTMAX, &[x], attrs! { axis: first })?;
+        g.reshape(softmax, &shape)
+    }
+}
+
+fn softmax(g: &mut Graph, node: &Node) -> Option<Id> {
+    Normalizer::dividing(g, node).into_iter().find_map(|(sum, rest)| {
+        let Some(rest) = rest.without(g, sum.exp, 1.0) else {
+            let reason = "what is divided is not the exponential that is summed";
+            return (!rest.terms.is_empty()).then(|| g.decline(sum.class, &nn::SOFTMAX, reason))?;
+        };
+        let softmax = sum.softmax(g)?;
+        rest.joined_to(sum.factor, -1.0)?.times(g, softmax)
+    })
+}
+
+fn from_log_sum_exp(g: &mut Graph, node: &Node) -> Option<Id> {
+    let elem = node.ty.elem();
+    let logarithm = |class, weight| {
+        let (factor, sum) =
+            g.scaled(g.source(class, Unary::Log.kind()).filter(|_| equal(elem, weight, -1.0))?);
+        Normalizer::of(g, sum).filter(|sum| equal(elem, factor * sum.factor, 1.0))
+    };
+    let found = Sum::of(g, node.operands[0]).find(g, logarithm);
+    let (sum, _) = found
+        .into_iter()
+        .find(|(sum, rest)| rest.cancel(g, sum.x, 1.0).is_some_and(|rest| rest.is_neutral()))?;
+    sum.softmax(g)
+}
+
+fn deferred(g: &mut Graph, node: &Node) -> Option<Id> {
+    Normalizer::dividing(g, node).into_iter().find_map(|(sum, rest)| {
+        let weighted = |class, power| {
+            let matmul = g
+                .as_op(class, &prim::MATMUL)
+                .filter(|_| power == 1.0 && sum.axes[..] == [g.rank(sum.x) - 1])?;
+            let weights = Product::of(g, matmul.operands[0]).without(g, sum.exp, 1.0)?;
+            (weights.is_neutral() && g.shape(matmul.operands[0]) == g.shape(sum.exp))
+                .then_some(matmul.operands[1])
+        };
+        let (v, rest) = rest.find(g, weighted).into_iter().next()?;
+        let softmax = sum.softmax(g)?;
+        let product = g.op(&prim::MATMUL, &[softmax, v], Attrs::default())?;
+        rest.joined_to(sum.factor, -1.0)?.times(g, product)
+    })
+}
+
+/// Only a maximum of the input itself is dropped. Any other shift may be a mask that swamps a whole row.
+fn shift(g: &mut Graph, node: &Node) -> Option<Id> {
+    let axis = node.attrs.index("axis");
+    let found =
+        Sum::of(g, node.operands[0]).find(g, |class, weight| Some((maximum_of(g, class, axis, 3)?, weight)));
+    let (_, rest) = found.into_iter().find(|&((x, weight), ref rest)| {
+        // (x - max(x)) c does not overflow in a row that is all the lowest float, and x c may.
+        let is_safe = -weight * g.scaled(x).0.abs() <= 1.0 + 1e-6;
+        weight < 0.0 && is_safe && g.shape(x) == node.ty.shape() && rest.cancel(g, x, -weight).is_some()
+    })?;
+    let x = rest.build(g).and_then(|x| g.conform(x, &node.ty))?;
+    g.op(&nn::SOFTMAX, &[x], node.attrs.clone())
+}
+
+/// What `class` is the maximum of along `axis`. Guards that put a number in place of an infinite one are skipped.
+fn maximum_of(g: &Graph, class: Id, axis: usize, guards: usize) -> Option<Id> {
+    g.nodes(class).iter().find_map(|node| {
+        let guarded = match &node.operands[..] {
+            &[x] if node.is(Reduction::Max.kind()) => {
+                return node.attrs.indices("axes").contains(&axis).then_some(x);
+            }
+            [condition, branches @ ..]
+                if node.is(&prim::SELECT) && g.shape(*condition) == node.ty.shape() =>
+            {
+                branches
+            }
+            both if matches!(node.binary(), Some(Binary::Max | Binary::Min)) => both,
+            _ => return None,
+        };
+        let inner = guarded[1 - guarded.iter().position(|&x| g.number(x).is_some())?];
+        maximum_of(g, inner, axis, guards.checked_sub(1)?).filter(|_| g.shape(inner) == node.ty.shape())
+    })
+}

@@ -1,0 +1,12 @@
+//! Bounded ways of looking at a class.
+//!
+//! Rules for associativity, distributivity and moving transposes would reach every spelling, but they multiply
+//! the size of the e-graph. A view tries the same rearrangements on a few nodes around one class, on demand,
+//! and adds at most the ones that it needs.
+
+mod layout;
+mod polynomial;
+mod terms;
+
+pub(super) use polynomial::Cubic;
+pub(super) use terms::{Product, Sum};
