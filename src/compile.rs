@@ -40,7 +40,12 @@ impl Compiler {
             Precision::Bf16 => eggfuse_runtime::Precision::Bf16,
         };
         let machine = Arc::new(Machine::new(engine, cpu, precision, threads));
-        Ok(Compiler { backend: options.backend, passes: pipeline::fuse(), machine, weights })
+        Ok(Compiler {
+            backend: options.backend,
+            passes: pipeline::fuse(Default::default()),
+            machine,
+            weights,
+        })
     }
 
     pub(crate) fn machine(&self) -> &Machine {

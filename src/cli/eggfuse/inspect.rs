@@ -90,7 +90,7 @@ impl Report {
         self.section("assumes", &function.guards);
         if !Program::is_lowered(function) {
             let mut module = Module::from(function.clone());
-            module.run_passes(&pipeline::fuse(), |_| ()).map_err(load::invalid)?;
+            module.run_passes(&pipeline::fuse(Default::default()), |_| ()).map_err(load::invalid)?;
             self.section("fuses", [Fusions::of(&module.functions[0])]);
         }
         Ok(())
