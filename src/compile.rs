@@ -101,7 +101,7 @@ impl Compiled {
                 let mut call = executable.prepare(inputs.iter().copied()).map_err(misfit)?;
                 let outputs = call.outputs().map(|(elem, sizes)| Tensor::zeros(DType::of(elem), sizes));
                 let mut outputs = outputs.collect::<Result<Vec<_>>>()?;
-                let places = outputs.iter_mut().map(|output| output.view_mut().data);
+                let places = outputs.iter_mut().map(Tensor::as_bytes_mut);
                 call.run(inputs.iter().map(|input| input.data), places, None).map_err(misfit)?;
                 Ok(outputs)
             }

@@ -1,8 +1,11 @@
 //! Element types, as the library's users see them.
 
 use std::fmt;
+use std::str::FromStr;
 
 use eggfuse_ir::Elem;
+
+use crate::{Error, ErrorKind, Result};
 
 /// A Rust type that a tensor's elements can have: `bool`, an integer, `f32`, `f64`, or a 16-bit float from
 /// the `half` crate.
@@ -17,7 +20,7 @@ mod sealed {
 
 macro_rules! dtypes {
     ($($name:ident $rust:ty, $text:literal;)*) => {
-        /// The type of a tensor's elements. It displays as NumPy's name for it.
+        /// The type of a tensor's elements. It reads and displays as NumPy's name for it.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[non_exhaustive]
         pub enum DType {
@@ -31,6 +34,17 @@ macro_rules! dtypes {
 
             pub(crate) fn elem(self) -> Elem {
                 match self { $(DType::$name => Elem::$name,)* }
+            }
+        }
+
+        impl FromStr for DType {
+            type Err = Error;
+
+            fn from_str(name: &str) -> Result<DType> {
+                match name {
+                    $($text => Ok(DType::$name),)*
+                    _ => Err(Error::new(ErrorKind::Input, format!("unsupported element type {name}"))),
+                }
             }
         }
 

@@ -98,6 +98,11 @@ impl Tensor {
         &self.storage[self.start..]
     }
 
+    /// The elements' bytes, to be written. [`Tensor::as_slice`] refuses a boolean that is not 0 or 1.
+    pub fn as_bytes_mut(&mut self) -> &mut [u8] {
+        &mut self.storage[self.start..]
+    }
+
     /// The tensor as an input.
     pub fn view(&self) -> TensorView<'_> {
         TensorView { elem: self.elem, shape: self.shape.clone(), data: self.as_bytes() }
@@ -110,7 +115,7 @@ impl Tensor {
 
     pub(crate) fn from_ir(tensor: TensorRef<'_>) -> Result<Tensor> {
         let mut copy = Tensor::zeros(DType::of(tensor.elem), tensor.sizes)?;
-        copy.view_mut().data.copy_from_slice(tensor.data);
+        copy.as_bytes_mut().copy_from_slice(tensor.data);
         Ok(copy)
     }
 
