@@ -17,7 +17,7 @@ const STAGED_COLS: usize = 16 * LANES;
 /// Fetching a vector of A from L2, or from another core, takes about as long as this many multiply-adds.
 const FETCH_COST: usize = 8;
 
-/// Writes every row of the batch to `pairs`, [`pairs_row_stride`] apart and padded with zeros.
+/// Writes every row of the batch to `pairs`, [`pairs_row_stride`] apart. A zero completes an odd row.
 ///
 /// # Safety
 /// Every element of `a` is readable, and `pairs` has room for the rows.
@@ -62,26 +62,21 @@ unsafe fn round_rows(
     (to, to_stride): (*mut f32, usize),
 ) {
     let simd = unit.avx512();
-    let (whole, rest) = (cols / (2 * LANES), cols % (2 * LANES));
+    let whole = cols / LANES * LANES;
     unit.vectorize(
         #[inline(always)]
         move || {
             for row in 0..rows {
-                let (mut from, mut to) =
-                    (from.wrapping_offset(row as isize * from_stride), to.wrapping_add(row * to_stride));
+                let from = from.wrapping_offset(row as isize * from_stride);
+                let to = to.wrapping_add(row * to_stride).cast::<u16>();
                 // SAFETY: as in `round`; nothing is read beyond `cols`, and rows of pairs are whole vectors.
                 unsafe {
-                    for _ in 0..whole {
-                        simd.store(
-                            to,
-                            unit.round_to_pairs(simd.load(from), simd.load(from.wrapping_add(LANES))),
-                        );
-                        (from, to) = (from.wrapping_add(2 * LANES), to.add(LANES));
+                    for col in (0..whole).step_by(LANES) {
+                        simd.store_halves(to.add(col), unit.narrow(simd.load(from.wrapping_add(col))));
                     }
-                    if rest > 0 {
-                        let first = simd.load_partial(from, rest.min(LANES));
-                        let second = simd.load_partial(from.wrapping_add(LANES), rest.saturating_sub(LANES));
-                        simd.store(to, unit.round_to_pairs(first, second));
+                    if whole < cols {
+                        let rest = simd.load_partial(from.wrapping_add(whole), cols - whole);
+                        simd.store_halves(to.add(whole), unit.narrow(rest));
                     }
                 }
             }

@@ -31,17 +31,20 @@ impl Avx512Bf16 {
         self.0
     }
 
-    /// The values of `first`, then those of `second`, rounded to nearest with ties to even.
+    /// Rounds to nearest, ties to even. Subnormal numbers count as zero.
+    ///
+    /// `vcvtne2ps2bf16` would round two vectors at once, but Bochs 3.0 emulates it wrongly, and rounding
+    /// waits for memory anyway.
     #[inline(always)]
-    pub(crate) fn round_to_pairs(self, first: __m512, second: __m512) -> __m512 {
+    pub(crate) fn narrow(self, a: __m512) -> __m256i {
         // SAFETY: the token proves that the CPU has the instruction, and any bits are a valid vector.
-        unsafe { transmute::<__m512bh, __m512>(_mm512_cvtne2ps_pbh(second, first)) }
+        unsafe { transmute::<__m256bh, __m256i>(_mm512_cvtneps_pbh(a)) }
     }
 
     /// Adds the two products of each lane's pairs to `sum`. Subnormal numbers count as zero.
     #[inline(always)]
     pub(crate) fn dot_pairs(self, a: __m512, b: __m512, sum: __m512) -> __m512 {
-        // SAFETY: as in `round_to_pairs`.
+        // SAFETY: as in `narrow`.
         unsafe { _mm512_dpbf16_ps(sum, transmute::<__m512, __m512bh>(a), transmute::<__m512, __m512bh>(b)) }
     }
 }
