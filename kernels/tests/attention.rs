@@ -3,7 +3,7 @@
 
 mod common;
 
-use common::{Freedom, Layout, UNTOUCHED, on_every_pool, pick, random_batch};
+use common::{Freedom, Layout, UNTOUCHED, on_every_pool, pick, random_batch, seeds};
 use eggfuse_kernels::{Attention, AttentionShape, Cpu, Isa, Pool, Rows, ZeroRows};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
@@ -203,7 +203,7 @@ fn a_huge_product_outweighs_a_mask() {
 #[test]
 fn random_attentions_agree_with_plain_loops() {
     let pools = [1, 2, 5].map(Pool::new);
-    for seed in 0..900 {
+    for seed in seeds(900) {
         let rng = &mut SmallRng::seed_from_u64(seed);
         let batch = random_batch(rng);
         let mut case = Case::random(rng, &batch);

@@ -6,7 +6,7 @@ mod common;
 use std::cell::OnceCell;
 use std::sync::Mutex;
 
-use common::{Freedom, Layout, UNTOUCHED, on_every_pool, pick, random_batch};
+use common::{Freedom, Layout, UNTOUCHED, on_every_pool, pick, random_batch, seeds};
 use eggfuse_kernels::{
     Cpu, FloatType, Gemm, GemmShape, Isa, Output, Packer, Pool, Precision, Rhs, Strides, Tile, View,
 };
@@ -148,13 +148,13 @@ fn check_random_product(seed: u64, precision: Precision, pools: &[Pool]) {
 #[test]
 fn random_products_agree_with_plain_loops() {
     let pools = [1, 2, 5].map(Pool::new);
-    (0..500).for_each(|seed| check_random_product(seed, Precision::F32, &pools));
+    seeds(500).for_each(|seed| check_random_product(seed, Precision::F32, &pools));
 }
 
 #[test]
 fn random_bf16_products_agree_with_plain_loops_on_rounded_operands() {
     let pools = [1, 2, 5].map(Pool::new);
-    (500..750).for_each(|seed| check_random_product(seed, Precision::Bf16, &pools));
+    seeds(250).for_each(|seed| check_random_product(!seed, Precision::Bf16, &pools));
 }
 
 /// The product of two dense matrices, and the type that the second was packed as.

@@ -82,6 +82,11 @@ impl Layout {
 
 pub(crate) const UNTOUCHED: f32 = 12345.0;
 
+/// `0..usual`, unless `EGGFUSE_TEST_SEEDS` gives another count, as it does under an emulator.
+pub(crate) fn seeds(usual: u64) -> std::ops::Range<u64> {
+    0..std::env::var("EGGFUSE_TEST_SEEDS").map_or(usual, |count| count.parse().unwrap())
+}
+
 pub(crate) fn pick<T: Copy>(rng: &mut SmallRng, choices: &[T]) -> T {
     *choices.choose(rng).unwrap()
 }

@@ -6,7 +6,10 @@ use eggfuse_runtime::{Engine, Isa};
 use super::generate::{Mix, case};
 use super::{compile, has_jit, machine, run};
 
-const SEEDS: std::ops::Range<u64> = 0..400;
+/// 400 of them, unless `EGGFUSE_TEST_SEEDS` gives another count, as it does under an emulator.
+fn seeds() -> std::ops::Range<u64> {
+    0..std::env::var("EGGFUSE_TEST_SEEDS").map_or(400, |count| count.parse().unwrap())
+}
 
 fn assert_same(got: &[Tensor], expected: &[Tensor], context: impl Fn() -> String) {
     for (output, (got, expected)) in got.iter().zip(expected).enumerate() {
@@ -23,7 +26,7 @@ fn assert_same(got: &[Tensor], expected: &[Tensor], context: impl Fn() -> String
 fn agree_with_the_interpreter(mix: Mix, engine: Engine) {
     let interpreter = machine(Engine::Interpreter, Isa::Scalar, 1);
     let machines: Vec<_> = Isa::available().map(|isa| machine(engine, isa, 2)).collect();
-    for seed in SEEDS {
+    for seed in seeds() {
         let case = case(seed, mix);
         let expected = run(&interpreter, &case.text, &case.inputs, &case.outputs).unwrap();
         for machine in &machines {
@@ -54,7 +57,7 @@ fn the_jit_agrees_with_the_interpreter() {
 fn the_jit_and_strips_round_elementary_functions_alike() {
     for isa in Isa::available().filter(|&isa| has_jit(isa)) {
         let machines = [machine(Engine::Jit, isa, 1), machine(Engine::Strips, isa, 2)];
-        for seed in SEEDS {
+        for seed in seeds() {
             let case = case(seed, Mix::Functions);
             assert!(compile(&case.text, isa).is_machine_code(), "the JIT declined seed {seed} on {isa}");
             let [jit, strips] = machines
