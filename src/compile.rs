@@ -8,9 +8,10 @@ use eggfuse_ir::{Bindings, Diagnostic, Elem, Function, Module, Pass, TensorRef, 
 use eggfuse_runtime::{Cpu, Engine, Executable, Machine, Pool, StepProfile};
 
 use crate::fusions::Fusions;
-use crate::{Backend, DType, Error, ErrorKind, Options, Result, Tensor, TensorViewMut, pipeline};
+use crate::{Backend, DType, Error, ErrorKind, Options, Precision, Result, Tensor, TensorViewMut, pipeline};
 
 /// Compiles any number of functions that share weights and threads.
+#[derive(Clone)]
 pub(crate) struct Compiler {
     backend: Backend,
     passes: Vec<Pass>,
@@ -34,8 +35,17 @@ impl Compiler {
         let cpu = Cpu::detect().map_err(|error| Error::new(ErrorKind::Usage, error.to_string()))?;
         let engine = if options.backend == Backend::Native { Engine::Jit } else { Engine::Interpreter };
         let threads = if options.threads == 0 { Pool::default_threads() } else { options.threads };
-        let machine = Arc::new(Machine::new(engine, cpu, threads));
-        Ok(Compiler { backend: options.backend, passes: pipeline::fuse(), machine, weights })
+        let precision = match options.precision {
+            Precision::F32 => eggfuse_runtime::Precision::F32,
+            Precision::Bf16 => eggfuse_runtime::Precision::Bf16,
+        };
+        let machine = Arc::new(Machine::new(engine, cpu, precision, threads));
+        Ok(Compiler {
+            backend: options.backend,
+            passes: pipeline::fuse(Default::default()),
+            machine,
+            weights,
+        })
     }
 
     pub(crate) fn machine(&self) -> &Machine {
@@ -91,7 +101,7 @@ impl Compiled {
                 let mut call = executable.prepare(inputs.iter().copied()).map_err(misfit)?;
                 let outputs = call.outputs().map(|(elem, sizes)| Tensor::zeros(DType::of(elem), sizes));
                 let mut outputs = outputs.collect::<Result<Vec<_>>>()?;
-                let places = outputs.iter_mut().map(|output| output.view_mut().data);
+                let places = outputs.iter_mut().map(Tensor::as_bytes_mut);
                 call.run(inputs.iter().map(|input| input.data), places, None).map_err(misfit)?;
                 Ok(outputs)
             }

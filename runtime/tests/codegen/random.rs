@@ -6,9 +6,9 @@ use eggfuse_runtime::{Engine, Isa};
 use super::generate::{Mix, case};
 use super::{compile, has_jit, machine, run};
 
-/// `SEEDS` in the environment asks for a longer search, or for a shorter one in an emulator.
+/// 400 of them, unless `EGGFUSE_TEST_SEEDS` gives another count, as it does under an emulator.
 fn seeds() -> std::ops::Range<u64> {
-    0..std::env::var("SEEDS").map_or(400, |count| count.parse().expect("SEEDS is a number"))
+    0..std::env::var("EGGFUSE_TEST_SEEDS").map_or(400, |count| count.parse().unwrap())
 }
 
 fn assert_same(got: &[Tensor], expected: &[Tensor], context: impl Fn() -> String) {
