@@ -1,5 +1,6 @@
 //! AVX-512's instructions for pairs of `bf16`, each pair in one lane with the first in the low half.
 
+use std::arch::asm;
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
@@ -42,9 +43,26 @@ impl Avx512Bf16 {
     }
 
     /// Adds the two products of each lane's pairs to `sum`. Subnormal numbers count as zero.
+    ///
+    /// Unlike the intrinsic, this never takes an operand from memory, whose address Bochs 3.0 can get wrong.
     #[inline(always)]
     pub(crate) fn dot_pairs(self, a: __m512, b: __m512, sum: __m512) -> __m512 {
-        // SAFETY: as in `narrow`.
-        unsafe { _mm512_dpbf16_ps(sum, transmute::<__m512, __m512bh>(a), transmute::<__m512, __m512bh>(b)) }
+        #[inline]
+        #[target_feature(enable = "avx512bf16,avx512f")]
+        fn dot(a: __m512, b: __m512, mut sum: __m512) -> __m512 {
+            // SAFETY: the instruction changes only `sum`.
+            unsafe {
+                asm!(
+                    "vdpbf16ps {}, {}, {}",
+                    inout(zmm_reg) sum,
+                    in(zmm_reg) a,
+                    in(zmm_reg) b,
+                    options(pure, nomem, nostack, preserves_flags),
+                );
+            }
+            sum
+        }
+        // SAFETY: the token proves that the CPU has these features.
+        unsafe { dot(a, b, sum) }
     }
 }
