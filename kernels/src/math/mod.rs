@@ -1,6 +1,6 @@
 //! Elementary functions, written once over [`Arith`], so that vector code and generated code agree bit for bit.
 //!
-//! An error bound counts units in the last place (ulp) of the exact result, and holds for every `f32`.
+//! An error bound counts units in the last place (ulp) of the exact result, over the whole range of `f32`.
 
 mod exp;
 mod log;

@@ -113,7 +113,7 @@ impl BoundKernel {
         let Tasks { all_rows, rows, columns } = self.tasks;
         let across = self.columns.div_ceil(columns).max(1);
         let first_fault = Mutex::new(None::<(usize, Fault)>);
-        let work = (all_rows * self.columns.max(4)).saturating_mul(self.kernel.cost) / 1000;
+        let work = all_rows.saturating_mul(self.columns.max(4)).saturating_mul(self.kernel.cost) / 1000;
         pool.run_sized(all_rows.div_ceil(rows) * across, work, &|task, _| {
             let (row, column) = (task / across * rows, task % across * columns);
             let (rows, columns) = (row..all_rows.min(row + rows), column..self.columns.min(column + columns));

@@ -117,7 +117,8 @@ impl Graph {
             stores.push((value, stream));
         }
         let Table { streams, sources, .. } = table;
-        assert!(streams.len() <= MAX_STREAMS, "the verifier limits the size of a body");
+        // Working memory is laid out for these limits.
+        assert!(body.len() <= MAX_BODY_NODES && streams.len() <= MAX_STREAMS, "the body is too large");
         let alias = |(stream, source): (StreamId, &Source)| {
             let Origin::Buffer(own) = source.origin else { return stream };
             let shares = |other: &Source| matches!(other.origin, Origin::Buffer(buffer) if buffer == own);
