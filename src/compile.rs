@@ -6,8 +6,10 @@ use eggfuse_dialects::loops::Program;
 use eggfuse_dialects::reference;
 use eggfuse_ir::{Bindings, Diagnostic, Elem, Function, Module, Pass, TensorRef, WeightSource};
 use eggfuse_runtime::{Cpu, Engine, Executable, Machine, Pool, StepProfile};
+use smallvec::SmallVec;
 
 use crate::fusions::Fusions;
+use crate::model::Arguments;
 use crate::{Backend, DType, Error, ErrorKind, Options, Precision, Result, Tensor, TensorViewMut, pipeline};
 
 /// Compiles any number of functions that share weights and threads.
@@ -42,7 +44,7 @@ impl Compiler {
         let machine = Arc::new(Machine::new(engine, cpu, precision, threads));
         Ok(Compiler {
             backend: options.backend,
-            passes: pipeline::fuse(Default::default()),
+            passes: pipeline::fuse(options.fusion_options()?),
             machine,
             weights,
         })
@@ -127,6 +129,32 @@ impl Compiled {
         self.check_places(call.outputs(), places)?;
         let places = places.iter_mut().map(|place| &mut *place.data);
         call.run(inputs.iter().map(|input| input.data), places, profile).map_err(misfit)
+    }
+
+    /// Runs a function whose last parameters are f32 tensors of `sizes`, which lie side by side in `state` and
+    /// are tied to all of its outputs but the first. They are updated where they lie.
+    pub(crate) fn run_with_state(
+        &self,
+        inputs: &[TensorRef<'_>],
+        output: &mut [u8],
+        state: &mut [u8],
+        sizes: &[usize],
+    ) -> Result<()> {
+        let bytes = sizes.iter().product::<usize>() * size_of::<f32>();
+        let mut arguments = Arguments::from_slice(inputs);
+        arguments.extend(state.chunks(bytes).map(|data| TensorRef { elem: Elem::F32, sizes, data }));
+        let Code::Loops(executable) = &self.code else {
+            let results = self.run(&arguments)?;
+            drop(arguments);
+            let places = [output].into_iter().chain(state.chunks_mut(bytes));
+            places.zip(results).for_each(|(place, result)| place.copy_from_slice(result.as_bytes()));
+            return Ok(());
+        };
+        let mut call = executable.prepare(arguments.iter().copied()).map_err(misfit)?;
+        let given = (0..arguments.len()).map(|index| inputs.get(index).map_or(&[][..], |input| input.data));
+        drop(arguments);
+        let places: SmallVec<[_; 256]> = [output].into_iter().chain(state.chunks_mut(bytes)).collect();
+        call.run(given, places.into_iter(), None).map_err(misfit)
     }
 
     /// The size of the arena for `inputs`, and the most of it that is live at once.

@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::Path;
 
 use crate::load::{self, Loaded, Source};
-use crate::{ErrorKind, Result, pipeline};
+use crate::{ErrorKind, Options, Result, pipeline};
 
 /// A verified module, at any level. It displays as IR text that [`Module::parse`] reads back.
 ///
@@ -29,7 +29,7 @@ impl Module {
         Source { name: "<text>".into(), text: text.into() }.parse(None).map(Module)
     }
 
-    /// Reads an `.onnx` file, or IR text from any other file. Relative paths of weights start from its folder.
+    /// Reads a model as [`Model::load`](crate::Model::load) does. Relative paths of weights start from its folder.
     pub fn load(path: impl AsRef<Path>) -> Result<Module> {
         load::model(path.as_ref()).map(Module)
     }
@@ -37,7 +37,8 @@ impl Module {
     /// Runs passes, named as for `ir-opt --pass-pipeline`: `"canonicalize,cse"`, `"fuse,lower"`.
     /// After an error the module is as it was.
     pub fn run_passes(&mut self, pipeline: &str) -> Result<()> {
-        let passes = pipeline::parse(pipeline, &pipeline::fusion(Default::default()))?;
+        let fusion = Options::new().over(&self.0.module)?.fusion_options()?;
+        let passes = pipeline::parse(pipeline, &pipeline::fusion(fusion))?;
         let mut module = self.0.module.clone();
         module.run_passes(&passes, |_| ()).map_err(|error| self.0.source.error(ErrorKind::Model, error))?;
         self.0.module = module;

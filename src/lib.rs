@@ -7,6 +7,7 @@ mod compile;
 mod dtype;
 mod error;
 mod fusions;
+mod generate;
 pub mod ir;
 mod load;
 mod model;
@@ -18,6 +19,7 @@ mod variants;
 
 pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result};
+pub use generate::{Finish, Generator, Sampling, Tokens};
 pub use model::Model;
 pub use options::{Backend, Options, Precision};
 pub use signature::{Dimension, TensorInfo};

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use eggfuse_dialects::{DIALECTS, prim};
+use eggfuse_formats::checkpoint::Checkpoint;
 use eggfuse_formats::{WeightFiles, onnx};
 use eggfuse_ir::{Builder, Diagnostic, Function, Module, Rewritten, WeightSource};
 
@@ -87,8 +88,13 @@ pub(crate) fn is_onnx(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx"))
 }
 
-/// Loads IR text or an ONNX file.
+/// Loads IR text, an ONNX file or a checkpoint's folder.
 pub(crate) fn model(path: &Path) -> Result<Loaded> {
+    if path.is_dir() {
+        let checkpoint = open_checkpoint(path)?;
+        let module = checkpoint.whole_sequence().map_err(invalid)?;
+        return Ok(Loaded { module, source: Source::named(path.display()), weights: checkpoint.weights() });
+    }
     if !is_onnx(path) {
         return Source::read(path)?.parse(Some(path));
     }
@@ -100,6 +106,13 @@ pub(crate) fn model(path: &Path) -> Result<Loaded> {
 pub(crate) fn open_onnx(path: &Path) -> Result<onnx::Model> {
     std::fs::metadata(path).map_err(|cause| Error::io("read", path.display(), cause))?;
     onnx::Model::open(path).map_err(invalid)
+}
+
+pub(crate) fn open_checkpoint(path: &Path) -> Result<Checkpoint> {
+    if !std::fs::metadata(path).map_err(|cause| Error::io("read", path.display(), cause))?.is_dir() {
+        return Err(invalid(format!("{}: expected a checkpoint's folder, found a file", path.display())));
+    }
+    Checkpoint::open(path).map_err(invalid)
 }
 
 /// An error that is the model's fault.

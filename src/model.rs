@@ -71,7 +71,7 @@ impl Model {
     }
 
     fn from_loaded(loaded: Loaded, options: &Options) -> Result<Model> {
-        let compiler = Compiler::new(options, Arc::clone(&loaded.weights))?;
+        let compiler = Compiler::new(&options.over(&loaded.module)?, Arc::clone(&loaded.weights))?;
         let function = loaded.entry()?;
         let general =
             compiler.compile(function).map_err(|error| loaded.source.error(ErrorKind::Model, error))?;

@@ -3,6 +3,11 @@
 use std::fmt;
 use std::str::FromStr;
 
+use eggfuse_dialects::nn;
+use eggfuse_formats::checkpoint::UNFUSED;
+use eggfuse_ir::{Attr, Module, OpKind};
+use eggfuse_passes::FusionOptions;
+
 use crate::{Error, ErrorKind, Result};
 
 /// Choices for loading a model. The defaults fuse everything and run in f32 on every physical core.
@@ -17,6 +22,8 @@ pub struct Options {
     pub(crate) backend: Backend,
     pub(crate) precision: Precision,
     pub(crate) threads: usize,
+    /// Of two switches for one fusion, the later holds.
+    fusions: Vec<(String, bool)>,
 }
 
 impl Options {
@@ -40,6 +47,45 @@ impl Options {
     pub fn threads(self, threads: usize) -> Options {
         Options { threads, ..self }
     }
+
+    /// Switches one fusion on or off, whatever a checkpoint's `config.json` says. `name` is that of an `nn` op,
+    /// such as `"attention"` or `"rms_norm"`; with any other, loading fails.
+    pub fn fusion(mut self, name: &str, is_on: bool) -> Options {
+        self.fusions.push((name.to_owned(), is_on));
+        self
+    }
+
+    /// These options, and the module's own switches where they say nothing.
+    pub(crate) fn over(&self, module: &Module) -> Result<Options> {
+        let Some(unfused) = module.attrs.get(UNFUSED) else { return Ok(self.clone()) };
+        let switch = |name: &Attr| {
+            name.as_str().filter(|name| fused_op(name).is_ok()).map(|name| (name.into(), false))
+        };
+        let own: Option<Vec<_>> = unfused.as_list().and_then(|names| names.iter().map(switch).collect());
+        let own = own.ok_or_else(|| {
+            Error::new(
+                ErrorKind::Model,
+                format!("expected the module's `{UNFUSED}` to list names such as \"attention\""),
+            )
+        })?;
+        Ok(Options { fusions: [own, self.fusions.clone()].concat(), ..self.clone() })
+    }
+
+    pub(crate) fn fusion_options(&self) -> Result<FusionOptions> {
+        let mut options = FusionOptions::default();
+        for (name, is_on) in &self.fusions {
+            let op = fused_op(name)?;
+            options.disabled.retain(|&other| other != op);
+            options.disabled.extend((!is_on).then_some(op));
+        }
+        Ok(options)
+    }
+}
+
+fn fused_op(name: &str) -> Result<OpKind> {
+    let ops = || nn::DIALECT.tables.iter().copied().flatten().copied();
+    let names = || ops().map(|op| op.mnemonic()).collect::<Vec<_>>();
+    ops().find(|op| op.mnemonic() == name).ok_or_else(|| unknown(name, &names()))
 }
 
 /// An enum whose variants read and display as the command line's words for them.

@@ -1,6 +1,7 @@
 //! Internals of `eggfuse`, with no stable API: ONNX, checkpoint and array files.
 
 pub mod arrays;
+pub mod checkpoint;
 pub mod onnx;
 mod weight_files;
 

@@ -9,6 +9,7 @@ use clap::{Arg, ArgAction, ArgMatches, Command, CommandFactory, FromArgMatches, 
 use eggfuse_ir::{Pass, PassReport, PrintOptions};
 
 use super::dims::DimArgs;
+use super::switches::FusionArgs;
 use super::{expectations, memory_plan, output, usage};
 use crate::load::{self, Loaded, Source};
 use crate::{Error, ErrorKind, Result, pipeline};
@@ -30,7 +31,7 @@ const PASS_PIPELINE: &str = "pass-pipeline";
 #[derive(Parser)]
 #[command(name = "ir-opt", version, after_help = EXAMPLES, args_override_self = true)]
 struct Options {
-    /// IR text or an .onnx file; - reads IR text from standard input
+    /// IR text, an .onnx file or a checkpoint's folder; - reads IR text from standard input
     #[arg(default_value = "-")]
     model: PathBuf,
     /// Write to FILE instead of standard output
@@ -58,6 +59,8 @@ struct Options {
     #[arg(long, value_name = "STYLE", num_args = 0..=1, require_equals = true, default_missing_value = "text")]
     print_memory_plan: Option<memory_plan::Style>,
     #[command(flatten)]
+    fusions: FusionArgs,
+    #[command(flatten)]
     dims: DimArgs,
 }
 
@@ -65,7 +68,9 @@ struct Options {
 pub fn ir_opt(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
     super::run(command(), args, |matches| {
         let options = Options::from_arg_matches(matches).map_err(|error| usage(error.to_string()))?;
-        Driver { options, passes: requested_passes(matches)?, times: Vec::new() }.run()
+        // Bad usage is reported before the model is read.
+        requested_passes(matches, &options.fusions.options())?;
+        Driver { options, matches, times: Vec::new() }.run()
     })
 }
 
@@ -88,7 +93,8 @@ pub(super) fn command() -> Command {
     Options::command().args(pass_flags())
 }
 
-fn requested_passes(matches: &ArgMatches) -> Result<Vec<Pass>> {
+fn requested_passes(matches: &ArgMatches, switches: &crate::Options) -> Result<Vec<Pass>> {
+    let fusion = pipeline::fusion(switches.fusion_options()?);
     let mut requests = Vec::new();
     for flag in pass_flags() {
         let id = flag.get_id().as_str();
@@ -97,27 +103,26 @@ fn requested_passes(matches: &ArgMatches) -> Result<Vec<Pass>> {
         }
     }
     requests.sort();
-    let pipelines: Result<Vec<_>> = requests
-        .iter()
-        .map(|(_, names)| pipeline::parse(names, &pipeline::fusion(Default::default())))
-        .collect();
+    let pipelines: Result<Vec<_>> =
+        requests.iter().map(|(_, names)| pipeline::parse(names, &fusion)).collect();
     Ok(pipelines?.concat())
 }
 
-struct Driver {
+struct Driver<'a> {
     options: Options,
-    passes: Vec<Pass>,
+    matches: &'a ArgMatches,
     times: Vec<(&'static str, Duration)>,
 }
 
-impl Driver {
+impl Driver<'_> {
     fn run(mut self) -> Result<()> {
         let destination = self.options.output.take().filter(|path| path != Path::new("-"));
         if destination.as_deref().is_some_and(load::is_onnx) {
             return Err(usage("ir-opt writes IR text, so the output's name cannot end in .onnx"));
         }
         let model = self.options.model.clone();
-        let text = if load::is_onnx(&model) { self.imported(&model)? } else { self.text(&model)? };
+        let text =
+            if load::is_onnx(&model) || model.is_dir() { self.imported(&model)? } else { self.text(&model)? };
         match destination {
             Some(path) => output::write_file(&path, text.as_bytes())?,
             None => output::print(text.as_bytes())?,
@@ -174,6 +179,7 @@ impl Driver {
         let style =
             PrintOptions { locations: self.options.print_locations, generic: self.options.print_generic };
         let Loaded { mut module, source, weights } = self.timed("(read)", load)?;
+        let passes = requested_passes(self.matches, &self.options.fusions.options().over(&module)?)?;
         let mut verifying = Duration::ZERO;
         let observe = |report: PassReport<'_>| {
             self.times.push((report.pass.name, report.running));
@@ -186,7 +192,7 @@ impl Driver {
                 ));
             }
         };
-        module.run_passes(&self.passes, observe).map_err(|error| source.error(ErrorKind::Model, error))?;
+        module.run_passes(&passes, observe).map_err(|error| source.error(ErrorKind::Model, error))?;
         self.times.push(("(verify)", verifying));
         if let Some(style) = self.options.print_memory_plan {
             return memory_plan::render(Loaded { module, source, weights }, &self.options.dims, style);

@@ -6,6 +6,7 @@ mod expectations;
 mod ir_opt;
 mod memory_plan;
 mod output;
+mod switches;
 
 use std::ffi::OsString;
 

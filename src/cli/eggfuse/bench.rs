@@ -7,13 +7,15 @@ use serde_json::json;
 
 use super::ModelArgs;
 use super::inputs::InputArgs;
+use super::token_rates::TokenRates;
 use crate::cli::output;
 use crate::{Result, Tensor};
 
 const EXAMPLES: &str = "\
 Examples:
   eggfuse bench model.onnx --dim batch=1 --dim sequence=128
-  eggfuse bench model.onnx --inputs test_data_set_0 --threads 2 --runs 100 --json";
+  eggfuse bench model.onnx --inputs test_data_set_0 --threads 2 --runs 100 --json
+  eggfuse bench SmolLM2-135M-Instruct --prompt-tokens 256 --new-tokens 64";
 
 /// More timings than this would only take memory.
 const MOST_RUNS: usize = 1_000_000;
@@ -35,6 +37,8 @@ pub(super) struct Bench {
     json: bool,
     #[command(flatten)]
     inputs: InputArgs,
+    #[command(flatten)]
+    token_rates: TokenRates,
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {
@@ -50,6 +54,10 @@ fn milliseconds(time: Duration) -> f64 {
 
 impl Bench {
     pub(super) fn run(self) -> Result<()> {
+        if self.token_rates.are_wanted() {
+            let report = self.token_rates.report(&self.model, self.runs, self.json)?;
+            return output::print(format!("{report}\n").as_bytes());
+        }
         let start = Instant::now();
         let model = self.model.load()?;
         let loading = start.elapsed();
@@ -82,7 +90,7 @@ impl Bench {
                 "median {median:.3} ms, least {least:.3} ms, in {} runs ({})\nfirst result after {:.1} ms\n\
                  arena {arena} bytes, of which at most {peak_live} are live at once",
                 times.len(),
-                self.model.describe(&model),
+                self.model.describe(model.compiler.machine()),
                 milliseconds(first_result),
             )
         };

@@ -14,7 +14,7 @@ use indexmap::IndexSet;
 use crate::cli::output;
 use crate::fusions::Fusions;
 use crate::signature::Signature;
-use crate::{Dimension, Result, TensorInfo, load, pipeline};
+use crate::{Dimension, Options, Result, TensorInfo, load, pipeline};
 
 /// Describe a model: its inputs and outputs, what fuses, and what is not supported
 #[derive(Args)]
@@ -37,7 +37,9 @@ impl Inspect {
             let function = loaded.entry()?;
             report.signature(&Signature::of(function));
             report.section("parameters", [grouped(parameter_count(function))]);
-            report.function(function).map_err(|error| loaded.source.quote(error))
+            report
+                .function(function, &Options::new().over(&loaded.module)?)
+                .map_err(|error| loaded.source.quote(error))
         };
         // What was learned before a failure is still of use.
         output::print(report.0.as_bytes()).and(outcome)
@@ -77,7 +79,7 @@ impl Report {
         });
         self.section("unsupported", unsupported);
         match imported {
-            Ok(module) => self.function(&module.functions[0]),
+            Ok(module) => self.function(&module.functions[0], &Options::new()),
             Err(onnx::ImportError::Invalid(error)) => Err(load::invalid(error)),
             Err(need) => {
                 self.section("fuses", [format!("not known yet: {}", eggfuse_ir::Diagnostic::from(need))]);
@@ -86,11 +88,11 @@ impl Report {
         }
     }
 
-    fn function(&mut self, function: &Function) -> Result<()> {
+    fn function(&mut self, function: &Function, options: &Options) -> Result<()> {
         self.section("assumes", &function.guards);
         if !Program::is_lowered(function) {
             let mut module = Module::from(function.clone());
-            module.run_passes(&pipeline::fuse(Default::default()), |_| ()).map_err(load::invalid)?;
+            module.run_passes(&pipeline::fuse(options.fusion_options()?), |_| ()).map_err(load::invalid)?;
             self.section("fuses", [Fusions::of(&module.functions[0])]);
         }
         Ok(())

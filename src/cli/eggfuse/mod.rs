@@ -7,13 +7,16 @@ mod inspect;
 mod profile;
 mod run;
 mod seeded;
+mod token_rates;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, CommandFactory, FromArgMatches, Parser};
+use eggfuse_runtime::Machine;
 
+use super::switches::FusionArgs;
 use super::{output, usage};
 use crate::{Backend, Model, Options, Precision, Result};
 
@@ -55,6 +58,8 @@ struct ModelArgs {
     /// The default is one for each physical core
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=4096))]
     threads: Option<u16>,
+    #[command(flatten)]
+    fusions: FusionArgs,
 }
 
 impl ModelArgs {
@@ -62,9 +67,8 @@ impl ModelArgs {
         Model::load_with(&self.model, &self.options())
     }
 
-    /// What runs `model`: `avx512, 2 threads`.
-    fn describe(&self, model: &Model) -> String {
-        let machine = model.compiler.machine();
+    /// What runs the model: `avx512, 2 threads`.
+    fn describe(&self, machine: &Machine) -> String {
         match (self.backend, machine.threads()) {
             (Backend::Native, 1) => format!("{}, 1 thread", machine.cpu().isa),
             (Backend::Native, threads) => format!("{}, {threads} threads", machine.cpu().isa),
@@ -73,7 +77,8 @@ impl ModelArgs {
     }
 
     fn options(&self) -> Options {
-        Options::new()
+        self.fusions
+            .options()
             .backend(self.backend)
             .precision(self.precision)
             .threads(self.threads.map_or(0, usize::from))

@@ -79,7 +79,7 @@ impl Run {
         let _ = writeln!(
             report,
             "time: {loading:.1} ms to load, {running:.2} ms for the first run ({})",
-            self.model.describe(&model)
+            self.model.describe(model.compiler.machine())
         );
         output::print(report.as_bytes())?;
 

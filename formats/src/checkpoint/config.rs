@@ -1,0 +1,227 @@
+//! What `config.json` says of a decoder, as transformers 4 and 5 write it.
+
+use std::path::Path;
+
+use eggfuse_dialects::nn;
+use eggfuse_ir::OpKind;
+use serde_json::Value;
+
+use super::rope::Rope;
+use super::settings::{Settings, whole_number};
+
+pub const CONFIG: &str = "config.json";
+pub const GENERATION_CONFIG: &str = "generation_config.json";
+
+/// Far past any real model, and few enough that a mistake is not met with a huge allocation.
+const MOST_LAYERS: usize = 1 << 12;
+const WIDEST_HEAD: usize = 1 << 16;
+/// The most elements in one layer's keys, which keeps them within the limit on a tensor's size.
+const LARGEST_CACHE: usize = 1 << 32;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Family {
+    Llama,
+    Qwen2,
+    InternLm2,
+}
+
+const MODEL_TYPES: &[(&str, Family)] =
+    &[("llama", Family::Llama), ("qwen2", Family::Qwen2), ("internlm2", Family::InternLm2)];
+const ARCHITECTURES: &[(&str, Family)] = &[
+    ("LlamaForCausalLM", Family::Llama),
+    ("Qwen2ForCausalLM", Family::Qwen2),
+    ("InternLM2ForCausalLM", Family::InternLm2),
+];
+
+#[derive(Clone, Copy)]
+pub(super) enum Activation {
+    Silu,
+    Gelu,
+    GeluTanh,
+    Relu,
+}
+
+const ACTIVATIONS: &[(&str, Activation)] = &[
+    ("silu", Activation::Silu),
+    ("swish", Activation::Silu),
+    ("gelu", Activation::Gelu),
+    ("gelu_new", Activation::GeluTanh),
+    ("gelu_pytorch_tanh", Activation::GeluTanh),
+    ("relu", Activation::Relu),
+];
+
+/// Whether each implementation of attention is a fused one.
+const ATTENTIONS: &[(&str, bool)] = &[
+    ("npu_fusion_attention", true),
+    ("sdpa", true),
+    ("flash_attention_2", true),
+    ("flash_attention_3", true),
+    ("flex_attention", true),
+    ("eager", false),
+];
+
+/// Which projections add a bias.
+pub(super) struct Biases {
+    pub qkv: bool,
+    pub output: bool,
+    pub mlp: bool,
+}
+
+pub struct Config {
+    pub vocabulary: usize,
+    /// The most tokens in a text.
+    pub context: usize,
+    /// The tokens that end a text, from `generation_config.json` too.
+    pub end_tokens: Vec<u32>,
+    pub(super) family: Family,
+    pub(super) width: usize,
+    pub(super) mlp_width: usize,
+    pub(super) heads: usize,
+    pub(super) key_heads: usize,
+    pub(super) head_width: usize,
+    /// For each layer, how many of the latest tokens its attention sees, unless it sees all.
+    pub(super) windows: Vec<Option<usize>>,
+    pub(super) epsilon: f64,
+    pub(super) activation: Activation,
+    pub(super) biases: Biases,
+    pub(super) ties_embeddings: bool,
+    pub(super) rope: Rope,
+    /// The fusions that are switched off.
+    pub(super) unfused: Vec<OpKind>,
+}
+
+impl Config {
+    /// The defaults are those of each family's class in transformers.
+    pub fn read(folder: &Path) -> Result<Config, String> {
+        let file = Settings::read(&folder.join(CONFIG))?.ok_or_else(|| {
+            format!("{}: expected a checkpoint's folder, found no {CONFIG} in it", folder.display())
+        })?;
+        let family = family(&file)?;
+        refuse_unsupported(&file)?;
+        let (vocabulary, mlp_width, positions) = match family {
+            Family::Llama => (32000, 11008, 2048),
+            Family::Qwen2 => (151936, 22016, 32768),
+            Family::InternLm2 => (103168, 11008, 2048),
+        };
+        let (width, heads) = (file.size("hidden_size", 4096)?, file.size("num_attention_heads", 32)?);
+        let key_heads = file.size("num_key_value_heads", heads)?;
+        if heads % key_heads != 0 {
+            return Err(
+                file.refuse("num_key_value_heads", format!("a divisor of the {heads} attention heads"))
+            );
+        }
+        let head_width = file.size("head_dim", width / heads)?;
+        if head_width % 2 != 0 || !(2..=WIDEST_HEAD).contains(&head_width) {
+            let expected = format!("an even number up to {WIDEST_HEAD}, by default {width} / {heads}");
+            return Err(file.refuse("head_dim", expected));
+        }
+        let rope = Rope::read(&file, file.size("max_position_embeddings", positions)?, head_width)?;
+        let generation = Settings::read(&folder.join(GENERATION_CONFIG))?.unwrap_or_default();
+        Ok(Config {
+            vocabulary: file.size("vocab_size", vocabulary)?,
+            context: rope.context().min(LARGEST_CACHE / (key_heads * head_width)),
+            end_tokens: [end_tokens(&file)?, end_tokens(&generation)?].concat(),
+            family,
+            width,
+            mlp_width: file.size("intermediate_size", mlp_width)?,
+            heads,
+            key_heads,
+            head_width,
+            windows: windows(&file, family)?,
+            epsilon: file.value("rms_norm_eps", Some(1e-6), "a number that is not negative", |value| {
+                value.as_f64().filter(|&epsilon| epsilon >= 0.0)
+            })?,
+            activation: file.choice("hidden_act", Some(Activation::Silu), ACTIVATIONS)?,
+            biases: biases(&file, family)?,
+            ties_embeddings: file.flag("tie_word_embeddings", false)?,
+            rope,
+            unfused: unfused(&file)?,
+        })
+    }
+
+    pub fn layers(&self) -> usize {
+        self.windows.len()
+    }
+
+    /// The shape of one layer's cached keys, or values. Each head's rows are adjacent, as attention reads them.
+    pub fn cache_sizes(&self) -> [usize; 4] {
+        [1, self.key_heads, self.context, self.head_width]
+    }
+}
+
+/// `model_type` decides, as it does in transformers, but `architectures` may name a head other than the logits'.
+fn family(file: &Settings) -> Result<Family, String> {
+    let names: Vec<_> = ARCHITECTURES.iter().map(|&(name, _)| name).collect();
+    let named = file.value("architectures", Some(None), format!("one of {}", names.join(", ")), |value| {
+        let Some(first) = value.as_array()?.first().and_then(Value::as_str) else { return Some(None) };
+        ARCHITECTURES
+            .iter()
+            .find(|(name, _)| name.eq_ignore_ascii_case(first))
+            .map(|&(_, family)| Some(family))
+    })?;
+    file.choice("model_type", named, MODEL_TYPES)
+}
+
+fn refuse_unsupported(file: &Settings) -> Result<(), String> {
+    for key in ["quantization_config", "per_layer_config", "attention_chunk_size"] {
+        if file.get(key).is_some_and(|value| value.as_object().is_none_or(|object| !object.is_empty())) {
+            return Err(file.refuse(key, "nothing, since it is not supported"));
+        }
+    }
+    if file.flag("is_causal", true)? { Ok(()) } else { Err(file.refuse("is_causal", "true")) }
+}
+
+fn biases(file: &Settings, family: Family) -> Result<Biases, String> {
+    let attention =
+        |key, default| file.flag(key, default).map(|on| Biases { qkv: on, output: on, mlp: false });
+    match family {
+        Family::Llama => {
+            Ok(Biases { mlp: file.flag("mlp_bias", false)?, ..attention("attention_bias", false)? })
+        }
+        Family::Qwen2 => Ok(Biases { qkv: true, output: false, mlp: false }),
+        Family::InternLm2 => attention("bias", true),
+    }
+}
+
+fn windows(file: &Settings, family: Family) -> Result<Vec<Option<usize>>, String> {
+    let layers = file.size("num_hidden_layers", 32)?;
+    if layers > MOST_LAYERS {
+        return Err(file.refuse("num_hidden_layers", format!("at most {MOST_LAYERS}")));
+    }
+    if family != Family::Qwen2 {
+        return Ok(vec![None; layers]);
+    }
+    // Here alone `null` differs from an absent setting: it means that there is no window.
+    let is_null = file.get("sliding_window").is_none() && file.keys().any(|key| key == "sliding_window");
+    let slides = file.flag("use_sliding_window", false)? && !is_null;
+    let window = slides.then(|| file.size("sliding_window", 4096)).transpose()?;
+    let full_layers = file.value("max_window_layers", Some(28), "a whole number", whole_number)?;
+    let by_depth = (0..layers).map(|layer| window.filter(|_| layer >= full_layers)).collect();
+    let expected = format!("{layers} of full_attention or, under use_sliding_window, sliding_attention");
+    file.value("layer_types", Some(by_depth), expected, |types| {
+        let types = types.as_array().filter(|types| types.len() == layers)?.iter();
+        let window_of = |kind: &Value| match kind.as_str()? {
+            "full_attention" => Some(None),
+            "sliding_attention" => window.map(Some),
+            _ => None,
+        };
+        types.map(window_of).collect()
+    })
+}
+
+fn end_tokens(file: &Settings) -> Result<Vec<u32>, String> {
+    file.value("eos_token_id", Some(Vec::new()), "a token or a list of tokens", |value| {
+        let listed = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+        let ids: Vec<i64> = listed.iter().map(Value::as_i64).collect::<Option<_>>()?;
+        // Some files write -1 for none.
+        Some(ids.into_iter().filter_map(|id| u32::try_from(id).ok()).collect())
+    })
+}
+
+fn unfused(file: &Settings) -> Result<Vec<OpKind>, String> {
+    let switches: [(OpKind, bool); 2] = [
+        (&nn::ATTENTION, file.choice("_attn_implementation", Some(true), ATTENTIONS)?),
+        (&nn::RMS_NORM, file.flag("use_npu_rms_norm", true)?),
+    ];
+    Ok(switches.into_iter().filter(|&(_, is_on)| !is_on).map(|(op, _)| op).collect())
+}

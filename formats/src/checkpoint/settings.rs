@@ -1,0 +1,101 @@
+//! A checkpoint's JSON files, read so that an error names the file and the setting.
+
+use std::fmt::Display;
+use std::io::ErrorKind;
+use std::path::Path;
+
+use serde_json::{Map, Value};
+
+use crate::weight_files::{cannot_read, refuse_lfs_pointer};
+
+/// The text of a file without its byte-order mark, or `None` if there is no such file.
+pub fn read_text(path: &Path) -> Result<Option<String>, String> {
+    let text = match std::fs::read_to_string(path) {
+        Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(None),
+        text => text.map_err(|cause| cannot_read(path, cause))?,
+    };
+    refuse_lfs_pointer(&path.display().to_string(), text.as_bytes())?;
+    Ok(Some(text.trim_start_matches('\u{feff}').to_owned()))
+}
+
+/// A JSON object. A setting that is `null` counts as absent.
+#[derive(Default)]
+pub struct Settings {
+    /// What comes before a key in a message: `config.json: rope_scaling.`
+    place: String,
+    values: Map<String, Value>,
+}
+
+impl Settings {
+    /// `None` if there is no such file.
+    pub fn read(path: &Path) -> Result<Option<Settings>, String> {
+        let Some(text) = read_text(path)? else { return Ok(None) };
+        let place = format!("{}: ", path.display());
+        let values =
+            serde_json::from_str(&text).map_err(|cause| format!("{place}expected a JSON object: {cause}"))?;
+        Ok(Some(Settings { place, values }))
+    }
+
+    pub fn get(&self, key: &str) -> Option<&Value> {
+        self.values.get(key).filter(|value| !value.is_null())
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        self.values.keys().map(String::as_str)
+    }
+
+    /// The error for a setting that is not what is `expected`.
+    pub fn refuse(&self, key: &str, expected: impl Display) -> String {
+        let found = self.get(key).map_or("nothing".into(), Value::to_string);
+        format!("{}{key}: expected {expected}, found {found:.200}", self.place)
+    }
+
+    /// The setting as `convert` reads it. Without a `default` it is required.
+    pub(super) fn value<'a, T>(
+        &'a self,
+        key: &str,
+        default: Option<T>,
+        expected: impl Display,
+        convert: impl FnOnce(&'a Value) -> Option<T>,
+    ) -> Result<T, String> {
+        self.get(key).map_or(default, convert).ok_or_else(|| self.refuse(key, expected))
+    }
+
+    pub(super) fn flag(&self, key: &str, default: bool) -> Result<bool, String> {
+        self.value(key, Some(default), "true or false", Value::as_bool)
+    }
+
+    pub(super) fn size(&self, key: &str, default: impl Into<Option<usize>>) -> Result<usize, String> {
+        self.value(key, default.into(), "a whole number from 1 to 2^31 - 1", |value| {
+            whole_number(value).filter(|&size| size > 0)
+        })
+    }
+
+    pub(super) fn positive(&self, key: &str, default: impl Into<Option<f64>>) -> Result<f64, String> {
+        self.value(key, default.into(), "a positive number", |value| value.as_f64().filter(|&x| x > 0.0))
+    }
+
+    /// What the setting's word stands for in `choices`.
+    pub(super) fn choice<T: Copy>(
+        &self,
+        key: &str,
+        default: Option<T>,
+        choices: &[(&str, T)],
+    ) -> Result<T, String> {
+        let words: Vec<_> = choices.iter().map(|&(word, _)| word).collect();
+        self.value(key, default, format!("one of {}", words.join(", ")), |value| {
+            choices.iter().find(|(word, _)| value == word).map(|&(_, meaning)| meaning)
+        })
+    }
+
+    /// A nested object, which is empty if it is absent.
+    pub(super) fn object(&self, key: &str) -> Result<Settings, String> {
+        let values = self.value(key, Some(Map::new()), "an object", |value| value.as_object().cloned())?;
+        Ok(Settings { place: format!("{}{key}.", self.place), values })
+    }
+}
+
+/// A number that a dimension can hold. Some tools write 4096 as `4096.0`.
+pub(super) fn whole_number(value: &Value) -> Option<usize> {
+    value.as_f64().filter(|x| x.fract() == 0.0 && (0.0..=f64::from(i32::MAX)).contains(x)).map(|x| x as usize)
+}

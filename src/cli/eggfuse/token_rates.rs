@@ -1,0 +1,83 @@
+//! `eggfuse bench CHECKPOINT --prompt-tokens N --new-tokens N`.
+
+use std::time::Instant;
+
+use clap::Args;
+use serde_json::json;
+
+use super::ModelArgs;
+use crate::compile::misfit;
+use crate::generate::Cache;
+use crate::{Generator, Result};
+
+const RUNS: u32 = 3;
+
+#[derive(Args)]
+#[command(next_help_heading = "Token rates of a checkpoint, each from an empty cache and without sampling")]
+pub(super) struct TokenRates {
+    /// Time reading a prompt of N tokens
+    #[arg(long, value_name = "N", conflicts_with_all = ["seconds", "InputArgs"])]
+    prompt_tokens: Option<usize>,
+    /// Time generating N tokens
+    #[arg(long, value_name = "N", conflicts_with_all = ["seconds", "InputArgs"])]
+    new_tokens: Option<usize>,
+}
+
+impl TokenRates {
+    pub(super) fn are_wanted(&self) -> bool {
+        self.prompt_tokens.or(self.new_tokens).is_some()
+    }
+
+    pub(super) fn report(&self, model: &ModelArgs, runs: Option<u32>, as_json: bool) -> Result<String> {
+        let start = Instant::now();
+        let generator = Generator::load_with(&model.model, &model.options())?;
+        let loading = 1e3 * start.elapsed().as_secs_f64();
+        let [prompt, new] = [self.prompt_tokens, self.new_tokens].map(Option::unwrap_or_default);
+        let runs = runs.unwrap_or(RUNS);
+        let (prompt_rate, new_rate) =
+            (rate(&generator, prompt, prompt, runs)?, rate(&generator, new, 1, runs)?);
+        let machine = generator.0.compiler.machine();
+        if as_json {
+            let figures = json!({
+                "prompt_tokens_per_s": prompt_rate,
+                "generated_tokens_per_s": new_rate,
+                "prompt_tokens": prompt,
+                "new_tokens": new,
+                "runs": runs,
+                "load_ms": loading,
+                "threads": machine.threads(),
+                "isa": machine.cpu().isa.name(),
+            });
+            return Ok(figures.to_string());
+        }
+        let line = |what, count, rate: Option<f64>| {
+            rate.map_or(String::new(), |rate| format!("{what} of {count} tokens: {rate:.1} tokens/s\n"))
+        };
+        let (prompt, new) = (line("prompt", prompt, prompt_rate), line("generation", new, new_rate));
+        Ok(format!(
+            "{prompt}{new}medians of {runs} runs ({}); loaded in {loading:.1} ms",
+            model.describe(machine)
+        ))
+    }
+}
+
+/// The median rate of reading `count` tokens, `at_once` at a time, after one step to warm up.
+fn rate(generator: &Generator, count: usize, at_once: usize, runs: u32) -> Result<Option<f64>> {
+    let context = generator.context_length();
+    if count > context {
+        return Err(misfit(format!("cannot time {count} tokens: the model's context holds {context}")));
+    }
+    if count == 0 {
+        return Ok(None);
+    }
+    let tokens: Vec<u32> = (0..generator.vocabulary_size() as u32).cycle().take(count).collect();
+    Cache::new(generator)?.extend(&tokens[..at_once])?;
+    let mut times = Vec::new();
+    for _ in 0..runs {
+        let (mut cache, start) = (Cache::new(generator)?, Instant::now());
+        tokens.chunks(at_once).try_for_each(|tokens| cache.extend(tokens))?;
+        times.push(start.elapsed());
+    }
+    times.sort_unstable();
+    Ok(Some(count as f64 / times[times.len() / 2].as_secs_f64()))
+}

@@ -1,0 +1,81 @@
+//! Generating text from a checkpoint.
+
+mod cache;
+mod sampling;
+mod tokens;
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use eggfuse_formats::checkpoint::Config;
+
+use crate::compile::{Compiled, Compiler};
+use crate::{Options, Result, load};
+
+pub(crate) use cache::Cache;
+pub use sampling::Sampling;
+pub use tokens::{Finish, Tokens};
+
+/// A language model that continues prompts. Any number of threads may use it at once, and a clone is cheap.
+///
+/// ```no_run
+/// use eggfuse::{Generator, Sampling};
+///
+/// let generator = Generator::load("SmolLM2-135M-Instruct")?;
+/// for token in generator.generate(&[504, 3575, 282], &Sampling::greedy().max_tokens(8))? {
+///     println!("{}", token?);
+/// }
+/// # Ok::<(), eggfuse::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Generator(pub(crate) Arc<Decoder>);
+
+/// What all the texts of one generator share.
+pub(crate) struct Decoder {
+    name: String,
+    config: Config,
+    #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only the command line describes it"))]
+    pub compiler: Compiler,
+    /// For the chunks of a prompt and for single tokens alike.
+    step: Compiled,
+}
+
+impl Generator {
+    /// Loads the folder of a Llama, Qwen2 or InternLM2 checkpoint.
+    pub fn load(path: impl AsRef<Path>) -> Result<Generator> {
+        Generator::load_with(path, &Options::new())
+    }
+
+    /// As [`Generator::load`], with options.
+    pub fn load_with(path: impl AsRef<Path>, options: &Options) -> Result<Generator> {
+        let folder = path.as_ref();
+        let checkpoint = load::open_checkpoint(folder)?;
+        let module = checkpoint.cached_step().map_err(load::invalid)?;
+        let compiler = Compiler::new(&options.over(&module)?, checkpoint.weights())?;
+        let step = compiler.compile(&module.functions[0]).map_err(load::invalid)?;
+        let name = path.as_ref().display().to_string();
+        Ok(Generator(Arc::new(Decoder { name, config: checkpoint.config, compiler, step })))
+    }
+
+    /// The most tokens that a prompt may have. Generation stops when the text is longer.
+    pub fn context_length(&self) -> usize {
+        self.0.config.context
+    }
+
+    /// One more than the highest token.
+    pub fn vocabulary_size(&self) -> usize {
+        self.0.config.vocabulary
+    }
+
+    /// The tokens that follow `prompt`. Nothing is computed until the first is asked for.
+    pub fn generate(&self, prompt: &[u32], sampling: &Sampling) -> Result<Tokens> {
+        Tokens::new(self, prompt, sampling)
+    }
+}
+
+impl fmt::Debug for Generator {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Generator").field("source", &self.0.name).finish_non_exhaustive()
+    }
+}
