@@ -3,7 +3,7 @@
 use eggfuse_dialects::loops::Program;
 use eggfuse_ir::{Function, Pass, closest};
 use eggfuse_lower::Target;
-use eggfuse_passes::{self as passes, FusionOptions};
+use eggfuse_passes::{self as passes, FusionOptions, FusionReport};
 
 use crate::{Error, ErrorKind, Result};
 
@@ -15,6 +15,8 @@ const FOLD: Entry = ("fold-constants", "Compute ops whose operands are constants
 const CSE: Entry = ("cse", "Merge ops that compute the same value", passes::cse);
 const DCE: Entry = ("dce", "Remove ops whose results are unused", passes::dce);
 const EINSUM: Entry = ("einsum-to-matmul", "Spell each einsum with matmuls", passes::einsum_to_matmul);
+
+pub(crate) const FUSION: &str = "saturate";
 
 /// A list of passes with a name of its own.
 pub(crate) struct Pipeline {
@@ -45,8 +47,16 @@ pub(crate) fn all(fusion: &Pass) -> Vec<Pass> {
 
 /// The pass that finds fusions.
 pub(crate) fn fusion(options: FusionOptions) -> Pass {
-    Pass::new("saturate", "Find fused ops by equality saturation", move |function| {
-        passes::fuse(function, &options)
+    reporting_fusion(options, |_, _| ())
+}
+
+/// The same, with `observe` shown each function and how it went.
+pub(crate) fn reporting_fusion(
+    options: FusionOptions,
+    observe: impl Fn(&Function, FusionReport) + Send + Sync + 'static,
+) -> Pass {
+    Pass::new(FUSION, "Find fused ops by equality saturation", move |function| {
+        passes::fuse(function, &options).map(|report| observe(function, report))
     })
 }
 

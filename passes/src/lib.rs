@@ -10,5 +10,5 @@ mod redundancy;
 pub use canonicalize::canonicalize;
 pub use einsum::einsum_to_matmul;
 pub use fold::fold_constants;
-pub use fusion::{FusionOptions, Numerics, Rule, fuse};
+pub use fusion::{Drawing, Explanation, FusionOptions, FusionReport, Numerics, Rule, fuse};
 pub use redundancy::{cse, dce};

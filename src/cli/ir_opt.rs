@@ -9,6 +9,7 @@ use clap::{Arg, ArgAction, ArgMatches, Command, CommandFactory, FromArgMatches, 
 use eggfuse_ir::{Pass, PassReport, PrintOptions};
 
 use super::dims::DimArgs;
+use super::fusion::{Fusion, RuleArgs};
 use super::switches::FusionArgs;
 use super::{expectations, memory_plan, output, usage};
 use crate::load::{self, Loaded, Source};
@@ -18,6 +19,7 @@ const EXAMPLES: &str = "\
 Examples:
   ir-opt model.onnx                       print a model as IR
   ir-opt model.onnx --fuse -o fused.mlir  see what fuses
+  ir-opt model.onnx --fuse --explain -o /dev/null
   ir-opt examples/gelu.mlir --fuse --lower --print-ir-after-all
   ir-opt --pass-pipeline='builtin.module(canonicalize,cse)' < in.mlir
   ir-opt in.mlir --print-generic | mlir-opt --allow-unregistered-dialect
@@ -62,15 +64,21 @@ struct Options {
     fusions: FusionArgs,
     #[command(flatten)]
     dims: DimArgs,
+    #[command(flatten)]
+    rules: RuleArgs,
 }
 
 /// Runs `ir-opt` and gives its exit code. The first argument is the program's name.
 pub fn ir_opt(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
     super::run(command(), args, |matches| {
         let options = Options::from_arg_matches(matches).map_err(|error| usage(error.to_string()))?;
+        let fusion = Fusion::new(&options.rules)?;
+        if let Some(list) = fusion.rule_list() {
+            return output::print(list.as_bytes());
+        }
         // Bad usage is reported before the model is read.
-        requested_passes(matches, &options.fusions.options())?;
-        Driver { options, matches, times: Vec::new() }.run()
+        fusion.expect_among(&requested_passes(matches, &fusion.pass(&options.fusions.options())?)?)?;
+        Driver { options, matches, fusion, times: Vec::new() }.run()
     })
 }
 
@@ -93,8 +101,7 @@ pub(super) fn command() -> Command {
     Options::command().args(pass_flags())
 }
 
-fn requested_passes(matches: &ArgMatches, switches: &crate::Options) -> Result<Vec<Pass>> {
-    let fusion = pipeline::fusion(switches.fusion_options()?);
+fn requested_passes(matches: &ArgMatches, fusion: &Pass) -> Result<Vec<Pass>> {
     let mut requests = Vec::new();
     for flag in pass_flags() {
         let id = flag.get_id().as_str();
@@ -104,13 +111,14 @@ fn requested_passes(matches: &ArgMatches, switches: &crate::Options) -> Result<V
     }
     requests.sort();
     let pipelines: Result<Vec<_>> =
-        requests.iter().map(|(_, names)| pipeline::parse(names, &fusion)).collect();
+        requests.iter().map(|(_, names)| pipeline::parse(names, fusion)).collect();
     Ok(pipelines?.concat())
 }
 
 struct Driver<'a> {
     options: Options,
     matches: &'a ArgMatches,
+    fusion: Fusion,
     times: Vec<(&'static str, Duration)>,
 }
 
@@ -123,10 +131,12 @@ impl Driver<'_> {
         let model = self.options.model.clone();
         let text =
             if load::is_onnx(&model) || model.is_dir() { self.imported(&model)? } else { self.text(&model)? };
+        let text = self.fusion.drawing().unwrap_or(text);
         match destination {
             Some(path) => output::write_file(&path, text.as_bytes())?,
             None => output::print(text.as_bytes())?,
         }
+        self.fusion.report();
         if self.options.timing {
             self.report_times();
         }
@@ -179,7 +189,8 @@ impl Driver<'_> {
         let style =
             PrintOptions { locations: self.options.print_locations, generic: self.options.print_generic };
         let Loaded { mut module, source, weights } = self.timed("(read)", load)?;
-        let passes = requested_passes(self.matches, &self.options.fusions.options().over(&module)?)?;
+        let fusion = self.fusion.pass(&self.options.fusions.options().over(&module)?)?;
+        let passes = requested_passes(self.matches, &fusion)?;
         let mut verifying = Duration::ZERO;
         let observe = |report: PassReport<'_>| {
             self.times.push((report.pass.name, report.running));

@@ -44,6 +44,11 @@ impl Simplifier<'_> {
         if a == b {
             return Some(a);
         }
+        if self.b.elem(a) == Elem::Bool
+            && [a, b].map(|x| self.splat(x).map(Scalar::is_true)) == [Some(true), Some(false)]
+        {
+            return Some(condition);
+        }
         // select(!c, a, b) = select(c, b, a)
         let opposite = self.source(condition, Unary::Not.kind())?;
         self.b.select(opposite, b, a).ok()

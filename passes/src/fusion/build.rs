@@ -86,7 +86,8 @@ impl Graph {
     }
 
     pub(super) fn broadcast(&mut self, x: Id, shape: &[Dim]) -> Option<Id> {
-        self.typed(&prim::BROADCAST, x, self.ty(x).with_shape(shape))
+        let from = self.source(x, &prim::BROADCAST).filter(|_| self.shape(x) != shape).unwrap_or(x);
+        self.typed(&prim::BROADCAST, from, self.ty(x).with_shape(shape))
     }
 
     /// `x` with the type of a value that it equals up to rounding and broadcasting.

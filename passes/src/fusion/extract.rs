@@ -5,8 +5,11 @@
 //! changes its node when that lowers the total, which reference counts give exactly. So whatever no rule
 //! improves stays as it was written.
 
+use std::collections::HashSet;
+
 use egg::{Id, Language};
-use eggfuse_dialects::{nn, prim};
+use eggfuse_dialects::nn;
+use eggfuse_dialects::prim::{self, Binary};
 use eggfuse_ir::OpKind;
 
 use super::graph::{Graph, INPUT, Node};
@@ -45,10 +48,9 @@ impl Extraction {
 
 /// Roughly the passes over memory that a node takes, in tenths. Sizes play no part, so that a model fuses alike
 /// at every shape.
-fn cost(g: &Graph, node: &Node, disabled: &[OpKind]) -> i64 {
+fn cost(g: &Graph, node: &Node) -> i64 {
     let operands = node.operands.len() as i64;
     match node.kind {
-        kind if disabled.contains(&kind) => 1 << 32,
         _ if operands == 0 => 0,
         _ if node.operands.iter().all(|&x| g.facts(x).is_constant) => 1,
         kind if node.is_layout() || kind == &prim::SLICE => 1,
@@ -59,6 +61,8 @@ fn cost(g: &Graph, node: &Node, disabled: &[OpKind]) -> i64 {
             50 + 2 * operands - 15 * i64::from(node.attrs.get("causal").is_some())
         }
         _ if node.is_fused() => 11,
+        // An outer product is larger than anything that it is made from.
+        _ if node.is(Binary::Mul.kind()) && node.operands.iter().all(|&x| *g.ty(x) != node.ty) => 35,
         _ => 10,
     }
 }
@@ -66,6 +70,7 @@ fn cost(g: &Graph, node: &Node, disabled: &[OpKind]) -> i64 {
 struct Search<'a> {
     g: &'a Graph,
     disabled: &'a [OpKind],
+    outranked: HashSet<Node>,
     extraction: Extraction,
     /// The classes, each after those that it may use, except within a component.
     order: Vec<Id>,
@@ -81,7 +86,13 @@ impl<'a> Search<'a> {
         let count = g.egraph.nodes().len();
         let extraction = Extraction { choices: vec![None; count], uses: vec![0; count] };
         let (order, components) = components(g);
-        let mut search = Search { g, disabled, extraction, order, components, horizons: vec![0; count] };
+        let outranked = g
+            .outranked
+            .iter()
+            .map(|&id| g.egraph.id_to_node(id).clone().map_children(|x| g.find(x)))
+            .collect();
+        let mut search =
+            Search { g, disabled, outranked, extraction, order, components, horizons: vec![0; count] };
         for (index, node) in g.egraph.nodes().iter().enumerate() {
             let class = usize::from(g.find(index.into()));
             if search.extraction.choices[class].is_none() {
@@ -91,6 +102,13 @@ impl<'a> Search<'a> {
             }
         }
         search
+    }
+
+    fn cost(&self, node: &Node) -> i64 {
+        match self.disabled.contains(&node.kind) {
+            true => 1 << 32,
+            false => cost(self.g, node) + 2 * i64::from(self.outranked.contains(node)),
+        }
     }
 
     fn horizon(&self, node: &Node) -> usize {
@@ -119,10 +137,10 @@ impl<'a> Search<'a> {
 
     /// Gives the change in the total cost. Retaining comes first, so that it stops at what both nodes share.
     fn switch(&mut self, class: Id, node: Node) -> i64 {
-        let added = cost(self.g, &node, self.disabled) + self.retain(&node.operands);
+        let added = self.cost(&node) + self.retain(&node.operands);
         let previous =
             self.extraction.choices[usize::from(class)].replace(node).expect("the class is canonical");
-        added - cost(self.g, &previous, self.disabled) - self.release(&previous.operands)
+        added - self.cost(&previous) - self.release(&previous.operands)
     }
 
     /// Adds a use of each class, and gives the cost of what that brings to life.
@@ -140,7 +158,7 @@ impl<'a> Search<'a> {
         while let Some(class) = pending.pop() {
             if crosses_zero(&mut self.extraction.uses[usize::from(class)]) {
                 let node = self.extraction.node(class);
-                total += cost(self.g, node, self.disabled);
+                total += self.cost(node);
                 pending.extend(&node.operands);
             }
         }
@@ -149,7 +167,7 @@ impl<'a> Search<'a> {
 
     fn closes_cycle(&self, class: Id, node: &Node) -> bool {
         let component = |class: Id| self.components[usize::from(class)];
-        let (mut pending, mut seen) = (node.operands.to_vec(), std::collections::HashSet::new());
+        let (mut pending, mut seen) = (node.operands.to_vec(), HashSet::new());
         while let Some(next) = pending.pop() {
             if component(next) == component(class) && seen.insert(next) {
                 pending.extend(&self.extraction.node(next).operands);

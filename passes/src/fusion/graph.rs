@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use egg::{Analysis, DidMerge, EGraph, Id, Language};
 use eggfuse_dialects::prim::{self, Binary, Unary};
-use eggfuse_ir::{Attrs, Dim, Elem, Infer, OpDef, OpKind, Tensor, Type, Types};
+use eggfuse_ir::{Attrs, Dim, Elem, Infer, OpDef, OpKind, Tensor, Type, attrs};
 use smallvec::SmallVec;
 
 use super::known::Known;
@@ -141,6 +141,8 @@ pub(super) struct Graph {
     pub egraph: EGraph<Node, Inference>,
     /// Kept only when explanations are.
     pub declined: Vec<Declined>,
+    /// The nodes that a user's rule has rewritten, which lose a tie with what it made of them.
+    pub outranked: Vec<Id>,
 }
 
 impl Graph {
@@ -149,10 +151,24 @@ impl Graph {
         Graph {
             egraph: if explain { egraph.with_explanations_enabled() } else { egraph },
             declined: Vec::new(),
+            outranked: Vec::new(),
         }
     }
 
-    /// The node, if the op accepts these operands. `declared` matters only to ops that declare their type.
+    /// The node, or why the op refuses these operands. `declared` matters only to ops that declare their type.
+    pub(super) fn checked_node(
+        &self,
+        kind: OpKind,
+        operands: &[Id],
+        attrs: Attrs,
+        declared: &[Type],
+    ) -> Result<Node, String> {
+        let types: SmallVec<[Type; 4]> = operands.iter().map(|&x| self.ty(x).clone()).collect();
+        let infer = Infer { operands: &types, attrs: &attrs, declared, regions: &[] };
+        let ty = kind.result_types(&infer)?.swap_remove(0);
+        Ok(Node::new(Op { kind, attrs, ty }, operands))
+    }
+
     pub(super) fn node(
         &self,
         kind: OpKind,
@@ -160,10 +176,11 @@ impl Graph {
         attrs: Attrs,
         declared: &[Type],
     ) -> Option<Node> {
-        let types: SmallVec<[Type; 4]> = operands.iter().map(|&x| self.ty(x).clone()).collect();
-        let infer = Infer { operands: &types, attrs: &attrs, declared, regions: &[] };
-        let mut results: Types = kind.result_types(&infer).ok()?;
-        Some(Node::new(Op { kind, attrs, ty: results.pop()? }, operands))
+        self.checked_node(kind, operands, attrs, declared).ok()
+    }
+
+    pub(super) fn input(&mut self, index: usize, ty: Type) -> Id {
+        self.insert(Node::new(Op { kind: &INPUT, attrs: attrs! { index: index }, ty }, &[]))
     }
 
     /// The class of `node`. `a + b` and `b + a` share one, so no rule has to commute them.

@@ -6,20 +6,28 @@
 //! bracketing, constant factors and layout. [`extract`] then picks the cheapest program.
 
 mod build;
+mod dot;
+mod explain;
 mod extract;
 mod graph;
+mod identity;
 mod known;
 mod numerics;
 mod region;
 mod rules;
 mod saturate;
+mod trial;
 mod views;
 
 use std::collections::HashMap;
 
-use eggfuse_ir::{Function, OpKind, Result};
+use eggfuse_ir::{Diagnostic, Function, OpKind, Result};
+
+use indexmap::IndexMap;
 
 use crate::canonicalize::overwritten_values;
+pub use dot::Drawing;
+pub use explain::Explanation;
 pub use numerics::Numerics;
 use region::Source;
 pub use rules::Rule;
@@ -33,25 +41,65 @@ pub struct FusionOptions {
     pub approximate: bool,
     /// Rules to use beside the built-in ones.
     pub rules: Vec<Rule>,
+    /// Whether the report is to have an explanation.
+    pub explain: bool,
+    /// Whether the report is to have a drawing.
+    pub draw: bool,
+}
+
+impl FusionOptions {
+    /// Adds the rules in `text`, the contents of `file`, if each is well typed and holds on random inputs.
+    pub fn add_rules(&mut self, text: &str, file: &str) -> Result<()> {
+        let mut rules = self.rules.clone();
+        for (rule, loc) in identity::parse(text, file)? {
+            let refuse = |reason: String| Diagnostic::at(&loc, format!("rule `{}` {reason}", rule.name));
+            if Rule::built_in().iter().chain(&rules).any(|known| known.name == rule.name) {
+                return Err(refuse("has the name of another rule".into()));
+            }
+            rule.check().map_err(refuse)?;
+            rules.push(rule);
+        }
+        self.rules = rules;
+        Ok(())
+    }
+}
+
+/// How one run of [`fuse`] went.
+pub struct FusionReport {
+    /// False if a budget stopped the rules early. The result is still right, but may have fewer fused ops.
+    pub is_saturated: bool,
+    pub explanation: Option<Explanation>,
+    pub drawing: Option<Drawing>,
 }
 
 /// Replaces every spelling of a fused op with that op.
-pub fn fuse(function: &mut Function, options: &FusionOptions) -> Result<()> {
+pub fn fuse(function: &mut Function, options: &FusionOptions) -> Result<FusionReport> {
     function.remove_dead_ops();
+    let mut drawing = options.draw.then(Drawing::new);
+    drawing.iter_mut().for_each(|drawing| drawing.add_function("before", function));
+
     let allowed = |rule: &&Rule| options.approximate || rule.numerics != Numerics::Approximate;
     let rules: Vec<&Rule> = Rule::built_in().iter().chain(&options.rules).filter(allowed).collect();
     let overwritten = overwritten_values(function);
-    let plan =
-        |region| Source::read(function, region, &overwritten, false).optimize(&rules, &options.disabled);
-    let mut plans: HashMap<_, _> =
+    let plan = |region| {
+        Source::read(function, region, &overwritten, options.explain).optimize(&rules, &options.disabled)
+    };
+    let mut plans: IndexMap<_, _> =
         function.regions_within(Function::BODY).into_iter().map(|region| (region, plan(region))).collect();
 
     let mut renamed = HashMap::new();
     function.sweep(|b, op| {
-        let replacement = plans.get_mut(&b.region).and_then(|plan| plan.write(b, op, &renamed));
+        let replacement = plans[&b.region].write(b, op, &renamed);
         renamed.extend(replacement.map(|value| (op.result(), value)));
         Ok(replacement.into())
     })?;
     function.remove_dead_ops();
-    Ok(())
+
+    let mut explanation = options.explain.then(Explanation::default);
+    for (index, plan) in plans.values().enumerate() {
+        explanation.iter_mut().for_each(|explanation| explanation.add(plan, &options.disabled));
+        drawing.iter_mut().for_each(|drawing| drawing.add_egraph(index, plan));
+    }
+    drawing.iter_mut().for_each(|drawing| drawing.add_function("after", function));
+    Ok(FusionReport { is_saturated: plans.values().all(|plan| plan.is_saturated), explanation, drawing })
 }

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use egg::Id;
 use eggfuse_dialects::prim;
-use eggfuse_ir::{Builder, Function, Location, OpKind, Operation, RegionId, Value, Values, attrs};
+use eggfuse_ir::{Builder, Function, Location, OpKind, Operation, RegionId, Value, Values};
 
 use super::extract::{Extraction, post_order};
 use super::graph::{Graph, INPUT, Node, Op, Operands};
@@ -60,10 +60,8 @@ impl Source {
     }
 
     fn add_input(&mut self, function: &Function, value: Value) {
-        let op =
-            Op { kind: &INPUT, attrs: attrs! { index: self.inputs.len() }, ty: function.ty(value).clone() };
+        self.classes.insert(value, self.graph.input(self.inputs.len(), function.ty(value).clone()));
         self.inputs.push(value);
-        self.classes.insert(value, self.graph.insert(Node::new(op, &[])));
     }
 
     fn add_op(&mut self, function: &Function, op: &Operation) {
@@ -111,8 +109,8 @@ impl Source {
 /// A new op, and the ops of the source that it stands for.
 pub(super) struct Change {
     pub class: Id,
+    /// Operands first.
     pub replaced: Vec<Id>,
-    pub loc: Location,
 }
 
 /// What a region is to become.
@@ -193,12 +191,18 @@ impl Plan {
         let replaced =
             post_order([top], |class| self.origins[&class].node.operands.iter().copied(), is_replaced);
         let loc = Location::fuse(replaced.iter().map(|class| &self.origins[class].loc));
-        self.changes.push(Change { class, replaced, loc: loc.clone() });
+        self.changes.push(Change { class, replaced });
         loc
     }
 
+    /// Whether the result still has the op of the source for `class`.
+    pub(super) fn is_unchanged(&self, class: Id) -> bool {
+        self.extraction.is_live(class)
+            && self.origins.get(&class).is_some_and(|origin| origin.node == *self.extraction.node(class))
+    }
+
     /// The op that computed `class` in the source.
-    pub(super) fn origin(&self, class: Id) -> Option<(OpKind, &Location)> {
-        self.origins.get(&class).map(|origin| (origin.node.kind, &origin.loc))
+    pub(super) fn origin(&self, class: Id) -> Option<(OpKind, Location)> {
+        self.origins.get(&class).map(|origin| (origin.node.kind, origin.loc.clone()))
     }
 }

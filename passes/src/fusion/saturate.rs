@@ -47,7 +47,10 @@ fn rewrite(g: &mut Graph, id: Id, rules: &[&Rule]) -> bool {
             break;
         }
         let Some(equal) = rule.apply(g, &node).and_then(|equal| g.conform(equal, &node.ty)) else { continue };
-        changed |= g.egraph.union_trusted(id, equal, &*rule.name);
+        if !g.same(id, equal) {
+            changed |= g.egraph.union_trusted(id, equal, &*rule.name);
+            g.outranked.extend(rule.is_preferred.then_some(id));
+        }
         // Further rules improve the improved op. Applying them here too would build every subset of them.
         if node.is_fused() {
             break;

@@ -16,7 +16,8 @@ use std::collections::{HashMap, HashSet};
 
 use eggfuse_dialects::prim::{self, Prim};
 use eggfuse_ir::{
-    Builder, Diagnostic, Function, Location, RegionId, Result, Symbol, Type, Value, attrs, show_shape,
+    Builder, Diagnostic, Elem, Function, Location, RegionId, Result, Symbol, Tensor, Type, Value, attrs,
+    show_shape,
 };
 
 use super::proto::{GraphProto, NodeProto, TensorProto, ValueInfoProto};
@@ -221,7 +222,7 @@ impl<'a> Importer<'a> {
     /// A small tensor as a constant, and a large one as a reference to its file.
     fn stored(&mut self, proto: &TensorProto, name: &str) -> Result<Value> {
         match self.model.storage.locate(proto)? {
-            (tensor, Some(place)) if tensor.len() > MAX_INLINED_ELEMENTS => {
+            (tensor, Some(place)) if tensor.len() > MAX_INLINED_ELEMENTS && !is_pattern(&tensor) => {
                 let attrs = attrs! { file: place.file, offset: place.offset, name: name };
                 self.b.typed_op(&prim::WEIGHT, &[], attrs, tensor.ty())
             }
@@ -234,4 +235,19 @@ impl<'a> Importer<'a> {
         self.need = Some(need.clone());
         need.into()
     }
+}
+
+/// Whether `tensor` is a mask, a table of signs or a short list of indices, whose values fusion needs to see.
+fn is_pattern(tensor: &Tensor) -> bool {
+    const MAX_INDICES: usize = 256;
+    const MAX_ELEMENTS: usize = 1 << 16;
+    const MAX_VALUES: usize = 3;
+    let mut values = Vec::new();
+    let has_few_values = |element| {
+        values.extend((!values.contains(&element)).then_some(element));
+        values.len() <= MAX_VALUES
+    };
+    let is_indices = tensor.elem() == Elem::I64 && tensor.len() <= MAX_INDICES;
+    is_indices
+        || (tensor.len() <= MAX_ELEMENTS && tensor.data().chunks(tensor.elem().bytes()).all(has_few_values))
 }

@@ -8,7 +8,7 @@ use eggfuse_dialects::prim::Unary;
 use eggfuse_ir::{Attrs, Elem, OpKind, attrs};
 
 use super::algebra::affine_in;
-use super::{PRODUCTS, Rule, rule};
+use super::{PRODUCTS, Rule, SUMS, rule};
 use crate::fusion::build::wider;
 use crate::fusion::graph::{Graph, Node};
 use crate::fusion::numerics::Numerics::Rounding;
@@ -22,6 +22,7 @@ pub(super) static RULES: &[Rule] = &[
     rule("quick-gelu", Rounding, "x sigmoid(1.702 x) = quick_gelu(x)", PRODUCTS, |g, node| logistic(g, node, &nn::QUICK_GELU)),
     rule("silu", Rounding, "x sigmoid(x) = silu(x)", PRODUCTS, |g, node| logistic(g, node, &nn::SILU)),
     rule("quick-gelu-from-silu", Rounding, "silu(1.702 x) / 1.702 = quick_gelu(x)", PRODUCTS, quick_gelu_from_silu),
+    rule("activation-reflection", Rounding, "f(x) - x = f(-x) for each activation f", SUMS, reflection),
     rule("swiglu", Rounding, "silu(gate) up = swiglu(gate, up)", PRODUCTS, swiglu),
     rule("geglu", Rounding, "gelu(gate) up = geglu(gate, up), for each of the three GELUs", PRODUCTS, geglu),
 ];
@@ -139,6 +140,18 @@ fn quick_gelu_from_silu(g: &mut Graph, node: &Node) -> Option<Id> {
     rest.constant = 1.0;
     let activated = g.op(&nn::QUICK_GELU, &[x], Attrs::default())?;
     rest.times(g, activated)
+}
+
+fn reflection(g: &mut Graph, node: &Node) -> Option<Id> {
+    let activation = |class, weight| {
+        let mut activations = [&nn::GELU, &nn::GELU_TANH, &nn::QUICK_GELU, &nn::SILU].into_iter();
+        activations.find_map(|op| Some((op, g.source(class, op)?, weight)))
+    };
+    let ((op, x, weight), rest) = Sum::of_node(g, node)?.find(g, activation).into_iter().next()?;
+    // Where the sum has other terms, x is a residual rather than a part of the activation.
+    rest.cancel(g, x, -weight).filter(Sum::is_neutral)?;
+    let reflected = g.scale(x, -1.0).and_then(|x| g.op(op, &[x], Attrs::default()))?;
+    g.scale(reflected, weight)
 }
 
 fn swiglu(g: &mut Graph, node: &Node) -> Option<Id> {

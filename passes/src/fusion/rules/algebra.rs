@@ -2,7 +2,8 @@
 
 use egg::Id;
 use eggfuse_dialects::prim::{self, Binary, Reduction, Unary};
-use eggfuse_ir::{Attrs, Dim, OpKind, Type};
+use eggfuse_dialects::shapes::inverse_permutation;
+use eggfuse_ir::{Attr, Attrs, Dim, OpKind, Shape, Sizes, attrs};
 
 use super::norm::Mean;
 use super::{PRODUCTS, Rule, SUMS, rule};
@@ -20,8 +21,9 @@ pub(super) static RULES: &[Rule] = &[
     rule("sigmoid-complement", Rounding, "1 - sigmoid(x) = sigmoid(-x)", SUMS, sigmoid_complement),
     rule("exp-from-power", Rounding, "c^x = exp(x log(c)) for a constant c > 1", &[Binary::Pow.kind()], exp_from_power),
     rule("mean-from-sum", Rounding, "sum(x) / n = mean(x) for a symbolic n", PRODUCTS, mean_from_sum),
+    rule("matmul-from-sum", Rounding, "sum(a[i, k] b[k, j]) over k = a @ b", &[Reduction::Sum.kind()], matmul_from_sum),
     rule("common-factor", Rounding, "a c + b c = (a + b) c, where a + b is part of an activation or a norm", SUMS, common_factor),
-    rule("reshape-round-trip", Exact, "reshape(f(reshape(x))) = f(x) for an elementwise f", &[&prim::RESHAPE], reshape_round_trip),
+    rule("layout-round-trip", Rounding, "undo(f(layout(x))) = f(x) for a reshape or a transpose", &[&prim::RESHAPE, &prim::TRANSPOSE], layout_round_trip),
     rule("narrow", Exact, "narrow(f(widen(x))) = f(x) for a fused op f on 16-bit floats", &[&prim::CAST], narrow),
     rule("epsilon-under-root", Approximate, "√x + e ≈ max(√x, e) ≈ √(x + e²) for e <= 1e-5", &[Binary::Add.kind(), Binary::Max.kind()], epsilon_under_root),
 ];
@@ -76,7 +78,7 @@ fn mean_from_sum(g: &mut Graph, node: &Node) -> Option<Id> {
     let count = |class, power| {
         let size = g.source(class, &prim::CAST).filter(|_| power == -1.0)?;
         let size = g.as_op(g.source(size, &prim::RESHAPE).unwrap_or(size), &prim::DIM)?;
-        prim::dim_values(&size.attrs).into_iter().reduce(|_, _| Dim::ZERO)
+        prim::dim_values(&size.attrs).pop().filter(|_| size.ty.element_count() == 1)
     };
     let (count, rest) = Product::of_node(g, node)?.find(g, count).into_iter().next()?;
     let sum = |class, power| {
@@ -89,11 +91,41 @@ fn mean_from_sum(g: &mut Graph, node: &Node) -> Option<Id> {
     rest.times(g, mean)
 }
 
+fn matmul_from_sum(g: &mut Graph, node: &Node) -> Option<Id> {
+    let (product, rank) = (g.as_op(node.operands[0], Binary::Mul.kind())?.clone(), node.ty.rank());
+    let [inner] = node.attrs.indices("axes")[..] else { return None };
+    let size = |at: usize, axis: usize| {
+        g.shape(product.operands[at]).iter().rev().nth(rank - 1 - axis).unwrap_or(&Dim::ONE).clone()
+    };
+    // The last axis that each operand alone has.
+    let own = |at: usize| (0..rank).rfind(|&axis| size(at, axis) != 1 && size(1 - at, axis) == 1);
+    let (mut operands, mut axes) = (product.operands.clone(), [own(0)?, own(1)?]);
+    if size(0, inner) != size(1, inner) {
+        return None;
+    }
+    if axes[0] > axes[1] {
+        operands.reverse();
+        axes.reverse();
+    }
+    let [rows, columns] = axes;
+    let batch: Sizes = (0..rank).filter(|axis| ![rows, columns, inner].contains(axis)).collect();
+    for (x, last) in operands.iter_mut().zip([[columns, rows, inner], [rows, inner, columns]]) {
+        let arranged = g.with_rank(*x, rank).and_then(|x| g.transpose(x, &[&batch, &last[..]].concat()))?;
+        let mut shape = Shape::from(g.shape(arranged));
+        shape.remove(batch.len());
+        *x = g.reshape(arranged, &shape)?;
+    }
+    let (matmul, order) =
+        (g.op(&prim::MATMUL, &operands, Attrs::default())?, [&batch[..], &[rows, columns, inner]].concat());
+    let shape: Shape = order.iter().map(|&axis| node.ty.shape()[axis].clone()).collect();
+    g.reshape(matmul, &shape).and_then(|result| g.transpose(result, &inverse_permutation(&order)))
+}
+
 /// Factoring changes what overflows, so it is kept to the sums that fused ops are defined by.
 fn common_factor(g: &mut Graph, node: &Node) -> Option<Id> {
-    let is_gate = |class| {
-        [Unary::Erf, Unary::Tanh, Unary::Sigmoid].iter().any(|op| g.as_op(class, op.kind()).is_some())
-    };
+    let is_bounded =
+        |class| [Unary::Erf, Unary::Tanh, Unary::Sigmoid].iter().find_map(|op| g.source(class, op.kind()));
+    let is_gate = |class| Sum::of(g, class).affine(g, is_bounded).is_some();
     let is_anchor =
         |class, power| (power == 1.0 && (is_gate(class) || Mean::of(g, class).is_some())).then_some(class);
     let anchored = |term, weight| {
@@ -119,26 +151,50 @@ fn common_factor(g: &mut Graph, node: &Node) -> Option<Id> {
     rest.with(g, product, 1.0).build(g)
 }
 
-fn reshape_round_trip(g: &mut Graph, node: &Node) -> Option<Id> {
+fn layout_round_trip(g: &mut Graph, node: &Node) -> Option<Id> {
     const MAX_OPS: usize = 12;
-    let x = node.operands[0];
-    g.nodes(x).iter().any(Node::is_elementwise).then(|| before_reshape(g, x, &node.ty, &mut { MAX_OPS }))?
+    laid_out(g, node.operands[0], node, &mut { MAX_OPS })
 }
 
-/// `class` in the shape of `ty`, if it is computed elementwise from reshapes of values that have that shape.
-fn before_reshape(g: &mut Graph, class: Id, ty: &Type, budget: &mut usize) -> Option<Id> {
-    if let Some(source) = g.source(class, &prim::RESHAPE) {
-        return (g.shape(source) == ty.shape()).then_some(source);
+/// `layout` applied to `class`, if moving it down through the ops that compute `class` cancels it everywhere.
+fn laid_out(g: &mut Graph, class: Id, layout: &Node, budget: &mut usize) -> Option<Id> {
+    let perm = layout.is(&prim::TRANSPOSE).then(|| layout.attrs.indices("perm"));
+    let ty = match &perm {
+        Some(perm) => g.ty(class).with_shape(perm.iter().map(|&axis| &g.shape(class)[axis])),
+        None => layout.ty.with_elem(g.elem(class)),
+    };
+    let undoes = |inner: &&Node| match &perm {
+        Some(perm) if inner.is(&prim::TRANSPOSE) => {
+            inner.attrs.indices("perm")[..] == inverse_permutation(perm)
+        }
+        // A transpose that moves no element has become a reshape.
+        Some(perm) => {
+            inner.is(&prim::RESHAPE) && perm.iter().filter(|&&axis| g.shape(class)[axis] != 1).is_sorted()
+        }
+        None => inner.is(&prim::RESHAPE),
+    };
+    if let Some(inner) = g.nodes(class).iter().filter(undoes).find(|inner| *g.ty(inner.operands[0]) == ty) {
+        return Some(inner.operands[0]);
     }
-    *budget = budget.checked_sub(1)?;
-    let node = g.nodes(class).iter().find(|node| node.is_elementwise())?.clone();
+    *budget = budget.checked_sub(1).filter(|_| !g.facts(class).is_fused)?;
+    let is_reduction = |node: &Node| perm.is_some() && Reduction::of(node.kind).is_some();
+    let node = g.nodes(class).iter().find(|node| node.is_elementwise() || is_reduction(node))?.clone();
     let operand = |&x: &Id| match g.rank(x) {
         0 => Some(x),
-        _ => (g.shape(x) == node.ty.shape()).then(|| before_reshape(g, x, ty, budget))?,
+        rank if rank == node.ty.rank() && (perm.is_some() || g.shape(x) == node.ty.shape()) => {
+            laid_out(g, x, layout, budget)
+        }
+        _ => None,
     };
     let operands = node.operands.iter().map(operand).collect::<Option<Operands>>()?;
-    let moved = g.node(node.kind, &operands, Attrs::default(), &[ty.with_elem(node.ty.elem())])?;
-    (moved.ty.shape() == ty.shape()).then(|| g.insert(moved))
+    let attrs = match perm.as_ref().filter(|_| is_reduction(&node)) {
+        Some(perm) => {
+            attrs! { axes: Attr::list((0..perm.len()).filter(|&axis| node.attrs.indices("axes").contains(&perm[axis]))) }
+        }
+        None => Attrs::default(),
+    };
+    let moved = g.node(node.kind, &operands, attrs, std::slice::from_ref(&ty))?;
+    (moved.ty == ty).then(|| g.insert(moved))
 }
 
 fn narrow(g: &mut Graph, node: &Node) -> Option<Id> {

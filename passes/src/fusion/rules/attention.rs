@@ -6,7 +6,8 @@ use eggfuse_dialects::nn::{self, Attention};
 use eggfuse_dialects::prim::{self, Binary};
 use eggfuse_ir::{Attrs, Dim, Elem, OpKind, Shape};
 
-use super::scores::{Scores, Weights};
+use super::scores::Scores;
+use super::weights::Weights;
 use super::{Rule, rule};
 use crate::fusion::graph::{Graph, Node, Operands};
 use crate::fusion::known::{Known, Triangle, matrix};
@@ -33,10 +34,27 @@ fn attention(g: &mut Graph, node: &Node) -> Option<Id> {
         return attend(g, a, b, elem);
     }
     // vᵀ @ pᵀ = (p @ v)ᵀ
-    g.distance(b, &nn::SOFTMAX)?;
+    if g.distance(b, &nn::SOFTMAX).is_none() {
+        return explain_other_weights(g, a);
+    }
     let (weights, v) = (g.transpose_matrices(b)?, g.transpose_matrices(a)?);
     let result = attend(g, weights, v, elem)?;
     g.transpose_matrices(result)
+}
+
+/// Notes a product of two batches of activations that some other function turns into weights.
+fn explain_other_weights(g: &mut Graph, weights: Id) -> Option<Id> {
+    let function = g.nodes(weights).iter().find(|node| node.unary().is_some())?.clone();
+    let mut scores = g.scaled(function.operands[0]).1;
+    if let Some(masked) = g.source(scores, Binary::Add.kind()) {
+        scores = g.scaled(masked).1;
+    }
+    g.as_op(scores, &prim::MATMUL)?.operands.iter().all(|&x| g.rank(x) > 2).then_some(())?;
+    g.decline(
+        weights,
+        &nn::ATTENTION,
+        format!("the weights come from {}, not from a softmax", function.kind.name),
+    )
 }
 
 fn attend(g: &mut Graph, probabilities: Id, v: Id, elem: Elem) -> Option<Id> {

@@ -7,9 +7,13 @@ mod activation;
 mod algebra;
 mod attention;
 mod norm;
+mod pairs;
 mod rope;
 mod scores;
 mod softmax;
+#[cfg(test)]
+mod tests;
+mod weights;
 
 use std::borrow::Cow;
 use std::sync::LazyLock;
@@ -19,6 +23,7 @@ use eggfuse_dialects::prim::Binary;
 use eggfuse_ir::OpKind;
 
 use super::graph::{Graph, Node};
+use super::identity::{self, Identity};
 use super::numerics::Numerics;
 
 const PRODUCTS: &[OpKind] = &[Binary::Mul.kind(), Binary::Div.kind()];
@@ -33,6 +38,8 @@ pub struct Rule {
     pub numerics: Numerics,
     /// The equality, for people.
     pub statement: Cow<'static, str>,
+    /// Whether the right side wins a tie in cost, as a user who wrote the rule expects.
+    pub(super) is_preferred: bool,
     body: Body,
 }
 
@@ -40,6 +47,7 @@ pub struct Rule {
 enum Body {
     /// A function, and the ops that it starts at.
     Native(&'static [OpKind], Apply),
+    Identity(Identity),
 }
 
 const fn rule(
@@ -53,16 +61,34 @@ const fn rule(
         name: Cow::Borrowed(name),
         numerics,
         statement: Cow::Borrowed(statement),
+        is_preferred: false,
         body: Body::Native(at, apply),
     }
 }
 
 impl Rule {
+    pub(super) fn of_identity(name: &str, numerics: Numerics, statement: &str, identity: Identity) -> Rule {
+        let (name, statement) = (name.to_owned().into(), statement.to_owned().into());
+        Rule { name, numerics, statement, is_preferred: true, body: Body::Identity(identity) }
+    }
+
     /// The rules that eggfuse comes with, in the order in which they are tried.
     pub fn built_in() -> &'static [Rule] {
         static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| {
-            [algebra::RULES, activation::RULES, norm::RULES, softmax::RULES, attention::RULES, rope::RULES]
-                .concat()
+            let identities = identity::parse(include_str!("identities.rules"), "identities.rules");
+            let identities = identities.expect("the built-in rules are tested").into_iter();
+            let identities: Vec<_> =
+                identities.map(|(rule, _)| Rule { is_preferred: false, ..rule }).collect();
+            [
+                &identities,
+                algebra::RULES,
+                activation::RULES,
+                norm::RULES,
+                softmax::RULES,
+                attention::RULES,
+                rope::RULES,
+            ]
+            .concat()
         });
         &RULES
     }
@@ -70,12 +96,22 @@ impl Rule {
     pub(super) fn starts_at(&self, kind: OpKind) -> bool {
         match &self.body {
             Body::Native(kinds, _) => kinds.contains(&kind),
+            Body::Identity(identity) => identity.starts_at(kind),
         }
     }
 
     pub(super) fn apply(&self, g: &mut Graph, node: &Node) -> Option<Id> {
         match &self.body {
             Body::Native(_, apply) => apply(g, node),
+            Body::Identity(identity) => identity.apply(g, node),
+        }
+    }
+
+    /// Tests a rule that was written as text. An error continues a sentence that starts with the rule's name.
+    pub(super) fn check(&self) -> Result<(), String> {
+        match &self.body {
+            Body::Native(..) => Ok(()),
+            Body::Identity(identity) => identity.check(self.numerics),
         }
     }
 }

@@ -3,7 +3,7 @@
 
 use egg::Id;
 use eggfuse_dialects::nn;
-use eggfuse_dialects::prim::{Binary, Reduction};
+use eggfuse_dialects::prim::{Binary, Reduction, Unary};
 use eggfuse_dialects::shapes::broadcasts_to;
 use eggfuse_ir::{Sizes, attrs};
 
@@ -19,6 +19,7 @@ pub(super) static RULES: &[Rule] = &[
     rule("centre", Rounding, "a x + b sum(x) = a (x - mean(x)) where b = -a / n", SUMS, centre),
     rule("variance-from-moments", Rounding, "mean(x²) - mean(x)² = mean((x - mean(x))²)", SUMS, variance_from_moments),
     rule("variance-is-not-negative", Exact, "max(mean(x²), 0) = mean(x²)", &[Binary::Max.kind()], variance_is_not_negative),
+    rule("mean-of-padded-squares", Rounding, "mean(x² + epsilon) = mean(x²) + epsilon", &[Reduction::Mean.kind()], mean_of_padded_squares),
     rule("rms-norm", Rounding, "x / √(mean(x²) + epsilon) = rms_norm(x)", PRODUCTS, rms_norm),
     rule("layer-norm", Rounding, "rms_norm(x - mean(x)) = layer_norm(x)", &[&nn::RMS_NORM], layer_norm),
     rule("norm-weight", Rounding, "norm(x) weight = norm(x, weight)", PRODUCTS, norm_weight),
@@ -92,7 +93,8 @@ impl Mean {
 
 /// `(c, x)` if `product` is `c x²`.
 fn square_root(g: &Graph, product: Product) -> Option<(f64, Id)> {
-    product.find(g, |x, power| Some((x, power))).into_iter().find_map(|((x, power), rest)| {
+    let signed = |x, power| g.as_op(x, Unary::Abs.kind()).is_none().then_some((x, power));
+    product.find(g, signed).into_iter().find_map(|((x, power), rest)| {
         let rest = match power {
             2.0 => rest,
             1.0 if !rest.terms.is_empty() => rest.cancel(g, x, 1.0)?,
@@ -138,6 +140,16 @@ fn variance_is_not_negative(g: &mut Graph, node: &Node) -> Option<Id> {
     (padding >= 0.0 && weight * squares.factor > 0.0).then_some(variance)
 }
 
+fn mean_of_padded_squares(g: &mut Graph, node: &Node) -> Option<Id> {
+    let is_square = |class| square_root(g, Product::of(g, class)).map(|_| class);
+    let (padding, weight, square) = Sum::of(g, node.operands[0]).affine(g, is_square)?;
+    if padding == 0.0 || g.shape(square) != g.shape(node.operands[0]) {
+        return None;
+    }
+    let mean = g.op(node.kind, &[square], node.attrs.clone()).and_then(|mean| g.scale(mean, weight))?;
+    g.binary_scalar(Binary::Add, mean, padding)
+}
+
 fn rms_norm(g: &mut Graph, node: &Node) -> Option<Id> {
     let product = Product::of_node(g, node)?;
     let padded = |class| Sum::of(g, class).affine(g, |class| Mean::of_squares(g, class));
@@ -145,7 +157,8 @@ fn rms_norm(g: &mut Graph, node: &Node) -> Option<Id> {
     if found.is_empty() && g.egraph.are_explanations_enabled() {
         return explain_divisor(g, &product);
     }
-    found.into_iter().find_map(|((root, (padding, weight, squares)), rest)| {
+    let root = found.first()?.0.0;
+    found.into_iter().find_map(|((_, (padding, weight, squares)), rest)| {
         let spread = weight * squares.factor;
         if spread <= 0.0 || padding < 0.0 || rest.terms.is_empty() {
             return None;

@@ -1,8 +1,8 @@
-//! What happens between the two matmuls of an attention, on either side of its softmax.
+//! What happens to the scores of an attention between their matmul and their softmax.
 
 use egg::Id;
-use eggfuse_dialects::nn::{self, ZeroRows};
-use eggfuse_dialects::prim::{self, Binary, Reduction, Unary};
+
+use eggfuse_dialects::prim::{self, Binary, Unary};
 use eggfuse_ir::Elem;
 
 use crate::fusion::graph::{Graph, Node};
@@ -10,7 +10,7 @@ use crate::fusion::known::{Known, matrix};
 use crate::fusion::numerics::hides;
 
 /// How many ops may stand between a matmul and the softmax.
-const MAX_OPS: usize = 16;
+pub(super) const MAX_OPS: usize = 16;
 
 /// `select(keep, scale q @ keys, 0) + bias`.
 pub(super) struct Scores {
@@ -123,7 +123,7 @@ fn nearest_matmul(g: &Graph, nodes: &[Node]) -> Option<(Node, usize)> {
     ranked.min_by_key(|&(rank, ..)| rank).map(|(_, node, at)| (node.clone(), at))
 }
 
-fn is_zero_or_one(g: &Graph, class: Id) -> bool {
+pub(super) fn is_zero_or_one(g: &Graph, class: Id) -> bool {
     match &g.facts(class).known {
         Some(Known::Triangle(triangle)) => {
             [triangle.inside, triangle.outside].iter().all(|n| [0.0, 1.0].contains(&n.to_f64()))
@@ -134,163 +134,4 @@ fn is_zero_or_one(g: &Graph, class: Id) -> bool {
 
 fn negation(g: &mut Graph, condition: Id) -> Option<Id> {
     g.source(condition, Unary::Not.kind()).or_else(|| g.unary(Unary::Not, condition))
-}
-
-/// A boolean, or its negation.
-#[derive(Clone, Copy)]
-struct Condition {
-    class: Id,
-    holds: bool,
-}
-
-impl Condition {
-    /// Without the negations and the casts around it.
-    fn of(g: &Graph, mut class: Id, mut holds: bool) -> Condition {
-        for _ in 0..MAX_OPS {
-            let keeps_truth = |&from: &Id| g.elem(from) == Elem::Bool || g.elem(class) == Elem::Bool;
-            if let Some(inner) = g.source(class, Unary::Not.kind()).filter(|_| g.elem(class) == Elem::Bool) {
-                (class, holds) = (inner, !holds);
-            } else if let Some(inner) =
-                g.source(class, &prim::CAST).filter(keeps_truth).or(g.source(class, &prim::BROADCAST))
-            {
-                class = inner;
-            }
-        }
-        Condition { class: g.find(class), holds }
-    }
-
-    /// Whether it says that every score of a row is -inf.
-    fn is_masked_row(self, g: &Graph, scores: Id) -> bool {
-        let along_rows = |class, op: Reduction| {
-            let node = g.as_op(class, op.kind())?;
-            (node.attrs.indices("axes")[..] == [node.ty.rank() - 1]).then_some(node.operands[0])
-        };
-        let infinite = |condition: Condition| {
-            let equality = g.as_op(condition.class, Binary::Eq.kind()).filter(|_| condition.holds)?;
-            let at = equality.operands.iter().position(|&x| g.number(x) == Some(f64::NEG_INFINITY))?;
-            Some(equality.operands[1 - at])
-        };
-        let all = along_rows(self.class, if self.holds { Reduction::Min } else { Reduction::Max });
-        let tested = match all.filter(|&each| g.elem(each) == Elem::Bool || is_zero_or_one(g, each)) {
-            Some(each) => infinite(Condition::of(g, each, self.holds)),
-            None => infinite(self).and_then(|max| along_rows(max, Reduction::Max)),
-        };
-        tested.is_some_and(|tested| g.same(tested, scores))
-    }
-}
-
-/// A softmax, and what is done to it before it meets the values.
-pub(super) struct Weights {
-    /// The class of the softmax, in the layout of the source.
-    pub anchor: Id,
-    pub scores: Id,
-    pub zero_rows: Option<ZeroRows>,
-    /// Ops that treat each row as a whole, innermost first, and which operand the weights are. They can as well be
-    /// applied to the result.
-    pub row_ops: Vec<(Node, usize)>,
-}
-
-impl Weights {
-    pub(super) fn of(g: &mut Graph, weights: Id, whole: Elem) -> Option<Weights> {
-        let (mut class, mut steps) = (weights, Vec::new());
-        let softmax = loop {
-            let nodes = g.readings(class);
-            if let Some(softmax) = nodes.iter().rfind(|node| node.is(&nn::SOFTMAX)) {
-                break softmax.clone();
-            }
-            let operands = nodes.iter().flat_map(|node| (0..node.operands.len()).map(move |at| (node, at)));
-            let ranked =
-                operands.filter(|&(node, at)| node.is_elementwise() && g.elem(node.operands[at]).is_float());
-            let ranked = ranked
-                .filter_map(|(node, at)| Some((g.distance(node.operands[at], &nn::SOFTMAX)?, node, at)));
-            let (_, node, at) =
-                ranked.min_by_key(|&(distance, ..)| distance).filter(|_| steps.len() < MAX_OPS)?;
-            class = node.operands[at];
-            steps.push((node.clone(), at));
-        };
-        let (anchor, scores) = (softmax_beneath(g, class), unshifted(g, class, &softmax));
-        g.distance(scores, &prim::MATMUL)?;
-        if softmax.attrs.index("axis") + 1 != softmax.ty.rank() {
-            let is_over_queries = softmax.attrs.index("axis") + 2 == softmax.ty.rank();
-            let axis = if is_over_queries { "the query axis" } else { "a batch axis" };
-            return g.decline(
-                anchor,
-                &nn::ATTENTION,
-                format!("the softmax is over {axis}, not the key axis"),
-            );
-        }
-        let mut weights = Weights { anchor, scores, zero_rows: None, row_ops: Vec::new() };
-        for (node, at) in steps.into_iter().rev() {
-            if weights.then(g, &node, at, whole).is_none() {
-                let reason = format!("{} stands between the softmax and the values", node.kind.name);
-                return g.decline(anchor, &nn::ATTENTION, reason);
-            }
-        }
-        Some(weights)
-    }
-
-    /// Takes in `node`, whose operand `at` is these weights.
-    fn then(&mut self, g: &mut Graph, node: &Node, at: usize, whole: Elem) -> Option<()> {
-        if g.is_transparent(node, whole) {
-            return Some(());
-        }
-        let other = match node.binary() {
-            Some(Binary::Mul) => node.operands[1 - at],
-            Some(Binary::Div) if at == 0 => node.operands[1],
-            None if node.is(&prim::SELECT) && g.number(node.operands[3 - at]) == Some(0.0) => {
-                if self.row_ops.is_empty() && self.zero_rows.is_none() && self.zeroed(g, node, at).is_some() {
-                    return Some(());
-                }
-                node.operands[0]
-            }
-            _ => return None,
-        };
-        (*matrix(g.ty(other))[1] == 1).then(|| self.row_ops.push((node.clone(), at)))
-    }
-
-    /// Recognises the guards against rows in which every key is masked.
-    fn zeroed(&mut self, g: &mut Graph, select: &Node, at: usize) -> Option<()> {
-        let zeroes = Condition::of(g, select.operands[0], at == 2);
-        let tests = g.readings(zeroes.class);
-        let tests_weights = |test: &&Node| test.operands.iter().all(|&x| g.same(x, select.operands[at]));
-        let nan_test = if zeroes.holds { Unary::IsNan.kind() } else { Binary::Eq.kind() };
-        if tests.iter().filter(tests_weights).any(|test| test.is(nan_test)) {
-            self.zero_rows = Some(ZeroRows::Nan);
-            return Some(());
-        }
-        if !zeroes.is_masked_row(g, self.scores) {
-            // Zeroing the very keys that were hidden matters only in a row that has no other.
-            let mask = g.as_op(self.scores, &prim::SELECT)?.clone();
-            let fill = (1..3).find(|&at| g.number(mask.operands[at]).is_some_and(hides))?;
-            let hidden = Condition::of(g, mask.operands[0], fill == 1);
-            if (hidden.class, hidden.holds) != (zeroes.class, zeroes.holds) {
-                return None;
-            }
-            let mut operands = mask.operands.clone();
-            operands[fill] = g.scalar(mask.ty.elem(), f64::NEG_INFINITY)?;
-            self.scores = g.select(operands[0], operands[1], operands[2])?;
-        }
-        self.zero_rows = Some(ZeroRows::Masked);
-        Some(())
-    }
-}
-
-fn softmax_beneath(g: &Graph, mut class: Id) -> Id {
-    for _ in 0..MAX_OPS {
-        match g.nodes(class).iter().find(|node| node.is_layout()) {
-            Some(layout) if !g.facts(class).is_fused => class = layout.operands[0],
-            _ => break,
-        }
-    }
-    class
-}
-
-/// The input of the softmax that is nearest to the matmul, which is the one without the maximum subtracted.
-fn unshifted(g: &mut Graph, class: Id, softmax: &Node) -> Id {
-    let nodes = g.readings(class);
-    let inputs = nodes
-        .iter()
-        .filter(|node| node.is(&nn::SOFTMAX) && node.attrs == softmax.attrs)
-        .map(|node| node.operands[0]);
-    inputs.min_by_key(|&x| g.distance(x, Reduction::Max.kind()).is_some()).unwrap_or(softmax.operands[0])
 }

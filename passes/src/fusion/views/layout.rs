@@ -110,18 +110,30 @@ impl Graph {
     pub(in crate::fusion) fn reshaped_operand(&mut self, x: Id, from: &[Dim], to: &[Dim]) -> Option<Id> {
         let x = self.source(x, &prim::BROADCAST).unwrap_or(x);
         let x = self.with_rank(x, from.len())?;
-        // Axes that the reshape leaves alone at the end stay as they are in `x`.
-        let kept = from.iter().rev().zip(to.iter().rev()).take_while(|(a, b)| a == b).count();
-        let (head, tail) = self.shape(x).split_at(from.len() - kept);
-        let (from, to) = (&from[..from.len() - kept], &to[..to.len() - kept]);
-        if head.iter().all(|size| *size == 1) {
-            let shape: Shape = to.iter().map(|_| Dim::ONE).chain(tail.iter().cloned()).collect();
-            return self.reshape(x, &shape);
+        let (mut spread, mut reshaped) = (Shape::new(), Shape::new());
+        for (from, to) in groups(from, to) {
+            let is_repeated = self.shape(x)[spread.len()..][..from.len()].iter().all(|size| *size == 1);
+            let size = |size: &Dim| if is_repeated { Dim::ONE } else { size.clone() };
+            spread.extend(from.iter().map(size));
+            reshaped.extend(to.iter().map(size));
         }
-        let (from, to) = ([from, tail].concat(), [to, tail].concat());
-        let whole = self.broadcast(x, &from)?;
-        self.reshape(whole, &to)
+        let whole = self.broadcast(x, &spread)?;
+        self.reshape(whole, &reshaped)
     }
+}
+
+/// Splits two shapes of one size into the shortest runs of axes that hold the same elements.
+fn groups<'a>(mut from: &'a [Dim], mut to: &'a [Dim]) -> Vec<(&'a [Dim], &'a [Dim])> {
+    let mut groups = Vec::new();
+    let size = |axes: &[Dim]| axes.iter().product::<Dim>();
+    while let Some((a, b)) = (1..=from.len())
+        .find_map(|a| Some((a, (1..=to.len()).find(|&b| size(&from[..a]) == size(&to[..b]))?)))
+    {
+        groups.push((&from[..a], &to[..b]));
+        (from, to) = (&from[a..], &to[b..]);
+    }
+    groups.push((from, to));
+    groups
 }
 
 /// The axis of `to` that holds the same lines as `axis` of `from`.

@@ -61,7 +61,7 @@ impl Algebra for Additive {
             (Some(Binary::Add), &[a, b]) => Some(sum.with(g, a, weight).with(g, b, weight)),
             (Some(Binary::Sub), &[a, b]) => Some(sum.with(g, a, weight).with(g, b, -weight)),
             _ => {
-                let (factor, x) = Product::of_node(g, node)?.as_multiple()?;
+                let (factor, x) = Product::of_node(g, node)?.without_roots(g)?.as_multiple()?;
                 Some(sum.with(g, x, weight * factor))
             }
         }
@@ -236,6 +236,19 @@ impl Product {
             [(x, 1.0)] => Some((self.constant, x)),
             _ => None,
         }
+    }
+
+    /// With the power of its only factor taken inside, until the powers cancel as in `(√x)²`.
+    fn without_roots(mut self, g: &Graph) -> Option<Product> {
+        for _ in 0..MAX_DEPTH {
+            let [(class, power)] = self.terms[..] else { return None };
+            if power == 1.0 {
+                return Some(self);
+            }
+            let inner = self.openings(g, class, power).next()?;
+            self = inner.joined_to(self.constant, 1.0)?;
+        }
+        None
     }
 
     pub(in crate::fusion) fn has_unit_constant(&self) -> bool {

@@ -1,0 +1,144 @@
+//! What fused and why, and what nearly did.
+
+use std::collections::{HashMap, HashSet};
+use std::fmt;
+
+use egg::{Id, Symbol};
+use eggfuse_ir::{Location, OpKind};
+use indexmap::{IndexMap, IndexSet};
+
+use super::extract::post_order;
+use super::region::{Change, Plan};
+
+/// How many places are named for a group of repeated layers.
+const PLACES_SHOWN: usize = 2;
+
+/// What the instances of one repeated layer have in common.
+#[derive(PartialEq, Eq, Hash)]
+struct Rewrite {
+    op: OpKind,
+    replaced: Vec<OpKind>,
+    rules: Vec<Symbol>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct NearMiss {
+    op: OpKind,
+    /// The op of the source at which it shows.
+    at: OpKind,
+    reason: String,
+}
+
+/// Displays as the text of `ir-opt --explain`.
+#[derive(Default)]
+pub struct Explanation {
+    /// For each instance, where each op that it replaced came from.
+    rewrites: IndexMap<Rewrite, Vec<Vec<Location>>>,
+    near_misses: IndexMap<NearMiss, Vec<Location>>,
+}
+
+impl Explanation {
+    /// Adds a region that has been written, and whose e-graph kept explanations.
+    pub(super) fn add(&mut self, plan: &Plan, disabled: &[OpKind]) {
+        let mut proofs = HashMap::<Id, Vec<(Id, Symbol)>>::new();
+        for (from, to, rule) in plan.graph.egraph.get_union_equalities() {
+            proofs.entry(plan.graph.find(from)).or_default().push((from.max(to), rule));
+        }
+        let is_fused = |change: &&Change| plan.extraction.node(change.class).is_fused();
+        let fused: HashSet<_> =
+            plan.changes.iter().filter(is_fused).map(|change| change.replaced.last()).collect();
+        // A reshape or a factor that is left around a fused op is part of that op's story.
+        for change in
+            plan.changes.iter().filter(|change| is_fused(change) || !fused.contains(&change.replaced.last()))
+        {
+            let (replaced, places) = change.replaced.iter().filter_map(|&class| plan.origin(class)).unzip();
+            let rules = chain(plan, change, &proofs);
+            let rewrite = Rewrite { op: plan.extraction.node(change.class).kind, replaced, rules };
+            self.rewrites.entry(rewrite).or_default().push(places);
+        }
+        for ((class, op), reason) in near_misses(plan, disabled) {
+            let Some((at, loc)) = plan.origin(class) else { continue };
+            self.near_misses.entry(NearMiss { op, at, reason }).or_default().push(loc);
+        }
+    }
+}
+
+/// The rules that united the replaced classes, and the classes built on the way, in the order that they did.
+fn chain(plan: &Plan, change: &Change, proofs: &HashMap<Id, Vec<(Id, Symbol)>>) -> Vec<Symbol> {
+    let (g, mut seen) = (&plan.graph, HashSet::new());
+    let operands = |class| g.nodes(class).iter().flat_map(|node| node.operands.iter().copied());
+    let is_involved =
+        |class| (change.replaced.contains(&class) || plan.origin(class).is_none()) && seen.insert(class);
+    let classes = post_order(change.replaced.iter().copied(), operands, is_involved);
+    let mut steps: Vec<_> = classes.iter().filter_map(|class| proofs.get(class)).flatten().collect();
+    steps.sort_by_key(|&&(id, rule)| (id, rule.as_str()));
+    steps.into_iter().map(|&(_, rule)| rule).collect::<IndexSet<_>>().into_iter().collect()
+}
+
+/// For each class of the source that is still computed and might have been part of a fused op, why it is not.
+fn near_misses(plan: &Plan, disabled: &[OpKind]) -> IndexMap<(Id, OpKind), String> {
+    let (g, mut misses) = (&plan.graph, IndexMap::new());
+    for class in g.egraph.classes().map(|class| class.id).filter(|&class| plan.is_unchanged(class)) {
+        let chosen = plan.extraction.node(class);
+        if let Some(unused) = g.nodes(class).iter().find(|node| node.is_fused() && !chosen.is_fused()) {
+            let reason = match disabled.contains(&unused.kind) {
+                true => "that fusion is turned off",
+                false => "values inside it are needed elsewhere, so fusing would save nothing",
+            };
+            misses.insert((class, unused.kind), reason.to_owned());
+        }
+    }
+    for declined in &g.declined {
+        // A class that a rule built is reported as the class of the source that it is part of.
+        let users = |class: Id| g.egraph[class].parents().map(|user| g.find(user));
+        let anchor = g.find(declined.anchor);
+        let mut candidates = [anchor].into_iter().chain(users(anchor)).chain(users(anchor).flat_map(users));
+        let class = candidates.find(|&class| plan.origin(class).is_some());
+        if let Some(class) = class.filter(|&class| plan.extraction.is_live(class)) {
+            misses.insert((class, declined.op), declined.reason.clone());
+        }
+    }
+    misses.sort_keys();
+    misses
+}
+
+fn write_places<'a>(
+    f: &mut fmt::Formatter<'_>,
+    places: impl ExactSizeIterator<Item = &'a Location>,
+) -> fmt::Result {
+    let hidden = places.len().saturating_sub(PLACES_SHOWN);
+    let shown: Vec<_> = places.take(PLACES_SHOWN).map(Location::to_string).collect();
+    f.write_str(&shown.join(", "))?;
+    if hidden > 0 { writeln!(f, " and {hidden} more") } else { writeln!(f) }
+}
+
+impl fmt::Display for Explanation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.rewrites.is_empty() {
+            writeln!(f, "nothing fused")?;
+        }
+        for (Rewrite { op, replaced, rules }, instances) in &self.rewrites {
+            writeln!(f, "{} x {}", instances.len(), op.name)?;
+            let rules: Vec<_> = rules.iter().map(Symbol::to_string).collect();
+            writeln!(f, "  by rules  {}", rules.join(", "))?;
+            let width = replaced.iter().map(|kind| kind.name.len()).max().unwrap_or(0);
+            for (index, (kind, loc)) in replaced.iter().zip(&instances[0]).enumerate() {
+                writeln!(
+                    f,
+                    "  {:8}  {:width$} at {loc}",
+                    if index == 0 { "replaces" } else { "" },
+                    kind.name
+                )?;
+            }
+            if instances.len() > 1 {
+                write!(f, "  again at  ")?;
+                write_places(f, instances[1..].iter().map(|places| &places[places.len() - 1]))?;
+            }
+        }
+        for (NearMiss { op, at, reason }, places) in &self.near_misses {
+            write!(f, "{} x not {}: {reason}\n  see       {} at ", places.len(), op.name, at.name)?;
+            write_places(f, places.iter())?;
+        }
+        Ok(())
+    }
+}

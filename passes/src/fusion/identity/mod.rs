@@ -1,0 +1,154 @@
+//! Rules written as text: `rule NAME NUMERICS: LEFT => RIGHT`. `docs/rules.md` describes the format.
+
+mod check;
+mod parse;
+
+use std::collections::BTreeMap;
+
+use egg::Id;
+use eggfuse_dialects::prim;
+use eggfuse_ir::{Attrs, Elem, OpKind, Sizes};
+
+use super::graph::{Graph, Node, Operands};
+use super::numerics::equal;
+pub(super) use parse::parse;
+
+/// How many ways of matching one pattern are followed.
+const MAX_MATCHES: usize = 32;
+
+#[derive(Clone, Debug)]
+enum Pattern {
+    Variable(String),
+    Number(f64),
+    Op { kind: OpKind, operands: Vec<Pattern>, attrs: Attrs },
+}
+
+/// Two patterns that are equal for all values of their variables. The left one is an op.
+#[derive(Clone, Debug)]
+pub(super) struct Identity {
+    left: Pattern,
+    right: Pattern,
+}
+
+#[derive(Clone, Default)]
+struct Bindings<'a> {
+    variables: BTreeMap<&'a str, Id>,
+    /// The axes that every reduction, norm and softmax of the rule is over.
+    axes: Option<Sizes>,
+}
+
+impl Identity {
+    pub(super) fn starts_at(&self, op: OpKind) -> bool {
+        matches!(self.left, Pattern::Op { kind, .. } if kind == op)
+    }
+
+    pub(super) fn apply(&self, g: &mut Graph, node: &Node) -> Option<Id> {
+        let matches = self.left.match_node(g, node, Bindings::default());
+        matches.iter().find_map(|bindings| self.right.build(g, bindings, node.ty.elem()).ok())
+    }
+}
+
+/// The name of the attribute that holds an op's axes, if it is one that rules can share.
+fn axes_attr(kind: OpKind) -> Option<&'static str> {
+    kind.attrs.iter().map(|attr| attr.name).find(|name| matches!(*name, "axes" | "axis"))
+}
+
+impl Pattern {
+    fn match_class<'a>(&'a self, g: &Graph, class: Id, mut bindings: Bindings<'a>) -> Vec<Bindings<'a>> {
+        let holds = match self {
+            Pattern::Variable(name) => g.same(*bindings.variables.entry(name).or_insert(class), class),
+            Pattern::Number(number) => {
+                g.number(class).is_some_and(|found| found == *number || equal(g.elem(class), found, *number))
+            }
+            Pattern::Op { .. } => {
+                let matches =
+                    g.nodes(class).iter().flat_map(|node| self.match_node(g, node, bindings.clone()));
+                return matches.take(MAX_MATCHES).collect();
+            }
+        };
+        if holds { vec![bindings] } else { Vec::new() }
+    }
+
+    fn match_node<'a>(&'a self, g: &Graph, node: &Node, mut bindings: Bindings<'a>) -> Vec<Bindings<'a>> {
+        let Pattern::Op { kind, operands, attrs } = self else { return Vec::new() };
+        if !node.is(kind) || node.operands.len() != operands.len() {
+            return Vec::new();
+        }
+        let mut attrs = attrs.clone();
+        if let Some(name) = axes_attr(kind) {
+            let own =
+                if name == "axis" { [node.attrs.index(name)][..].into() } else { node.attrs.indices(name) };
+            attrs = with_axes(attrs, name, bindings.axes.get_or_insert(own));
+        }
+        if attrs != node.attrs {
+            return Vec::new();
+        }
+        let swapped =
+            node.is_commutative().then(|| node.operands.iter().rev().copied().collect::<Operands>());
+        let in_order = |classes: Operands| {
+            operands.iter().zip(classes).fold(vec![bindings.clone()], |matches, (pattern, class)| {
+                let extended =
+                    matches.into_iter().flat_map(|bindings| pattern.match_class(g, class, bindings));
+                extended.take(MAX_MATCHES).collect()
+            })
+        };
+        [node.operands.clone()].into_iter().chain(swapped).flat_map(in_order).collect()
+    }
+
+    /// Adds the pattern to the graph, with numbers of type `elem`. An error is a type error.
+    fn build(&self, g: &mut Graph, bindings: &Bindings<'_>, elem: Elem) -> Result<Id, String> {
+        match self {
+            Pattern::Variable(name) => Ok(bindings.variables[name.as_str()]),
+            Pattern::Number(number) => {
+                g.scalar(elem, *number).ok_or_else(|| format!("{elem} cannot hold {number:e}"))
+            }
+            Pattern::Op { kind, operands, attrs } => {
+                let operands =
+                    operands.iter().map(|x| x.build(g, bindings, elem)).collect::<Result<Operands, _>>()?;
+                let attrs = match (axes_attr(kind), &bindings.axes) {
+                    (Some(name), Some(axes)) => with_axes(attrs.clone(), name, axes),
+                    _ => attrs.clone(),
+                };
+                let node = g.checked_node(kind, &operands, attrs, &[])?;
+                Ok(g.insert(node))
+            }
+        }
+    }
+
+    /// Calls `visit` on each part, and tells it whether the part is used as a boolean.
+    fn visit<'a>(&'a self, is_boolean: bool, visit: &mut impl FnMut(&'a Pattern, bool)) {
+        visit(self, is_boolean);
+        let Pattern::Op { kind, operands, .. } = self else { return };
+        for (index, operand) in operands.iter().enumerate() {
+            let is_logical = matches!(kind.mnemonic(), "not" | "and" | "or" | "xor");
+            operand.visit(is_logical || (*kind == &prim::SELECT && index == 0), visit);
+        }
+    }
+
+    /// Each variable, and whether it is a boolean.
+    fn variables(&self) -> BTreeMap<&str, bool> {
+        let mut variables = BTreeMap::new();
+        self.visit(false, &mut |part, is_boolean| {
+            if let Pattern::Variable(name) = part {
+                *variables.entry(name.as_str()).or_default() |= is_boolean;
+            }
+        });
+        variables
+    }
+
+    fn has_axes(&self) -> bool {
+        let mut found = false;
+        self.visit(false, &mut |part, _| {
+            found |= matches!(part, Pattern::Op { kind, .. } if axes_attr(kind).is_some())
+        });
+        found
+    }
+}
+
+/// An op with a single `axis` refuses a list of several.
+fn with_axes(attrs: Attrs, name: &'static str, axes: &[usize]) -> Attrs {
+    match axes {
+        &[axis] if name == "axis" => attrs.with(name, axis),
+        _ => attrs.with(name, axes),
+    }
+}

@@ -1,0 +1,498 @@
+// The left side of each native rule, in a function of the rule's name; `__` starts the name of a further one.
+// The rule is applied to the last op. $A to $D stand for random sizes, and $T for a float type.
+
+func.func @sigmoid_from_tanh(%x: tensor<$A x $B x $T>) {
+  %c0 = prim.constant {value = 1.0} : tensor<$T>
+  %t = prim.tanh %x
+  %y = prim.sub %c0, %t
+  return %y
+}
+
+func.func @sigmoid_from_exp(%x: tensor<$A x $B x $T>, %y: tensor<$A x $B x $T>) {
+  %c0 = prim.constant {value = 1.0} : tensor<$T>
+  %e = prim.exp %x
+  %d = prim.add %e, %c0
+  %z = prim.div %y, %d
+  return %z
+}
+
+func.func @sigmoid_from_exp__numerator(%x: tensor<$A x $B x $T>) {
+  %c0 = prim.constant {value = 1.0} : tensor<$T>
+  %e = prim.exp %x
+  %d = prim.add %e, %c0
+  %z = prim.div %e, %d
+  return %z
+}
+
+func.func @sigmoid_complement(%x: tensor<$A x $B x $T>) {
+  %c0 = prim.constant {value = 1.0} : tensor<$T>
+  %s = prim.sigmoid %x
+  %y = prim.sub %c0, %s
+  return %y
+}
+
+func.func @exp_from_power(%x: tensor<$A x $B x $T>) {
+  %c0 = prim.constant {value = 2.0} : tensor<$T>
+  %y = prim.pow %c0, %x
+  return %y
+}
+
+func.func @mean_from_sum(%x: tensor<$A x $B x $T>) {
+  %n = prim.dim {values = [$B]} : tensor<i64>
+  %count = prim.cast %n : tensor<$T>
+  %s = prim.reduce_sum %x {axes = [1]}
+  %m = prim.div %s, %count
+  return %m
+}
+
+func.func @matmul_from_sum(%x: tensor<$A x 1 x $C x $D x $T>, %y: tensor<$A x $B x $C x 1 x $T>) {
+  %p = prim.mul %x, %y
+  %s = prim.reduce_sum %p {axes = [2]}
+  return %s
+}
+
+func.func @common_factor(%x: tensor<$A x $B x $T>, %y: tensor<$A x $B x $T>) {
+  %e = prim.erf %y
+  %p = prim.mul %x, %e
+  %z = prim.add %x, %p
+  return %z
+}
+
+func.func @common_factor__mean(%x: tensor<$A x $B x $T>, %w: tensor<$B x $T>) {
+  %m = prim.reduce_mean %x {axes = [1]}
+  %a = prim.mul %x, %w
+  %b = prim.mul %w, %m
+  %z = prim.sub %a, %b
+  return %z
+}
+
+func.func @layout_round_trip(%x: tensor<$A x 1 x $T>) {
+  %c0 = prim.constant {value = 1.0} : tensor<$T>
+  %r = prim.reshape %x : tensor<$A x $T>
+  %e = prim.exp %r
+  %s = prim.add %e, %c0
+  %y = prim.reshape %s : tensor<$A x 1 x $T>
+  return %y
+}
+
+func.func @layout_round_trip__transpose(%x: tensor<$A x $B x $T>, %y: tensor<$A x $B x $T>) {
+  %a = prim.transpose %x {perm = [1, 0]}
+  %b = prim.transpose %y {perm = [1, 0]}
+  %p = prim.mul %a, %b
+  %z = prim.transpose %p {perm = [1, 0]}
+  return %z
+}
+
+func.func @layout_round_trip__reduction(%x: tensor<$A x $B x $C x $T>) {
+  %a = prim.transpose %x {perm = [1, 2, 0]}
+  %s = prim.reduce_max %a {axes = [0]}
+  %z = prim.transpose %s {perm = [2, 0, 1]}
+  return %z
+}
+
+func.func @narrow(%x: tensor<$A x $B x f16>) {
+  %wide = prim.cast %x : tensor<$A x $B x f32>
+  %n = nn.rms_norm %wide {axes = [1], epsilon = 0.01}
+  %y = prim.cast %n : tensor<$A x $B x f16>
+  return %y
+}
+
+func.func @epsilon_under_root(%x: tensor<$A x $B x $T>) {
+  %c0 = prim.constant {value = 1e-6} : tensor<$T>
+  %r = prim.sqrt %x
+  %y = prim.add %r, %c0
+  return %y
+}
+
+func.func @gelu(%x: tensor<$A x $B x $T>) {
+  %c0 = prim.constant {value = 0.7071067811865476} : tensor<$T>
+  %c1 = prim.constant {value = 1.0} : tensor<$T>
+  %c2 = prim.constant {value = 0.5} : tensor<$T>
+  %u = prim.mul %x, %c0
+  %e = prim.erf %u
+  %g = prim.add %e, %c1
+  %h = prim.mul %x, %c2
+  %y = prim.mul %h, %g
+  return %y
+}
+
+func.func @gelu_tanh(%x: tensor<$A x $B x $T>) {
+  %c0 = prim.constant {value = 3.0} : tensor<$T>
+  %c1 = prim.constant {value = 0.044715} : tensor<$T>
+  %c2 = prim.constant {value = 1.5957691216057308} : tensor<$T>
+  %cube = prim.pow %x, %c0
+  %small = prim.mul %cube, %c1
+  %p = prim.add %x, %small
+  %u = prim.mul %p, %c2
+  %g = prim.sigmoid %u
+  %y = prim.mul %x, %g
+  return %y
+}
+
+func.func @quick_gelu(%x: tensor<$A x $B x $T>) {
+  %c0 = prim.constant {value = 1.702} : tensor<$T>
+  %u = prim.mul %x, %c0
+  %g = prim.sigmoid %u
+  %y = prim.mul %g, %x
+  return %y
+}
+
+func.func @silu(%x: tensor<$A x $B x $T>, %y: tensor<$A x $B x $T>) {
+  %g = prim.sigmoid %x
+  %p = prim.mul %x, %y
+  %z = prim.mul %p, %g
+  return %z
+}
+
+func.func @quick_gelu_from_silu(%x: tensor<$A x $B x $T>) {
+  %c0 = prim.constant {value = 1.702} : tensor<$T>
+  %u = prim.mul %x, %c0
+  %s = nn.silu %u
+  %y = prim.div %s, %c0
+  return %y
+}
+
+func.func @activation_reflection(%x: tensor<$A x $B x $T>) {
+  %g = nn.gelu %x
+  %y = prim.sub %x, %g
+  return %y
+}
+
+func.func @swiglu(%x: tensor<$A x $B x $T>, %y: tensor<$A x $B x $T>) {
+  %s = nn.silu %x
+  %z = prim.mul %y, %s
+  return %z
+}
+
+func.func @geglu(%x: tensor<$A x $B x $T>, %y: tensor<$A x $B x $T>) {
+  %c0 = prim.constant {value = 3.0} : tensor<$T>
+  %s = nn.gelu_tanh %x
+  %h = prim.mul %s, %c0
+  %z = prim.mul %h, %y
+  return %z
+}
+
+func.func @centre(%x: tensor<$A x $B x $T>) {
+  %c0 = prim.constant {value = $B} : tensor<$T>
+  %s = prim.reduce_sum %x {axes = [1]}
+  %n = prim.mul %x, %c0
+  %y = prim.sub %s, %n
+  return %y
+}
+
+func.func @variance_from_moments(%x: tensor<$A x $B x $T>) {
+  %m = prim.reduce_mean %x {axes = [1]}
+  %square = prim.mul %x, %x
+  %second = prim.reduce_mean %square {axes = [1]}
+  %first = prim.mul %m, %m
+  %y = prim.sub %second, %first
+  return %y
+}
+
+func.func @variance_is_not_negative(%x: tensor<$A x $B x $T>) {
+  %c0 = prim.constant {value = 0.0} : tensor<$T>
+  %square = prim.mul %x, %x
+  %m = prim.reduce_mean %square {axes = [1]}
+  %y = prim.max %m, %c0
+  return %y
+}
+
+func.func @mean_of_padded_squares(%x: tensor<$A x $B x $T>) {
+  %c0 = prim.constant {value = 0.01} : tensor<$T>
+  %square = prim.mul %x, %x
+  %padded = prim.add %square, %c0
+  %m = prim.reduce_mean %padded {axes = [1]}
+  return %m
+}
+
+func.func @rms_norm(%x: tensor<$A x $B x $T>) {
+  %c0 = prim.constant {value = 0.01} : tensor<$T>
+  %square = prim.mul %x, %x
+  %m = prim.reduce_mean %square {axes = [0]}
+  %padded = prim.add %m, %c0
+  %r = prim.sqrt %padded
+  %y = prim.div %x, %r
+  return %y
+}
+
+func.func @rms_norm__of_a_multiple(%x: tensor<$A x $B x $T>) {
+  %c0 = prim.constant {value = 0.5} : tensor<$T>
+  %c1 = prim.constant {value = 0.01} : tensor<$T>
+  %c2 = prim.constant {value = -0.5} : tensor<$T>
+  %h = prim.mul %x, %c0
+  %square = prim.mul %h, %h
+  %m = prim.reduce_mean %square {axes = [1]}
+  %padded = prim.add %m, %c1
+  %r = prim.pow %padded, %c2
+  %y = prim.mul %r, %x
+  return %y
+}
+
+func.func @layer_norm(%x: tensor<$A x $B x $T>) {
+  %c0 = prim.constant {value = 2.0} : tensor<$T>
+  %m = prim.reduce_mean %x {axes = [1]}
+  %d = prim.sub %m, %x
+  %h = prim.mul %d, %c0
+  %y = nn.rms_norm %h {axes = [1], epsilon = 0.01}
+  return %y
+}
+
+func.func @norm_weight(%x: tensor<$A x $B x $T>, %w: tensor<$B x $T>) {
+  %n = nn.layer_norm %x {axes = [1], epsilon = 0.01}
+  %y = prim.mul %w, %n
+  return %y
+}
+
+func.func @norm_unit_offset(%x: tensor<$A x $B x $T>, %w: tensor<$B x $T>) {
+  %n = nn.rms_norm %x {axes = [1], epsilon = 0.01}
+  %weighted = nn.rms_norm %x, %w {axes = [1], epsilon = 0.01}
+  %y = prim.add %n, %weighted
+  return %y
+}
+
+func.func @norm_bias(%x: tensor<$A x $B x $T>, %w: tensor<$B x $T>) {
+  %n = nn.layer_norm %x {axes = [1], epsilon = 0.01}
+  %y = prim.sub %n, %w
+  return %y
+}
+
+func.func @exp_times_mask(%x: tensor<$A x $B x $T>, %show: tensor<$B x i1>) {
+  %m = prim.cast %show : tensor<$B x $T>
+  %e = prim.exp %x
+  %y = prim.mul %e, %m
+  return %y
+}
+
+func.func @softmax(%x: tensor<$A x $B x $T>) {
+  %e = prim.exp %x
+  %s = prim.reduce_sum %e {axes = [1]}
+  %y = prim.div %e, %s
+  return %y
+}
+
+func.func @softmax__two_axes(%x: tensor<$A x $B x $T>) {
+  %e = prim.exp %x
+  %s = prim.reduce_mean %e {axes = [0, 1]}
+  %y = prim.div %e, %s
+  return %y
+}
+
+func.func @softmax_from_log_sum_exp(%x: tensor<$A x $B x $T>) {
+  %e = prim.exp %x
+  %s = prim.reduce_sum %e {axes = [1]}
+  %l = prim.log %s
+  %d = prim.sub %x, %l
+  %y = prim.exp %d
+  return %y
+}
+
+func.func @softmax_deferred(%x: tensor<$A x $B x $T>, %v: tensor<$B x $C x $T>) {
+  %e = prim.exp %x
+  %s = prim.reduce_sum %e {axes = [1]}
+  %p = prim.matmul %e, %v
+  %y = prim.div %p, %s
+  return %y
+}
+
+func.func @softmax_shift(%x: tensor<$A x $B x $T>) {
+  %c0 = prim.constant {value = 0.5} : tensor<$T>
+  %m = prim.reduce_max %x {axes = [1]}
+  %d = prim.sub %x, %m
+  %h = prim.mul %d, %c0
+  %y = nn.softmax %h {axis = 1}
+  return %y
+}
+
+func.func @attention(%q: tensor<$A x $B x $C x $T>, %k: tensor<$A x $D x $C x $T>, %v: tensor<$A x $D x 3 x $T>, %bias: tensor<$B x $D x $T>) {
+  %c0 = prim.constant {value = 3.0} : tensor<$T>
+  %keys = prim.transpose %k {perm = [0, 2, 1]}
+  %s = prim.matmul %q, %keys
+  %h = prim.div %s, %c0
+  %b = prim.add %h, %bias
+  %p = nn.softmax %b {axis = 2}
+  %y = prim.matmul %p, %v
+  return %y
+}
+
+func.func @attention__fill(%q: tensor<$A x $B x $C x $T>, %k: tensor<$A x $D x $C x $T>, %v: tensor<$A x $D x 3 x $T>, %bias: tensor<$D x $T>, %hide: tensor<$B x $D x i1>) {
+  %c0 = prim.constant {value = -1e4} : tensor<$T>
+  %c1 = prim.constant {value = 0.5} : tensor<$T>
+  %keys = prim.transpose %k {perm = [0, 2, 1]}
+  %s = prim.matmul %q, %keys
+  %b = prim.sub %s, %bias
+  %m = prim.select %hide, %c0, %b
+  %h = prim.mul %m, %c1
+  %p = nn.softmax %h {axis = 2}
+  %y = prim.matmul %p, %v
+  return %y
+}
+
+func.func @attention__nan_guard(%q: tensor<$A x $B x $C x $T>, %k: tensor<$A x $D x $C x $T>, %v: tensor<$A x $D x 3 x $T>, %show: tensor<$B x $D x i1>) {
+  %c0 = prim.constant {value = -inf} : tensor<$T>
+  %c1 = prim.constant {value = 0.0} : tensor<$T>
+  %keys = prim.transpose %k {perm = [0, 2, 1]}
+  %s = prim.matmul %q, %keys
+  %m = prim.select %show, %s, %c0
+  %p = nn.softmax %m {axis = 2}
+  %nan = prim.is_nan %p
+  %z = prim.select %nan, %c1, %p
+  %y = prim.matmul %z, %v
+  return %y
+}
+
+func.func @attention__zeroed_again(%q: tensor<$A x $B x $C x $T>, %k: tensor<$A x $D x $C x $T>, %v: tensor<$A x $D x 3 x $T>, %hide: tensor<$B x $D x i1>) {
+  %c0 = prim.constant {value = -3e38} : tensor<$T>
+  %c1 = prim.constant {value = 0.0} : tensor<$T>
+  %keys = prim.transpose %k {perm = [0, 2, 1]}
+  %s = prim.matmul %q, %keys
+  %m = prim.select %hide, %c0, %s
+  %p = nn.softmax %m {axis = 2}
+  %z = prim.select %hide, %c1, %p
+  %y = prim.matmul %z, %v
+  return %y
+}
+
+func.func @attention__transposed(%q: tensor<$A x $B x $C x $T>, %k: tensor<$A x $D x $C x $T>, %v: tensor<$A x $D x 3 x $T>) {
+  %queries = prim.transpose %q {perm = [0, 2, 1]}
+  %values = prim.transpose %v {perm = [0, 2, 1]}
+  %s = prim.matmul %k, %queries
+  %p = nn.softmax %s {axis = 1}
+  %y = prim.matmul %values, %p
+  return %y
+}
+
+func.func @attention_scale(%q: tensor<$A x $B x $C x $T>, %k: tensor<$A x $D x $C x $T>, %v: tensor<$A x $D x 3 x $T>) {
+  %c0 = prim.constant {value = 0.5} : tensor<$T>
+  %c1 = prim.constant {value = -3.0} : tensor<$T>
+  %a = prim.mul %q, %c0
+  %b = prim.div %k, %c1
+  %y = nn.attention %a, %b, %v {scale = 2.0}
+  return %y
+}
+
+func.func @attention_batch(%q: tensor<2 x 3 x $B x $C x $T>, %k: tensor<6 x $D x $C x $T>, %v: tensor<6 x $D x 3 x $T>, %bias: tensor<2 x 1 x 1 x $D x $T>) {
+  %a = prim.reshape %q : tensor<6 x $B x $C x $T>
+  %spread = prim.broadcast %bias : tensor<2 x 3 x 1 x $D x $T>
+  %b = prim.reshape %spread : tensor<6 x 1 x $D x $T>
+  %y = nn.attention %a, %k, %v, %b {scale = 1.0}
+  return %y
+}
+
+func.func @attention_grouped_heads(%q: tensor<6 x $B x $C x $T>, %k: tensor<2 x 1 x $D x $C x $T>) {
+  %spread = prim.broadcast %k : tensor<2 x 3 x $D x $C x $T>
+  %r = prim.reshape %spread : tensor<6 x $D x $C x $T>
+  %y = nn.attention %q, %r, %r {scale = 1.0}
+  return %y
+}
+
+func.func @attention_causal(%q: tensor<$A x $B x $C x $T>, %k: tensor<$A x $D x $C x $T>, %v: tensor<$A x $D x 3 x $T>) {
+  %c0 = prim.constant {value = -3e38} : tensor<$T>
+  %c1 = prim.constant {value = 0.0} : tensor<$T>
+  %column = prim.iota {size = $D}
+  %rows = prim.iota {size = $B}
+  %row = prim.reshape %rows : tensor<$B x 1 x i64>
+  %later = prim.lt %row, %column
+  %mask = prim.select %later, %c0, %c1
+  %y = nn.attention %q, %k, %v, %mask {scale = 1.0}
+  return %y
+}
+
+func.func @attention_causal__and_padding(%q: tensor<$A x $B x $C x $T>, %k: tensor<$A x $D x $C x $T>, %v: tensor<$A x $D x 3 x $T>, %real: tensor<$D x i1>) {
+  %c0 = prim.constant {value = 0.0} : tensor<$T>
+  %c1 = prim.constant {value = -inf} : tensor<$T>
+  %column = prim.iota {size = $D}
+  %rows = prim.iota {size = $B}
+  %row = prim.reshape %rows : tensor<$B x 1 x i64>
+  %earlier = prim.le %column, %row
+  %show = prim.and %real, %earlier
+  %mask = prim.select %show, %c0, %c1
+  %y = nn.attention %q, %k, %v, %mask, %show {scale = 1.0}
+  return %y
+}
+
+func.func @concat_of_products(%x: tensor<$A x 4 x $T>, %s: tensor<2 x $T>) {
+  %a = prim.slice %x {axis = 1, start = 0, size = 2}
+  %b = prim.slice %x {axis = 1, start = 2, size = 2}
+  %p = prim.mul %b, %s
+  %n = prim.neg %p
+  %q = prim.mul %s, %a
+  %y = prim.concat %n, %q {axis = 1}
+  return %y
+}
+
+func.func @rope__reversed(%x: tensor<$A x 4 x $T>, %cos: tensor<4 x $T>, %sin: tensor<$A x 4 x $T>) {
+  %pairs = prim.reshape %x : tensor<$A x 2 x 2 x $T>
+  %f = prim.slice %pairs {axis = 2, start = 1, size = 2, step = -1}
+  %signs = prim.constant {value = [1.0, -1.0]} : tensor<2 x $T>
+  %g = prim.mul %f, %signs
+  %r = prim.reshape %g : tensor<$A x 4 x $T>
+  %p = prim.mul %x, %cos
+  %q = prim.mul %r, %sin
+  %y = prim.add %p, %q
+  return %y
+}
+
+func.func @rope(%x: tensor<$A x 4 x $T>, %cos: tensor<4 x $T>, %sin: tensor<$A x 4 x $T>) {
+  %a = prim.slice %x {axis = 1, start = 0, size = 2}
+  %b = prim.slice %x {axis = 1, start = 2, size = 2}
+  %n = prim.neg %b
+  %r = prim.concat %n, %a {axis = 1}
+  %p = prim.mul %x, %cos
+  %q = prim.mul %r, %sin
+  %y = prim.add %p, %q
+  return %y
+}
+
+func.func @rope__signed_table(%x: tensor<$A x 4 x $T>, %cos: tensor<4 x $T>, %sin: tensor<$A x 4 x $T>) {
+  %order = prim.constant {value = [1, 0, 3, 2]} : tensor<4 x i64>
+  %signs = prim.constant {value = [-1.0, 1.0, -1.0, 1.0]} : tensor<4 x $T>
+  %g = prim.gather %x, %order {axis = 1}
+  %r = prim.mul %g, %signs
+  %p = prim.mul %x, %cos
+  %q = prim.mul %r, %sin
+  %y = prim.add %p, %q
+  return %y
+}
+
+func.func @rope__matrix(%x: tensor<$A x 4 x $T>, %cos: tensor<4 x $T>, %sin: tensor<$A x 4 x $T>) {
+  %turn = prim.constant {value = [0, 0, 1, 0, 0, 0, 0, 1, -1, 0, 0, 0, 0, -1, 0, 0]} : tensor<4 x 4 x $T>
+  %r = prim.matmul %x, %turn
+  %p = prim.mul %x, %cos
+  %q = prim.mul %r, %sin
+  %y = prim.add %p, %q
+  return %y
+}
+
+func.func @rope_by_members(%x: tensor<$A x 4 x $T>, %cos: tensor<2 x $T>, %sin: tensor<$A x 2 x $T>) {
+  %a = prim.slice %x {axis = 1, start = 0, size = 2}
+  %b = prim.slice %x {axis = 1, start = 2, size = 2}
+  %ac = prim.mul %a, %cos
+  %as = prim.mul %a, %sin
+  %bc = prim.mul %b, %cos
+  %bs = prim.mul %b, %sin
+  %first = prim.add %ac, %bs
+  %second = prim.sub %bc, %as
+  %y = prim.concat %first, %second {axis = 1}
+  return %y
+}
+
+func.func @rope_by_members__neighbours(%x: tensor<$A x $B x 2 x $T>, %cos: tensor<$B x 1 x $T>, %sin: tensor<$B x 1 x $T>) {
+  %a = prim.slice %x {axis = 2, start = 0, size = 1}
+  %b = prim.slice %x {axis = 2, start = 1, size = 1}
+  %ac = prim.mul %a, %cos
+  %as = prim.mul %a, %sin
+  %bc = prim.mul %b, %cos
+  %bs = prim.mul %b, %sin
+  %first = prim.sub %ac, %bs
+  %second = prim.add %as, %bc
+  %y = prim.concat %first, %second {axis = 2}
+  return %y
+}
+
+func.func @rope_partial(%x: tensor<$A x 7 x $T>, %cos: tensor<4 x $T>, %sin: tensor<$A x 4 x $T>) {
+  %a = prim.slice %x {axis = 1, start = 0, size = 4}
+  %b = prim.slice %x {axis = 1, start = 4, size = 3}
+  %r = nn.rope %a, %cos, %sin
+  %y = prim.concat %r, %b {axis = 1}
+  return %y
+}

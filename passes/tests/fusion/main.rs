@@ -1,0 +1,6 @@
+//! Tests of fusion as a whole. Those of single rules are beside the rules.
+
+mod depth;
+mod respell;
+mod support;
+mod survival;

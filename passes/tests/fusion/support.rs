@@ -1,0 +1,42 @@
+//! Reading, fusing and running functions.
+
+use std::collections::BTreeMap;
+
+use eggfuse_dialects::{DIALECTS, reference};
+use eggfuse_ir::{Function, Module, NoWeights, Tensor};
+use eggfuse_passes::{FusionOptions, canonicalize, cse, fold_constants, fuse};
+use rand::rngs::SmallRng;
+use rand::{Rng, SeedableRng};
+
+pub(crate) fn parse(text: &str) -> Vec<Function> {
+    eggfuse_ir::parse(text, "test.mlir", DIALECTS).unwrap().functions
+}
+
+pub(crate) fn fused(mut function: Function) -> Function {
+    for pass in [canonicalize, fold_constants, canonicalize] {
+        pass(&mut function).unwrap();
+    }
+    assert!(fuse(&mut function, &FusionOptions::default()).unwrap().is_saturated);
+    cse(&mut function).unwrap();
+    Module::from(function.clone()).verify().unwrap();
+    function
+}
+
+/// How many there are of each fused op.
+pub(crate) fn counts(function: &Function) -> BTreeMap<&'static str, usize> {
+    let mut counts = BTreeMap::new();
+    for op in function.all_ops().filter(|op| op.kind.dialect() == "nn") {
+        *counts.entry(op.kind.mnemonic()).or_default() += 1;
+    }
+    counts
+}
+
+/// The first output, for inputs that depend only on the parameters' types.
+pub(crate) fn run(function: &Function) -> Vec<f64> {
+    let mut rng = SmallRng::seed_from_u64(0);
+    let random = |(_, ty): (_, &eggfuse_ir::Type)| {
+        Tensor::from_fn(ty.elem(), &ty.static_sizes().unwrap(), |_| rng.random_range(-2.0..2.0)).unwrap()
+    };
+    let inputs: Vec<_> = function.typed_params().map(random).collect();
+    reference::run(function, &inputs, &NoWeights).unwrap()[0].iter().map(|value| value.to_f64()).collect()
+}

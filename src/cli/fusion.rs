@@ -1,0 +1,125 @@
+//! The flags of `ir-opt` that steer fusion and report on it.
+
+use std::fmt::Write;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+use clap::Args;
+
+use eggfuse_ir::Pass;
+use eggfuse_passes::{FusionOptions, FusionReport, Rule};
+
+use super::{output, usage};
+use crate::load::Source;
+use crate::{ErrorKind, Options, Result, pipeline};
+
+#[derive(Args)]
+#[command(next_help_heading = "Fusion")]
+pub(super) struct RuleArgs {
+    /// Say on standard error what fused, by which rules, and why near misses did not
+    #[arg(long)]
+    explain: bool,
+    /// Print a Graphviz drawing instead of the IR: before fusion, the e-graph if it is small, and after
+    #[arg(long)]
+    dot: bool,
+    /// Also use rules that change results by more than rounding
+    #[arg(long)]
+    approximate: bool,
+    /// Also use the rules in FILE, once they pass tests on random inputs
+    #[arg(long, value_name = "FILE")]
+    rules: Vec<PathBuf>,
+    /// Print each rule with its numerics class, and exit
+    #[arg(long)]
+    list_rules: bool,
+}
+
+/// The fusion pass as the flags describe it, and what its runs have reported.
+pub(super) struct Fusion {
+    options: FusionOptions,
+    lists_rules: bool,
+
+    /// With the name of each function.
+    reports: Arc<Mutex<Vec<(Arc<str>, FusionReport)>>>,
+}
+
+impl Fusion {
+    pub(super) fn new(args: &RuleArgs) -> Result<Fusion> {
+        let mut options = FusionOptions {
+            approximate: args.approximate,
+            explain: args.explain,
+            draw: args.dot,
+            ..Default::default()
+        };
+        for path in &args.rules {
+            let source = Source::read(path)?;
+            options
+                .add_rules(&source.text, &source.name)
+                .map_err(|error| source.error(ErrorKind::Model, error))?;
+        }
+        Ok(Fusion { options, lists_rules: args.list_rules, reports: Arc::default() })
+    }
+
+    /// The text for `--list-rules`, if that is what is asked for.
+    pub(super) fn rule_list(&self) -> Option<String> {
+        let rules = self.lists_rules.then(|| Rule::built_in().iter().chain(&self.options.rules))?;
+        let width = rules.clone().map(|rule| rule.name.len()).max().unwrap_or(0);
+        Some(
+            rules
+                .map(|rule| format!("{:width$}  {:11}  {}\n", rule.name, rule.numerics, rule.statement))
+                .collect(),
+        )
+    }
+
+    /// The pass, without the fused ops that `switches` turns off.
+    pub(super) fn pass(&self, switches: &Options) -> Result<Pass> {
+        let options = FusionOptions { disabled: switches.fusion_options()?.disabled, ..self.options.clone() };
+        let reports = self.reports.clone();
+        Ok(pipeline::reporting_fusion(options, move |function, report| {
+            reports.lock().expect("passes run on one thread").push((function.name.clone(), report));
+        }))
+    }
+
+    /// Refuses a flag that would do nothing under `passes`.
+    pub(super) fn expect_among(&self, passes: &[Pass]) -> Result<()> {
+        let flags = [
+            ("--explain", self.options.explain),
+            ("--dot", self.options.draw),
+            ("--rules", !self.options.rules.is_empty()),
+        ];
+        match flags.iter().find(|(_, is_given)| *is_given) {
+            Some((flag, _)) if passes.iter().all(|pass| pass.name != pipeline::FUSION) => {
+                Err(usage(format!("{flag} needs --fuse")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// What `--dot` prints in place of the IR.
+    pub(super) fn drawing(&self) -> Option<String> {
+        let reports = self.reports.lock().expect("passes run on one thread");
+        self.options.draw.then(|| {
+            reports
+                .iter()
+                .filter_map(|(_, report)| report.drawing.as_ref())
+                .map(ToString::to_string)
+                .collect()
+        })
+    }
+
+    /// Writes the explanations and any warning to standard error.
+    pub(super) fn report(&self) {
+        for (function, report) in self.reports.lock().expect("passes run on one thread").iter() {
+            let mut text =
+                report.explanation.as_ref().map_or(String::new(), |text| format!("@{function}\n{text}"));
+            if !report.is_saturated {
+                let _ = writeln!(
+                    text,
+                    "warning: the e-graph of @{function} hit its budget, so fusions may be missing"
+                );
+            }
+            if !text.is_empty() {
+                output::note(text.trim_end());
+            }
+        }
+    }
+}
