@@ -148,16 +148,25 @@ impl Dim {
         if constant == 0 {
             return Dim::ZERO;
         }
-        // Multiples of the divisor move out of the division.
-        let divisible = |coefficient: i64| coefficient.checked_rem(constant) == Some(0);
-        let whole = Dim::from_terms(
-            self.terms().filter(|term| divisible(term.1)).map(|(atoms, c)| (atoms.into(), c / constant)),
-        );
+        // Multiples of the divisor move out of the division, the constant term's included.
+        let whole = Dim::from_terms(self.terms().filter_map(|(atoms, coefficient)| {
+            let moves = atoms.is_empty() || coefficient.checked_rem(constant) == Some(0);
+            Some((atoms.into(), floor_div(coefficient, constant).filter(|_| moves)?))
+        }));
         let rest = self - &whole * divisor;
-        match rest.as_constant() {
-            Some(_) => whole + rest.floor_div(divisor),
-            None => whole + Dim::from_atom(Atom::FloorDiv(rest, divisor.clone())),
+        if rest.as_constant().is_some() {
+            return whole + rest.floor_div(divisor);
         }
+        // Divisions in a row, as by strided convolutions, become one.
+        let nested = rest.terms().find_map(|term| match term {
+            ([atom @ Atom::FloorDiv(inner, by)], 1) if constant > 0 && by.as_constant() > Some(0) => {
+                let offset = (&rest - Dim::from_atom(atom.clone())).as_constant()?;
+                let combined = by.as_constant()?.checked_mul(constant)?;
+                Some((inner + by * offset).floor_div(&combined.into()))
+            }
+            _ => None,
+        });
+        whole + nested.unwrap_or_else(|| Dim::from_atom(Atom::FloorDiv(rest, divisor.clone())))
     }
 
     /// For a positive divisor.
@@ -382,6 +391,18 @@ mod tests {
             let dim = ((&n * 5 - 7).floor_div(&divisor.into())).minimum(&n).maximum(&Dim::ZERO);
             let expected = (((5 * value - 7) as f64 / divisor as f64).floor() as i64).min(value).max(0);
             assert_eq!(dim.evaluate(&bindings), Some(expected), "{dim} at {value}");
+        }
+    }
+
+    #[test]
+    fn divisions_in_a_row_become_one() {
+        let n = Dim::symbol("n");
+        let strided = |length: Dim, kernel: i64, step: i64| (length - kernel).floor_div(&step.into()) + 1;
+        let twice = strided(strided(n.clone(), 10, 5), 3, 2);
+        assert_eq!(twice, strided(n, 20, 10));
+        for value in 20..60 {
+            let bindings = Bindings::from_iter([("n".into(), value)]);
+            assert_eq!(twice.evaluate(&bindings), Some(((value - 10) / 5 + 1 - 3) / 2 + 1));
         }
     }
 

@@ -2,9 +2,9 @@
 
 use eggfuse_dialects::nn;
 use eggfuse_dialects::prim::{Binary, Prim, Unary};
-use eggfuse_ir::{Attrs, Result, Value};
+use eggfuse_ir::{Attrs, Result, Value, attrs};
 
-use super::elementwise::unary;
+use super::elementwise::{log_of_one_plus, unary};
 use super::{Node, Operator, op};
 
 pub(super) const OPERATORS: &[Operator] = &[
@@ -39,6 +39,12 @@ pub(super) const OPERATORS: &[Operator] = &[
         let kind =
             if n.choice("approximate", &["none", "tanh"])? == "tanh" { &nn::GELU_TANH } else { &nn::GELU };
         n.op(kind, &[n.input(0)?], Attrs::default())
+    }),
+    op("GeGLU", |n| {
+        let activation = if n.choice("approximate", &["none", "tanh"])? == "tanh" { "tanh" } else { "erf" };
+        let [gate, up] = n.inputs()?;
+        let up = n.fitted(up, &n.shape(gate))?;
+        n.op(&nn::GEGLU, &[gate, up], attrs! { activation: activation })
     }),
     op("Swish", |n| swish(n, 1.0)),
     op("SwiGLU", |n| match n.float("alpha")? {
@@ -94,7 +100,7 @@ pub(super) fn hard_sigmoid(n: &mut Node, x: Value, alpha: f64, beta: f64) -> Res
 /// As `max(x, 0) + log(1 + e^-|x|)`, which cannot overflow.
 fn softplus(n: &mut Node, x: Value) -> Result<Value> {
     let decay = [Unary::Abs, Unary::Neg, Unary::Exp].into_iter().try_fold(x, |y, op| n.unary(op, y))?;
-    let sum = n.binary_scalar(Binary::Add, decay, 1.0)?;
-    let (ramp, bend) = (n.binary_scalar(Binary::Max, x, 0.0)?, n.unary(Unary::Log, sum)?);
+
+    let (ramp, bend) = (n.binary_scalar(Binary::Max, x, 0.0)?, log_of_one_plus(n, decay)?);
     n.add(ramp, bend)
 }

@@ -87,6 +87,7 @@ fn attend(n: &mut Node, heads: &mut Heads, mask: Option<Value>, bias: Option<Val
         heads.add_bias(n, bias)?;
     }
     if n.flag("unidirectional", false)? {
+        n.expect_equal("the number of new keys", &(&heads.scores[3] - &heads.past), &heads.scores[2])?;
         heads.causal = Some(heads.past.clone());
     }
     let scale = n.float("scale")?.filter(|&scale| scale != 0.0).map_or_else(|| heads.default_scale(n), Ok)?;

@@ -10,7 +10,10 @@ use super::{Node, Operator, many, op};
 pub(super) const OPERATORS: &[Operator] = &[
     op("Conv", convolution),
     many("MaxPool", max_pool),
-    op("AveragePool", average_pool),
+    op("AveragePool", average_pool).note(
+"a window that `ceil_mode` takes past the padding is divided by the part before that, as in PyTorch and \
+         ONNX Runtime. ONNX's reference counts all of it under `count_include_pad`; with dilations, which \
+         PyTorch lacks, that combination is refused."),
     op("GlobalAveragePool", |n| global_pool(n, Reduction::Mean)),
     op("GlobalMaxPool", |n| global_pool(n, Reduction::Max)),
 ];
@@ -185,7 +188,11 @@ fn average_pool(n: &mut Node) -> Result<Value> {
         counted[..2].fill(Dim::ONE);
         if n.flag("count_include_pad", false)? {
             for (size, sweep) in counted[2..].iter_mut().zip(&mut sweeps) {
-                *size = &*size + &sweep.before + &sweep.after;
+                if sweep.window.dilation > 1 && sweep.overhang != 0 {
+ return Err("unsupported: a dilated window past the padding, under `count_include_pad`; implementations \
+                                disagree on its divisor".into());
+}
+*size = &*size + &sweep.before + &sweep.after;
                 (sweep.before, sweep.after) = (Dim::ZERO, Dim::ZERO);
             }
         }

@@ -97,15 +97,33 @@ fn gather_nd(n: &mut Node) -> Result<Value> {
 
 /// Writes `updates` at `positions` in the first `spanned` axes of `x`.
 fn scatter(n: &mut Node, x: Value, positions: Value, spanned: usize, updates: Value) -> Result<Value> {
-    let combine =
-        Some(n.choice("reduction", &["none", "add", "mul", "max", "min"])?).filter(|&op| op != "none");
+    let reduction = n.choice("reduction", &["none", "add", "mul", "max", "min", "mean"])?;
     let (shape, outer) = (n.shape(x), n.shape(positions));
     let updates =
         n.expect_shape("the shape of the updates", updates, &[&outer, &shape[spanned..]].concat())?;
     let operands =
         [merged(n, x, spanned)?, merged(n, positions, outer.len())?, merged(n, updates, outer.len())?];
-    let rows = n.op(&prim::SCATTER, &operands, Attrs::default().with_optional("combine", combine))?;
+    let rows = match reduction {
+        "mean" => scattered_mean(n, operands)?,
+        "none" => n.op(&prim::SCATTER, &operands, Attrs::default())?,
+        combine => n.op(&prim::SCATTER, &operands, attrs! { combine: combine })?,
+    };
     n.reshape(rows, &shape)
+}
+
+/// The mean of each element and its updates. Integers round down.
+fn scattered_mean(n: &mut Node, [x, positions, updates]: [Value; 3]) -> Result<Value> {
+    let wide = if n.elem(x).is_float() { Elem::F64 } else { Elem::I64 };
+    let one = n.scalar(wide, 1)?;
+    let terms = [n.cast(x, wide)?, positions, n.cast(updates, wide)?];
+    let ones = [n.broadcast(one, &n.shape(x))?, positions, n.broadcast(one, &n.shape(updates))?];
+    let [sum, count] =
+        [terms, ones].map(|operands| n.op(&prim::SCATTER, &operands, attrs! { combine: "add" }));
+    let (mut sum, count) = (sum?, count?);
+    if wide == Elem::I64 {
+        sum = floored_remainder(n, sum, count).and_then(|remainder| n.sub(sum, remainder))?;
+    }
+    n.div(sum, count).and_then(|mean| n.cast_like(mean, x))
 }
 
 fn scatter_elements(n: &mut Node) -> Result<Value> {

@@ -18,6 +18,8 @@ pub(super) const OPERATORS: &[Operator] = &[
     op("Expand", expand),
     op("Tile", tile),
     op("Concat", concat),
+    op("DepthToSpace", depth_to_space),
+    op("SpaceToDepth", space_to_depth),
 ];
 
 fn dropout(n: &mut Node) -> Result<Vec<Value>> {
@@ -141,4 +143,33 @@ fn concat(n: &mut Node) -> Result<Value> {
     }
     let axis = position(n.required_int("axis")?, n.rank(parts[0]))?;
     n.concat(&parts, axis)
+}
+
+/// The side of a block, and whether a block's elements are neighbours among the channels.
+fn blocks(n: &Node) -> Result<(Dim, bool)> {
+    match n.required_int("blocksize")? {
+        side @ 1.. => Ok((side.into(), n.choice("mode", &["DCR", "CRD"])? == "CRD")),
+        side => Err(format!("expected `blocksize` to be 1 or more, found {side}").into()),
+    }
+}
+
+fn depth_to_space(n: &mut Node) -> Result<Value> {
+    let (x, (side, are_neighbours)) = (n.input(0)?, blocks(n)?);
+    let [batch, depth, height, width] = n.shape_of("the input", x)?;
+    let channels = depth.floor_div(&(&side * &side));
+    let (split, perm) = match are_neighbours {
+        true => ([&batch, &channels, &side, &side, &height, &width], [0, 1, 4, 2, 5, 3]),
+        false => ([&batch, &side, &side, &channels, &height, &width], [0, 3, 4, 1, 5, 2]),
+    };
+    let moved = n.regrouped(x, &split.map(Dim::clone)).and_then(|split| n.transpose(split, &perm))?;
+    n.reshape(moved, &[batch, channels, height * &side, width * &side])
+}
+
+fn space_to_depth(n: &mut Node) -> Result<Value> {
+    let (x, (side, are_neighbours)) = (n.input(0)?, blocks(n)?);
+    let [batch, channels, height, width] = n.shape_of("the input", x)?;
+    let (rows, columns) = (height.floor_div(&side), width.floor_div(&side));
+    let split = n.regrouped(x, &[&batch, &channels, &rows, &side, &columns, &side].map(Dim::clone))?;
+    let moved = n.transpose(split, if are_neighbours { &[0, 1, 3, 5, 2, 4] } else { &[0, 3, 5, 1, 2, 4] })?;
+    n.reshape(moved, &[batch, channels * &side * &side, rows, columns])
 }

@@ -11,6 +11,7 @@ mod indexing;
 mod layout;
 mod linear;
 mod norm;
+mod quantize;
 mod reduce;
 mod resize;
 mod rotary;
@@ -37,6 +38,7 @@ const TABLES: &[(&str, &str, &[Operator])] = &[
     ("Products", "", linear::OPERATORS),
     ("Convolution and pooling", "", convolution::OPERATORS),
     ("Resampling", "", resize::OPERATORS),
+    ("Quantisation", "", quantize::OPERATORS),
     ("Reductions", "", reduce::OPERATORS),
     ("Constants and shapes", "", generate::OPERATORS),
     ("Layout and control", "", layout::OPERATORS),
@@ -48,6 +50,8 @@ const TABLES: &[(&str, &str, &[Operator])] = &[
 pub(super) struct Operator {
     name: &'static str,
     pub build: Build,
+    /// The first opset in which it has a meaning that `build` knows.
+    since: i64,
     /// For the manual: what is not supported, or is otherwise worth knowing.
     note: &'static str,
 }
@@ -59,14 +63,18 @@ pub(super) enum Build {
 }
 
 const fn op(name: &'static str, build: fn(&mut Node) -> Result<Value>) -> Operator {
-    Operator { name, build: Build::One(build), note: "" }
+    Operator { name, build: Build::One(build), since: *OPSETS.start(), note: "" }
 }
 
 const fn many(name: &'static str, build: fn(&mut Node) -> Result<Vec<Value>>) -> Operator {
-    Operator { name, build: Build::Many(build), note: "" }
+    Operator { name, build: Build::Many(build), since: *OPSETS.start(), note: "" }
 }
 
 impl Operator {
+    const fn since(self, since: i64) -> Operator {
+        Operator { since, ..self }
+    }
+
     const fn note(self, note: &'static str) -> Operator {
         Operator { note, ..self }
     }
@@ -77,8 +85,12 @@ pub(super) fn find(domain: &str, name: &str, opset: i64) -> Option<&'static Oper
         let entries = TABLES.iter().flat_map(|&(_, domain, table)| table.iter().map(move |op| (domain, op)));
         entries.map(|(domain, op)| ((domain, op.name), op)).collect()
     });
-    let is_known = if domain.is_empty() { OPSETS.contains(&opset) } else { opset == 1 };
-    BY_NAME.get(&(domain, name)).copied().filter(|_| is_known)
+    // ONNX Runtime's domain has one version, which its tools sometimes do not declare.
+    let is_known = |op: &&Operator| match domain {
+        "" => (op.since..=*OPSETS.end()).contains(&opset),
+        _ => opset <= 1,
+    };
+    BY_NAME.get(&(domain, name)).copied().filter(is_known)
 }
 
 /// The supported operators as Markdown, a section for each topic.

@@ -117,6 +117,12 @@ fn pad(n: &mut Node) -> Result<Value> {
                 if adds { (pad.clone(), Dim::ZERO) } else { (Dim::ZERO, -pad) }
             });
         let kept = &n.shape(x)[axis] - &cut_before - cut_after;
+        if mode == "constant" && kept.is_below(&Dim::ZERO) {
+            let size = before + kept + after;
+            n.expect_size("the padded size", &size)?;
+            x = n.broadcast(fill, n.ty(x).with_dim(axis, size).shape())?;
+            continue;
+        }
         n.expect_size("what negative pads leave", &kept)?;
         x = n.slice(x, axis, cut_before, kept)?;
         x = match mode {
