@@ -21,7 +21,10 @@ impl<'a> Importer<'a> {
             Some(constant) => constant != 0,
             None => match self.both_branches(condition, when.as_ref(), graphs) {
                 Some(results) => return Ok(results),
-                None => self.demand(condition)?.get(0).is_true(),
+                None => match when.and_then(|when| self.assume_usual(&when)) {
+                    Some(holds) => holds,
+                    None => self.demand(condition)?.get(0).is_true(),
+                },
             },
         };
         let loc = self.b.loc.clone();
@@ -32,6 +35,14 @@ impl<'a> Importer<'a> {
 
     /// The condition as 0 or 1, if only shapes and single booleans among the inputs decide it. Those bind symbols.
     fn as_dimension(&mut self, condition: Value) -> Option<Dim> {
+        if self.known(condition).is_none() {
+            self.bind_flags(condition);
+        }
+        let when = self.known(condition)?.dims()?.pop()?;
+        Some(self.simplified(&when))
+    }
+
+    fn bind_flags(&mut self, condition: Value) {
         let (ancestors, inputs) = self.ancestors(condition);
         let parameters: Vec<Value> = inputs.iter().map(|&index| self.b.function.body().args[index]).collect();
         let is_flag = |&x: &Value| self.b.elem(x) == Elem::Bool && self.b.ty(x).element_count() == 1;
@@ -42,8 +53,17 @@ impl<'a> Importer<'a> {
                 self.known.insert(parameter, Some(super::Known::Symbolic([flag].into())));
             }
         }
-        let when = self.known(condition)?.dims()?.pop()?;
-        Some(self.simplified(&when))
+    }
+
+    /// What a condition on sizes is when they are large and distinct, guarded. Exporters write a squeeze as an
+    /// `If` on whether an axis has size 1, and its branches differ in rank.
+    fn assume_usual(&mut self, when: &Dim) -> Option<bool> {
+        const LARGE: i64 = 100;
+        let is_flag =
+            |symbol| self.b.function.params.iter().any(|param| param.binds.as_ref() == Some(symbol));
+        let sizes = self.symbols.iter().filter(|&symbol| !is_flag(symbol)).cloned().zip(LARGE..);
+        let usual = when.evaluate(&sizes.collect())?;
+        self.assume_equal(when, &usual.into()).map(|_| usual != 0)
     }
 
     fn bound_symbol(&mut self, index: usize) -> Symbol {

@@ -1,7 +1,7 @@
 //! Operators that rearrange or repeat a whole tensor, or hand it on.
 
 use eggfuse_dialects::prim::{self, Prim};
-use eggfuse_ir::{Dim, Elem, Result, Shape, Value, attrs, show_shape};
+use eggfuse_ir::{Dim, Elem, MAX_RANK, Result, Shape, Value, attrs, show_shape};
 
 use super::reduce::without_axes;
 use super::{Node, Operator, many, op, position, positions};
@@ -90,6 +90,7 @@ fn squeeze(n: &mut Node) -> Result<Value> {
 fn unsqueeze(n: &mut Node) -> Result<Value> {
     let (x, axes) = (n.input(0)?, n.int_list("axes", 1)?.ok_or("expected axes")?);
     let mut shape = n.shape(x);
+    n.expect_at_most("the new rank", &(shape.len() + axes.len()).into(), &MAX_RANK.into())?;
     let mut axes = positions(&axes, shape.len() + axes.len())?;
     axes.sort_unstable();
     axes.into_iter().for_each(|axis| shape.insert(axis, Dim::ONE));

@@ -95,8 +95,11 @@ pub(super) fn find(domain: &str, name: &str, opset: i64) -> Option<&'static Oper
 
 /// The supported operators as Markdown, a section for each topic.
 pub fn operator_reference() -> String {
-    let mut page =
-        format!("The operators of opsets {} to {} are listed by topic.\n", OPSETS.start(), OPSETS.end());
+    let mut page = format!(
+        "Opsets {} to {} are supported. This list is generated from the importer's table.\n",
+        OPSETS.start(),
+        OPSETS.end()
+    );
     for (title, _, table) in TABLES {
         let mut operators: Vec<_> = table.iter().collect();
         operators.sort_by_key(|op| op.name);

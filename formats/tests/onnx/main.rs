@@ -1,0 +1,10 @@
+//! Small ONNX models, built in code, imported and run on the reference evaluator.
+
+mod arrays;
+mod attention;
+mod build;
+mod control;
+mod files;
+mod manual;
+mod operators;
+mod shapes;

@@ -1,0 +1,142 @@
+//! Operators against values worked out by hand.
+
+use eggfuse_formats::onnx::Specialization;
+use eggfuse_ir::{Elem, Tensor};
+
+use crate::build::*;
+
+#[test]
+fn what_an_operator_does_not_understand_is_an_error() {
+    let refused = |call, attributes: &[_]| {
+        let graph = Graph::default().input("x", Elem::F32, "2").node_with(call, attributes.to_vec());
+        refusal(&graph.outputs("y").model(20), &Specialization::default())
+    };
+    assert_eq!(
+        refused("y = Relu x", &[("alpha", float(0.1))]),
+        "node \"y\": Relu: unsupported attribute `alpha`"
+    );
+    assert_says(&refused("y = Relu x x", &[]), "unsupported input 1");
+    assert_says(&refused("y z = Relu x", &[]), "unsupported output 1");
+    assert_says(
+        &refused("y = Gelu x", &[("approximate", text("fast"))]),
+        "to be one of [\"none\", \"tanh\"]",
+    );
+    assert_says(&refused("y = Softmax x", &[("axis", int(1))]), "expected an axis from -1 to 0, found 1");
+}
+
+#[test]
+fn softmax_spans_the_trailing_axes_before_opset_13() {
+    let zeros = [floats(&[1, 2, 2], &[0.0; 4])];
+    assert_close(&apply(11, "Softmax a", [("axis", int(1))], &zeros), &floats(&[1, 2, 2], &[0.25; 4]));
+    assert_close(&apply(13, "Softmax a", [("axis", int(1))], &zeros), &floats(&[1, 2, 2], &[0.5; 4]));
+}
+
+#[test]
+fn axes_come_as_an_attribute_or_an_input() {
+    let (x, sums) = (counting(&[2, 3]), floats(&[2, 1], &[3.0, 12.0]));
+    assert_eq!(apply(11, "ReduceSum a", [("axes", list(&[-1]))], std::slice::from_ref(&x)), sums);
+    assert_eq!(apply(13, "ReduceSum a b", [], &[x, ints(&[1], &[1])]), sums);
+}
+
+#[test]
+fn a_zero_in_a_reshape_copies_unless_allowed() {
+    assert_eq!(
+        apply(13, "Reshape a b", [], &[counting(&[2, 3, 2]), ints(&[2], &[0, -1])]),
+        counting(&[2, 6])
+    );
+    let empty = [counting(&[3, 0]), ints(&[2], &[0, 5])];
+    assert_eq!(apply(14, "Reshape a b", [("allowzero", int(1))], &empty), counting(&[0, 5]));
+}
+
+#[test]
+fn mod_takes_the_sign_of_the_divisor_unless_fmod() {
+    let operands = [ints(&[3], &[-7, 7, 6]), ints(&[3], &[3, -3, -3])];
+    assert_eq!(apply(13, "Mod a b", [], &operands), ints(&[3], &[2, -2, 0]));
+    assert_eq!(apply(13, "Mod a b", [("fmod", int(1))], &operands), ints(&[3], &[-1, 1, 0]));
+}
+
+#[test]
+fn convolution_matches_its_definition_for_each_grouping() {
+    const CHANNELS: usize = 4;
+    const LENGTH: usize = 9;
+    for groups in [1, 2, 4] {
+        let members = CHANNELS / groups;
+        let inputs =
+            [wavy(&[1, CHANNELS, LENGTH], 1), wavy(&[CHANNELS, members, 3], 2), wavy(&[CHANNELS], 3)];
+        let [x, weight, bias] = inputs.each_ref().map(numbers);
+        let expected = Tensor::from_fn(Elem::F32, &[1, CHANNELS, 4], |at| {
+            let (filter, output) = (at / 4, at % 4);
+            let term = |index: usize| {
+                let position = (output * 2 + index % 3 * 2).checked_sub(1).filter(|&at| at < LENGTH)?;
+                let channel = filter / members * members + index / 3;
+                Some(x[channel * LENGTH + position] * weight[filter * members * 3 + index])
+            };
+            bias[filter] + (0..members * 3).filter_map(term).sum::<f64>()
+        });
+        let attributes = [
+            ("group", int(groups as i64)),
+            ("strides", list(&[2])),
+            ("dilations", list(&[2])),
+            ("pads", list(&[1, 2])),
+        ];
+        assert_close(&apply(11, "Conv a b c", attributes, &inputs), &expected.unwrap());
+    }
+}
+
+#[test]
+fn pooling_keeps_a_last_partial_window_under_ceil_mode() {
+    let attributes = || [("kernel_shape", list(&[2])), ("strides", list(&[2])), ("ceil_mode", int(1))];
+    let x = [counting(&[1, 1, 5])];
+    assert_eq!(apply(19, "MaxPool a", attributes(), &x), floats(&[1, 1, 3], &[1.0, 3.0, 4.0]));
+    assert_eq!(apply(19, "AveragePool a", attributes(), &x), floats(&[1, 1, 3], &[0.5, 2.5, 4.0]));
+}
+
+#[test]
+fn padding_continues_a_tensor_in_each_mode() {
+    for (mode, expected) in [
+        ("reflect", [2., 1., 0., 1., 2., 1.]),
+        ("edge", [0., 0., 0., 1., 2., 2.]),
+        ("wrap", [1., 2., 0., 1., 2., 0.]),
+    ] {
+        let padded = apply(19, "Pad a b", [("mode", text(mode))], &[counting(&[3]), ints(&[2], &[2, 1])]);
+        assert_eq!(numbers(&padded), expected, "{mode}");
+    }
+}
+
+#[test]
+fn resizing_serves_any_length() {
+    let graph = Graph::default().input("x", Elem::F32, "n").stored("scales", &floats(&[1], &[2.0]));
+    let model = graph.node_with("y = Resize x _ scales", [("mode", text("linear"))]).outputs("y").model(19);
+    assert_close(&run(&model, &[counting(&[1])]).unwrap()[0], &floats(&[2], &[0.0; 2]));
+    assert_close(
+        &run(&model, &[counting(&[3])]).unwrap()[0],
+        &floats(&[6], &[0.0, 0.25, 0.75, 1.25, 1.75, 2.0]),
+    );
+}
+
+#[test]
+fn tuples_index_the_leading_axes() {
+    let (x, tuples) = (counting(&[2, 3]), ints(&[2, 2], &[1, -1, 0, 1]));
+    assert_eq!(apply(18, "GatherND a b", [], &[x.clone(), tuples.clone()]), floats(&[2], &[5.0, 1.0]));
+    let added =
+        apply(18, "ScatterND a b c", [("reduction", text("add"))], &[x, tuples, floats(&[2], &[10.0, 20.0])]);
+    assert_eq!(numbers(&added), [0.0, 21.0, 2.0, 3.0, 4.0, 15.0]);
+}
+
+#[test]
+fn an_index_past_its_own_axis_names_the_node() {
+    let graph = Graph::default().input("indices", Elem::I64, "1 1").stored("x", &counting(&[2, 3]));
+    let model = graph.node_with("y = GatherElements x indices", [("axis", int(1))]).outputs("y").model(18);
+    let error = run(&model, &[ints(&[1, 1], &[3])]).unwrap_err();
+    assert!(
+        error.starts_with("node \"y\"") && error.ends_with("index 3 is out of range for an axis of size 3"),
+        "{error}"
+    );
+}
+
+#[test]
+fn an_integer_product_is_exact_past_what_f32_holds() {
+    let filled = |sizes: &[usize]| Tensor::from_fn(Elem::U8, sizes, |_| 255).unwrap();
+    let product = apply(10, "MatMulInteger a b", [], &[filled(&[1, 1001]), filled(&[1001, 1])]);
+    assert_eq!(numbers(&product), [255.0 * 255.0 * 1001.0]);
+}
