@@ -40,7 +40,7 @@ pub(super) fn read_safetensors(bytes: &Bytes) -> Result<Vec<Named>, String> {
     views.into_iter().map(member).collect()
 }
 
-pub(crate) fn safetensors_elem(dtype: Dtype) -> Result<Elem, String> {
+fn safetensors_elem(dtype: Dtype) -> Result<Elem, String> {
     Ok(match dtype {
         Dtype::BOOL => Elem::Bool,
         Dtype::I8 => Elem::I8,
