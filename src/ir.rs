@@ -31,7 +31,7 @@ impl Module {
 
     /// Reads a model as [`Model::load`](crate::Model::load) does. Relative paths of weights start from its folder.
     pub fn load(path: impl AsRef<Path>) -> Result<Module> {
-        load::model(path.as_ref()).map(Module)
+        load::model(&load::locate(path.as_ref())?).map(Module)
     }
 
     /// Runs passes, named as for `ir-opt --pass-pipeline`: `"canonicalize,cse"`, `"fuse,lower"`.

@@ -8,6 +8,8 @@ mod dtype;
 mod error;
 mod fusions;
 mod generate;
+#[cfg(feature = "hub")]
+mod hub;
 pub mod ir;
 mod load;
 mod model;
@@ -20,6 +22,8 @@ mod variants;
 pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result};
 pub use generate::{Finish, Generator, Sampling, Tokens};
+#[cfg(feature = "tokenizer")]
+pub use generate::{Message, Text};
 pub use model::Model;
 pub use options::{Backend, Options, Precision};
 pub use signature::{Dimension, TensorInfo};

@@ -1,6 +1,6 @@
 //! From a model in any of its forms to a verified module.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use eggfuse_dialects::{DIALECTS, prim};
@@ -86,6 +86,17 @@ impl Source {
 /// Whether `path` names an ONNX file rather than IR text.
 pub(crate) fn is_onnx(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx"))
+}
+
+/// Where a model is on this machine. One named `hf:...` is downloaded first.
+pub(crate) fn locate(path: &Path) -> Result<PathBuf> {
+    match path.to_str().and_then(|name| name.strip_prefix("hf:")) {
+        None => Ok(path.into()),
+        #[cfg(feature = "hub")]
+        Some(name) => crate::hub::fetch(name),
+        #[cfg(not(feature = "hub"))]
+        Some(name) => Err(Error::new(ErrorKind::Usage, format!("hf:{name} needs eggfuse's feature `hub`"))),
+    }
 }
 
 /// Loads IR text, an ONNX file or a checkpoint's folder.

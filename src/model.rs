@@ -42,14 +42,15 @@ pub struct Model {
 }
 
 impl Model {
-    /// Loads an `.onnx` file, a Hugging Face checkpoint's folder, or IR text from any other file.
+    /// Loads an `.onnx` file, a Hugging Face checkpoint's folder, or IR text from any other file. With
+    /// the feature `hub`, `hf:OWNER/NAME` and `hf:OWNER/NAME/FILE.onnx` download a model first.
     pub fn load(path: impl AsRef<Path>) -> Result<Model> {
         Model::load_with(path, &Options::new())
     }
 
     /// As [`Model::load`], with options.
     pub fn load_with(path: impl AsRef<Path>, options: &Options) -> Result<Model> {
-        let path = path.as_ref();
+        let path = &load::locate(path.as_ref())?;
         if load::is_onnx(path) {
             return Model::from_onnx(load::open_onnx(path)?, Source::named(path.display()), options);
         }

@@ -33,7 +33,7 @@ const PASS_PIPELINE: &str = "pass-pipeline";
 #[derive(Parser)]
 #[command(name = "ir-opt", version, after_help = EXAMPLES, args_override_self = true)]
 struct Options {
-    /// IR text, an .onnx file or a checkpoint's folder; - reads IR text from standard input
+    /// IR text, an .onnx file, a checkpoint's folder or hf:OWNER/NAME[/FILE.onnx]; - reads IR text from standard input
     #[arg(default_value = "-")]
     model: PathBuf,
     /// Write to FILE instead of standard output
@@ -128,7 +128,7 @@ impl Driver<'_> {
         if destination.as_deref().is_some_and(load::is_onnx) {
             return Err(usage("ir-opt writes IR text, so the output's name cannot end in .onnx"));
         }
-        let model = self.options.model.clone();
+        let model = load::locate(&self.options.model)?;
         let text =
             if load::is_onnx(&model) || model.is_dir() { self.imported(&model)? } else { self.text(&model)? };
         let text = self.fusion.drawing().unwrap_or(text);

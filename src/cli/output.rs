@@ -9,12 +9,17 @@ use crate::{Error, Result};
 
 /// Writes to standard output. A reader that has gone away, as `head` does, is no error.
 pub(super) fn print(bytes: &[u8]) -> Result<()> {
+    offer(bytes).map(drop)
+}
+
+/// As [`print`], and says whether the reader is still there.
+pub(super) fn offer(bytes: &[u8]) -> Result<bool> {
     let mut stdout = io::stdout().lock();
     match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
         Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {
             Err(Error::io("write", "standard output", cause))
         }
-        _ => Ok(()),
+        written => Ok(written.is_ok()),
     }
 }
 

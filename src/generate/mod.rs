@@ -2,6 +2,8 @@
 
 mod cache;
 mod sampling;
+#[cfg(feature = "tokenizer")]
+mod text;
 mod tokens;
 
 use std::fmt;
@@ -15,6 +17,8 @@ use crate::{Options, Result, load};
 
 pub(crate) use cache::Cache;
 pub use sampling::Sampling;
+#[cfg(feature = "tokenizer")]
+pub use text::{Message, Text};
 pub use tokens::{Finish, Tokens};
 
 /// A language model that continues prompts. Any number of threads may use it at once, and a clone is cheap.
@@ -39,23 +43,38 @@ pub(crate) struct Decoder {
     pub compiler: Compiler,
     /// For the chunks of a prompt and for single tokens alike.
     step: Compiled,
+    #[cfg(feature = "tokenizer")]
+    folder: std::path::PathBuf,
+    /// Read when text is first needed, since tokens alone need none.
+    #[cfg(feature = "tokenizer")]
+    tokenizer: std::sync::OnceLock<Result<text::Tokenizer>>,
 }
 
 impl Generator {
-    /// Loads the folder of a Llama, Qwen2 or InternLM2 checkpoint.
+    /// Loads the folder of a Llama, Qwen2 or InternLM2 checkpoint. With the feature `hub`, `hf:OWNER/NAME`
+    /// downloads one.
     pub fn load(path: impl AsRef<Path>) -> Result<Generator> {
         Generator::load_with(path, &Options::new())
     }
 
     /// As [`Generator::load`], with options.
     pub fn load_with(path: impl AsRef<Path>, options: &Options) -> Result<Generator> {
-        let folder = path.as_ref();
-        let checkpoint = load::open_checkpoint(folder)?;
+        let folder = load::locate(path.as_ref())?;
+        let checkpoint = load::open_checkpoint(&folder)?;
         let module = checkpoint.cached_step().map_err(load::invalid)?;
         let compiler = Compiler::new(&options.over(&module)?, checkpoint.weights())?;
         let step = compiler.compile(&module.functions[0]).map_err(load::invalid)?;
         let name = path.as_ref().display().to_string();
-        Ok(Generator(Arc::new(Decoder { name, config: checkpoint.config, compiler, step })))
+        Ok(Generator(Arc::new(Decoder {
+            name,
+            config: checkpoint.config,
+            compiler,
+            step,
+            #[cfg(feature = "tokenizer")]
+            folder: std::path::absolute(&folder).unwrap_or(folder),
+            #[cfg(feature = "tokenizer")]
+            tokenizer: Default::default(),
+        })))
     }
 
     /// The most tokens that a prompt may have. Generation stops when the text is longer.

@@ -13,8 +13,8 @@ pub struct Tokens {
     cache: Cache,
     sampler: Sampler,
     /// The prompt and the tokens so far. The cache holds a prefix of it.
-    pub(super) text: Vec<u32>,
-    pub(super) prompt_length: usize,
+    text: Vec<u32>,
+    prompt_length: usize,
     finish: Option<Finish>,
 }
 

@@ -8,7 +8,7 @@ mod signature;
 mod storage;
 mod tensors;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
@@ -120,6 +120,16 @@ impl Model {
     /// The same model with these inputs required, and their initialisers ignored.
     pub fn overriding(&self, names: &[&str]) -> Result<Model> {
         Ok(Model { inputs: signature::ports(self.graph(), names)?.0, ..self.clone() })
+    }
+
+    /// The files that hold its external data, as it names them.
+    pub fn external_files(&self) -> BTreeSet<&str> {
+        let graphs = self.graph().with_subgraphs();
+        let attributes = graphs.iter().flat_map(|graph| &graph.node).flat_map(|node| &node.attribute);
+        let tensors = attributes.flat_map(|attribute| attribute.t.iter().chain(&attribute.tensors));
+        let tensors = tensors.chain(graphs.iter().flat_map(|graph| &graph.initializer));
+        let entries = tensors.filter(|tensor| tensor.is_external()).flat_map(|tensor| &tensor.external_data);
+        entries.filter(|entry| entry.key == "location").map(|entry| &*entry.value).collect()
     }
 
     pub fn outputs(&self) -> &[Port] {

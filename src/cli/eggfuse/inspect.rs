@@ -20,7 +20,7 @@ use crate::{Dimension, Options, Result, TensorInfo, load, pipeline};
 #[derive(Args)]
 #[command(after_help = "Example:\n  eggfuse inspect model.onnx")]
 pub(super) struct Inspect {
-    /// IR text, an .onnx file or a checkpoint's folder
+    /// IR text, an .onnx file, a checkpoint's folder or hf:OWNER/NAME[/FILE.onnx]
     model: PathBuf,
 }
 
@@ -29,11 +29,11 @@ struct Report(String);
 
 impl Inspect {
     pub(super) fn run(self) -> Result<()> {
-        let mut report = Report::default();
-        let outcome = if load::is_onnx(&self.model) {
-            report.onnx(&load::open_onnx(&self.model)?)
+        let (model, mut report) = (load::locate(&self.model)?, Report::default());
+        let outcome = if load::is_onnx(&model) {
+            report.onnx(&load::open_onnx(&model)?)
         } else {
-            let loaded = load::model(&self.model)?;
+            let loaded = load::model(&model)?;
             let function = loaded.entry()?;
             report.signature(&Signature::of(function));
             report.section("parameters", [grouped(parameter_count(function))]);

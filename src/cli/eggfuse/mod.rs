@@ -2,6 +2,7 @@
 
 mod bench;
 mod compare;
+mod generate;
 mod inputs;
 mod inspect;
 mod profile;
@@ -25,6 +26,7 @@ Examples:
   eggfuse run examples/llama_block.mlir --check
   eggfuse run model.onnx --input input_ids=ids.npy --input attention_mask=mask.npy --output-dir out
   eggfuse bench model.onnx --dim batch=1 --dim sequence=128
+  eggfuse generate hf:HuggingFaceTB/SmolLM2-135M-Instruct
   eggfuse inspect model.onnx
 
 EGGFUSE_ISA=scalar|avx2|avx512|neon caps the instruction set.
@@ -36,6 +38,7 @@ The exit code is 0 on success, 1 for bad input and 2 for bad usage.";
 enum Tool {
     Run(run::Run),
     Bench(bench::Bench),
+    Generate(generate::Generate),
     Inspect(inspect::Inspect),
     /// Print a shell's completions for eggfuse and ir-opt
     #[command(after_help = "Example:\n  source <(eggfuse completions bash)")]
@@ -47,7 +50,7 @@ enum Tool {
 /// The model, and how to compile it.
 #[derive(Args)]
 struct ModelArgs {
-    /// IR text, an .onnx file or a checkpoint's folder
+    /// IR text, an .onnx file, a checkpoint's folder or hf:OWNER/NAME[/FILE.onnx]
     model: PathBuf,
     /// What runs the model; all but native are slow, and exist to check it against
     #[arg(long, default_value_t, value_parser = choice::<Backend>(Backend::WORDS))]
@@ -98,6 +101,7 @@ pub fn eggfuse(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u
         match Tool::from_arg_matches(matches).map_err(|error| usage(error.to_string()))? {
             Tool::Run(run) => run.run(),
             Tool::Bench(bench) => bench.run(),
+            Tool::Generate(generate) => generate.run(),
             Tool::Inspect(inspect) => inspect.run(),
             Tool::Completions { shell } => {
                 let mut script = Vec::new();

@@ -1,0 +1,127 @@
+//! `eggfuse generate`.
+
+use std::io::{self, IsTerminal, Write};
+use std::time::Instant;
+
+use clap::Args;
+
+use super::ModelArgs;
+use crate::cli::output;
+use crate::{Error, Finish, Generator, Message, Result, Sampling, Text};
+
+const EXAMPLES: &str = "\
+Examples:
+  eggfuse generate hf:HuggingFaceTB/SmolLM2-135M-Instruct
+  eggfuse generate hf:HuggingFaceTB/SmolLM2-135M-Instruct --prompt 'What is a compiler?' --seed 1
+  eggfuse generate my-checkpoint --raw --prompt 'Once upon a time' --temperature 0 --max-tokens 32";
+
+/// Generate text from a Llama, Qwen2 or InternLM2 checkpoint, or chat with it
+#[derive(Args)]
+#[command(after_help = EXAMPLES, allow_negative_numbers = true)]
+pub(super) struct Generate {
+    #[command(flatten)]
+    model: ModelArgs,
+    /// Answer TEXT and exit; without it, each line of standard input is a turn in a chat
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    prompt: Option<String>,
+    /// Start the conversation with these instructions
+    #[arg(long, value_name = "TEXT", conflicts_with = "raw")]
+    system: Option<String>,
+    /// Continue the prompt as it is, without the chat template
+    #[arg(long)]
+    raw: bool,
+    /// Stop an answer after N tokens
+    #[arg(long, value_name = "N")]
+    max_tokens: Option<usize>,
+    /// Divide the logits by T; 0 always takes the likeliest token
+    #[arg(long, value_name = "T", default_value_t = Sampling::new().temperature)]
+    temperature: f32,
+    /// Choose among the K likeliest tokens; 0 for all
+    #[arg(long, value_name = "K", default_value_t = Sampling::new().top_k)]
+    top_k: usize,
+    /// Choose among the likeliest tokens whose probabilities add up to P
+    #[arg(long, value_name = "P", default_value_t = Sampling::new().top_p)]
+    top_p: f32,
+    /// Make the choices repeatable
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+}
+
+impl Generate {
+    pub(super) fn run(self) -> Result<()> {
+        let sampling = self.sampling()?;
+        let generator = Generator::load_with(&self.model.model, &self.model.options())?;
+        let is_chat = !self.raw && (self.system.is_some() || generator.has_chat_template()?);
+        if !is_chat && !self.raw {
+            output::note("note: the checkpoint has no chat template, so prompts are continued as they are");
+        }
+        let prompts: Box<dyn Iterator<Item = io::Result<String>>> = match self.prompt {
+            Some(prompt) => Box::new([Ok(prompt)].into_iter()),
+            None => Box::new(typed_lines()),
+        };
+        let (mut messages, mut last) = (Vec::from_iter(self.system.map(Message::system)), None::<Text>);
+        for prompt in prompts {
+            let prompt = prompt.map_err(|cause| Error::io("read", "standard input", cause))?;
+            messages.push(Message::user(&prompt));
+            let text = match last.take() {
+                _ if !is_chat => generator.complete(&prompt, &sampling)?,
+                None => generator.chat(&messages, &sampling)?,
+                Some(mut text) => text.restart(&messages).map(|()| text)?,
+            };
+            let Some(answer) = stream(last.insert(text))? else { break };
+            messages.push(Message::assistant(answer));
+        }
+        Ok(())
+    }
+
+    fn sampling(&self) -> Result<Sampling> {
+        let sampling = Sampling::new().temperature(self.temperature).top_k(self.top_k).top_p(self.top_p);
+        let sampling = self.max_tokens.into_iter().fold(sampling, Sampling::max_tokens);
+        let sampling = self.seed.into_iter().fold(sampling, Sampling::seed);
+        sampling.check().map(|()| sampling)
+    }
+}
+
+/// The lines of standard input that are not blank.
+fn typed_lines() -> impl Iterator<Item = io::Result<String>> {
+    let (is_terminal, mut lines) = (io::stdin().is_terminal(), io::stdin().lines());
+    if is_terminal {
+        output::note("Type a message and press Enter. Ctrl-D ends the chat.");
+    }
+    let ask = move || {
+        if is_terminal {
+            let _ = io::stderr().write_all(b"\n> ");
+        }
+        lines.next()
+    };
+    std::iter::from_fn(ask).filter(|line| !line.as_ref().is_ok_and(|line| line.trim().is_empty()))
+}
+
+/// Prints the text as it comes, and then its figures. Gives all of it, or `None` if nobody reads it any more.
+fn stream(text: &mut Text) -> Result<Option<String>> {
+    let (start, mut first, mut answer) = (Instant::now(), None, String::new());
+    while let Some(piece) = text.next().transpose()? {
+        first.get_or_insert((Instant::now(), text.tokens().generated().len()));
+        if !output::offer(piece.as_bytes())? {
+            return Ok(None);
+        }
+        answer.push_str(&piece);
+    }
+    let (tokens, end) = (text.tokens(), Instant::now());
+    let (count, (first, early)) = (tokens.generated().len(), first.unwrap_or((end, usize::MAX)));
+    output::print(b"\n")?;
+    let rate = match count.saturating_sub(early) {
+        0 => String::new(),
+        timed => format!(" at {:.1} tokens/s", timed as f64 / (end - first).as_secs_f64()),
+    };
+    let finish = match tokens.finish() {
+        Some(Finish::MaxTokens) => "; stopped by --max-tokens",
+        Some(Finish::ContextFull) => "; stopped because the context is full",
+        _ => "",
+    };
+    let (prompt, waited) = (tokens.prompt_length(), 1e3 * (first - start).as_secs_f64());
+    output::note(format_args!(
+        "prompt: {prompt} tokens in {waited:.0} ms; generated: {count} tokens{rate}{finish}"
+    ));
+    Ok(Some(answer))
+}

@@ -1,0 +1,140 @@
+//! Text in and out of a generator.
+
+mod pieces;
+mod template;
+
+use std::fmt;
+use std::path::Path;
+
+use eggfuse_formats::checkpoint::read_text;
+
+use super::{Generator, Sampling, Tokens};
+use crate::compile::misfit;
+use crate::{Error, Result, load};
+use pieces::Pieces;
+pub use template::Message;
+use template::Template;
+
+/// A checkpoint's `tokenizer.json`, and its chat template if it has one.
+pub(super) struct Tokenizer {
+    codec: tokenizers::Tokenizer,
+    template: Option<Template>,
+}
+
+impl Tokenizer {
+    fn read(folder: &Path) -> Result<Tokenizer> {
+        let path = folder.join("tokenizer.json");
+        let json = read_text(&path).map_err(load::invalid)?.ok_or_else(|| {
+            load::invalid(format!("{}: text needs a tokenizer.json, and there is none", folder.display()))
+        })?;
+        let malformed = |cause| load::invalid(format!("{}: expected a tokenizer: {cause}", path.display()));
+        let mut codec = tokenizers::Tokenizer::from_bytes(json).map_err(malformed)?;
+        // Settings left over from training would silently cut a prompt short, or pad it.
+        codec.with_padding(None).with_truncation(None).map_err(malformed)?;
+        Ok(Tokenizer { codec, template: Template::read(folder).map_err(load::invalid)? })
+    }
+
+    fn encode(&self, text: &str, adds_special_tokens: bool) -> Result<Vec<u32>> {
+        let encoding = self.codec.encode_fast(text, adds_special_tokens);
+        Ok(encoding.map_err(|cause| misfit(format!("cannot tokenise the text: {cause}")))?.get_ids().to_vec())
+    }
+}
+
+/// These need the feature `tokenizer`, and a `tokenizer.json` in the checkpoint.
+impl Generator {
+    /// The answer to a conversation, which the checkpoint's chat template turns into a prompt.
+    ///
+    /// ```no_run
+    /// use eggfuse::{Generator, Message, Sampling};
+    ///
+    /// let generator = Generator::load("hf:HuggingFaceTB/SmolLM2-135M-Instruct")?;
+    /// for piece in generator.chat(&[Message::user("What is a compiler?")], &Sampling::new())? {
+    ///     print!("{}", piece?);
+    /// }
+    /// # Ok::<(), eggfuse::Error>(())
+    /// ```
+    pub fn chat(&self, messages: &[Message], sampling: &Sampling) -> Result<Text> {
+        let tokens = self.generate(&self.encode_chat(messages)?, sampling)?;
+        Ok(Text { tokens, pieces: Pieces::after(&[]) })
+    }
+
+    /// The text that follows `prompt`, with no chat template.
+    pub fn complete(&self, prompt: &str, sampling: &Sampling) -> Result<Text> {
+        let prompt = self.encode(prompt)?;
+        Ok(Text { tokens: self.generate(&prompt, sampling)?, pieces: Pieces::after(&prompt) })
+    }
+
+    /// Whether the checkpoint has the template that [`Generator::chat`] needs.
+    pub fn has_chat_template(&self) -> Result<bool> {
+        Ok(self.tokenizer()?.template.is_some())
+    }
+
+    /// The tokens of `text`, with any that the tokenizer puts around a text.
+    pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
+        self.tokenizer()?.encode(text, true)
+    }
+
+    /// The prompt for the answer to a conversation.
+    pub fn encode_chat(&self, messages: &[Message]) -> Result<Vec<u32>> {
+        let tokenizer = self.tokenizer()?;
+        let template = tokenizer.template.as_ref();
+        let template =
+            template.ok_or_else(|| load::invalid(format!("{} has no chat template", self.0.name)))?;
+        // The template writes the special tokens itself.
+        tokenizer.encode(&template.render(messages).map_err(misfit)?, false)
+    }
+
+    /// The text of `tokens`, without the special ones.
+    pub fn decode(&self, tokens: &[u32]) -> Result<String> {
+        let text = self.tokenizer()?.codec.decode(tokens, true);
+        text.map_err(|cause| misfit(format!("cannot turn the tokens into text: {cause}")))
+    }
+
+    fn tokenizer(&self) -> Result<&Tokenizer> {
+        self.0.tokenizer.get_or_init(|| Tokenizer::read(&self.0.folder)).as_ref().map_err(Error::clone)
+    }
+}
+
+/// Generated text, piece by piece as it is computed. A piece is never empty, and never splits a character.
+pub struct Text {
+    tokens: Tokens,
+    pieces: Pieces,
+}
+
+impl Text {
+    /// The tokens behind the text: how many there are, and why they ended.
+    pub fn tokens(&self) -> &Tokens {
+        &self.tokens
+    }
+
+    /// Goes on to the answer to a longer conversation. Its earlier turns are not computed again.
+    pub fn restart(&mut self, messages: &[Message]) -> Result<()> {
+        self.tokens.restart(&self.tokens.generator().encode_chat(messages)?)?;
+        self.pieces = Pieces::after(&[]);
+        Ok(())
+    }
+
+    fn next_piece(&mut self) -> Result<Option<String>> {
+        loop {
+            let token = self.tokens.next().transpose()?;
+            let piece = self.pieces.push(token, |tokens| self.tokens.generator().decode(tokens))?;
+            if piece.is_some() || token.is_none() {
+                return Ok(piece);
+            }
+        }
+    }
+}
+
+impl Iterator for Text {
+    type Item = Result<String>;
+
+    fn next(&mut self) -> Option<Result<String>> {
+        self.next_piece().transpose()
+    }
+}
+
+impl fmt::Debug for Text {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Text").field("tokens", &self.tokens).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,99 @@
+//! Chat templates, rendered as transformers renders them.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use eggfuse_formats::checkpoint::{Settings, read_text};
+use minijinja::{Environment, ErrorKind, Value, context};
+
+const SPECIAL_TOKENS: [&str; 4] = ["bos_token", "eos_token", "unk_token", "pad_token"];
+
+/// One turn of a conversation.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Message {
+    role: String,
+    content: String,
+}
+
+impl Message {
+    /// A turn in any role that the chat template knows.
+    pub fn new(role: impl Into<String>, content: impl Into<String>) -> Message {
+        Message { role: role.into(), content: content.into() }
+    }
+
+    /// Instructions for the whole conversation.
+    pub fn system(content: impl Into<String>) -> Message {
+        Message::new("system", content)
+    }
+
+    /// What the user says.
+    pub fn user(content: impl Into<String>) -> Message {
+        Message::new("user", content)
+    }
+
+    /// What the model answered.
+    pub fn assistant(content: impl Into<String>) -> Message {
+        Message::new("assistant", content)
+    }
+}
+
+pub(super) struct Template {
+    source: String,
+    special_tokens: BTreeMap<&'static str, String>,
+}
+
+impl Template {
+    /// transformers 5 saves it as a file of its own, and 4 as a setting: a text, or a list of named ones.
+    pub(super) fn read(folder: &Path) -> Result<Option<Template>, String> {
+        let settings = |name| Settings::read(&folder.join(name)).map(Option::unwrap_or_default);
+        let (config, map) = (settings("tokenizer_config.json")?, settings("special_tokens_map.json")?);
+        let source = match (read_text(&folder.join("chat_template.jinja"))?, config.get("chat_template")) {
+            (Some(source), _) => source,
+            (None, None) => return Ok(None),
+            (None, Some(setting)) => {
+                let default =
+                    setting.as_array().and_then(|all| all.iter().find(|one| one["name"] == "default"));
+                let source = default.map_or(setting, |named| &named["template"]).as_str();
+                source
+                    .ok_or_else(|| config.refuse("chat_template", "a template, or one named default"))?
+                    .into()
+            }
+        };
+        let special = |name| {
+            let token = config.get(name).or_else(|| map.get(name))?;
+            Some((name, token.get("content").unwrap_or(token).as_str()?.to_owned()))
+        };
+        let special_tokens = SPECIAL_TOKENS.into_iter().filter_map(special).collect();
+        Ok(Some(Template { source: for_minijinja(&source), special_tokens }))
+    }
+
+    /// The conversation, up to where the answer begins.
+    pub(super) fn render(&self, messages: &[Message]) -> Result<String, String> {
+        let mut jinja = Environment::new();
+        jinja.set_trim_blocks(true);
+        jinja.set_lstrip_blocks(true);
+        jinja.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+        jinja.add_function("raise_exception", |message: String| {
+            Err::<Value, _>(minijinja::Error::new(ErrorKind::InvalidOperation, message))
+        });
+        self.special_tokens.iter().for_each(|(&name, token)| jinja.add_global(name, token.as_str()));
+        let messages: Vec<_> =
+            messages.iter().map(|Message { role, content }| context! { role, content }).collect();
+        let variables = context! { messages, add_generation_prompt => true, tools => (), documents => () };
+        let rendered = jinja.render_named_str("the chat template", &self.source, variables);
+        rendered.map_err(|cause| format!("cannot lay out the conversation: {cause}"))
+    }
+}
+
+/// Jinja reads any line ending as `\n`. The tag `generation` of transformers only marks text for training.
+fn for_minijinja(source: &str) -> String {
+    let block = |text: &str| {
+        let Some((tag, rest)) = text.split_once("%}") else { return text.to_owned() };
+        match tag.trim_matches(['-', '+', ' ']) {
+            "generation" => format!("{}%}}{rest}", tag.replace("generation", "if true")),
+            "endgeneration" => format!("{}%}}{rest}", tag.replace("generation", "if")),
+            _ => text.to_owned(),
+        }
+    };
+    source.replace("\r\n", "\n").split_inclusive("{%").map(block).collect()
+}

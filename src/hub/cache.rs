@@ -1,0 +1,143 @@
+//! One repository's folder in the cache, laid out as `huggingface_hub` lays it out, so that each reads the other's.
+//!
+//! ```text
+//! models--OWNER--NAME/blobs/ETAG              a file's contents, once they are complete
+//!                     snapshots/COMMIT/FILE   a link to its blob
+//!                     refs/REVISION           the commit that a branch or a tag stood for
+//!                     .no_exist/COMMIT/FILE   the repository has no such file
+//! ```
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::variable;
+use crate::{Error, ErrorKind, Result};
+
+/// Whether `path` can only lead down from the folder that it is joined to, on any system.
+pub(super) fn is_plain_path(path: &str) -> bool {
+    let is_odd = |letter: char| letter.is_control() || matches!(letter, '\\' | ':');
+    path.split('/').all(|part| !matches!(part, "" | "." | "..") && !part.contains(is_odd))
+}
+
+/// Whether a commit or an entity tag can be the name of a file.
+pub(super) fn is_plain_name(name: &str) -> bool {
+    is_plain_path(name) && !name.contains('/')
+}
+
+pub(super) fn home() -> Option<PathBuf> {
+    let caches = || folder_in("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
+    folder_in("HF_HOME").or_else(|| Some(caches()?.join("huggingface")))
+}
+
+fn folder_in(name: &str) -> Option<PathBuf> {
+    let folder = variable(name)?;
+    match folder.strip_prefix("~/") {
+        Some(rest) => Some(std::env::home_dir()?.join(rest)),
+        None => Some(folder.into()),
+    }
+}
+
+pub(super) struct Cache {
+    folder: PathBuf,
+    locks: PathBuf,
+}
+
+impl Cache {
+    pub(super) fn of(repository: &str) -> Result<Cache> {
+        let root = folder_in("HF_HUB_CACHE").or_else(|| Some(home()?.join("hub")));
+        let root = root.ok_or_else(|| {
+            Error::new(ErrorKind::Io, "there is no home folder to download to; set HF_HOME")
+        })?;
+        let name = format!("models--{}", repository.replace('/', "--"));
+        Ok(Cache { folder: root.join(&name), locks: root.join(".locks").join(name) })
+    }
+
+    pub(super) fn snapshot(&self, commit: &str) -> PathBuf {
+        self.folder.join("snapshots").join(commit)
+    }
+
+    /// The commit that `revision` last stood for, or is.
+    pub(super) fn reference(&self, revision: &str) -> Option<String> {
+        let named = fs::read_to_string(self.folder.join("refs").join(revision));
+        let commit = named.as_deref().unwrap_or(revision).trim();
+        (is_plain_name(commit) && self.snapshot(commit).is_dir()).then(|| commit.to_owned())
+    }
+
+    /// Writes nothing if it would change nothing, so a cache may be read-only.
+    pub(super) fn set_reference(&self, revision: &str, commit: &str) -> Result<()> {
+        if self.reference(revision).as_deref() == Some(commit) {
+            return Ok(());
+        }
+        let (path, _lock) = (self.folder.join("refs").join(revision), self.lock("refs")?);
+        let partial = self.folder.join("refs.incomplete");
+        create(&path, |path| fs::write(&partial, commit).and_then(|()| fs::rename(&partial, path)))
+    }
+
+    fn absence(&self, commit: &str, file: &str) -> PathBuf {
+        self.folder.join(".no_exist").join(commit).join(file)
+    }
+
+    pub(super) fn is_absent(&self, commit: &str, file: &str) -> bool {
+        self.absence(commit, file).is_file()
+    }
+
+    pub(super) fn note_absent(&self, commit: &str, file: &str) {
+        // It only saves a request.
+        let _ = create(&self.absence(commit, file), File::create);
+    }
+
+    /// Adds `file` to a snapshot. Unless its blob is there, `complete` appends what an earlier try left out.
+    pub(super) fn store(
+        &self,
+        commit: &str,
+        file: &str,
+        etag: &str,
+        complete: impl FnOnce(&mut File) -> Result<()>,
+    ) -> Result<()> {
+        let (blob, _lock) = (self.folder.join("blobs").join(etag), self.lock(etag)?);
+        if !blob.is_file() {
+            let path = blob.with_file_name(format!("{etag}.incomplete"));
+            let mut partial = create(&path, open)?;
+            complete(&mut partial)?;
+            create(&blob, |blob| partial.sync_all().and_then(|()| fs::rename(&path, blob)))?;
+        }
+        let target = format!("{}blobs/{etag}", "../".repeat(2 + file.matches('/').count()));
+        create(&self.snapshot(commit).join(file), |path| {
+            // Another process may have been first, or a link may dangle.
+            if path.is_file() {
+                return Ok(());
+            }
+            let _ = fs::remove_file(path);
+            symlink(&target, path)
+                .or_else(|_| fs::hard_link(&blob, path))
+                .or_else(|_| fs::rename(&blob, path))
+        })
+    }
+
+    /// Waits for other processes, Python's too. The lock is held until the file is dropped.
+    fn lock(&self, name: &str) -> Result<File> {
+        create(&self.locks.join(format!("{name}.lock")), |path| {
+            let file = open(path)?;
+            file.lock().map(|()| file)
+        })
+    }
+}
+
+/// Makes the folders on the way to `path`, and then the file.
+fn create<'a, T>(path: &'a Path, make: impl FnOnce(&'a Path) -> io::Result<T>) -> Result<T> {
+    let made = path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| make(path));
+    made.map_err(|cause| Error::io("write", path.display(), cause))
+}
+
+fn open(path: &Path) -> io::Result<File> {
+    File::options().create(true).truncate(false).write(true).open(path)
+}
+
+#[cfg(unix)]
+use std::os::unix::fs::symlink;
+
+#[cfg(not(unix))]
+fn symlink(_: &str, _: &Path) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
+}

@@ -1,0 +1,8 @@
+//! Hugging Face checkpoints, which these tests build for themselves.
+
+mod decoder;
+mod formula;
+mod hub;
+mod text;
+mod tiny;
+mod tokens;
