@@ -15,7 +15,7 @@ pub mod simd;
 mod view;
 
 pub use attention::{Attention, AttentionShape, Rows, ZeroRows};
-pub use cpu::Cpu;
+pub use cpu::{Cpu, memory_bytes};
 pub use gemm::{Gemm, GemmShape, MAX_RHS, Output, PackedMatrix, Packer, Precision, Rhs, Tile};
 pub use isa::{Isa, IsaError};
 pub use memory::{AlignedBytes, OutOfMemory};

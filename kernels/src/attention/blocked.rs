@@ -1,4 +1,4 @@
-//! Attention for many queries, one panel of them to a task.
+//! Attention for many queries, a panel or two of them to a task.
 //!
 //! Everything is held transposed, with a query to a lane: `scores' = K * Q'` and `output' = V' * weights'`.
 //! So K and V are the microkernel's left operands, which it reads in place, and the softmax needs no
@@ -22,7 +22,12 @@ use crate::{Cpu, Isa, Pool};
 /// The most keys in a block: its scores should stay in L1.
 const BLOCK_KEYS: usize = 96;
 
-/// Offsets into one worker's scratch, in floats. Each buffer's rows are one panel wide.
+/// Two narrow panels share each load of K and V, whose strided rows often collide in L1.
+const fn task_queries(isa: Isa) -> usize {
+    if 2 * panel_cols(isa) <= MAX_PANEL_COLS { 2 * panel_cols(isa) } else { panel_cols(isa) }
+}
+
+/// Offsets into one worker's scratch, in floats. Each buffer's rows have a lane for each of a task's queries.
 struct Buffers {
     queries: usize,
     scores: usize,
@@ -55,7 +60,7 @@ impl Buffers {
 
 /// Each worker's [`Buffers`], then [`Findings`] for as many tasks as the narrowest panels make.
 pub(super) fn scratch_floats(shape: &AttentionShape<'_>, threads: usize) -> usize {
-    let tasks = shape.matrices() * shape.queries.div_ceil(panel_cols(Isa::Scalar));
+    let tasks = shape.matrices() * shape.queries.div_ceil(task_queries(Isa::Scalar));
     Buffers::new(shape).floats * threads + tasks * size_of::<Findings>().div_ceil(size_of::<f32>())
 }
 
@@ -64,7 +69,7 @@ pub(super) fn scratch_floats(shape: &AttentionShape<'_>, threads: usize) -> usiz
 pub(super) unsafe fn run(attention: &Attention<'_>, cpu: &Cpu, pool: &Pool, scratch: *mut f32) {
     let shape = &attention.shape;
     let buffers = Buffers::new(shape);
-    let panels = EvenSplit::at_most(shape.queries.div_ceil(cpu.lanes()), panel_cols(cpu.isa) / cpu.lanes());
+    let panels = EvenSplit::at_most(shape.queries.div_ceil(cpu.lanes()), task_queries(cpu.isa) / cpu.lanes());
     let tasks = shape.matrices() * panels.parts;
     // SAFETY: the scratch has aligned room for these after the buffers.
     let findings = unsafe {
@@ -243,13 +248,16 @@ impl Task<'_> {
 
     /// Multiplies `left` with the buffer `right`, and stores or adds the product to the buffer `to`.
     fn multiply<S: Simd>(&self, simd: S, left: Operand, right: usize, to: usize, accumulate: bool) {
-        let (right, stride) = (self.at::<S>(right, 0, 0).cast_const().cast(), self.width as isize);
+        let (stride, per_panel) = (self.width as isize, panel_cols(S::ISA) / S::LANES);
         let strips = EvenSplit::at_most(left.size[0], STRIP_ROWS);
-        for rows in (0..strips.parts).map(|strip| strips.range(strip)) {
-            let to = self.at::<S>(to, rows.start, 0);
+        let panels =
+            |strip| (0..self.vectors).step_by(per_panel).map(move |vector| (strips.range(strip), vector));
+        for (rows, vector) in (0..strips.parts).flat_map(panels) {
+            let (right, to) =
+                (self.at::<S>(right, 0, vector).cast_const().cast(), self.at::<S>(to, rows.start, vector));
             let strip = Strip {
                 rows: rows.len(),
-                vectors: self.vectors,
+                vectors: per_panel.min(self.vectors - vector),
                 depth: left.size[1],
                 a: left.data.wrapping_offset(rows.start as isize * left.strides[0]),
                 a_strides: left.strides,

@@ -12,7 +12,7 @@ use crate::simd::MAX_LANES;
 pub(super) const TILE_COLS: usize = MAX_PANEL_COLS;
 pub(super) const TILE_STRIPS: usize = 4;
 const MAX_BLOCK_ROWS: usize = 264;
-const MAX_CHUNK_DEPTH: usize = 512;
+const MAX_CHUNK_DEPTH: usize = 768;
 /// Fetching a chunk of B takes about as long as multiplying it with this many rows.
 const FETCH_COST_IN_ROWS: usize = 12;
 
@@ -89,7 +89,8 @@ impl Plan {
         };
         let blocks = (fewest..=rows.min(fewest + threads - 1)).min_by_key(time).unwrap_or(fewest);
 
-        let chunk_depth = (cpu.l2_bytes / 8 / (TILE_COLS * size_of::<f32>())).clamp(64, MAX_CHUNK_DEPTH);
+        // Deep chunks spread the cost of entering the microkernel. This one and the next must both fit in L2.
+        let chunk_depth = (cpu.l2_bytes * 3 / 8 / (TILE_COLS * size_of::<f32>())).clamp(64, MAX_CHUNK_DEPTH);
         let depth = |rhs: usize| gemm.rhs.get(rhs).map_or(0, |rhs| rhs.encoding().depth(k));
 
         let passes = stacks * (rows + FETCH_COST_IN_ROWS) * gemm.rhs.len();
