@@ -1,4 +1,4 @@
-//! The check that makes running a step safe: each of its accesses stays inside its buffer.
+//! The checks that make running a step safe: each of its accesses stays inside its buffer, and that fits in memory.
 
 use eggfuse_dialects::loops::{Access, BufferId, Work};
 use eggfuse_ir::{Bindings, Dim, Elem, Shape, Sizes, element_count};
@@ -60,6 +60,15 @@ pub(crate) fn check(
 
 fn sizes(dims: &[Dim], bindings: &Bindings) -> Result<Sizes, String> {
     dims.iter().map(|dim| bindings.size(dim)).collect()
+}
+
+/// The system grants memory that it does not have, and kills the process that uses it, so this refuses first.
+pub(crate) fn expect_memory(bytes: usize, purpose: &str) -> Result<(), String> {
+    let limit = eggfuse_kernels::memory_bytes();
+    if bytes > limit {
+        return Err(format!("out of memory: {purpose} take {bytes} bytes, and this machine has {limit}"));
+    }
+    Ok(())
 }
 
 /// The extents of a step's loops, held to the limit on a tensor so that counting their points cannot overflow.

@@ -28,6 +28,13 @@ enum Contents {
 impl Constants {
     /// Goes through the steps in order, and lets go of each buffer that no call needs as soon as it can.
     pub(crate) fn load(executable: &mut Executable, weights: &dyn WeightSource) -> Result<Constants> {
+        let made = executable
+            .buffers
+            .values()
+            .filter(|buffer| matches!(buffer.storage, Storage::Global | Storage::Constant(_)));
+        let bytes =
+            made.filter_map(|buffer| Some(buffer.ty.element_count().as_usize()? * buffer.ty.elem().bytes()));
+        bounds::expect_memory(bytes.sum(), "the constants")?;
         let mut loader = Loader {
             weights,
             constants: Constants::default(),

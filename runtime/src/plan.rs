@@ -3,10 +3,11 @@
 use std::ops::Range;
 
 use cranelift_entity::SecondaryMap;
-use eggfuse_dialects::loops::{Branch, BufferId, Condition, Storage, Work};
+use eggfuse_dialects::loops::{Branch, Buffer, BufferId, Condition, Storage, Work};
 use eggfuse_ir::{Bindings, Diagnostic, Form, Result};
 use eggfuse_lower::memory::{Block, Layout, check_layout};
 
+use crate::bounds::expect_memory;
 use crate::executable::Executable;
 use crate::step::{Extents, Fitted};
 
@@ -42,8 +43,12 @@ impl Plan {
         for (fitted, step) in self.steps.iter_mut().zip(&executable.steps) {
             fitted.take_if(|_| is_stale(step.symbols));
         }
-        for &id in &executable.outputs {
-            self.extents.sizes(id).map_err(|message| Diagnostic::at(&executable.buffers[id].loc, message))?;
+        let mut output_bytes = 0;
+        for (&id, buffer) in executable.outputs.iter().map(|id| (id, &executable.buffers[*id])) {
+            let length = self.extents.length(id).map_err(|message| Diagnostic::at(&buffer.loc, message))?;
+            // State is the caller's, and a cache takes up only the part that is filled.
+            output_bytes +=
+                if buffer.storage == Storage::Output { length * buffer.ty.elem().bytes() } else { 0 };
         }
 
         let mut needed = SecondaryMap::with_capacity(executable.buffers.len());
@@ -59,6 +64,7 @@ impl Plan {
                 )
             })?;
         }
+        expect_memory(self.layout.arena_bytes + output_bytes, "the temporaries and outputs")?;
         self.is_complete = true;
         Ok(has_moved)
     }
@@ -100,7 +106,7 @@ impl Plan {
 }
 
 fn blocks(executable: &Executable, needed: &SecondaryMap<BufferId, usize>) -> Vec<Block> {
-    let block = |(buffer, declared): (BufferId, &eggfuse_dialects::loops::Buffer)| {
+    let block = |(buffer, declared): (BufferId, &Buffer)| {
         let (Storage::Arena { live }, Some(used)) = (&declared.storage, executable.uses.span(buffer)) else {
             return None;
         };

@@ -123,11 +123,8 @@ unsafe fn evaluate(
     let mut operands = SmallVec::<[TensorRef<'_>; 4]>::new();
     for &id in &call.operands {
         // SAFETY: the caller's promise; a step reads nothing that it writes.
-        operands.push(TensorRef {
-            elem: elem(id),
-            sizes: extents.sizes(id)?,
-            data: unsafe { memory.bytes(id) },
-        });
+        let data = unsafe { memory.bytes(id) };
+        operands.push(TensorRef { elem: elem(id), sizes: extents.sizes(id)?, data });
     }
     // SAFETY: the caller's promise.
     let data = unsafe { memory.bytes_mut(call.result) };

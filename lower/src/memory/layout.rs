@@ -27,6 +27,9 @@ pub struct Layout {
     pub peak_live_bytes: usize,
 }
 
+/// Blocks with the greater key are placed first.
+type Priority<'a> = &'a dyn Fn(&Block) -> (usize, usize);
+
 impl Block {
     fn padded(&self) -> usize {
         self.bytes.next_multiple_of(ALIGNMENT)
@@ -44,7 +47,7 @@ impl Layout {
         let peak_live_bytes = load.iter().copied().max().unwrap_or(0);
         let length = |block: &Block| block.live.clone().count();
         let busiest = |block: &Block| load[block.live.clone()].iter().copied().max().unwrap_or(0);
-        let priorities: [&dyn Fn(&Block) -> (usize, usize); 3] =
+        let priorities: [Priority<'_>; 3] =
             [&|block| (block.bytes, length(block)), &|block| (length(block), block.bytes), &|block| {
                 (busiest(block), length(block))
             }];
