@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use egg::Id;
 use eggfuse_dialects::reference;
-use eggfuse_ir::{Bindings, Elem, Scalar, Tensor};
+use eggfuse_ir::{Bindings, Elem, Tensor};
 use rand::Rng;
 use rand::rngs::SmallRng;
 
@@ -33,6 +33,8 @@ pub(super) struct Trial<'a> {
     pub inputs: &'a [Tensor],
     /// Whether a NaN must stay one, unless an overflow or an infinite input caused it.
     pub keeps_nan: bool,
+    /// Whether an infinite input may give NaN on the right side alone.
+    pub may_add_nan: bool,
 }
 
 impl Trial<'_> {
@@ -41,8 +43,7 @@ impl Trial<'_> {
         let values = self.evaluate(g, sides)?;
         let [left, right] = sides.map(|side| &values[&side]);
         let mut pairs = left.iter().zip(right.iter()).map(|(left, right)| (left.to_f64(), right.to_f64()));
-        // A softmax is NaN along a whole row that holds +inf, where a plain quotient is NaN only there.
-        let may_spread = !self.keeps_nan && self.has_infinity() && left.iter().any(Scalar::is_nan);
+        let may_spread = self.may_add_nan && self.has_infinity();
         let differing = pairs.find(|&(l, r)| !(self.agrees(left.elem(), l, r) || (may_spread && r.is_nan())));
         Ok(differing.map(|(left, right)| (left as f32, right as f32)))
     }

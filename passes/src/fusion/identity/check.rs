@@ -50,7 +50,7 @@ impl Identity {
                 Err(_) => continue,
                 Ok(sides) => sides,
             };
-            let trial = Trial { numerics, inputs: &inputs, keeps_nan: true };
+            let trial = Trial { numerics, inputs: &inputs, keeps_nan: true, may_add_nan: false };
             if let Some((left, right)) = trial.disagreement(&g, sides)? {
                 let values: Vec<_> =
                     variables.keys().zip(&inputs).map(|(name, x)| format!("{name} = {}", show(x))).collect();

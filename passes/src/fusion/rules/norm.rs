@@ -158,7 +158,7 @@ fn rms_norm(g: &mut Graph, node: &Node) -> Option<Id> {
         return explain_divisor(g, &product);
     }
     let root = found.first()?.0.0;
-    found.into_iter().find_map(|((_, (padding, weight, squares)), rest)| {
+    found.into_iter().find_map(|((class, (padding, weight, squares)), rest)| {
         let spread = weight * squares.factor;
         if spread <= 0.0 || padding < 0.0 || rest.terms.is_empty() {
             return None;
@@ -178,11 +178,8 @@ fn rms_norm(g: &mut Graph, node: &Node) -> Option<Id> {
             && !equal(g.elem(x), spread, 1.0)
             && !equal(g.elem(x), spread * inner * inner, 1.0)
         {
-            return g.decline(
-                root,
-                op,
-                format!("the sum of squares is divided by {:.6} n, not by n", 1.0 / spread),
-            );
+            let reason = format!("the sum of squares is divided by {:.6} n, not by n", 1.0 / spread);
+            return (class == root).then(|| g.decline(root, op, reason))?;
         }
         let (x, inner) = if inner > 0.0 && !equal(g.elem(x), spread, 1.0) { (base, inner) } else { (x, 1.0) };
         let epsilon = shortened(g.elem(x), padding / (spread * inner * inner));

@@ -13,6 +13,8 @@ use crate::fusion::region::Source;
 use crate::fusion::trial::{Trial, random_tensor};
 
 const TRIALS: u64 = 48;
+/// The rules that `docs/rules.md` names as differing from the source where a score is infinite.
+const ADD_NAN: [&str; 4] = ["softmax", "softmax-from-log-sum-exp", "softmax-deferred", "attention-causal"];
 
 /// The left sides in `examples.mlir`, with random sizes in place of its placeholders.
 fn examples(rng: &mut SmallRng, elem: &str) -> Vec<Function> {
@@ -37,7 +39,12 @@ fn check(rule: &Rule, function: &Function, rng: &mut SmallRng, has_specials: boo
         random_tensor(rng, ty.elem(), &ty.static_sizes().unwrap(), has_specials)
     };
     let inputs: Vec<Tensor> = function.typed_params().map(input).collect();
-    let trial = Trial { numerics: rule.numerics, inputs: &inputs, keeps_nan: false };
+    let trial = Trial {
+        numerics: rule.numerics,
+        inputs: &inputs,
+        keeps_nan: false,
+        may_add_nan: ADD_NAN.contains(&&*rule.name),
+    };
     assert_eq!(trial.disagreement(&g, [left, right]), Ok(None), "@{} on {inputs:?}", function.name);
 }
 

@@ -1,0 +1,133 @@
+//! The fusion flags of `ir-opt`: explanations, drawings and rule files.
+
+use std::fs;
+
+use crate::support::{Outcome, ir_opt, root};
+
+const MODEL: &str = "func.func @main(%x: tensor<n x f32>) {
+  %one = prim.constant {value = 1.0} : tensor<f32>
+  %size = prim.abs %x
+  %padded = prim.add %size, %one
+  %gate = prim.sigmoid %padded
+  %y = prim.div %x, %gate
+  return %y
+}";
+
+fn read(file: &str) -> String {
+    fs::read_to_string(root().join(file)).unwrap()
+}
+
+fn with_rules(rules: &str, flags: &[&str], model: &str) -> Outcome {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("my.rules");
+    fs::write(&path, rules).unwrap();
+    ir_opt(&[&["--fuse", "--rules", path.to_str().unwrap()], flags].concat(), model)
+}
+
+#[test]
+fn explanations() {
+    for name in ["activations", "attention", "near_misses", "norms", "turned_off"] {
+        let text = read(&format!("tests/ir/fusion/{name}.mlir"));
+        let flags: Vec<_> = text.lines().next().unwrap().split_whitespace().skip(2).collect();
+        let explained = ir_opt(&[&flags[..], &["--explain"]].concat(), &text);
+        assert_eq!(explained.stdout, ir_opt(&flags, &text).success(), "--explain changed the result");
+        insta::with_settings!({ snapshot_path => "ir/fusion", prepend_module_to_snapshot => false, omit_expression => true }, {
+            insta::assert_snapshot!(format!("{name}_explained"), explained.stderr);
+        });
+    }
+}
+
+#[test]
+fn repeated_layers_are_explained_once() {
+    let explanation = ir_opt(&["--fuse", "--explain"], read("examples/llama_block.mlir")).stderr;
+    assert_eq!(explanation.matches("nn.rope").count(), 1, "{explanation}");
+    assert!(explanation.contains("2 x nn.rope\n  by rules  rope\n"), "{explanation}");
+}
+
+#[test]
+fn the_drawing_shows_before_the_egraph_and_after() {
+    let drawing = ir_opt(&["--fuse", "--dot"], read("examples/gelu.mlir")).success();
+    let (before, rest) = drawing.split_once("subgraph cluster_egraph0 ").unwrap();
+    let (egraph, after) = rest.split_once("subgraph cluster_after ").unwrap();
+    let has = |part: &str| (part.contains("prim.erf"), part.contains("nn.gelu"));
+    assert_eq!([before, egraph, after].map(has), [(true, false), (true, true), (false, true)]);
+    assert_eq!(drawing.matches('{').count(), drawing.matches('}').count());
+}
+
+#[test]
+fn flags_that_would_do_nothing_are_refused() {
+    ir_opt(&["--explain"], MODEL).fails(2, "--explain needs --fuse");
+    ir_opt(&["--fuse", "--fusion", "relu=off"], MODEL).fails(2, "gelu_tanh");
+}
+
+#[test]
+fn a_users_rule_leads_to_a_fusion() {
+    let model = "func.func @main(%x: tensor<n x f32>) {
+      %one = prim.constant {value = 1.0} : tensor<f32>
+      %half = prim.constant {value = 0.5} : tensor<f32>
+      %a = prim.mul %x, %half
+      %b = prim.tanh %a
+      %c = prim.min %b, %one
+      %d = prim.add %c, %one
+      %y = prim.mul %d, %a
+      return %y
+    }";
+    assert!(!ir_opt(&["--fuse"], model).success().contains("nn.silu"));
+    let rules = "eggfuse-rules 1\nrule tanh-is-bounded exact: min(tanh(x), 1) => tanh(x)\n";
+    let outcome = with_rules(rules, &["--explain"], model);
+    assert!(outcome.stderr.contains("tanh-is-bounded, sigmoid-from-tanh"), "{}", outcome.stderr);
+    assert!(outcome.success().contains("nn.silu"));
+    assert!(with_rules(rules, &["--list-rules"], "").success().contains("min(tanh(x), 1) => tanh(x)"));
+}
+
+#[test]
+fn an_approximate_rule_is_off_unless_asked_for() {
+    let (rules, model) =
+        ("eggfuse-rules 1\nrule fast approximate: gelu(x) => quick_gelu(x)", read("examples/gelu.mlir"));
+    assert!(with_rules(rules, &[], &model).success().contains("nn.gelu "));
+    assert!(with_rules(rules, &["--approximate"], &model).success().contains("nn.quick_gelu "));
+}
+
+#[test]
+fn a_rule_that_never_saturates_hits_the_budget() {
+    let outcome = with_rules("eggfuse-rules 1\nrule grow exact: abs(x) => abs(-x)", &[], MODEL);
+    assert!(outcome.stderr.contains("hit its budget"), "{}", outcome.stderr);
+    assert_eq!(outcome.success(), ir_opt(&["--fuse"], MODEL).success());
+}
+
+#[test]
+fn wrong_rules_are_refused() {
+    let deep = format!("r exact: {}x => x", "(".repeat(100_000));
+    for (rule, message) in [
+        ("r rounding: sqrt(x * x) => x", "does not hold as rounding: for x = -"),
+        ("r rounding: x * 0 => 0", "for x = NaN the left side gives NaN and the right side 0"),
+        ("r rounding: x / x => 1", "the left side gives NaN"),
+        ("r exact: (x + y) + z => x + (y + z)", "does not hold as exact"),
+        ("r rounding: gelu(x) => gelu_tanh(x)", "does not hold as rounding"),
+        ("r rounding: sigmoid(x) => exp(x) / (1 + exp(x))", "the right side NaN"),
+        ("r rounding: reduce_sum(x * y) => reduce_sum(x) * reduce_sum(y)", "along the axes"),
+        ("r exact: matmul(a, b) => matmul(b, a)", "rule `r`"),
+        ("r exact: exp(x, x) => x", "is ill-typed: prim.exp: expected the operands (x), found 2"),
+        ("r exact: lt(x, y) => x", "expected both sides to be floats"),
+        ("r exact: exp(x) => y", "`y` is on the right side but not on the left"),
+        ("r exact: x => x * 1", "the left side must be an op"),
+        ("r exact: sigmod(x) => x", "did you mean `sigmoid`?"),
+        ("r nearly: exp(x) => x", "my.rules:2:8"),
+        ("r exact: exp(x) = x", "expected `=>`, found `=`"),
+        ("gelu exact: exp(x) => exp(x)", "has the name of another rule"),
+        (&deep, "at most 128 parts"),
+    ] {
+        with_rules(&format!("eggfuse-rules 1\nrule {rule}\n"), &[], MODEL).fails(1, message);
+    }
+    with_rules("eggfuse-rules 2\n", &[], MODEL).fails(1, "expected version 1 of the rule format, found `2`");
+    with_rules("", &[], MODEL).fails(1, "expected `eggfuse-rules 1` on the first line");
+}
+
+#[test]
+fn the_manual_has_every_rule_and_its_example_loads() {
+    let page = read("docs/rules.md");
+    let example = page.split_once("```rules\n").unwrap().1.split_once("```").unwrap().0;
+    with_rules(example, &[], MODEL).success();
+    let list = ir_opt(&["--list-rules"], "").success();
+    assert!(page.contains(&list), "docs/rules.md is stale: paste the output of `ir-opt --list-rules`");
+}

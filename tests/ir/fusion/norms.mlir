@@ -1,0 +1,57 @@
+// RUN: --fuse
+
+// The variance from two moments, and the mean folded into the bias.
+func.func @layer_norm_as_batch_norm(%x: tensor<n x 8 x f32>, %w: tensor<8 x f32>, %b: tensor<8 x f32>) {
+  %c0 = prim.constant {value = 0.0} : tensor<f32>
+  %c1 = prim.constant {value = 1e-5} : tensor<f32>
+  %c2 = prim.constant {value = -0.5} : tensor<f32>
+  %m = prim.reduce_mean %x {axes = [1]}
+  %s = prim.mul %x, %x
+  %second = prim.reduce_mean %s {axes = [1]}
+  %first = prim.mul %m, %m
+  %v = prim.sub %second, %first
+  %safe = prim.max %v, %c0
+  %p = prim.add %safe, %c1
+  %r = prim.pow %p, %c2
+  %gain = prim.mul %r, %w
+  %a = prim.mul %x, %gain
+  %shift = prim.mul %m, %gain
+  %offset = prim.sub %b, %shift
+  %y = prim.add %a, %offset
+  return %y
+}
+
+func.func @rms_norm_with_casts(%x: tensor<n x 8 x f16>, %w: tensor<8 x f16>) {
+  %c0 = prim.constant {value = 2.0} : tensor<f32>
+  %c1 = prim.constant {value = 8.0} : tensor<f32>
+  %c2 = prim.constant {value = 1e-6} : tensor<f32>
+  %wide = prim.cast %x : tensor<n x 8 x f32>
+  %s = prim.pow %wide, %c0
+  %t = prim.reduce_sum %s {axes = [1]}
+  %m = prim.div %t, %c1
+  %p = prim.add %m, %c2
+  %r = prim.sqrt %p
+  %u = prim.div %wide, %r
+  %narrow = prim.cast %u : tensor<n x 8 x f16>
+  %y = prim.mul %w, %narrow
+  return %y
+}
+
+// The residual is not a bias.
+func.func @residual(%x: tensor<n x 8 x f32>, %y: tensor<n x 8 x f32>, %w: tensor<8 x f32>) {
+  %n = nn.layer_norm %x, %w {axes = [1], epsilon = 1e-5}
+  %z = prim.add %n, %y
+  return %z
+}
+
+// (x - max) 2 cannot overflow in a masked row, and x 2 can, so the subtraction stays.
+func.func @softmax_with_a_low_temperature(%x: tensor<n x 8 x f32>) {
+  %c0 = prim.constant {value = 0.5} : tensor<f32>
+  %m = prim.reduce_max %x {axes = [1]}
+  %d = prim.sub %x, %m
+  %h = prim.div %d, %c0
+  %e = prim.exp %h
+  %s = prim.reduce_sum %e {axes = [1]}
+  %y = prim.div %e, %s
+  return %y
+}
