@@ -47,6 +47,10 @@ pub(super) struct Client {
 
 impl Client {
     pub(super) fn new(repository: &str) -> Client {
+        #[allow(
+            deprecated,
+            reason = "ring lacks post-quantum key exchange, but the other provider is a large C build"
+        )]
         let tls = TlsConfig::builder()
             .root_certs(RootCerts::PlatformVerifier)
             .unversioned_rustls_crypto_provider(rustls::crypto::ring::default_provider().into());
@@ -126,7 +130,7 @@ impl Client {
         let response =
             response.map_err(|cause| Failure::Unreachable(format!("{host} is out of reach ({cause})")))?;
         match response.status().as_u16() {
-            200..400 => Ok(response),
+            200..=399 => Ok(response),
             404 => Err(Failure::NotFound),
             status @ (401 | 403) => Err(Failure::Denied(status)),
             _ => Err(Failure::Unreachable(format!("{host} answered {}", response.status()))),
