@@ -188,7 +188,7 @@ fn components(g: &Graph) -> (Vec<Id>, Vec<usize>) {
 
     let (mut order, mut components) = (Vec::new(), vec![usize::MAX; count]);
     for (component, &root) in by_users.iter().rev().enumerate() {
-        let operands = |class| g.nodes(class).iter().flat_map(|node| node.operands.iter().copied());
+        let operands = |class: Id| g.egraph[class].iter().flat_map(|node| node.operands.iter().copied());
         order.extend(post_order([root], operands, |class| {
             let own = &mut components[usize::from(class)];
             *own == usize::MAX && std::mem::replace(own, component) != component

@@ -203,8 +203,11 @@ impl Graph {
         self.find(a) == self.find(b)
     }
 
+    /// The nodes of a class. Of one that a long chain has collapsed into, only a few, so that time stays linear.
     pub(super) fn nodes(&self, class: Id) -> &[Node] {
-        &self.egraph[class].nodes
+        const MAX_NODES: usize = 16;
+        let nodes = &self.egraph[class].nodes;
+        &nodes[..nodes.len().min(MAX_NODES)]
     }
 
     /// A way to compute `class` with an op of this kind.

@@ -41,3 +41,20 @@ fn the_result_is_the_same_in_every_run() {
     let print = || Module::from(fused(parse(&llama(80)).remove(0))).to_string();
     assert_eq!(print(), print());
 }
+
+/// Each step makes the class of the one before last larger, or adds one more term to the same sum.
+#[test]
+fn long_chains_stay_within_the_budget() {
+    for step in ["prim.sub %one, @", "prim.add @, %x", "prim.mul @, %x"] {
+        let steps = (0..2000).map(|at| format!("%v{} = {}\n", at + 1, step.replace('@', &format!("%v{at}"))));
+        let text = format!(
+            "func.func @main(%x: tensor<n x f32>) {{
+               %one = prim.constant {{value = 1.0}} : tensor<f32>
+               %v0 = prim.sigmoid %x
+               {} return %v2000
+             }}",
+            steps.collect::<String>()
+        );
+        assert!(fused(parse(&text).remove(0)).all_ops().count() <= 2002);
+    }
+}

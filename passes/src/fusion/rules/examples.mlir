@@ -443,6 +443,17 @@ func.func @rope(%x: tensor<$A x 4 x $T>, %cos: tensor<4 x $T>, %sin: tensor<$A x
   return %y
 }
 
+func.func @rope__one_pair(%x: tensor<$A x 2 x $T>, %cos: tensor<2 x $T>, %sin: tensor<$A x 2 x $T>) {
+  %a = prim.slice %x {axis = 1, start = 0, size = 1}
+  %b = prim.slice %x {axis = 1, start = 1, size = 1}
+  %n = prim.neg %b
+  %r = prim.concat %n, %a {axis = 1}
+  %p = prim.mul %x, %cos
+  %q = prim.mul %r, %sin
+  %y = prim.add %p, %q
+  return %y
+}
+
 func.func @rope__signed_table(%x: tensor<$A x 4 x $T>, %cos: tensor<4 x $T>, %sin: tensor<$A x 4 x $T>) {
   %order = prim.constant {value = [1, 0, 3, 2]} : tensor<4 x i64>
   %signs = prim.constant {value = [-1.0, 1.0, -1.0, 1.0]} : tensor<4 x $T>

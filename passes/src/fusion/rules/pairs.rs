@@ -33,6 +33,12 @@ impl Join {
         }
     }
 
+    /// The join by which two parts make `rows`. A row of two elements is its own two halves.
+    fn making(rows: &[Dim], part: &[Dim], axis: usize) -> Option<Join> {
+        let halves = (axis + 1 == part.len()).then_some(Join::Halves);
+        Join::of(part, axis).into_iter().chain(halves).find(|join| join.rows(part)[..] == *rows)
+    }
+
     /// How many axes of a part belong to one row.
     fn axes(self) -> usize {
         if self == Join::Halves { 1 } else { 2 }
@@ -141,15 +147,14 @@ impl Swap {
             return Some(Swap { factors, ..Swap::of(g, &reversal, rows)? });
         }
         if node.is(&prim::CONCAT) {
-            let join = Join::of(g.shape(first), node.attrs.index("axis"))
-                .filter(|join| join.rows(g.shape(first))[..] == *rows)?;
+            let join = Join::making(rows, g.shape(first), node.attrs.index("axis"))?;
             let (b, a) = (Member::of(g, first)?, Member::of(g, node.operands[1])?);
             return Some(Swap { x: a.rejoined(g, &b, join, rows)?, join, factors: [b.factor, a.factor] });
         }
         if node.is(&prim::SLICE) {
             let axis = node.attrs.index("axis");
             let part = node.ty.with_dim(axis, 1);
-            let join = Join::of(part.shape(), axis).filter(|join| join.rows(part.shape())[..] == *rows)?;
+            let join = Join::making(rows, part.shape(), axis)?;
             return (g.shape(first)[axis] == 2 && *g.ty(first) == node.ty)
                 .then(|| g.reshape(first, rows))?
                 .map(|x| Swap { x, join, factors: [1.0; 2] });

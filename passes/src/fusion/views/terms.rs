@@ -12,7 +12,9 @@ use crate::fusion::graph::{Graph, Node};
 use crate::fusion::numerics::equal;
 
 /// How many terms one search looks at.
-const MAX_VISITS: usize = 96;
+const MAX_VISITS: usize = 64;
+/// How many ops it takes apart on the way to one term.
+const MAX_PATH: usize = 12;
 /// How many ops a chain of constant factors, or a term being cancelled, may have.
 const MAX_DEPTH: usize = 8;
 
@@ -173,17 +175,21 @@ impl<A: Algebra> Terms<A> {
         test: impl Fn(Id, f64) -> Option<T>,
     ) -> Vec<(T, Self)> {
         let (mut found, mut seen) = (Vec::new(), SmallVec::<[(Id, f64, usize); 16]>::new());
-        let mut queue: VecDeque<_> = self.picks().collect();
-        while let Some(((class, weight), others)) = queue.pop_front().filter(|_| seen.len() < MAX_VISITS) {
+        let mut queue: VecDeque<_> = self.picks().map(|(term, others)| (term, others, 0)).collect();
+        while let Some(((class, weight), others, path)) =
+            queue.pop_front().filter(|_| seen.len() < MAX_VISITS)
+        {
             // The nodes of a class mostly lead to the same terms.
             if seen.contains(&(class, weight, others.terms.len())) {
                 continue;
             }
             seen.push((class, weight, others.terms.len()));
-            for inner in self.openings(g, class, weight) {
+            for inner in self.openings(g, class, weight).take_while(|_| path < MAX_PATH) {
                 if inner.terms.len() + others.terms.len() <= A::MAX_TERMS {
                     queue.extend(
-                        inner.picks().filter_map(|(term, rest)| Some((term, others.merged(g, &rest)?))),
+                        inner
+                            .picks()
+                            .filter_map(|(term, rest)| Some((term, others.merged(g, &rest)?, path + 1))),
                     );
                 }
             }
