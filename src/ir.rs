@@ -3,8 +3,12 @@
 use std::fmt;
 use std::path::Path;
 
+use eggfuse_formats::onnx::{self, ImportError};
+use eggfuse_ir::Pass;
+
+use crate::export::Exportable;
 use crate::load::{self, Loaded, Source};
-use crate::{ErrorKind, Options, Result, pipeline};
+use crate::{ErrorKind, OnnxOptions, Options, Result, pipeline};
 
 /// A verified module, at any level. It displays as IR text that [`Module::parse`] reads back.
 ///
@@ -21,17 +25,50 @@ use crate::{ErrorKind, Options, Result, pipeline};
 /// # Ok::<(), eggfuse::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Module(pub(crate) Loaded);
+pub struct Module(pub(crate) Loaded, Option<Origin>);
+
+/// The ONNX model that a module was read from, and the passes since.
+#[derive(Clone)]
+struct Origin {
+    model: onnx::Model,
+    passes: Vec<Pass>,
+}
 
 impl Module {
     /// Reads IR text. Relative paths of weights start from the working directory.
     pub fn parse(text: &str) -> Result<Module> {
-        Source { name: "<text>".into(), text: text.into() }.parse(None).map(Module)
+        Source { name: "<text>".into(), text: text.into() }.parse(None).map(Module::new)
     }
 
     /// Reads a model as [`Model::load`](crate::Model::load) does. Relative paths of weights start from its folder.
     pub fn load(path: impl AsRef<Path>) -> Result<Module> {
-        load::model(&load::locate(path.as_ref())?).map(Module)
+        let path = &load::locate(path.as_ref())?;
+        if load::is_onnx(path) {
+            return Module::import(load::open_onnx(path)?, Source::named(path.display()));
+        }
+        load::model(path).map(Module::new)
+    }
+
+    /// Reads an ONNX model that has no external data.
+    pub fn from_onnx_bytes(bytes: impl Into<Vec<u8>>) -> Result<Module> {
+        Module::import(
+            onnx::Model::from_bytes(bytes.into()).map_err(load::invalid)?,
+            Source::named("<bytes>"),
+        )
+    }
+
+    pub(crate) fn new(loaded: Loaded) -> Module {
+        Module(loaded, None)
+    }
+
+    fn import(model: onnx::Model, source: Source) -> Result<Module> {
+        let loaded = match model.import(&Default::default()) {
+            Ok(module) => Loaded { module, source, weights: model.weights() },
+            Err(ImportError::Invalid(error)) => return Err(load::invalid(error)),
+            // The nodes whose shapes depend on the inputs stay opaque, so that the model can still be written back.
+            Err(_) => Exportable::import(&model, source, &OnnxOptions::new())?.loaded,
+        };
+        Ok(Module(loaded, Some(Origin { model, passes: Vec::new() })))
     }
 
     /// Runs passes, named as for `ir-opt --pass-pipeline`: `"canonicalize,cse"`, `"fuse,lower"`.
@@ -39,11 +76,65 @@ impl Module {
     pub fn run_passes(&mut self, pipeline: &str) -> Result<()> {
         let fusion = Options::new().over(&self.0.module)?.fusion_options()?;
         let passes = pipeline::parse(pipeline, &pipeline::fusion(fusion))?;
-        let mut module = self.0.module.clone();
-        module.run_passes(&passes, |_| ()).map_err(|error| self.0.source.error(ErrorKind::Model, error))?;
-        self.0.module = module;
+        self.0.module = transformed(&self.0, &passes)?;
+        if let Some(origin) = &mut self.1 {
+            origin.passes.extend(passes);
+        }
         Ok(())
     }
+
+    /// The module as a self-contained ONNX model. It is an error if that takes more than 2 GB, or if the module has
+    /// been lowered. A module that was read from ONNX keeps that model's interface and metadata.
+    ///
+    /// ```
+    /// use eggfuse::OnnxOptions;
+    /// use eggfuse::ir::Module;
+    ///
+    /// let mut module = Module::parse(
+    ///     "func.func @main(%x: tensor<n x f32>) {
+    ///        %gate = prim.sigmoid %x
+    ///        %y = prim.mul %x, %gate
+    ///        return %y
+    ///      }",
+    /// )?;
+    /// module.run_passes("fuse")?;
+    /// let bytes = module.to_onnx(&OnnxOptions::new())?;
+    /// assert!(Module::from_onnx_bytes(bytes)?.to_string().contains("nn.silu"));
+    /// # Ok::<(), eggfuse::Error>(())
+    /// ```
+    pub fn to_onnx(&self, options: &OnnxOptions) -> Result<Vec<u8>> {
+        self.exportable(options)?.to_bytes()
+    }
+
+    /// Writes the module as an ONNX file, which appears whole or not at all and may be the one that it was read from.
+    /// Large weights go to a second file, named as the first with `.data` added.
+    ///
+    /// ```no_run
+    /// use eggfuse::{OnnxOptions, OnnxTarget};
+    ///
+    /// let mut module = eggfuse::ir::Module::load("model.onnx")?;
+    /// module.run_passes("fuse")?;
+    /// module.save_onnx("fused.onnx", &OnnxOptions::new().target(OnnxTarget::OnnxRuntime))?;
+    /// # Ok::<(), eggfuse::Error>(())
+    /// ```
+    pub fn save_onnx(&self, path: impl AsRef<Path>, options: &OnnxOptions) -> Result<()> {
+        self.exportable(options)?.save(path.as_ref(), |_| Ok(())).map(drop)
+    }
+
+    /// An import for running loses what an export must keep, such as which weights a caller may override. So the
+    /// passes run again, on an import that is for export.
+    fn exportable(&self, options: &OnnxOptions) -> Result<Exportable> {
+        let Some(origin) = &self.1 else { return Exportable::new(self.0.clone(), options) };
+        let mut exportable = Exportable::import(&origin.model, self.0.source.clone(), options)?;
+        exportable.loaded.module = transformed(&exportable.loaded, &origin.passes)?;
+        Ok(exportable)
+    }
+}
+
+fn transformed(loaded: &Loaded, passes: &[Pass]) -> Result<eggfuse_ir::Module> {
+    let mut module = loaded.module.clone();
+    module.run_passes(passes, |_| ()).map_err(|error| loaded.source.error(ErrorKind::Model, error))?;
+    Ok(module)
 }
 
 impl fmt::Display for Module {

@@ -6,6 +6,7 @@ pub mod cli;
 mod compile;
 mod dtype;
 mod error;
+mod export;
 mod fusions;
 mod generate;
 #[cfg(feature = "hub")]
@@ -15,12 +16,14 @@ mod load;
 mod model;
 mod options;
 mod pipeline;
+mod replace;
 mod signature;
 mod tensor;
 mod variants;
 
 pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result};
+pub use export::{OnnxOptions, OnnxTarget};
 pub use generate::{Finish, Generator, Sampling, Tokens};
 #[cfg(feature = "tokenizer")]
 pub use generate::{Message, Text};

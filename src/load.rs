@@ -109,9 +109,13 @@ pub(crate) fn model(path: &Path) -> Result<Loaded> {
     if !is_onnx(path) {
         return Source::read(path)?.parse(Some(path));
     }
-    let model = open_onnx(path)?;
+    import(&open_onnx(path)?, Source::named(path.display()))
+}
+
+/// An ONNX model over symbolic dimensions.
+pub(crate) fn import(model: &onnx::Model, source: Source) -> Result<Loaded> {
     let module = model.import(&Default::default()).map_err(invalid)?;
-    Ok(Loaded { module, source: Source::named(path.display()), weights: model.weights() })
+    Ok(Loaded { module, source, weights: model.weights() })
 }
 
 pub(crate) fn open_onnx(path: &Path) -> Result<onnx::Model> {

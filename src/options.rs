@@ -1,8 +1,5 @@
 //! How a model is compiled and run.
 
-use std::fmt;
-use std::str::FromStr;
-
 use eggfuse_dialects::nn;
 use eggfuse_formats::checkpoint::UNFUSED;
 use eggfuse_ir::{Attr, Module, OpKind};
@@ -102,26 +99,27 @@ macro_rules! choices {
             pub(crate) const WORDS: &[&str] = &[$($word),*];
         }
 
-        impl FromStr for $name {
+        impl std::str::FromStr for $name {
             type Err = Error;
 
             fn from_str(word: &str) -> Result<$name> {
                 match word {
                     $($word => Ok($name::$variant),)*
-                    _ => Err(unknown(word, $name::WORDS)),
+                    _ => Err($crate::options::unknown(word, $name::WORDS)),
                 }
             }
         }
 
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
                 f.pad(match self { $($name::$variant => $word,)* })
             }
         }
     };
 }
+pub(crate) use choices;
 
-fn unknown(word: &str, known: &[&str]) -> Error {
+pub(crate) fn unknown(word: &str, known: &[&str]) -> Error {
     Error::new(ErrorKind::Usage, format!("expected one of {}, found {word:?}", known.join(", ")))
 }
 

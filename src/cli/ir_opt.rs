@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use clap::{Arg, ArgAction, ArgMatches, Command, CommandFactory, FromArgMatches, Parser};
 use eggfuse_ir::{Pass, PassReport, PrintOptions};
 
-use super::dims::DimArgs;
+use super::export::{ExportArgs, Original};
 use super::fusion::{Fusion, RuleArgs};
 use super::switches::FusionArgs;
 use super::{expectations, memory_plan, output, usage};
@@ -19,6 +19,7 @@ const EXAMPLES: &str = "\
 Examples:
   ir-opt model.onnx                       print a model as IR
   ir-opt model.onnx --fuse -o fused.mlir  see what fuses
+  ir-opt model.onnx --fuse -o fused.onnx  fuse for another runtime
   ir-opt model.onnx --fuse --explain -o /dev/null
   ir-opt examples/gelu.mlir --fuse --lower --print-ir-after-all
   ir-opt --pass-pipeline='builtin.module(canonicalize,cse)' < in.mlir
@@ -36,7 +37,7 @@ struct Options {
     /// IR text, an .onnx file, a checkpoint's folder or hf:OWNER/NAME[/FILE.onnx]; - reads IR text from standard input
     #[arg(default_value = "-")]
     model: PathBuf,
-    /// Write to FILE instead of standard output
+    /// Write to FILE instead of standard output; as an ONNX model if its name ends in .onnx
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     /// Print MLIR's generic syntax
@@ -63,7 +64,7 @@ struct Options {
     #[command(flatten)]
     fusions: FusionArgs,
     #[command(flatten)]
-    dims: DimArgs,
+    export: ExportArgs,
     #[command(flatten)]
     rules: RuleArgs,
 }
@@ -125,21 +126,45 @@ struct Driver<'a> {
 impl Driver<'_> {
     fn run(mut self) -> Result<()> {
         let destination = self.options.output.take().filter(|path| path != Path::new("-"));
-        if destination.as_deref().is_some_and(load::is_onnx) {
-            return Err(usage("ir-opt writes IR text, so the output's name cannot end in .onnx"));
-        }
+        self.options.export.validate(destination.as_deref().is_some_and(load::is_onnx))?;
         let model = load::locate(&self.options.model)?;
-        let text =
-            if load::is_onnx(&model) || model.is_dir() { self.imported(&model)? } else { self.text(&model)? };
-        let text = self.fusion.drawing().unwrap_or(text);
         match destination {
-            Some(path) => output::write_file(&path, text.as_bytes())?,
-            None => output::print(text.as_bytes())?,
+            Some(path) if load::is_onnx(&path) => self.export(&model, &path)?,
+            Some(path) => output::write_file(&path, self.printed(&model)?.as_bytes())?,
+            None => output::print(self.printed(&model)?.as_bytes())?,
         }
         self.fusion.report();
         if self.options.timing {
             self.report_times();
         }
+        Ok(())
+    }
+
+    fn printed(&mut self, model: &Path) -> Result<String> {
+        let text =
+            if load::is_onnx(model) || model.is_dir() { self.imported(model)? } else { self.text(model)? };
+        Ok(self.fusion.drawing().unwrap_or(text))
+    }
+
+    fn export(&mut self, model: &Path, path: &Path) -> Result<()> {
+        let Options { split_input_file, verify_diagnostics, print_memory_plan, .. } = self.options;
+        if split_input_file || verify_diagnostics || print_memory_plan.is_some() {
+            return Err(usage(
+                "--split-input-file, --verify-diagnostics and --print-memory-plan do not write ONNX",
+            ));
+        }
+        let start = Instant::now();
+        let original = match model {
+            _ if load::is_onnx(model) => Original::Onnx(model),
+            _ if model == Path::new("-") => Original::Module(read_stdin()?.parse(None)?),
+            _ => Original::Module(load::model(model)?),
+        };
+        let mut exportable = self.options.export.read(&original)?;
+        self.times.push(("(read)", start.elapsed()));
+        self.run_passes(&mut exportable.loaded)?;
+        let start = Instant::now();
+        self.options.export.write(original, &exportable, path)?;
+        self.times.push(("(write)", start.elapsed()));
         Ok(())
     }
 
@@ -186,12 +211,22 @@ impl Driver<'_> {
 
     /// Loads, runs the passes and prints.
     fn transform(&mut self, load: impl FnOnce() -> Result<Loaded>) -> Result<String> {
-        let style =
-            PrintOptions { locations: self.options.print_locations, generic: self.options.print_generic };
-        let Loaded { mut module, source, weights } = self.timed("(read)", load)?;
-        let fusion = self.fusion.pass(&self.options.fusions.options().over(&module)?)?;
+        let (mut loaded, style) = (self.timed("(read)", load)?, self.style());
+        self.run_passes(&mut loaded)?;
+        if let Some(style) = self.options.print_memory_plan {
+            return memory_plan::render(loaded, &self.options.export.inputs.dims, style);
+        }
+        Ok(self.timed("(print)", || eggfuse_ir::print(&loaded.module, style)))
+    }
+
+    fn style(&self) -> PrintOptions {
+        PrintOptions { locations: self.options.print_locations, generic: self.options.print_generic }
+    }
+
+    fn run_passes(&mut self, Loaded { module, source, .. }: &mut Loaded) -> Result<()> {
+        let (style, mut verifying) = (self.style(), Duration::ZERO);
+        let fusion = self.fusion.pass(&self.options.fusions.options().over(module)?)?;
         let passes = requested_passes(self.matches, &fusion)?;
-        let mut verifying = Duration::ZERO;
         let observe = |report: PassReport<'_>| {
             self.times.push((report.pass.name, report.running));
             verifying += report.verifying;
@@ -205,10 +240,7 @@ impl Driver<'_> {
         };
         module.run_passes(&passes, observe).map_err(|error| source.error(ErrorKind::Model, error))?;
         self.times.push(("(verify)", verifying));
-        if let Some(style) = self.options.print_memory_plan {
-            return memory_plan::render(Loaded { module, source, weights }, &self.options.dims, style);
-        }
-        Ok(self.timed("(print)", || eggfuse_ir::print(&module, style)))
+        Ok(())
     }
 
     fn timed<T>(&mut self, step: &'static str, run: impl FnOnce() -> T) -> T {

@@ -3,6 +3,7 @@
 mod dims;
 mod eggfuse;
 mod expectations;
+mod export;
 mod fusion;
 mod ir_opt;
 mod memory_plan;

@@ -5,6 +5,7 @@ use std::fs;
 use std::io::{self, Write};
 use std::path::Path;
 
+use crate::replace::{Replacement, followed};
 use crate::{Error, Result};
 
 /// Writes to standard output. A reader that has gone away, as `head` does, is no error.
@@ -34,19 +35,11 @@ pub(super) fn write_file(path: &Path, bytes: &[u8]) -> Result<()> {
 }
 
 fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let (target, permissions) = match fs::metadata(path) {
-        // A device or a pipe must be written to, not replaced.
-        Ok(existing) if !existing.is_file() => return fs::write(path, bytes),
-        // A link keeps pointing to the file, and the file keeps its permissions.
-        Ok(existing) => (fs::canonicalize(path)?, Some(existing.permissions())),
-        Err(_) => (std::path::absolute(path)?, None),
-    };
-    // Created like any other file, since a temporary one is for its owner alone.
-    let create = |path: &Path| fs::File::create_new(path);
-    let mut temporary = tempfile::Builder::new().make_in(target.parent().unwrap_or(&target), create)?;
-    if let Some(permissions) = permissions {
-        temporary.as_file().set_permissions(permissions)?;
+    // A device or a pipe must be written to, not replaced.
+    if fs::metadata(path).is_ok_and(|existing| !existing.is_file()) {
+        return fs::write(path, bytes);
     }
-    temporary.as_file_mut().write_all(bytes)?;
-    temporary.persist(target).map(drop).map_err(|failure| failure.error)
+    let file = Replacement::new(&followed(path))?;
+    file.fill(|out| io::Result::Ok(out.write_all(bytes)))??;
+    file.commit()
 }

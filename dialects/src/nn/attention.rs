@@ -28,9 +28,7 @@ pub static ATTENTION: OpDef = OpDef {
     attrs: &Attention::ATTRS,
     infer,
     semantics: Semantics::Means(|b, operands, attrs| {
-        let (split, shape) = split_grouped_heads(b, operands)?;
-        let result = widened(b, &split, |b, wide| Attention::of(attrs).expand(b, wide))?;
-        b.reshape(result, &shape)
+        Attention::of(attrs).unfused(b, operands, |b, scores| softmax(b, scores, b.rank(scores) - 1))
     }),
     ..OpDef::DEFAULT
 };
@@ -51,6 +49,8 @@ pub enum ZeroRows {
     /// All of them, as under an exporter's `Where(IsNaN(p), 0, p)`.
     Nan,
 }
+
+type Softmax = fn(&mut Builder<'_>, Value) -> Result<Value>;
 
 impl Attention {
     pub(crate) const ATTRS: [AttrDef; 3] = [
@@ -75,7 +75,14 @@ impl Attention {
             .with_optional("zero_rows", zero_rows)
     }
 
-    fn expand(&self, b: &mut Builder<'_>, operands: &[Value]) -> Result<Value> {
+    /// What it means, given how to spell a softmax along the last axis.
+    pub fn unfused(&self, b: &mut Builder<'_>, operands: &[Value], softmax: Softmax) -> Result<Value> {
+        let (split, shape) = split_grouped_heads(b, operands)?;
+        let result = widened(b, &split, |b, wide| self.expand(b, wide, softmax))?;
+        b.reshape(result, &shape)
+    }
+
+    fn expand(&self, b: &mut Builder<'_>, operands: &[Value], softmax: Softmax) -> Result<Value> {
         let (q, k, v) = (operands[0], operands[1], operands[2]);
         let (elem, last) = (b.elem(q), b.rank(q) - 1);
         let keys = b.move_axis(k, last, last - 1)?;
@@ -94,7 +101,7 @@ impl Attention {
             let hidden = b.scalar(elem, f64::NEG_INFINITY)?;
             scores = b.select(visible, scores, hidden)?;
         }
-        let mut weights = softmax(b, scores, last)?;
+        let mut weights = softmax(b, scores)?;
         if let Some(rows) = self.zero_rows {
             let zeroed = match rows {
                 ZeroRows::Nan => b.unary(Unary::IsNan, weights)?,

@@ -1,5 +1,6 @@
 //! ONNX models.
 
+pub mod export;
 mod functions;
 mod import;
 mod ops;
@@ -37,6 +38,8 @@ pub struct Model {
     inputs: Vec<Port>,
     outputs: Vec<Port>,
     storage: Storage,
+    /// The highest opset that an import will be written back in, if it is for export.
+    export_opset: Option<i64>,
 }
 
 /// What an import may take as given, by input name. The default is nothing, which leaves every dimension symbolic.
@@ -98,7 +101,7 @@ impl Model {
         let (inputs, outputs) = signature::ports(graph, &[])?;
         let inlined =
             (!proto.functions.is_empty()).then(|| functions::inline(graph, &proto.functions)).transpose()?;
-        Ok(Model { proto, inlined, opsets, inputs, outputs, storage })
+        Ok(Model { proto, inlined, opsets, inputs, outputs, storage, export_opset: None })
     }
 
     /// The model as its file has it.

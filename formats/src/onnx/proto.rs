@@ -265,6 +265,11 @@ impl NodeProto {
 }
 
 impl GraphProto {
+    /// Those of nested graphs included.
+    pub fn node_count(&self) -> usize {
+        self.with_subgraphs().iter().map(|graph| graph.node.len()).sum()
+    }
+
     /// This graph and every graph nested in it.
     pub fn with_subgraphs(&self) -> Vec<&GraphProto> {
         let (mut graphs, mut next) = (vec![self], 0);

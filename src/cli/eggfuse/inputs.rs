@@ -14,7 +14,7 @@ use crate::{DType, Error, Model, Result, Tensor, TensorInfo, TensorView};
 
 #[derive(Args)]
 #[command(next_help_heading = "Inputs (made up from a seed if none are given)")]
-pub(super) struct InputArgs {
+pub(in crate::cli) struct InputArgs {
     /// An input from a .npy or .pb file; without NAME=, the named arrays of a .npz or .safetensors file
     #[arg(long, value_name = "NAME=FILE")]
     input: Vec<String>,
@@ -22,20 +22,24 @@ pub(super) struct InputArgs {
     #[arg(long, value_name = "DIR")]
     inputs: Option<PathBuf>,
     #[command(flatten)]
-    dims: DimArgs,
+    pub dims: DimArgs,
 }
 
-pub(super) struct Inputs(Vec<(String, Tensor)>);
+pub(in crate::cli) struct Inputs(Vec<(String, Tensor)>);
 
 impl Inputs {
-    pub(super) fn views(&self) -> Vec<(&str, TensorView<'_>)> {
+    pub(in crate::cli) fn views(&self) -> Vec<(&str, TensorView<'_>)> {
         self.0.iter().map(|(name, tensor)| (name.as_str(), tensor.view())).collect()
     }
 }
 
 impl InputArgs {
-    pub(super) fn read(&self, model: &Model) -> Result<Inputs> {
-        if self.input.is_empty() && self.inputs.is_none() {
+    pub(in crate::cli) fn names_files(&self) -> bool {
+        !self.input.is_empty() || self.inputs.is_some()
+    }
+
+    pub(in crate::cli) fn read(&self, model: &Model) -> Result<Inputs> {
+        if !self.names_files() {
             return seeded::inputs(model, &self.dims).map(Inputs);
         }
         if !self.dims.is_empty() {

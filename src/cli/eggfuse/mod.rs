@@ -17,6 +17,9 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, CommandFactory, FromArgMatches, Parser};
 use eggfuse_runtime::Machine;
 
+pub(super) use compare::compare;
+pub(super) use inputs::InputArgs;
+
 use super::switches::FusionArgs;
 use super::{output, usage};
 use crate::{Backend, Model, Options, Precision, Result};

@@ -130,6 +130,7 @@ impl<'a> Importer<'a> {
                 Type::tensor(value.map_or(elem, |tensor| tensor.elem()), sizes.iter().copied())
             }
             (None, Some(dims)) => Type::tensor(elem, dims),
+            (None, None) if self.model.export_opset.is_some() => return Ok(Type::unranked(elem)),
             (None, None) => return Err(self.needs(ImportError::NeedsShapes)),
         };
         let declared = port.dims.as_deref().unwrap_or(ty.shape());
@@ -191,9 +192,13 @@ impl<'a> Importer<'a> {
         let is_doubtful = inputs.iter().flatten().any(|input| self.doubtful.contains(input));
         let results = match Node::new(self, proto, opset, inputs).build(operator) {
             Err(_) if is_doubtful && self.need.is_none() => return self.opaque(proto),
+            Err(_) if self.model.export_opset.is_some() && self.need.take().is_some() => {
+                return self.opaque(proto);
+            }
             results => results?,
         };
         let results = results.into_iter().map(|value| self.folded(value)).collect::<Result<Vec<_>>>()?;
+        let results = self.whole_for_export(proto, results)?;
         if is_doubtful {
             self.doubtful.extend(&results);
         }

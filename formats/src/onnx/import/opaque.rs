@@ -6,12 +6,35 @@ use eggfuse_ir::{Attr, Dim, Result, Shape, Type, Value, attrs};
 use prost::Message;
 
 use super::{Importer, order};
-use crate::onnx::domain;
 use crate::onnx::proto::NodeProto;
 use crate::onnx::signature::{declared_dim, declared_dims, declared_elem};
+use crate::onnx::{domain, export};
 
 impl<'a> Importer<'a> {
     pub(super) fn opaque(&mut self, proto: &'a NodeProto) -> Result<Vec<Value>> {
+        let types: Vec<Type> =
+            proto.output.iter().map(|name| self.hinted_type(name).unwrap_or_else(Type::opaque)).collect();
+        let results = self.opaque_with_types(proto, &types)?;
+        self.doubtful.extend(&results);
+        Ok(results)
+    }
+
+    /// The node itself in place of `results`, its spelling in ops, if that is to be exported.
+    pub(super) fn whole_for_export(
+        &mut self,
+        proto: &'a NodeProto,
+        results: Vec<Value>,
+    ) -> Result<Vec<Value>> {
+        let stays = |cap| export::stays_whole(proto, self.model.opset(proto), cap);
+        if !self.model.export_opset.is_some_and(stays) || results.iter().any(|&y| self.known(y).is_some()) {
+            return Ok(results);
+        }
+        let mut types = self.b.function.types(&results);
+        types.resize(proto.output.len(), Type::opaque());
+        self.opaque_with_types(proto, &types)
+    }
+
+    fn opaque_with_types(&mut self, proto: &'a NodeProto, types: &[Type]) -> Result<Vec<Value>> {
         let names = order::reads(proto);
         let attrs = attrs! {
             op_type: &*proto.op_type,
@@ -23,12 +46,8 @@ impl<'a> Importer<'a> {
         let operands = names.iter().map(|name| self.lookup(name)).collect::<Result<Vec<_>>>();
         let operands =
             operands.map_err(|error| format!("{}; {}", prim::cannot_run(&attrs), error.message))?;
-        let types: Vec<Type> =
-            proto.output.iter().map(|name| self.hinted_type(name).unwrap_or_else(Type::opaque)).collect();
-        let op = self.b.build(&prim::OPAQUE, &operands, attrs, &[], &types)?;
-        let results = self.b.function[op].results.to_vec();
-        self.doubtful.extend(&results);
-        Ok(results)
+        let op = self.b.build(&prim::OPAQUE, &operands, attrs, &[], types)?;
+        Ok(self.b.function[op].results.to_vec())
     }
 
     /// What the graph says of a value. A shape counts only if the inputs determine it.

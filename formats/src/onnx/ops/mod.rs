@@ -26,7 +26,7 @@ use eggfuse_ir::{Dim, Elem, Result, Scalar, Shape, Value};
 use super::import::Node;
 
 /// The versions of ONNX's own operator set whose meanings are known.
-const OPSETS: std::ops::RangeInclusive<i64> = 7..=29;
+pub(super) const OPSETS: std::ops::RangeInclusive<i64> = 7..=29;
 
 /// Each topic's title, domain and operators.
 const TABLES: &[(&str, &str, &[Operator])] = &[

@@ -1,0 +1,158 @@
+//! Attention: the operands' layout, and the choice of operator.
+
+use eggfuse_dialects::nn::{Attention, ZeroRows};
+use eggfuse_dialects::prim::{Binary, Prim, Reduction, Unary};
+use eggfuse_dialects::shapes::broadcasts_to;
+use eggfuse_ir::{Attrs, Dim, Operation, Result, Shape, Value, attrs};
+
+use super::{Declined, SWAP_HEADS, Selector, decline, node};
+
+/// Queries, keys and values of rank 4.
+#[derive(Clone, Copy)]
+struct Heads {
+    operands: [Value; 3],
+    /// Whether they are `[batch, length, heads, width]` rather than `[batch, heads, length, width]`.
+    tokens_first: bool,
+}
+
+impl Selector<'_, '_> {
+    pub(super) fn attention(&mut self, op: &Operation) -> Result<Value, Declined> {
+        let attention = Attention::of(&op.attrs);
+        if !(attention.scale as f32).is_normal() || attention.scale < 0.0 {
+            return decline("its scale is not positive");
+        }
+        let result = self.b.shape(op.result());
+        let batch = &result[..result.len().saturating_sub(3)];
+        let mut heads = self.heads(&op.operands, &result)?;
+        let [q, k, _] = heads.operands.map(|x| self.head_major_shape(heads, x));
+        if let Some(&keep) = op.operands.get(4) {
+            let keep = self.batched(keep, batch, false)?;
+            heads.operands[1] = self.kept_keys(heads, keep)?;
+        }
+
+        // ONNX Runtime's own operator has neither grouped heads nor rows of zeros.
+        let suits_contrib =
+            heads.tokens_first && q[1] == k[1] && attention.zero_rows != Some(ZeroRows::Masked);
+        let is_contrib = self.for_onnx_runtime && suits_contrib;
+        if !is_contrib {
+            self.opsets.admit("Attention")?;
+        }
+        let bias = op.operands.get(3).copied();
+        let bias = self.mask(&attention, bias, heads.operands[0], [&q[2], &k[2]], is_contrib)?;
+        let bias = bias.map(|bias| self.full_rows(bias, batch, [&q[2], &k[2]])).transpose()?;
+        let is_causal = bias.is_none() && attention.causal.is_some();
+
+        let attrs = attrs! { scale: attention.scale }.with_optional("is_causal", is_causal.then_some(1i64));
+        let mut attended = self.attend(heads, bias, attrs, is_contrib)?;
+        if attention.zero_rows == Some(ZeroRows::Nan) {
+            attended = self.without_nan_rows(heads, attended)?;
+        }
+        if heads.tokens_first {
+            let width = result[result.len() - 1].clone();
+            let split = self.reshape(attended, &[q[0].clone(), q[2].clone(), q[1].clone(), width])?;
+            attended = self.transpose(split, &SWAP_HEADS)?;
+        }
+        Ok(self.reshape(attended, &result)?)
+    }
+
+    /// The operands with one batch axis, which none of them broadcasts along.
+    fn heads(&mut self, operands: &[Value], result: &[Dim]) -> Result<Heads> {
+        let batch = &result[..result.len().saturating_sub(3)];
+        let mut ranked = [operands[0], operands[1], operands[2]];
+        for x in &mut ranked {
+            *x = self.batched(*x, batch, true)?;
+        }
+        let [_, key_heads, value_heads] = ranked.map(|x| self.b.shape(x)[1].clone());
+        let query_heads = result.len().checked_sub(3).map_or(Dim::ONE, |axis| result[axis].clone());
+        let shared = if key_heads == 1 { value_heads } else { key_heads };
+        for (x, heads) in ranked.iter_mut().zip([&query_heads, &shared, &shared]) {
+            *x = self.broadcast(*x, self.b.ty(*x).with_dim(1, heads).shape())?;
+        }
+        Ok(match ranked.map(|x| self.tokens_first(x)) {
+            [Some(q), Some(k), Some(v)] => Heads { operands: [q, k, v], tokens_first: true },
+            _ => Heads { operands: ranked, tokens_first: false },
+        })
+    }
+
+    /// `x` at rank 4, with the axes of `batch` as one. Unless `in_full`, that one may have size 1.
+    fn batched(&mut self, x: Value, batch: &[Dim], in_full: bool) -> Result<Value> {
+        let x = if self.b.rank(x) < batch.len() + 3 { self.with_rank(x, batch.len() + 3)? } else { x };
+        let shape = self.b.shape(x);
+        let (own, inner) = shape.split_at(batch.len());
+        let batch = if in_full || own.iter().any(|size| *size != 1) { batch } else { own };
+        let x = self.broadcast(x, &[batch, inner].concat())?;
+        self.reshape(x, &[&[batch.iter().product()], inner].concat())
+    }
+
+    fn head_major_shape(&self, heads: Heads, x: Value) -> Shape {
+        let mut shape = self.b.shape(x);
+        if heads.tokens_first {
+            shape.swap(1, 2);
+        }
+        shape
+    }
+
+    /// A mask of rank 4 with an entry for every query and key. ONNX Runtime broadcasts along neither.
+    fn full_rows(&mut self, mask: Value, batch: &[Dim], [queries, keys]: [&Dim; 2]) -> Result<Value> {
+        let mask = self.batched(mask, batch, false)?;
+        self.broadcast(mask, self.b.ty(mask).with_dim(2, queries).with_dim(3, keys).shape())
+    }
+
+    /// The keys, with zeros for those whose scores `keep` replaces. An added mask would let a NaN through.
+    fn kept_keys(&mut self, heads: Heads, keep: Value) -> Result<Value, Declined> {
+        let keys = heads.operands[1];
+        let perm = if heads.tokens_first { [0, 3, 1, 2] } else { [0, 1, 3, 2] };
+        let shape = self.b.shape(keep);
+        let per_key = perm.map(|axis| shape[axis].clone());
+        if shape[2] != 1 || !broadcasts_to(&per_key, &self.b.shape(keys)) {
+            return decline("its mask replaces scores, and Attention can only add to them");
+        }
+        let (keep, zero) = (self.transpose(keep, &perm)?, self.scalar(self.b.elem(keys), 0.0)?);
+        Ok(self.select(keep, keys, zero)?)
+    }
+
+    /// The node. Its result has joined heads if the tokens come first.
+    fn attend(
+        &mut self,
+        heads: Heads,
+        mask: Option<Value>,
+        mut attrs: Attrs,
+        is_contrib: bool,
+    ) -> Result<Value> {
+        let [q, k, v] = heads.operands.map(|x| self.b.shape(x));
+        let (mut operands, mut ty) =
+            (heads.operands.to_vec(), self.b.ty(heads.operands[0]).with_dim(3, &v[3]));
+        if heads.tokens_first {
+            operands = operands.into_iter().map(|x| self.join_heads(x)).collect::<Result<_>>()?;
+            ty = ty.with_shape([q[0].clone(), q[1].clone(), &q[2] * &v[3]]);
+            attrs = match is_contrib {
+                true => attrs.with("num_heads", &q[2]).with_optional("gap", mask.map(|_| 3usize)),
+                false => attrs.with("q_num_heads", &q[2]).with("kv_num_heads", &k[2]),
+            };
+        }
+        operands.extend(mask);
+        let op_type = if is_contrib { "com.microsoft.MultiHeadAttention" } else { "Attention" };
+        Ok(node(self.b, op_type, &operands, attrs, ty))
+    }
+
+    /// Replaces each NaN with what weights of zero give: 0, or NaN again where the values are not finite.
+    /// No other NaN can be in the result, so this is the same as zeroing the NaN weights.
+    fn without_nan_rows(&mut self, heads: Heads, attended: Value) -> Result<Value> {
+        let [q, _, v] = heads.operands;
+        let (token_axis, head_axis) = if heads.tokens_first { (1, 2) } else { (2, 1) };
+        let zeroed = self.binary_scalar(Binary::Mul, v, 0.0)?;
+        let mut row = self.reduce(Reduction::Sum, zeroed, &[token_axis])?;
+        let (ty, query_heads) = (self.b.ty(row), self.b.shape(q)[head_axis].clone());
+        if ty.shape()[head_axis] != query_heads {
+            let spaced = self.unsqueeze(row, head_axis + 1)?;
+            let group = query_heads.floor_div(&ty.shape()[head_axis]);
+            let copies = self.broadcast(spaced, self.b.ty(spaced).with_dim(head_axis + 1, group).shape())?;
+            row = self.reshape(copies, ty.with_dim(head_axis, query_heads).shape())?;
+        }
+        if heads.tokens_first {
+            row = self.join_heads(row)?;
+        }
+        let is_nan = self.unary(Unary::IsNan, attended)?;
+        self.select(is_nan, row, attended)
+    }
+}

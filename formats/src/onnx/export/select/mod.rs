@@ -1,0 +1,197 @@
+//! Choosing an operator for each op. What is left afterwards is [`NODE`]s, and `prim` ops that are one node each.
+
+mod activation;
+mod attention;
+mod mask;
+mod norm;
+mod primitives;
+mod rope;
+mod tables;
+
+use std::collections::{HashMap, HashSet};
+
+use eggfuse_dialects::nn;
+use eggfuse_dialects::prim::{self, Prim};
+use eggfuse_ir::{
+    Attrs, Builder, Diagnostic, Dim, Elem, Function, OpDef, OpKind, Operation, Result, Rewritten, Semantics,
+    Type, Value, Values, WeightSource,
+};
+use smallvec::smallvec;
+
+use super::Report;
+use super::fixed::{Fixed, use_counts};
+use super::opset::Opsets;
+
+/// An ONNX node with one output. `op_type` is its operator, with a domain before it unless that is ONNX's own. Its
+/// first `gap` operands are followed by two inputs that are left out. The other attributes are the node's.
+pub(super) static NODE: OpDef = OpDef { name: "onnx.node", ..OpDef::DEFAULT };
+
+/// Why a fused op is not written as a fused operator.
+enum Declined {
+    Because(String),
+    Failed(Diagnostic),
+}
+
+impl From<Diagnostic> for Declined {
+    fn from(error: Diagnostic) -> Declined {
+        Declined::Failed(error)
+    }
+}
+
+impl From<String> for Declined {
+    fn from(reason: String) -> Declined {
+        Declined::Because(reason)
+    }
+}
+
+fn decline<T>(reason: &str) -> Result<T, Declined> {
+    Err(Declined::Because(reason.into()))
+}
+
+struct Selector<'s, 'f> {
+    b: &'s mut Builder<'f>,
+    fixed: &'s Fixed<'s>,
+    uses: &'s HashMap<Value, usize>,
+    opsets: &'s mut Opsets,
+    for_onnx_runtime: bool,
+}
+
+impl<'f> Prim<'f> for Selector<'_, 'f> {
+    fn builder(&mut self) -> &mut Builder<'f> {
+        self.b
+    }
+}
+
+pub(super) fn select(
+    function: &mut Function,
+    weights: &dyn WeightSource,
+    opsets: &mut Opsets,
+    for_onnx_runtime: bool,
+) -> Result<Report> {
+    let (fixed, uses) = (Fixed::of(function, weights)?, use_counts(function));
+    let mut report = Report::default();
+    function.sweep(|b, op| {
+        let mut s = Selector { b, fixed: &fixed, uses: &uses, opsets, for_onnx_runtime };
+        if op.kind.dialect() != nn::DIALECT.name {
+            return s.primitive(op).map(Rewritten::from);
+        }
+        let result = match s.fused(op) {
+            Ok(result) => {
+                *report.fused.entry(op.kind.mnemonic()).or_default() += 1;
+                result
+            }
+            Err(Declined::Because(reason)) => {
+                *report.expanded.entry((op.kind.mnemonic(), reason)).or_default() += 1;
+                s.expansion(op)?
+            }
+            Err(Declined::Failed(error)) => return Err(error),
+        };
+        Ok(Some(result).into())
+    })?;
+    function.remove_dead_ops();
+    Ok(report)
+}
+
+/// Drops what no output depends on. Standard operators have no effects, even where they are opaque.
+pub(super) fn remove_unused(function: &mut Function) {
+    let mut used: HashSet<Value> = function.body().yields.iter().copied().collect();
+    let mut live = function.body().ops.clone();
+    live.reverse();
+    live.retain(|&id| {
+        let op = &function[id];
+        let may_have_effects = op.is(&prim::OPAQUE) && !op.attrs.str("domain").is_empty();
+        let is_live = may_have_effects || op.results.iter().any(|result| used.contains(result));
+        used.extend(is_live.then(|| function.uses_within(op)).into_iter().flatten());
+        is_live
+    });
+    live.reverse();
+    function[Function::BODY].ops = live;
+    function.remove_dead_ops();
+}
+
+impl Selector<'_, '_> {
+    fn fused(&mut self, op: &Operation) -> Result<Value, Declined> {
+        let elem = self.b.elem(op.result());
+        if elem == Elem::F64 && !op.is(&nn::SOFTMAX) {
+            return decline("the operator's constants are f32, and the values are f64");
+        }
+        // ONNX Runtime has next to no kernels for bf16, and the op is computed in f32 in any case.
+        let widen = |&x: &Value| if self.b.elem(x) == Elem::Bf16 { self.cast(x, Elem::F32) } else { Ok(x) };
+        let op =
+            Operation { operands: op.operands.iter().map(widen).collect::<Result<Values>>()?, ..op.clone() };
+        let result = match op.kind {
+            kind if kind == &nn::ATTENTION => self.attention(&op)?,
+            kind if kind == &nn::ROPE => self.rope(&op)?,
+            kind if kind == &nn::SOFTMAX => self.softmax(op.operands[0], op.attrs.index("axis"))?,
+            kind if kind == &nn::LAYER_NORM => self.norm("LayerNormalization", &op)?,
+            kind if kind == &nn::RMS_NORM => self.norm("RMSNormalization", &op)?,
+            _ => self.activation(&op)?,
+        };
+        Ok(self.cast(result, elem)?)
+    }
+
+    fn expansion(&mut self, op: &Operation) -> Result<Value> {
+        if op.is(&nn::ATTENTION) {
+            return nn::Attention::of(&op.attrs).unfused(self.b, &op.operands, norm::last_axis_softmax);
+        }
+        match op.kind.semantics {
+            Semantics::Means(means) => means(self.b, &op.operands, &op.attrs),
+            _ => Err(self.b.error(format!("{} has no ONNX form", op.kind.name))),
+        }
+    }
+
+    /// A node whose result has the type of its first operand.
+    fn node(&mut self, op_type: &str, operands: &[Value], attrs: Attrs) -> Value {
+        let ty = self.b.ty(operands[0]);
+        node(self.b, op_type, operands, attrs, ty)
+    }
+
+    /// The op of this kind that computes `value`.
+    fn producer(&self, kind: OpKind, value: Value) -> Option<Operation> {
+        self.b.function.producer(value).filter(|op| op.is(kind)).cloned()
+    }
+
+    /// The same, if nothing else needs that value.
+    fn sole_producer(&self, kind: OpKind, value: Value) -> Option<Operation> {
+        self.producer(kind, value)
+            .filter(|_| self.uses.get(&value) == Some(&1) && !self.fixed.contains(value))
+    }
+
+    /// A reshape, of what `x` was reshaped from if it was.
+    fn regrouped(&mut self, x: Value, shape: &[Dim]) -> Result<Value> {
+        self.reshape(self.producer(&prim::RESHAPE, x).map_or(x, |earlier| earlier.operands[0]), shape)
+    }
+
+    /// `x` with leading axes of size 1, up to `rank`.
+    fn with_rank(&mut self, x: Value, rank: usize) -> Result<Value> {
+        let mut shape = self.b.shape(x);
+        shape.insert_many(0, vec![Dim::ONE; rank - shape.len()]);
+        self.regrouped(x, &shape)
+    }
+
+    /// `[batch, length, heads, width]`, if `x` is that with its heads moved ahead, and their number is fixed.
+    fn tokens_first(&self, x: Value) -> Option<Value> {
+        let op =
+            self.producer(&prim::TRANSPOSE, x).filter(|op| op.attrs.indices("perm")[..] == SWAP_HEADS)?;
+        self.has_fixed_heads(op.operands[0]).then(|| op.operands[0])
+    }
+
+    fn has_fixed_heads(&self, x: Value) -> bool {
+        self.b.shape(x)[2..].iter().all(|size| size.as_constant() > Some(0))
+    }
+
+    /// `[batch, length, heads, width]` as `[batch, length, heads * width]`.
+    fn join_heads(&mut self, x: Value) -> Result<Value> {
+        let shape = self.b.shape(x);
+        self.regrouped(x, &[shape[0].clone(), shape[1].clone(), &shape[2] * &shape[3]])
+    }
+}
+
+const SWAP_HEADS: [usize; 4] = [0, 2, 1, 3];
+
+fn node(b: &mut Builder<'_>, op_type: &str, operands: &[Value], attrs: Attrs, ty: Type) -> Value {
+    let (operands, attrs, loc) = (operands.into(), attrs.with("op_type", op_type), b.loc.clone());
+    let op = Operation { kind: &NODE, operands, results: Values::new(), attrs, regions: smallvec![], loc };
+    let op = b.function.append(b.region, op, smallvec![ty]);
+    b.function[op].result()
+}

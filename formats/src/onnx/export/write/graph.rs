@@ -1,0 +1,188 @@
+//! Nodes and their names. A node that is asked for twice is written once.
+
+use std::collections::{HashMap, HashSet};
+
+use bytes::Bytes;
+use eggfuse_ir::{Attr, Attrs, Form, Location, Result, Type};
+
+use super::{Writer, value_info};
+use crate::onnx::proto::{AttributeProto, GraphProto, NodeProto, ValueInfoProto, attribute_type};
+
+/// The name of a value. An empty one leaves an input out.
+pub(super) type Name = String;
+
+#[derive(Default)]
+pub(super) struct Names {
+    /// With the next suffix to try for each.
+    taken: HashMap<Name, usize>,
+}
+
+impl Names {
+    pub(super) fn reserve(&mut self, name: &str) {
+        self.taken.entry(name.into()).or_insert(1);
+    }
+
+    pub(super) fn fresh(&mut self, wanted: &str) -> Name {
+        let mut name = wanted.to_owned();
+        while self.taken.contains_key(&name) {
+            let suffix = self.taken.entry(wanted.into()).or_insert(1);
+            name = format!("{wanted}_{suffix}");
+            *suffix += 1;
+        }
+        self.reserve(&name);
+        name
+    }
+}
+
+/// The main graph or a branch.
+#[derive(Default)]
+pub(super) struct Scope {
+    pub nodes: Vec<NodeProto>,
+    pub infos: Vec<ValueInfoProto>,
+    written: HashMap<(String, Vec<Name>, Attrs), Vec<Name>>,
+    /// The outputs of `nodes`, and whether `infos` has each.
+    defined: HashMap<Name, bool>,
+}
+
+impl Writer<'_> {
+    /// A node with one output. `op_type` has its domain before it, unless that is ONNX's own.
+    pub(super) fn node(&mut self, op_type: &str, inputs: &[impl AsRef<str>], attrs: Attrs) -> Result<Name> {
+        Ok(self.node_with_outputs(op_type, inputs, attrs, 1)?.swap_remove(0))
+    }
+
+    /// The same, with no attributes.
+    pub(super) fn plain(&mut self, op_type: &str, inputs: &[impl AsRef<str>]) -> Result<Name> {
+        self.node(op_type, inputs, Attrs::default())
+    }
+
+    pub(super) fn node_with_outputs(
+        &mut self,
+        operator: &str,
+        inputs: &[impl AsRef<str>],
+        attrs: Attrs,
+        outputs: usize,
+    ) -> Result<Vec<Name>> {
+        let key = (operator.to_owned(), inputs.iter().map(|name| name.as_ref().to_owned()).collect(), attrs);
+        if let Some(names) = self.scopes.iter().find_map(|scope| scope.written.get(&key)) {
+            return Ok(names.clone());
+        }
+        self.opsets.admit(operator)?;
+        let (domain, op_type) = operator.rsplit_once('.').unwrap_or(("", operator));
+        self.import_domain(domain, 1);
+        let names = self.push(NodeProto {
+            op_type: op_type.into(),
+            domain: domain.into(),
+            input: key.1.clone(),
+            output: vec!["wanted".into(); outputs],
+            attribute: key.2.iter().map(|(name, value)| attribute(name, value)).collect(),
+            ..NodeProto::default()
+        });
+        self.scope().written.insert(key, names.clone());
+        Ok(names)
+    }
+
+    /// Appends `node`, with a fresh name for itself and for each output that it does not leave out.
+    pub(super) fn push(&mut self, mut node: NodeProto) -> Vec<Name> {
+        let source = self.loc.parts().iter().find_map(|part| match part {
+            Location::Node(name) => Some(&**name),
+            _ => None,
+        });
+        let wanted = match (source, &self.loc) {
+            (Some(name), Location::Node(_)) => name.to_owned(),
+            // Exporters name nodes by path, and a node that replaces several stays in their folder.
+            (name, _) => name.unwrap_or_default().trim_end_matches(|c| c != '/').to_owned() + &node.op_type,
+        };
+        node.name = self.node_names.fresh(&wanted);
+        for output in node.output.iter_mut().filter(|name| !name.is_empty()) {
+            *output = self.names.fresh(&format!("{}_output", node.name));
+            self.scope().defined.insert(output.clone(), false);
+        }
+        let outputs = node.output.clone();
+        self.scope().nodes.push(node);
+        outputs
+    }
+
+    /// Records the type of a node's output, which shape inference cannot always work out.
+    pub(super) fn describe(&mut self, name: &str, ty: &Type) {
+        let scope = self.scope();
+        if ty.form() != Form::Opaque
+            && scope.defined.get_mut(name).is_some_and(|done| !std::mem::replace(done, true))
+        {
+            scope.infos.push(value_info(name, ty));
+        }
+    }
+
+    /// Closes the innermost scope, in which `results` get the names `outputs`.
+    pub(super) fn finish(&mut self, results: &[Name], outputs: &[&str]) -> Scope {
+        let (mut renamed, mut given) = (HashMap::new(), HashSet::new());
+        for (result, &output) in results.iter().zip(outputs).filter(|(result, output)| result != *output) {
+            let is_input = self.function.params.iter().any(|param| *param.name == *output);
+            if is_input || !given.insert(output) {
+                continue;
+            }
+            if self.scope().defined.contains_key(result) && !renamed.contains_key(result) {
+                renamed.insert(result.clone(), output.to_owned());
+                continue;
+            }
+            let (name, op_type) = (self.node_names.fresh("Identity"), "Identity".into());
+            let (input, output) = (vec![result.clone()], vec![output.into()]);
+            self.scope().nodes.push(NodeProto { name, op_type, input, output, ..NodeProto::default() });
+        }
+        let mut scope = self.scopes.pop().expect("a graph is open");
+        scope.infos.retain(|info| !renamed.contains_key(&info.name));
+        for node in &mut scope.nodes {
+            rename_reads(node, &renamed);
+            node.output.iter_mut().for_each(|name| rename(name, &renamed));
+        }
+        scope
+    }
+
+    fn scope(&mut self) -> &mut Scope {
+        self.scopes.last_mut().expect("a graph is open")
+    }
+}
+
+/// Renames the inputs of `node`, and what its subgraphs capture.
+pub(super) fn rename_reads(node: &mut NodeProto, renamed: &HashMap<Name, Name>) {
+    node.input.iter_mut().for_each(|name| rename(name, renamed));
+    for graph in
+        node.attribute.iter_mut().flat_map(|attribute| attribute.g.iter_mut().chain(&mut attribute.graphs))
+    {
+        let mut captured = renamed.clone();
+        defined_in(graph).for_each(|name| drop(captured.remove(name)));
+        graph.node.iter_mut().for_each(|node| rename_reads(node, &captured));
+        graph
+            .output
+            .iter_mut()
+            .chain(&mut graph.value_info)
+            .for_each(|info| rename(&mut info.name, &captured));
+    }
+}
+
+/// The names that `graph` itself gives to values.
+pub(super) fn defined_in(graph: &GraphProto) -> impl Iterator<Item = &Name> {
+    let inputs = graph.input.iter().map(|info| &info.name);
+    let stored = graph.initializer.iter().map(|tensor| &tensor.name);
+    inputs.chain(stored).chain(graph.node.iter().flat_map(|node| &node.output))
+}
+
+fn rename(name: &mut Name, renamed: &HashMap<Name, Name>) {
+    if let Some(new) = renamed.get(name) {
+        name.clone_from(new);
+    }
+}
+
+fn attribute(name: &str, value: &Attr) -> AttributeProto {
+    use attribute_type::{FLOAT, INT, INTS, STRING};
+    let named = |r#type| AttributeProto { name: name.into(), r#type, ..AttributeProto::default() };
+    match value {
+        Attr::Float(_) => AttributeProto { f: value.as_float().map(|x| x as f32), ..named(FLOAT) },
+        Attr::Str(text) => AttributeProto { s: Some(Bytes::from(text.to_string())), ..named(STRING) },
+        Attr::Bytes(bytes) => AttributeProto { s: Some(bytes.clone()), ..named(STRING) },
+        Attr::List(items) => {
+            AttributeProto { ints: items.iter().filter_map(Attr::as_int).collect(), ..named(INTS) }
+        }
+        Attr::Bool(flag) => AttributeProto { i: Some((*flag).into()), ..named(INT) },
+        Attr::Int(_) => AttributeProto { i: value.as_int(), ..named(INT) },
+    }
+}

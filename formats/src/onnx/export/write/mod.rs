@@ -1,0 +1,250 @@
+//! Spelling a function as the graph of a model.
+
+mod control;
+mod dims;
+mod graph;
+mod kernels;
+mod ops;
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use bytes::Bytes;
+use eggfuse_dialects::prim;
+use eggfuse_ir::{Diagnostic, Dim, Form, Function, Location, RegionId, Result, Tensor, Type, Value};
+
+use super::fixed::Fixed;
+use super::opset::Opsets;
+use crate::onnx::proto::{
+    Dimension, GraphProto, ModelProto, OperatorSetIdProto, TensorProto, TensorShapeProto, TensorType,
+    TypeProto, ValueInfoProto,
+};
+use crate::onnx::{Model, data_type_of, domain};
+use graph::{Name, Names, Scope};
+
+pub(super) use control::opaque_node;
+
+pub(super) struct Initializer {
+    /// Without its data.
+    pub proto: TensorProto,
+    pub length: usize,
+    pub data: Data,
+}
+
+pub(super) enum Data {
+    Bytes(Bytes),
+    /// A fixed value of the function.
+    Computed(Value),
+}
+
+struct Writer<'a> {
+    function: &'a Function,
+    fixed: &'a Fixed<'a>,
+    origin: Option<&'a Model>,
+    opsets: &'a mut Opsets,
+    /// The version of each other domain in use.
+    domains: BTreeMap<String, i64>,
+    names: Names,
+    node_names: Names,
+    /// The graph being written, after those that enclose it.
+    scopes: Vec<Scope>,
+    values: HashMap<Value, Name>,
+    initializers: Vec<Initializer>,
+    constants: HashMap<Tensor, Name>,
+    /// That of the op being written, after which its nodes are named.
+    loc: Location,
+}
+
+/// The model, and apart from it the initialisers of its graph.
+pub(super) fn model(
+    function: &Function,
+    fixed: &Fixed<'_>,
+    origin: Option<&Model>,
+    opsets: &mut Opsets,
+) -> Result<(ModelProto, Vec<Initializer>)> {
+    let mut writer = Writer {
+        function,
+        fixed,
+        origin,
+        opsets,
+        domains: BTreeMap::new(),
+        names: Names::default(),
+        node_names: Names::default(),
+        scopes: vec![Scope::default()],
+        values: HashMap::new(),
+        initializers: Vec::new(),
+        constants: HashMap::new(),
+        loc: Location::Unknown,
+    };
+    let graph = writer.main()?;
+    let mut model = match origin {
+        Some(origin) => ModelProto { functions: Vec::new(), ..origin.proto.clone() },
+        None => ModelProto {
+            producer_name: "eggfuse".into(),
+            producer_version: env!("CARGO_PKG_VERSION").into(),
+            ..ModelProto::default()
+        },
+    };
+    let domains = [(String::new(), writer.opsets.current())].into_iter().chain(writer.domains);
+    model.opset_import = domains.map(|(domain, version)| OperatorSetIdProto { domain, version }).collect();
+    model.ir_version = model.ir_version.max(writer.opsets.ir_version());
+    model.graph = Some(graph);
+    Ok((model, writer.initializers))
+}
+
+impl Writer<'_> {
+    fn main(&mut self) -> Result<GraphProto> {
+        let function = self.function;
+        let mut graph = self.interface()?;
+        for info in graph.input.iter().chain(&graph.output) {
+            self.names.reserve(&info.name);
+        }
+        self.reserve_nested_names()?;
+        for (param, &value) in function.params.iter().zip(&function.body().args) {
+            self.values.insert(value, param.name.to_string());
+        }
+        self.defaults()?;
+        self.guards()?;
+        let results = self.region(Function::BODY)?;
+        self.loc = Location::Unknown;
+        let outputs: Vec<&str> = graph.output.iter().map(|info| &*info.name).collect();
+        let scope = self.finish(&results, &outputs);
+        (graph.node, graph.value_info) = (scope.nodes, scope.infos);
+        Ok(graph)
+    }
+
+    /// A graph that has only its inputs, its outputs and what describes it.
+    fn interface(&self) -> Result<GraphProto> {
+        let function = self.function;
+        if let Some(origin) = self.origin {
+            let graph = origin.graph();
+            let params: HashSet<&str> = function.params.iter().map(|param| &*param.name).collect();
+            return Ok(GraphProto {
+                name: if graph.name.is_empty() { function.name.to_string() } else { graph.name.clone() },
+                doc_string: graph.doc_string.clone(),
+                metadata_props: graph.metadata_props.clone(),
+                input: graph.input.iter().filter(|info| params.contains(&*info.name)).cloned().collect(),
+                output: graph.output.clone(),
+                ..GraphProto::default()
+            });
+        }
+        let input: Vec<_> = function.typed_params().map(|(param, ty)| value_info(&param.name, ty)).collect();
+        let output: Vec<_> =
+            function.typed_outputs().map(|(output, ty)| value_info(&output.name, ty)).collect();
+        // A name stands for one value in the whole graph.
+        let mut named = HashMap::new();
+        let values = function.body().args.iter().chain(&function.body().yields);
+        for (info, value) in input.iter().chain(&output).zip(values) {
+            if info.name.is_empty() || *named.entry(&info.name).or_insert(value) != value {
+                let message =
+                    format!("expected a name of its own for each input and output, found {:?}", info.name);
+                return Err(Diagnostic::at(&function.loc, message));
+            }
+        }
+        Ok(GraphProto { name: function.name.to_string(), input, output, ..GraphProto::default() })
+    }
+
+    /// The initialisers that are also inputs.
+    fn defaults(&mut self) -> Result<()> {
+        let Some(origin) = self.origin else { return Ok(()) };
+        let params: HashSet<&str> = self.function.params.iter().map(|param| &*param.name).collect();
+        for proto in origin.graph().initializer.iter().filter(|proto| params.contains(&*proto.name)) {
+            let name = &proto.name;
+            let located = origin.storage.locate(proto);
+            let (tensor, _) = located.map_err(|message| format!("the initialiser {name:?}: {message}"))?;
+            self.store(name, &tensor.ty(), Data::Bytes(tensor.data().clone()));
+        }
+        Ok(())
+    }
+
+    /// Writes the ops of `region` into the innermost scope, and gives what it yields.
+    fn region(&mut self, region: RegionId) -> Result<Vec<Name>> {
+        let function = self.function;
+        for op in function.ops(region).filter(|op| !op.results.iter().any(|&y| self.fixed.contains(y))) {
+            self.loc = op.loc.clone();
+            let results = self.operation(op).map_err(|error| error.or_at(&op.loc))?;
+            for (&value, name) in op.results.iter().zip(results).filter(|(_, name)| !name.is_empty()) {
+                self.describe(&name, function.ty(value));
+                self.values.insert(value, name);
+            }
+        }
+        self.operands(&function[region].yields)
+    }
+
+    fn operands(&mut self, values: &[Value]) -> Result<Vec<Name>> {
+        values.iter().map(|&value| self.value(value)).collect()
+    }
+
+    /// A fixed value becomes an initialiser when a node first reads it.
+    fn value(&mut self, value: Value) -> Result<Name> {
+        /// No larger tensor is compared with the others.
+        const MAX_SHARED: usize = 64;
+        if let Some(name) = self.values.get(&value) {
+            return Ok(name.clone());
+        }
+        if !self.fixed.contains(value) {
+            return Err("expected a value, found an output that its node leaves out".into());
+        }
+        let (function, ty) = (self.function, self.function.ty(value));
+        let name = if ty.element_count().is_at_most(&MAX_SHARED.into()) {
+            self.constant(self.fixed.tensor(function, value)?)
+        } else {
+            let name = self.names.fresh(weight_name(function, value).unwrap_or("constant"));
+            self.store(&name, ty, Data::Computed(value));
+            name
+        };
+        self.values.insert(value, name.clone());
+        Ok(name)
+    }
+
+    fn constant(&mut self, tensor: Tensor) -> Name {
+        if let Some(name) = self.constants.get(&tensor) {
+            return name.clone();
+        }
+        let name = self.names.fresh("literal");
+        self.store(&name, &tensor.ty(), Data::Bytes(tensor.data().clone()));
+        self.constants.insert(tensor, name.clone());
+        name
+    }
+
+    fn store(&mut self, name: &str, ty: &Type, data: Data) {
+        let sizes = ty.static_sizes().expect("a fixed value has a static shape");
+        let proto = TensorProto { raw_data: None, ..TensorProto::new(name, ty.elem(), &sizes, Bytes::new()) };
+        self.initializers.push(Initializer {
+            proto,
+            length: sizes.iter().product::<usize>() * ty.elem().bytes(),
+            data,
+        });
+    }
+
+    /// Notes that the model uses a domain. `version` counts if the model that it came from does not say.
+    fn import_domain(&mut self, name: &str, version: i64) {
+        if !domain(name).is_empty() {
+            let own = self.origin.and_then(|origin| origin.opsets.get(name));
+            self.domains.entry(name.into()).or_insert(own.copied().unwrap_or(version));
+        }
+    }
+}
+
+/// The name of the weight that a fixed value is made from, if that is near.
+fn weight_name(function: &Function, value: Value) -> Option<&str> {
+    const MAX_DEPTH: usize = 8;
+    let size = |x: &&Value| function.ty(**x).element_count().as_usize();
+    let sources = std::iter::successors(function.producer(value), |op| {
+        function.producer(*op.operands.iter().rev().max_by_key(size)?)
+    });
+    let name = sources.take(MAX_DEPTH).find(|op| op.is(&prim::WEIGHT))?.attrs.get("name")?.as_str();
+    name.filter(|name| !name.is_empty())
+}
+
+/// A dimension that is neither a size nor a lone symbol is left unnamed.
+fn value_info(name: &str, ty: &Type) -> ValueInfoProto {
+    let dimension = |dim: &Dim| Dimension {
+        dim_value: dim.as_constant(),
+        dim_param: dim.as_symbol().map(ToString::to_string),
+        ..Dimension::default()
+    };
+    let shape = ty.is_tensor().then(|| TensorShapeProto { dim: ty.shape().iter().map(dimension).collect() });
+    let tensor_type = Some(TensorType { elem_type: data_type_of(ty.elem()), shape });
+    let r#type = (ty.form() != Form::Opaque).then(|| TypeProto { tensor_type, ..TypeProto::default() });
+    ValueInfoProto { name: name.into(), r#type, ..ValueInfoProto::default() }
+}

@@ -1,0 +1,179 @@
+//! Writing a module as an ONNX model.
+
+use std::collections::HashSet;
+use std::fs;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use eggfuse_dialects::prim;
+use eggfuse_formats::onnx::{self, export::Export, export::Report};
+
+use crate::load::{self, Loaded, Source};
+use crate::options::choices;
+use crate::replace::{self, Replacement};
+use crate::{Error, ErrorKind, Result};
+
+/// Weights of more than this go to external data.
+const MAX_EMBEDDED_BYTES: usize = 256 << 20;
+
+choices! {
+    /// Which operators an exported model may use.
+    OnnxTarget {
+        /// ONNX's own, for any runtime or toolchain.
+        #[default]
+        Standard "standard",
+        /// Also those of the domain `com.microsoft`, where ONNX Runtime's CPU provider runs them faster.
+        OnnxRuntime "onnxruntime",
+    }
+}
+
+/// Choices for writing a module as ONNX.
+///
+/// ```
+/// use eggfuse::{OnnxOptions, OnnxTarget};
+///
+/// let options = OnnxOptions::new().target("onnxruntime".parse::<OnnxTarget>()?).opset(20);
+/// # Ok::<(), eggfuse::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct OnnxOptions {
+    target: OnnxTarget,
+    opset: Option<i64>,
+}
+
+impl OnnxOptions {
+    /// The defaults: standard operators, at the lowest opset that has every one needed.
+    pub fn new() -> OnnxOptions {
+        OnnxOptions::default()
+    }
+
+    /// Which operators may be used.
+    pub fn target(self, target: OnnxTarget) -> OnnxOptions {
+        OnnxOptions { target, ..self }
+    }
+
+    /// The highest opset to write, 7 or more. A fused op that it has no operator for is written as its expansion.
+    pub fn opset(self, opset: u32) -> OnnxOptions {
+        OnnxOptions { opset: Some(opset.into()), ..self }
+    }
+}
+
+/// A module that is to be written as ONNX.
+pub(crate) struct Exportable {
+    pub loaded: Loaded,
+    /// The model that it was imported from.
+    pub origin: Option<onnx::Model>,
+    options: onnx::export::Options,
+}
+
+impl Exportable {
+    pub(crate) fn new(loaded: Loaded, options: &OnnxOptions) -> Result<Exportable> {
+        let lowest = *onnx::export::OPSETS.start();
+        if let Some(opset) = options.opset.filter(|&opset| opset < lowest) {
+            return Err(Error::new(
+                ErrorKind::Usage,
+                format!("expected an opset of {lowest} or more, found {opset}"),
+            ));
+        }
+        let for_onnx_runtime = options.target == OnnxTarget::OnnxRuntime;
+        let options = onnx::export::Options { for_onnx_runtime, opset: options.opset };
+        Ok(Exportable { loaded, origin: None, options })
+    }
+
+    /// Imports `model` so that whatever is not fused can be written back as it was.
+    pub(crate) fn import(model: &onnx::Model, source: Source, options: &OnnxOptions) -> Result<Exportable> {
+        let origin = model.for_export(options.opset).map_err(load::invalid)?;
+        let loaded = load::import(&origin, source)?;
+        Ok(Exportable { origin: Some(origin), ..Exportable::new(loaded, options)? })
+    }
+
+    fn export(&self) -> Result<Export<'_>> {
+        let export =
+            Export::new(self.loaded.entry()?, &*self.loaded.weights, self.origin.as_ref(), self.options);
+        export.map_err(|error| self.loaded.source.error(ErrorKind::Model, error))
+    }
+
+    pub(crate) fn to_bytes(&self) -> Result<Vec<u8>> {
+        let (export, mut bytes) = (self.export()?, Vec::new());
+        let written = export.write_model(None, &mut bytes).map_err(load::invalid)?;
+        written.map(|()| bytes).map_err(|cause| Error::io("write", "the model", cause))
+    }
+
+    /// `check` is given the finished model under a temporary name. If it fails, nothing is written.
+    pub(crate) fn save(&self, path: &Path, check: impl FnOnce(&Path) -> Result<()>) -> Result<Saved> {
+        let export = self.export()?;
+        let failed = |cause| Error::io("write", path.display(), cause);
+        if fs::metadata(path).is_ok_and(|existing| !existing.is_file()) {
+            return Err(failed(io::Error::other("not a regular file")));
+        }
+        let stage = |target: &Path, write: &dyn Fn(&mut dyn Write) -> eggfuse_ir::Result<io::Result<()>>| {
+            let file = Replacement::new(target).map_err(failed)?;
+            file.fill(write).map_err(load::invalid)?.map(|()| file).map_err(failed)
+        };
+        let had_external_data =
+            self.origin.as_ref().is_some_and(|origin| !origin.external_files().is_empty());
+        if export.weight_bytes() <= MAX_EMBEDDED_BYTES && !had_external_data {
+            let model = stage(&replace::followed(path), &|out| export.write_model(None, out))?;
+            check(model.path())?;
+            model.commit().map_err(failed)?;
+            return Ok(Saved { report: export.report, data: None });
+        }
+
+        let model_with = |data: &Path| {
+            let name = data.file_name().and_then(|name| name.to_str());
+            let name = name.ok_or_else(|| failed(io::Error::other("external data needs a name in UTF-8")))?;
+            stage(path, &|out| export.write_model(Some(name), out))
+        };
+        let data_path = self.data_path(path)?;
+        let data = stage(&data_path, &|out| export.write_data(out))?;
+        let (interim, model) = (model_with(data.path())?, model_with(&data_path)?);
+        check(interim.path())?;
+        commit_pair(model, interim, data, &data_path).map_err(failed)?;
+        Ok(Saved { report: export.report, data: Some(data_path) })
+    }
+
+    /// `model.onnx.data`, unless that holds the weights of a model which is not being replaced.
+    fn data_path(&self, model: &Path) -> Result<PathBuf> {
+        let own = self.origin.as_ref().and_then(onnx::Model::path);
+        let replaces_input =
+            !model.is_symlink() && own.is_some_and(|own| replace::followed(own) == replace::followed(model));
+        let weights = self.loaded.entry()?.all_ops().filter(|op| op.is(&prim::WEIGHT));
+        let mut files: HashSet<PathBuf> = weights.map(|op| op.attrs.str("file").into()).collect();
+        files.extend(self.origin.iter().flat_map(onnx::Model::external_files));
+        let read: HashSet<PathBuf> = files.iter().map(|file| replace::followed(file)).collect();
+        let numbered = (1..).map(|number| model.with_added_extension(format!("{number}.data")));
+        let mut paths = [model.with_added_extension("data")].into_iter().chain(numbered);
+        Ok(paths
+            .find(|path| replaces_input || !read.contains(&replace::followed(path)))
+            .expect("the names are endless"))
+    }
+}
+
+/// What [`Exportable::save`] wrote.
+#[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only the summary shows it"))]
+pub(crate) struct Saved {
+    pub report: Report,
+    /// The file of external data.
+    pub data: Option<PathBuf>,
+}
+
+/// Replaces a model and its external data, such that at every moment the model there has the data that it refers to.
+/// `interim` is `model`, but refers to `data` by its temporary name.
+fn commit_pair(
+    model: Replacement,
+    interim: Replacement,
+    data: Replacement,
+    data_path: &Path,
+) -> io::Result<()> {
+    data.sync()?;
+    if fs::symlink_metadata(data_path).is_err() {
+        data.commit()?;
+        return model.commit().inspect_err(|_| drop(fs::remove_file(data_path)));
+    }
+    interim.commit()?;
+    let data = data.keep()?;
+    fs::remove_file(data_path)?;
+    fs::hard_link(&data, data_path).or_else(|_| fs::copy(&data, data_path).map(drop))?;
+    model.commit()?;
+    fs::remove_file(data)
+}
