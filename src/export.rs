@@ -7,11 +7,12 @@ use std::path::{Path, PathBuf};
 
 use eggfuse_dialects::prim;
 use eggfuse_formats::onnx::{self, export::Export, export::Report};
+use eggfuse_ir::Relation;
 
 use crate::load::{self, Loaded, Source};
 use crate::options::choices;
 use crate::replace::{self, Replacement};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, pipeline};
 
 /// Weights of more than this go to external data.
 const MAX_EMBEDDED_BYTES: usize = 256 << 20;
@@ -83,8 +84,27 @@ impl Exportable {
     /// Imports `model` so that whatever is not fused can be written back as it was.
     pub(crate) fn import(model: &onnx::Model, source: Source, options: &OnnxOptions) -> Result<Exportable> {
         let origin = model.for_export(options.opset).map_err(load::invalid)?;
-        let loaded = load::import(&origin, source)?;
-        Ok(Exportable { origin: Some(origin), ..Exportable::new(loaded, options)? })
+        let import = |origin: onnx::Model| -> Result<Exportable> {
+            let exportable = Exportable::new(load::import(&origin, source.clone())?, options)?;
+            Ok(Exportable { origin: Some(origin), ..exportable })
+        };
+        // Taking two sizes to be equal refuses the calls in which one of them is 1, so it has to buy a fusion.
+        let assuming = import(origin.clone())?;
+        if assuming.loaded.entry()?.guards.iter().any(|guard| guard.relation == Relation::Equal)
+            && let Ok(exact) = import(origin.with_exact_broadcasts())
+            && exact.fusions() >= assuming.fusions()
+        {
+            return Ok(exact);
+        }
+        Ok(assuming)
+    }
+
+    /// How many fused operators it would be written with once fused; `None` if it could not be written.
+    fn fusions(&self) -> Option<usize> {
+        let mut module = self.loaded.module.clone();
+        module.run_passes(&pipeline::fuse(Default::default()), |_| ()).ok()?;
+        let export = Export::new(module.entry()?, &*self.loaded.weights, self.origin.as_ref(), self.options);
+        Some(export.ok()?.report.fused.values().sum())
     }
 
     fn export(&self) -> Result<Export<'_>> {
@@ -139,7 +159,8 @@ impl Exportable {
             !model.is_symlink() && own.is_some_and(|own| replace::followed(own) == replace::followed(model));
         let weights = self.loaded.entry()?.all_ops().filter(|op| op.is(&prim::WEIGHT));
         let mut files: HashSet<PathBuf> = weights.map(|op| op.attrs.str("file").into()).collect();
-        files.extend(self.origin.iter().flat_map(onnx::Model::external_files));
+        let external = self.origin.iter().flat_map(onnx::Model::external_files);
+        files.extend(external.filter_map(|location| Some(own?.parent()?.join(location))));
         let read: HashSet<PathBuf> = files.iter().map(|file| replace::followed(file)).collect();
         let numbered = (1..).map(|number| model.with_added_extension(format!("{number}.data")));
         let mut paths = [model.with_added_extension("data")].into_iter().chain(numbered);

@@ -5,6 +5,7 @@ mod checkpoints;
 mod commands;
 mod docs;
 mod examples;
+mod export;
 mod fusion;
 mod ir_opt;
 mod library;

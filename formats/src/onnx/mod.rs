@@ -40,6 +40,7 @@ pub struct Model {
     storage: Storage,
     /// The highest opset that an import will be written back in, if it is for export.
     export_opset: Option<i64>,
+    has_exact_broadcasts: bool,
 }
 
 /// What an import may take as given, by input name. The default is nothing, which leaves every dimension symbolic.
@@ -101,7 +102,16 @@ impl Model {
         let (inputs, outputs) = signature::ports(graph, &[])?;
         let inlined =
             (!proto.functions.is_empty()).then(|| functions::inline(graph, &proto.functions)).transpose()?;
-        Ok(Model { proto, inlined, opsets, inputs, outputs, storage, export_opset: None })
+        Ok(Model {
+            proto,
+            inlined,
+            opsets,
+            inputs,
+            outputs,
+            storage,
+            export_opset: None,
+            has_exact_broadcasts: false,
+        })
     }
 
     /// The model as its file has it.

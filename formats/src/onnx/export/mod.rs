@@ -9,8 +9,8 @@ mod opset;
 mod select;
 mod write;
 
-use std::collections::{BTreeMap, HashSet};
-use std::path::{Path, PathBuf};
+use std::collections::BTreeMap;
+use std::path::Path;
 
 use eggfuse_dialects::{nn, prim};
 use eggfuse_ir::{Function, Guard, Result, WeightSource};
@@ -68,17 +68,14 @@ impl Model {
         Ok(Model { export_opset: Some(opset.unwrap_or(i64::MAX)), ..model })
     }
 
+    /// The same model for export, in which two symbolic sizes that broadcast are not taken to be equal.
+    pub fn with_exact_broadcasts(&self) -> Model {
+        Model { has_exact_broadcasts: true, ..self.clone() }
+    }
+
     /// `None` for a model in memory.
     pub fn path(&self) -> Option<&Path> {
         self.storage.path.as_deref()
-    }
-
-    /// The files that its initialisers name as their external data.
-    pub fn external_files(&self) -> HashSet<PathBuf> {
-        let tensors = self.graph().with_subgraphs().into_iter().flat_map(|graph| &graph.initializer);
-        let entries = tensors.filter(|tensor| tensor.is_external()).flat_map(|tensor| &tensor.external_data);
-        let locations = entries.filter(|entry| entry.key == "location");
-        locations.filter_map(|entry| Some(self.path()?.parent()?.join(&entry.value))).collect()
     }
 }
 

@@ -121,6 +121,9 @@ impl Importer<'_> {
                 if *size == 1 {
                     *size = other.clone();
                 } else if *other != 1 {
+                    if self.model.has_exact_broadcasts && self.simplified(size) != self.simplified(other) {
+                        return Err(self.needs(ImportError::NeedsShapes));
+                    }
                     let equal = self.assume_equal(size, other);
                     *size = equal.ok_or_else(|| self.cannot_broadcast(shapes, size, other))?;
                 }

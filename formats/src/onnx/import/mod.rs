@@ -192,9 +192,7 @@ impl<'a> Importer<'a> {
         let is_doubtful = inputs.iter().flatten().any(|input| self.doubtful.contains(input));
         let results = match Node::new(self, proto, opset, inputs).build(operator) {
             Err(_) if is_doubtful && self.need.is_none() => return self.opaque(proto),
-            Err(_) if self.model.export_opset.is_some() && self.need.take().is_some() => {
-                return self.opaque(proto);
-            }
+            Err(error) if self.is_left_to_the_runtime(&error) => return self.opaque(proto),
             results => results?,
         };
         let results = results.into_iter().map(|value| self.folded(value)).collect::<Result<Vec<_>>>()?;
@@ -226,6 +224,9 @@ impl<'a> Importer<'a> {
 
     /// A small tensor as a constant, and a large one as a reference to its file.
     fn stored(&mut self, proto: &TensorProto, name: &str) -> Result<Value> {
+        if self.model.export_opset.is_some() && super::elem_of(proto.data_type.into()).is_err() {
+            return self.opaque_constant(proto);
+        }
         match self.model.storage.locate(proto)? {
             (tensor, Some(place)) if tensor.len() > MAX_INLINED_ELEMENTS && !is_pattern(&tensor) => {
                 let attrs = attrs! { file: place.file, offset: place.offset, name: name };

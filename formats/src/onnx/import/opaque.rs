@@ -2,11 +2,11 @@
 
 use bytes::Bytes;
 use eggfuse_dialects::prim;
-use eggfuse_ir::{Attr, Dim, Result, Shape, Type, Value, attrs};
+use eggfuse_ir::{Attr, Attrs, Diagnostic, Dim, Result, Shape, Type, Value, attrs};
 use prost::Message;
 
 use super::{Importer, order};
-use crate::onnx::proto::NodeProto;
+use crate::onnx::proto::{AttributeProto, NodeProto, TensorProto, attribute_type};
 use crate::onnx::signature::{declared_dim, declared_dims, declared_elem};
 use crate::onnx::{domain, export};
 
@@ -36,18 +36,38 @@ impl<'a> Importer<'a> {
 
     fn opaque_with_types(&mut self, proto: &'a NodeProto, types: &[Type]) -> Result<Vec<Value>> {
         let names = order::reads(proto);
-        let attrs = attrs! {
-            op_type: &*proto.op_type,
-            domain: domain(&proto.domain),
-            opset: self.model.opset(proto),
-            node: Bytes::from(proto.encode_to_vec()),
-            names: Attr::list(names.iter().copied()),
-        };
+        let attrs = self.opaque_attrs(proto);
         let operands = names.iter().map(|name| self.lookup(name)).collect::<Result<Vec<_>>>();
         let operands =
             operands.map_err(|error| format!("{}; {}", prim::cannot_run(&attrs), error.message))?;
         let op = self.b.build(&prim::OPAQUE, &operands, attrs, &[], types)?;
         Ok(self.b.function[op].results.to_vec())
+    }
+
+    fn opaque_attrs(&self, proto: &NodeProto) -> Attrs {
+        attrs! {
+            op_type: &*proto.op_type,
+            domain: domain(&proto.domain),
+            opset: self.model.opset(proto),
+            node: Bytes::from(proto.encode_to_vec()),
+            names: Attr::list(order::reads(proto)),
+        }
+    }
+
+    /// Whether a node that failed with `error` is sound, and can be exported as it is.
+    pub(super) fn is_left_to_the_runtime(&mut self, error: &Diagnostic) -> bool {
+        self.model.export_opset.is_some()
+            && (self.need.take().is_some() || error.message.contains("unsupported"))
+    }
+
+    /// A tensor of a type that eggfuse does not have.
+    pub(super) fn opaque_constant(&mut self, tensor: &TensorProto) -> Result<Value> {
+        let (name, t) = ("value".into(), Some(tensor.clone()));
+        let attribute =
+            vec![AttributeProto { name, t, r#type: attribute_type::TENSOR, ..Default::default() }];
+        let (op_type, output) = ("Constant".into(), vec!["constant".into()]);
+        let attrs = self.opaque_attrs(&NodeProto { op_type, output, attribute, ..NodeProto::default() });
+        self.b.typed_op(&prim::OPAQUE, &[], attrs, Type::opaque())
     }
 
     /// What the graph says of a value. A shape counts only if the inputs determine it.

@@ -30,13 +30,13 @@ impl Selector<'_, '_> {
             heads.operands[1] = self.kept_keys(heads, keep)?;
         }
 
-        // ONNX Runtime's own operator has neither grouped heads nor rows of zeros.
+        // ONNX Runtime's own operator is no faster, and has neither grouped heads nor rows of zeros.
         let suits_contrib =
             heads.tokens_first && q[1] == k[1] && attention.zero_rows != Some(ZeroRows::Masked);
-        let is_contrib = self.for_onnx_runtime && suits_contrib;
-        if !is_contrib {
-            self.opsets.admit("Attention")?;
-        }
+        let is_contrib = match self.opsets.admit("Attention") {
+            Err(_) if self.for_onnx_runtime && suits_contrib => true,
+            admitted => admitted.map(|()| false)?,
+        };
         let bias = op.operands.get(3).copied();
         let bias = self.mask(&attention, bias, heads.operands[0], [&q[2], &k[2]], is_contrib)?;
         let bias = bias.map(|bias| self.full_rows(bias, batch, [&q[2], &k[2]])).transpose()?;

@@ -70,8 +70,16 @@ pub(super) fn select(
 ) -> Result<Report> {
     let (fixed, uses) = (Fixed::of(function, weights)?, use_counts(function));
     let mut report = Report::default();
+    let norms = function.all_ops().filter(|op| op.is(&nn::LAYER_NORM) || op.is(&nn::RMS_NORM));
+    let normalised: HashSet<Value> = norms.map(|op| op.operands[0]).collect();
     function.sweep(|b, op| {
         let mut s = Selector { b, fixed: &fixed, uses: &uses, opsets, for_onnx_runtime };
+        if for_onnx_runtime
+            && op.results.iter().any(|result| normalised.contains(result))
+            && let Some(sum) = s.residual(op)
+        {
+            return Ok(Some(sum).into());
+        }
         if op.kind.dialect() != nn::DIALECT.name {
             return s.primitive(op).map(Rewritten::from);
         }

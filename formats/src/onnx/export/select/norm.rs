@@ -2,7 +2,7 @@
 
 use eggfuse_dialects::prim::{Binary, Prim};
 use eggfuse_dialects::shapes::inverse_permutation;
-use eggfuse_ir::{Builder, Operation, Result, Value, attrs};
+use eggfuse_ir::{Builder, Elem, Operation, Result, Value, attrs};
 
 use super::{Declined, Selector, decline, node};
 
@@ -22,6 +22,14 @@ impl Selector<'_, '_> {
         let rows = self.move_axis(x, axis, last)?;
         let weights = last_axis_softmax(self.b, rows)?;
         self.move_axis(weights, last, axis)
+    }
+
+    /// An addition before a norm, as `Sum`. ONNX Runtime merges an `Add` into a `SkipLayerNormalization`, which its
+    /// CPU provider runs several times slower than the two.
+    pub(super) fn residual(&mut self, op: &Operation) -> Option<Value> {
+        let ty = self.b.ty(op.results[0]);
+        let is_residual = op.is(Binary::Add.kind()) && op.operands.iter().all(|&x| self.b.ty(x) == ty);
+        (is_residual && ty.elem() == Elem::F32).then(|| self.node("Sum", &op.operands, attrs! {}))
     }
 
     pub(super) fn norm(&mut self, op_type: &str, op: &Operation) -> Result<Value, Declined> {
