@@ -25,7 +25,8 @@ fn integer_kernels(op_type: &str) -> Option<&'static [Elem]> {
 /// The type in which `op_type` is applied to values of `elem`.
 fn carrier(op_type: &str, elem: Elem) -> Elem {
     // What wraps around gives the same bits for either sign.
-    let ignores_sign = matches!(op_type, "Neg" | "Where" | "CumSum" | "Einsum" | "ReduceSum" | "ReduceProd");
+    let ignores_sign =
+        matches!(op_type, "Neg" | "Where" | "Pow" | "CumSum" | "Einsum" | "ReduceSum" | "ReduceProd");
     match (elem, integer_kernels(op_type)) {
         (Bf16, _) => F32,
         (_, Some(kernels)) if kernels.contains(&elem) => elem,
