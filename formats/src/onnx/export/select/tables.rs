@@ -34,6 +34,7 @@ impl Halver<'_, '_, '_> {
         }
         let op = self.s.b.function.producer(value)?.clone();
         let own_axis = op.attrs.get("axis").and_then(|axis| axis.as_index());
+        let narrow = ty.with_dim(axis, pairs);
         let mut operands = op.operands.clone();
         let is_elementwise = Unary::of(op.kind).is_some()
             || Binary::of(op.kind).is_some()
@@ -51,12 +52,16 @@ impl Halver<'_, '_, '_> {
         } else if (op.is(&prim::CONCAT) || op.is(&prim::SLICE)) && own_axis != Some(axis) {
             operands = operands.iter().map(|&x| self.half(x, axis)).collect::<Option<_>>()?;
         } else if op.is(&prim::RESHAPE) {
-            operands[0] = self.half_before_reshape(&op, axis)?;
+            let source = self.half_before_reshape(&op, axis)?;
+            return self.s.regrouped(source, narrow.shape()).ok();
         } else {
             let (index, at) = self.source_axis(&op, axis)?;
             operands[index] = self.half(operands[index], at)?;
         }
-        self.s.b.typed_op(op.kind, &operands, op.attrs, ty.with_dim(axis, pairs)).ok()
+        if op.is(&prim::BROADCAST) {
+            return self.s.broadcast(operands[0], narrow.shape()).ok();
+        }
+        self.s.b.typed_op(op.kind, &operands, op.attrs, narrow).ok()
     }
 
     /// The operand and its axis that `axis` of the result runs along, for an op that treats its entries alike.
