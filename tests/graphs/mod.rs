@@ -1,0 +1,52 @@
+//! Seeded random graphs go through every pass and back end, through text and through ONNX, and must give what
+//! the reference evaluator gives. `scripts/random-graphs` makes a long run of it.
+//!
+//! `EGGFUSE_GRAPHS=FIRST..END` chooses the seeds. With `EGGFUSE_GRAPHS_DIR`, each graph is also saved there as
+//! an ONNX file with its inputs and its expected outputs.
+
+mod expect;
+mod generate;
+mod moves;
+mod patterns;
+mod routes;
+mod shrink;
+
+use std::ops::Range;
+
+use eggfuse_ir::{Function, Tensor};
+
+/// A function, and the inputs of each run of it.
+#[derive(Clone)]
+struct Case {
+    function: Function,
+    runs: Vec<Vec<Tensor>>,
+}
+
+fn seeds() -> Range<u64> {
+    let Ok(range) = std::env::var("EGGFUSE_GRAPHS") else { return 0..400 };
+    let (first, end) = range.split_once("..").expect("EGGFUSE_GRAPHS is FIRST..END");
+    first.parse().unwrap()..end.parse().unwrap()
+}
+
+#[test]
+fn random_graphs_keep_their_answers() {
+    const MOST_FAILURES: usize = 12;
+    let (mut failures, mut outputs, mut sharp) = (0, 0, 0);
+    for seed in seeds() {
+        let case = generate::case(seed);
+        let expected = expect::outputs(&case);
+        outputs += expected.iter().flatten().count();
+        sharp += expected.iter().flatten().filter(|output| output.is_sharp()).count();
+        if let Err(failure) = routes::check(&case, &expected, seed) {
+            let (small, failure) = shrink::shrink(case, failure, seed);
+            eprintln!("seed {seed}: {failure}\n{}inputs: {:#?}\n", routes::text(&small.function), small.runs);
+            failures += 1;
+            assert!(failures < MOST_FAILURES, "too many failures to go on");
+        } else if let Some(folder) = std::env::var_os("EGGFUSE_GRAPHS_DIR") {
+            routes::save(&case, &expected, &std::path::Path::new(&folder).join(seed.to_string()));
+        }
+    }
+    eprintln!("{} graphs; {sharp} of {outputs} outputs had a tolerance under 0.1%", seeds().count());
+    assert_eq!(failures, 0);
+    assert!(outputs < 100 || 2 * sharp > outputs, "the tolerances have become too loose to catch much");
+}
