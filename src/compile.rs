@@ -50,6 +50,7 @@ impl Compiler {
         })
     }
 
+    #[cfg(feature = "cli")]
     pub(crate) fn machine(&self) -> &Machine {
         &self.machine
     }

@@ -1,4 +1,20 @@
 //! A tensor compiler that finds fusions by equality saturation and runs transformers on CPUs.
+//!
+//! - [`Model`] loads an ONNX file, a Hugging Face checkpoint or IR text, and runs it on [`TensorView`]s.
+//! - [`Generator`] generates tokens from a checkpoint.
+//! - [`ir::Module`] parses, transforms and prints the IR, and writes it as ONNX.
+//!
+//! ```
+//! let model = eggfuse::Model::load("examples/gelu.mlir")?;
+//! let x = eggfuse::Tensor::new(&[1, 384], &[-1.0f32; 384])?;
+//! let y = model.run(&[("x", x.view())])?.remove(0);
+//! assert_eq!(y.shape(), [1, 384]);
+//! # Ok::<(), eggfuse::Error>(())
+//! ```
+//!
+//! The feature `tokenizer` adds text to a generator, `hub` adds `hf:` names, and `cli`, the default, adds both
+//! and the command-line tools.
+#![warn(missing_docs)]
 
 #[cfg(feature = "cli")]
 #[doc(hidden)]
@@ -31,3 +47,7 @@ pub use model::Model;
 pub use options::{Backend, Options, Precision};
 pub use signature::{Dimension, TensorInfo};
 pub use tensor::{Tensor, TensorView, TensorViewMut};
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/library.md")]
+struct TheManualsExamples;

@@ -51,7 +51,8 @@ fn expect_length(dtype: DType, shape: &[usize], found: usize) -> Result<()> {
         return Ok(());
     }
     let (count, size) = (expected / dtype.bytes(), dtype.bytes());
-    let found = if found % size == 0 { (found / size).to_string() } else { format!("{found} bytes") };
+    let found =
+        if found.is_multiple_of(size) { (found / size).to_string() } else { format!("{found} bytes") };
     Err(Error::new(
         ErrorKind::Input,
         format!("expected {count} elements for the shape {shape:?}, found {found}"),

@@ -1,4 +1,4 @@
-//! The manual stays true: its op reference is generated, and the IR in it is read.
+//! The manual stays true: its op reference is generated, the IR in it is read, and its commands are run.
 
 use std::fs;
 
@@ -52,9 +52,8 @@ fn the_op_reference_is_current() {
 
 #[test]
 fn the_ir_in_the_manual_is_valid() {
-    let pages = fs::read_dir(root().join("docs")).unwrap().map(|entry| entry.unwrap().path());
     let mut blocks = 0;
-    for page in pages.filter(|path| path.extension().is_some_and(|extension| extension == "md")) {
+    for page in pages() {
         for rest in fs::read_to_string(&page).unwrap().split("```mlir").skip(1) {
             let outcome = ir_opt(&[], rest.split_once("```").unwrap().0);
             assert_eq!(outcome.code, 0, "{}\n{}", page.display(), outcome.stderr);
@@ -62,4 +61,60 @@ fn the_ir_in_the_manual_is_valid() {
         }
     }
     assert!(blocks > 0);
+}
+
+/// Runs a line of the manual in `folder`, with the tools on the path, and gives all that it printed.
+#[cfg(unix)]
+fn shell(folder: &std::path::Path, command: &str) -> String {
+    let tools = std::path::Path::new(crate::support::IR_OPT).parent().unwrap();
+    let path = format!("{}:{}", tools.display(), std::env::var("PATH").unwrap());
+    let mut shell = std::process::Command::new("sh");
+    let output = shell
+        .args(["-c", &format!("exec 2>&1; {command}")])
+        .current_dir(folder)
+        .env("PATH", path)
+        .output()
+        .unwrap();
+    let printed = String::from_utf8(output.stdout).unwrap();
+    assert!(output.status.success(), "{command}\n{printed}");
+    printed
+}
+
+/// An indented command must succeed if it needs only the examples. In a `console` block, each `$` line must print
+/// the lines that follow it, in order; `...` stands for any lines, or for the rest of one.
+#[test]
+#[cfg(unix)]
+fn the_commands_in_the_manual_print_what_it_says() {
+    let (folder, mut commands) = (tempfile::tempdir().unwrap(), 0);
+    std::os::unix::fs::symlink(root().join("examples"), folder.path().join("examples")).unwrap();
+    for page in pages().map(|page| fs::read_to_string(page).unwrap()) {
+        let is_ours = |line: &&str| line.starts_with("    eggfuse ") || line.starts_with("    ir-opt ");
+        for line in page.lines().filter(is_ours).filter(|line| line.contains(" examples/")) {
+            shell(folder.path(), line.split(" | ").next().unwrap());
+            commands += 1;
+        }
+        let blocks = page.split("```console").skip(1).map(|rest| rest.split_once("```").unwrap().0);
+        let blocks = blocks.filter(|block| block.contains(" examples/") || !block.contains("model.onnx"));
+        for (command, shown) in blocks
+            .flat_map(|block| block.split("\n$ ").skip(1))
+            .map(|part| part.split_once('\n').unwrap_or((part, "")))
+        {
+            let printed = shell(folder.path(), command);
+            let mut lines = printed.lines().map(str::trim);
+            for line in shown.lines().map(str::trim).filter(|line| *line != "...") {
+                let matches = |found: &str| {
+                    line.strip_suffix("...").map_or(found == line, |start| found.starts_with(start))
+                };
+                assert!(lines.any(matches), "`{command}` no longer prints `{line}`:\n{printed}");
+            }
+        }
+    }
+    assert!(commands > 0);
+}
+
+fn pages() -> impl Iterator<Item = std::path::PathBuf> {
+    let files = fs::read_dir(root().join("docs")).unwrap().map(|entry| entry.unwrap().path());
+    files
+        .filter(|path| path.extension().is_some_and(|extension| extension == "md"))
+        .chain([root().join("README.md")])
 }

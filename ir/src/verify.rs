@@ -10,7 +10,7 @@
 //! - A tied output has the type of its parameter, and no parameter is tied twice.
 //! - Each symbol in a type, an attribute or a guard is bound: by a dimension of a parameter that is exactly
 //!   that symbol, or by `binds`.
-//! - Every type is within the limits of [`Type::check_limits`].
+//! - Every type is within the limits of [`Type::check_limits`], and at most [`MAX_TENSOR_OPS`] ops give tensors.
 
 use std::collections::HashSet;
 
@@ -24,6 +24,8 @@ use crate::{
 
 /// Passes recurse over regions, so this bounds their use of the stack.
 pub const MAX_REGION_DEPTH: usize = 64;
+/// Far more than any model has, and few enough to compile in a few GiB.
+const MAX_TENSOR_OPS: usize = 1 << 20;
 
 impl Module {
     pub fn verify(&self) -> Result<()> {
@@ -53,7 +55,15 @@ impl Function {
                 .try_for_each(|dim| verifier.dim(dim))
                 .map_err(at(&guard.loc))?;
         }
-        verifier.region(Function::BODY, &self.loc, 0)
+        verifier.region(Function::BODY, &self.loc, 0)?;
+        let mut on_tensors =
+            self.all_ops().filter(|op| op.results.iter().any(|&value| self.ty(value).is_tensor()));
+        on_tensors.nth(MAX_TENSOR_OPS).map_or(Ok(()), |op| {
+            Err(Diagnostic::at(
+                &op.loc,
+                format!("the function has more ops than the limit of {MAX_TENSOR_OPS}"),
+            ))
+        })
     }
 }
 

@@ -33,13 +33,14 @@ pub(super) struct RuleArgs {
     list_rules: bool,
 }
 
+/// A report, with the name of its function.
+type Named = (Arc<str>, FusionReport);
+
 /// The fusion pass as the flags describe it, and what its runs have reported.
 pub(super) struct Fusion {
     options: FusionOptions,
     lists_rules: bool,
-
-    /// With the name of each function.
-    reports: Arc<Mutex<Vec<(Arc<str>, FusionReport)>>>,
+    reports: Arc<Mutex<Vec<Named>>>,
 }
 
 impl Fusion {
