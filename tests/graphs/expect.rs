@@ -69,14 +69,19 @@ pub(super) fn is_exact(function: &Function, value: Value) -> bool {
     })
 }
 
+/// Fused code may give a number where the source overflows, since it computes in f32 and in stabler forms.
+fn overflows(op: &Operation, values: &HashMap<Value, Tensor>) -> bool {
+    let is_finite = |value: &Value| !values[value].is_empty() && values[value].iter().all(|x| x.to_f64().is_finite());
+    !op.operands.is_empty() && op.operands.iter().all(is_finite) && !values[&op.result()].is_empty() && !is_finite(&op.result())
+}
+
 /// For each run, each output.
 pub(super) fn outputs(case: &Case) -> Vec<Vec<Expected>> {
     let function = &case.function;
     let run = |inputs: &Vec<Tensor>| {
         let plain = evaluate(function, inputs, None);
         let noisy: Vec<_> = (0..NOISY_RUNS).map(|seed| evaluate(function, inputs, Some(seed))).collect();
-        let overflows =
-            plain.values().any(|x| x.elem() == Elem::F16 && x.iter().any(|x| x.to_f64().abs() > 3e4));
+        let overflows = function.all_ops().any(|op| overflows(op, &plain));
         let expected = |value: &Value| {
             let tensor = plain[value].clone();
             let distances = noisy.iter().flat_map(|other| {

@@ -55,7 +55,7 @@ impl Heads {
         let [batch, heads, queries, depth] = n.shape_of("the queries", q)?;
         let ([_, key_heads, keys, _], [.., width]) =
             (n.shape_of("the keys", k)?, n.shape_of::<4>("the values", v)?);
-        if heads.exact_div(&key_heads).is_none() {
+        if heads != key_heads && heads.exact_div(&key_heads).is_none() {
             let (heads, key_heads) = (n.fixed(&heads)?, n.fixed(&key_heads)?);
             return Err(format!(
                 "expected a multiple of the {key_heads} key heads, found {heads} query heads"

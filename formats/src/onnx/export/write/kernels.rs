@@ -23,7 +23,7 @@ fn integer_kernels(op_type: &str) -> Option<&'static [Elem]> {
 }
 
 /// The type in which `op_type` is applied to values of `elem`.
-fn carrier(op_type: &str, elem: Elem) -> Elem {
+pub(super) fn carrier(op_type: &str, elem: Elem) -> Elem {
     // What wraps around gives the same bits for either sign.
     let ignores_sign =
         matches!(op_type, "Neg" | "Where" | "Pow" | "CumSum" | "Einsum" | "ReduceSum" | "ReduceProd");

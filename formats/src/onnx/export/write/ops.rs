@@ -2,10 +2,11 @@
 
 use eggfuse_dialects::einsum::Equation;
 use eggfuse_dialects::prim::{self, Binary, Reduction, Slice, Unary};
-use eggfuse_ir::{Attr, Attrs, Dim, Elem, Operation, Result, Type, attrs};
+use eggfuse_ir::{Attr, Attrs, Dim, Elem, Operation, Result, Tensor, Type, attrs};
 
 use super::Writer;
 use super::graph::Name;
+use super::kernels::carrier;
 use crate::onnx::export::select::NODE;
 
 impl Writer<'_> {
@@ -146,7 +147,16 @@ impl Writer<'_> {
 
     fn reduce(&mut self, op: Reduction, inputs: &[Name], elem: Elem, axes: &[usize]) -> Result<Name> {
         let op_type = format!("Reduce{op:?}");
-        self.carried(&op_type, inputs, elem, |w, x| w.with_axes(&op_type, x[0].clone(), axes))
+        let wide = carrier(&op_type, elem);
+        self.carried(&op_type, inputs, elem, |w, x| {
+            let reduced = w.with_axes(&op_type, x[0].clone(), axes)?;
+            if wide == elem || elem.is_float() || !matches!(op, Reduction::Max | Reduction::Min) {
+                return Ok(reduced);
+            }
+            // Over no elements the result is the wider type's extreme, which would wrap.
+            let identity = w.constant(Tensor::from_values(wide, &[], &[op.identity(elem)])?);
+            w.extreme(&format!("{op:?}"), &[reduced, identity], wide)
+        })
     }
 
     /// An operator whose `axes` went from an attribute to an input.
