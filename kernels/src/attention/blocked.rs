@@ -9,18 +9,19 @@ use std::ptr::null;
 use std::sync::OnceLock;
 
 use super::skip::{BiasOutline, Findings};
-use super::softmax::{column_max, kept, normalise, weight};
+use super::softmax::{column_max, kept, normalise, weigh_column, weight};
 use super::{Attention, AttentionShape, Head, Matrix, skip};
 use crate::copy::{Source, Target, copy_block};
-use crate::microkernel::prefetch_row;
-use crate::microkernel::{Encoding, EvenSplit, MAX_PANEL_COLS, Panel, STRIP_ROWS, Strip, panel_cols};
+use crate::microkernel::{
+    CACHE_LINE, Encoding, EvenSplit, MAX_PANEL_COLS, Panel, STRIP_ROWS, Strip, panel_cols,
+};
 use crate::scratch::Layout;
 use crate::simd::{Kernel, Simd};
 use crate::view::AssertSync;
 use crate::{Cpu, Isa, Pool};
 
 /// The most keys in a block: its scores should stay in L1.
-const BLOCK_KEYS: usize = 96;
+const BLOCK_KEYS: usize = 64;
 
 /// Two narrow panels share each load of K and V, whose strided rows often collide in L1.
 const fn task_queries(isa: Isa) -> usize {
@@ -221,33 +222,39 @@ impl Task<'_> {
         for block in (0..blocks.parts).map(|block| blocks.range(block)).filter(|block| !block.is_empty()) {
             let block = keys.start + block.start..keys.start + block.end;
             let size = [block.len(), shape.depth];
-            self.multiply(
-                simd,
-                Operand { data: k.at(block.start, 0), strides: [k.stride, 1], size },
-                queries,
-                scores,
-                false,
-            );
+            let key_rows = Operand { data: k.at(block.start, 0), strides: [k.stride, 1], size };
+            self.multiply(simd, key_rows, [queries, scores], false, std::iter::empty());
             simd.vectorize(
                 #[inline(always)]
                 || {
                     self.mask(simd, &block, unbiased);
-                    self.weigh(simd, &block, keys.end);
+                    self.weigh(simd, &block);
                 },
             );
             let size = [shape.value_depth, block.len()];
+            let value_columns = Operand { data: v.at(block.start, 0), strides: [1, v.stride], size };
+            // This product steps through the keys, so it can fetch the next block's rows as it goes.
+            let next = lines(k, block.end, shape.depth).chain(lines(v, block.end, shape.value_depth));
             self.multiply(
                 simd,
-                Operand { data: v.at(block.start, 0), strides: [1, v.stride], size },
-                scores,
-                weighted,
+                value_columns,
+                [scores, weighted],
                 true,
+                next.filter(|_| block.end < keys.end),
             );
         }
     }
 
-    /// Multiplies `left` with the buffer `right`, and stores or adds the product to the buffer `to`.
-    fn multiply<S: Simd>(&self, simd: S, left: Operand, right: usize, to: usize, accumulate: bool) {
+    /// Multiplies `left` with the buffer `right`, and stores or adds the product to the buffer `to`. Each call of
+    /// the microkernel prefetches one of `ahead`: a start, and the bytes to go on by at each step in depth.
+    fn multiply<S: Simd>(
+        &self,
+        simd: S,
+        left: Operand,
+        [right, to]: [usize; 2],
+        accumulate: bool,
+        mut ahead: impl Iterator<Item = (*const u8, isize)>,
+    ) {
         let (stride, per_panel) = (self.width as isize, panel_cols(S::ISA) / S::LANES);
         let strips = EvenSplit::at_most(left.size[0], STRIP_ROWS);
         let panels =
@@ -255,6 +262,7 @@ impl Task<'_> {
         for (rows, vector) in (0..strips.parts).flat_map(panels) {
             let (right, to) =
                 (self.at::<S>(right, 0, vector).cast_const().cast(), self.at::<S>(to, rows.start, vector));
+            let (ahead, ahead_step) = ahead.next().unwrap_or((right, 0));
             let strip = Strip {
                 rows: rows.len(),
                 vectors: per_panel.min(self.vectors - vector),
@@ -270,8 +278,8 @@ impl Task<'_> {
                 from_stride: stride,
                 to,
                 to_stride: stride,
-                ahead: right,
-                ahead_step: 0,
+                ahead,
+                ahead_step,
             };
             // SAFETY: see `Task`.
             unsafe { strip.multiply(simd) };
@@ -325,11 +333,9 @@ impl Task<'_> {
     }
 
     /// Turns a block's scores into weights, and rescales the earlier sums to the new maximum.
-    /// Meanwhile it prefetches the block's values, and the next block's keys up to `end`.
     #[inline(always)]
-    fn weigh<S: Simd>(&self, simd: S, keys: &Range<usize>, end: usize) {
+    fn weigh<S: Simd>(&self, simd: S, keys: &Range<usize>) {
         let (shape, buffers, width) = (self.attention.shape, self.buffers, self.width);
-        let Head { k, v, .. } = self.head;
         for vector in 0..self.vectors {
             let [scores, max_at, total_at] =
                 [buffers.scores, buffers.max, buffers.total].map(|buffer| self.at::<S>(buffer, 0, vector));
@@ -337,18 +343,7 @@ impl Task<'_> {
             unsafe {
                 let old_max = simd.load(max_at);
                 let max = column_max(simd, scores, width, keys.len(), old_max);
-                let mut total = simd.zero();
-                for (row, key) in keys.clone().enumerate() {
-                    if vector == 0 {
-                        prefetch_row(v.at(key, 0), shape.value_depth);
-                    }
-                    if vector + 1 == self.vectors && keys.end + row < end {
-                        prefetch_row(k.at(keys.end + row, 0), shape.depth);
-                    }
-                    let weight = weight(simd, simd.load(scores.add(row * width)), max);
-                    simd.store(scores.add(row * width), weight);
-                    total = simd.add(total, weight);
-                }
+                let total = weigh_column(simd, scores, width, keys.len(), max);
                 let (decay, old_total) = (weight(simd, old_max, max), simd.load(total_at));
                 simd.store(max_at, max);
                 simd.store(total_at, simd.fma(old_total, decay, total));
@@ -389,6 +384,12 @@ struct Operand {
     data: *const f32,
     strides: [isize; 2],
     size: [usize; 2],
+}
+
+/// Each cache line of a `row` of `cols` elements, with the distance in bytes to the same line of the next row.
+fn lines(matrix: Matrix<f32>, row: usize, cols: usize) -> impl Iterator<Item = (*const u8, isize)> {
+    let stride = matrix.stride * size_of::<f32>() as isize;
+    (0..cols).step_by(CACHE_LINE / size_of::<f32>()).map(move |col| (matrix.at(row, col).cast(), stride))
 }
 
 /// The finding in `cell`, from `scan` if no other task has made it yet.

@@ -35,6 +35,40 @@ pub(super) unsafe fn column_max<S: Simd>(
     simd.max(simd.max(chains[0], chains[1]), simd.max(chains[2], chains[3]))
 }
 
+/// Replaces `rows` vectors of scores that lie `stride` apart by their [`weight`]s, and gives their sum.
+///
+/// # Safety
+/// Those vectors are readable and writable.
+#[inline(always)]
+pub(super) unsafe fn weigh_column<S: Simd>(
+    simd: S,
+    first: *mut f32,
+    stride: usize,
+    rows: usize,
+    max: S::V,
+) -> S::V {
+    let mut total = simd.zero();
+    // SAFETY: the caller's promise.
+    unsafe {
+        for row in (1..rows).step_by(2) {
+            let at = [first.add((row - 1) * stride), first.add(row * stride)];
+            // Two at a time, since each is one long chain of dependent operations.
+            let (a, b) = (simd.load(at[0]), simd.load(at[1]));
+            let (a, b) = (weight(simd, a, max), weight(simd, b, max));
+            simd.store(at[0], a);
+            simd.store(at[1], b);
+            total = simd.add(total, simd.add(a, b));
+        }
+        if rows % 2 == 1 {
+            let at = first.add((rows - 1) * stride);
+            let last = weight(simd, simd.load(at), max);
+            simd.store(at, last);
+            total = simd.add(total, last);
+        }
+    }
+    total
+}
+
 /// `weighted / total`, or 0 for the `zeroed` rows. A total is 0 where no key had any weight.
 #[inline(always)]
 pub(super) fn normalise<S: Simd>(simd: S, weighted: S::V, total: S::V, zeroed: ZeroRows) -> S::V {

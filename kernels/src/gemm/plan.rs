@@ -90,7 +90,11 @@ impl Plan {
         let blocks = (fewest..=rows.min(fewest + threads - 1)).min_by_key(time).unwrap_or(fewest);
 
         // Deep chunks spread the cost of entering the microkernel. This one and the next must both fit in L2.
-        let chunk_depth = (cpu.l2_bytes * 3 / 8 / (TILE_COLS * size_of::<f32>())).clamp(64, MAX_CHUNK_DEPTH);
+        let deepest = (cpu.l2_bytes * 3 / 8 / (TILE_COLS * size_of::<f32>())).clamp(64, MAX_CHUNK_DEPTH);
+        // A tile of A that is copied first must stay in L1.
+        let copied =
+            (cpu.l1_bytes * 3 / 4 / (TILE_STRIPS * STRIP_ROWS * size_of::<f32>())).clamp(64, deepest);
+        let chunk_depth = if gemm.a.has_f32_rows() { deepest } else { copied };
         let depth = |rhs: usize| gemm.rhs.get(rhs).map_or(0, |rhs| rhs.encoding().depth(k));
 
         let passes = stacks * (rows + FETCH_COST_IN_ROWS) * gemm.rhs.len();

@@ -6,7 +6,9 @@ use std::ptr::null;
 use super::plan::{Place, Plan, TILE_COLS, TILE_STRIPS, pairs_row_stride};
 use super::{Gemm, MAX_RHS, Output, Rhs, Tile};
 use crate::copy::{Target, copy_block, copy_view};
-use crate::microkernel::{Encoding, EvenSplit, Panel, STRIP_ROWS, Strip, panel_cols, prefetch_row};
+use crate::microkernel::{
+    CACHE_LINE, Encoding, EvenSplit, Panel, STRIP_ROWS, Strip, panel_cols, prefetch_row,
+};
 use crate::simd::{Kernel, Simd};
 use crate::{Strides, View};
 
@@ -89,7 +91,7 @@ impl<'a> Task<'a> {
             Rhs::View(view) => {
                 let batch = view.strides.batch_offset(self.gemm.shape.batch, self.place.batch);
                 let view = view.advanced(batch + view.strides.offset(depth.start, self.place.col));
-                let dense = view.strides.row.unsigned_abs() <= TILE_COLS;
+                let dense = view.strides.row.unsigned_abs() <= panel_cols(S::ISA);
                 let whole_vectors = view.has_f32_rows() && self.cols.is_multiple_of(S::LANES);
                 if whole_vectors && (dense || self.place.rows.len() <= UNPACKED_ROWS) {
                     return unpacked_chunk::<S>(&view);
@@ -163,6 +165,23 @@ impl<'a> Task<'a> {
         (converted, if by_columns { [1, width as isize] } else { [width as isize, 1] })
     }
 
+    /// A transposed A is read a few values to a page, which no hardware prefetcher follows. These are the cache
+    /// lines at which the tile after `rows` starts, each with the bytes from one step in depth to the next.
+    fn next_columns_of_a(
+        &self,
+        a: &View,
+        rows: &Range<usize>,
+        depth: &Range<usize>,
+    ) -> impl Iterator<Item = (*const u8, isize)> + use<> {
+        let (row, k) =
+            if rows.end < self.place.rows.len() { (rows.end, depth.start) } else { (0, depth.end) };
+        let (start, size) =
+            (a.advanced(a.strides.offset(self.place.rows.start + row, k)).data, a.element.bytes());
+        let bytes = if a.strides.row == 1 { TILE_STRIPS * STRIP_ROWS * size + CACHE_LINE } else { 0 };
+        let step = a.strides.col * size as isize;
+        (0..bytes).step_by(CACHE_LINE).map(move |line| (start.wrapping_add(line), step))
+    }
+
     /// As [`Task::rows_of_a`], in pairs of `bf16`, from this row of the block and this pair on.
     fn pairs_of_a(&self, row: usize, pair: usize) -> (*const f32, [isize; 2]) {
         let row = self.place.batch * self.gemm.shape.m + self.place.rows.start + row;
@@ -184,6 +203,7 @@ impl<'a> Task<'a> {
         let width = panel_cols(S::ISA);
         let depth = self.plan.chunks[rhs].range(part);
         let rows = self.strips.start(strips.start)..self.strips.start(strips.end);
+        let mut next_columns = self.next_columns_of_a(a, &rows, &depth).filter(|_| chunk.ahead_step == 0);
         let (a, a_strides) = match chunk.first_panel.encoding {
             Encoding::Bf16Pairs => self.pairs_of_a(rows.start, depth.start),
             _ => self.rows_of_a(simd, a, &rows, &depth),
@@ -206,6 +226,9 @@ impl<'a> Task<'a> {
             for panel in 0..self.cols.div_ceil(width) {
                 let col = panel * width;
                 let b = chunk.first_panel.data.wrapping_add(panel * chunk.panel_bytes);
+                let (ahead, ahead_step) = next_columns
+                    .next()
+                    .unwrap_or((ahead.wrapping_add(panel * chunk.ahead_panel_bytes), chunk.ahead_step));
                 let strip = Strip {
                     rows: strip_rows.len(),
                     vectors: width.min(self.cols - col).div_ceil(S::LANES),
@@ -217,8 +240,8 @@ impl<'a> Task<'a> {
                     from_stride: TILE_COLS as isize,
                     to: to.wrapping_offset(row * to_stride + col as isize),
                     to_stride,
-                    ahead: ahead.wrapping_add(panel * chunk.ahead_panel_bytes),
-                    ahead_step: chunk.ahead_step,
+                    ahead,
+                    ahead_step,
                 };
                 // SAFETY: the strip lies in A and the chunk; the output is written only in whole vectors.
                 unsafe { strip.multiply(simd) };
