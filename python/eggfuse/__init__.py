@@ -1,0 +1,36 @@
+"""Runs transformers on CPUs, with ONNX Runtime's interface.
+
+import eggfuse as ort
+
+session = ort.InferenceSession("model.onnx")
+outputs = session.run(None, {"input_ids": ids})
+"""
+
+from . import _native
+from ._fuse import fuse
+from ._generate import Generator, generate
+from ._options import (
+    ExecutionMode,
+    GraphOptimizationLevel,
+    RunOptions,
+    SessionOptions,
+    get_available_providers,
+    get_device,
+)
+from ._session import InferenceSession, NodeArg
+
+__version__: str = _native.VERSION
+
+__all__ = [
+    "ExecutionMode",
+    "Generator",
+    "GraphOptimizationLevel",
+    "InferenceSession",
+    "NodeArg",
+    "RunOptions",
+    "SessionOptions",
+    "fuse",
+    "generate",
+    "get_available_providers",
+    "get_device",
+]

@@ -1,0 +1,57 @@
+//! `eggfuse._native`: a thin layer over the Rust library. The interface that users see is written in Python.
+
+mod fuse;
+mod generate;
+mod session;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use eggfuse::ErrorKind;
+use pyo3::exceptions::{PyOSError, PyRuntimeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
+
+/// A model as a caller names it.
+#[derive(FromPyObject)]
+enum Source {
+    Onnx(PyBackedBytes),
+    Path(PathBuf),
+}
+
+fn raise(error: eggfuse::Error) -> PyErr {
+    match error.kind() {
+        ErrorKind::Io => PyOSError::new_err(error.to_string()),
+        ErrorKind::Input | ErrorKind::Usage => PyValueError::new_err(error.to_string()),
+        _ => PyRuntimeError::new_err(error.to_string()),
+    }
+}
+
+fn options(threads: usize, precision: &str) -> PyResult<eggfuse::Options> {
+    Ok(eggfuse::Options::new().threads(threads).precision(precision.parse().map_err(raise)?))
+}
+
+#[pyfunction]
+fn eggfuse_main(py: Python<'_>, args: Vec<OsString>) -> u8 {
+    py.detach(|| eggfuse::cli::eggfuse(args))
+}
+
+#[pyfunction]
+fn ir_opt_main(py: Python<'_>, args: Vec<OsString>) -> u8 {
+    py.detach(|| eggfuse::cli::ir_opt(args))
+}
+
+#[pymodule]
+mod _native {
+    #[pymodule_export]
+    use super::{
+        eggfuse_main,
+        fuse::{fuse_to_bytes, fuse_to_file},
+        generate::{Generator, Text},
+        ir_opt_main,
+        session::{Model, Tensor, external_data},
+    };
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+}

@@ -1,0 +1,132 @@
+//! A model, and the arrays that go in and out of it.
+
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+use eggfuse::{Dimension, TensorInfo, TensorView};
+use pyo3::buffer::PyBuffer;
+use pyo3::exceptions::{PyRuntimeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyTuple};
+
+use crate::{Source, options, raise};
+
+#[pyclass(frozen, module = "eggfuse._native")]
+pub struct Model {
+    model: eggfuse::Model,
+    runs_in_progress: AtomicUsize,
+}
+
+#[derive(IntoPyObject)]
+enum Size {
+    Fixed(usize),
+    Named(String),
+}
+
+/// A name, NumPy's name for the element type, and the shape.
+type Port = (String, String, Option<Vec<Size>>);
+
+fn ports(infos: &[TensorInfo]) -> Vec<Port> {
+    let size = |dimension: &Dimension| match dimension {
+        Dimension::Fixed(size) => Size::Fixed(*size),
+        symbolic => Size::Named(symbolic.to_string()),
+    };
+    let shape = |info: &TensorInfo| info.shape().map(|shape| shape.iter().map(size).collect());
+    infos.iter().map(|info| (info.name().into(), info.dtype().to_string(), shape(info))).collect()
+}
+
+#[pymethods]
+impl Model {
+    #[new]
+    fn new(py: Python<'_>, source: Source, threads: usize, precision: &str) -> PyResult<Model> {
+        let options = options(threads, precision)?;
+        let model = py.detach(|| match source {
+            Source::Path(path) => eggfuse::Model::load_with(path, &options),
+            Source::Onnx(bytes) => eggfuse::Model::from_onnx_bytes(&*bytes, &options),
+        });
+        Ok(Model { model: model.map_err(raise)?, runs_in_progress: AtomicUsize::new(0) })
+    }
+
+    fn inputs(&self) -> Vec<Port> {
+        ports(self.model.inputs())
+    }
+
+    fn outputs(&self) -> Vec<Port> {
+        ports(self.model.outputs())
+    }
+
+    fn is_running(&self) -> bool {
+        self.runs_in_progress.load(SeqCst) > 0
+    }
+
+    /// Each input is its name, its element type, its shape and its bytes.
+    fn run(
+        &self,
+        py: Python<'_>,
+        inputs: Vec<(String, String, Vec<usize>, PyBuffer<u8>)>,
+    ) -> PyResult<Vec<Tensor>> {
+        let mut views = Vec::with_capacity(inputs.len());
+        for (name, dtype, shape, buffer) in &inputs {
+            let view = dtype.parse().and_then(|dtype| TensorView::from_bytes(dtype, shape, bytes_of(buffer)));
+            views.push((
+                &**name,
+                view.map_err(|error| PyValueError::new_err(format!("input {name:?}: {error}")))?,
+            ));
+        }
+        self.runs_in_progress.fetch_add(1, SeqCst);
+        let outputs = py.detach(|| self.model.run(&views));
+        self.runs_in_progress.fetch_sub(1, SeqCst);
+        Ok(outputs.map_err(raise)?.into_iter().map(Tensor::new).collect())
+    }
+}
+
+/// The files that an ONNX model keeps weights in, relative to its folder.
+#[pyfunction]
+pub fn external_data(path: PathBuf) -> PyResult<Vec<String>> {
+    let model = eggfuse_formats::onnx::Model::open(&path)
+        .map_err(|error| PyRuntimeError::new_err(error.to_string()))?;
+    Ok(model.external_files().into_iter().map(str::to_owned).collect())
+}
+
+/// Empty unless the buffer is contiguous, which the length check that follows then refuses.
+#[expect(unsafe_code)]
+fn bytes_of(buffer: &PyBuffer<u8>) -> &[u8] {
+    if buffer.len_bytes() == 0 || !buffer.is_c_contiguous() {
+        return &[];
+    }
+    // SAFETY: the exporter keeps these bytes in place while the buffer is held. That no other thread writes to
+    // an input during a run is a documented condition, as it is for NumPy's own functions.
+    unsafe { std::slice::from_raw_parts(buffer.buf_ptr().cast(), buffer.len_bytes()) }
+}
+
+/// An output. NumPy wraps its memory without a copy, and keeps it alive.
+#[pyclass(frozen, module = "eggfuse._native")]
+pub struct Tensor {
+    tensor: eggfuse::Tensor,
+    address: usize,
+}
+
+impl Tensor {
+    fn new(mut tensor: eggfuse::Tensor) -> Tensor {
+        Tensor { address: tensor.as_bytes_mut().as_mut_ptr().expose_provenance(), tensor }
+    }
+}
+
+#[pymethods]
+impl Tensor {
+    #[getter]
+    fn dtype(&self) -> String {
+        self.tensor.dtype().to_string()
+    }
+
+    /// The elements are opaque here, since the protocol has no name for bfloat16.
+    #[getter]
+    fn __array_interface__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        let interface = PyDict::new(py);
+        interface.set_item("version", 3)?;
+        interface.set_item("shape", PyTuple::new(py, self.tensor.shape())?)?;
+        interface.set_item("typestr", format!("<u{}", self.tensor.dtype().bytes()))?;
+        interface.set_item("data", (self.address, false))?;
+        Ok(interface)
+    }
+}
