@@ -23,6 +23,9 @@ def verdict(folder: Path) -> tuple[str, str]:
     inputs, outputs = tensors(folder, "input"), tensors(folder, "output")
     if any(tensor.data_type == onnx.TensorProto.BFLOAT16 for tensor in inputs + outputs):
         return "skipped", "NumPy cannot carry bfloat16 to ONNX Runtime"
+    averages = any(node.op_type == "ReduceMean" for node in onnx.load(folder / "model.onnx").graph.node)
+    if averages and any(0 in tensor.dims for tensor in inputs):
+        return "skipped", "ONNX leaves the mean of no elements undefined"
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -35,8 +38,13 @@ def verdict(folder: Path) -> tuple[str, str]:
     for index, (found, output, tolerance) in enumerate(zip(results, outputs, tolerances, strict=True)):
         expected = onnx.numpy_helper.to_array(output)
         if (found.dtype, found.shape) != (expected.dtype, expected.shape):
-            return "differed", f"output {index} is {found.dtype}{found.shape}, not {expected.dtype}{expected.shape}"
-        if tolerance < np.inf and not np.allclose(found.astype(float), expected.astype(float), 0, tolerance, True):
+            return (
+                "differed",
+                f"output {index} is {found.dtype}{found.shape}, not {expected.dtype}{expected.shape}",
+            )
+        if tolerance < np.inf and not np.allclose(
+            found.astype(float), expected.astype(float), 0, tolerance, True
+        ):
             return "differed", f"output {index} is off by more than {tolerance:.1e}"
     return "agreed", ""
 

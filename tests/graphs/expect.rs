@@ -71,8 +71,12 @@ pub(super) fn is_exact(function: &Function, value: Value) -> bool {
 
 /// Fused code may give a number where the source overflows, since it computes in f32 and in stabler forms.
 fn overflows(op: &Operation, values: &HashMap<Value, Tensor>) -> bool {
-    let is_finite = |value: &Value| !values[value].is_empty() && values[value].iter().all(|x| x.to_f64().is_finite());
-    !op.operands.is_empty() && op.operands.iter().all(is_finite) && !values[&op.result()].is_empty() && !is_finite(&op.result())
+    let is_finite =
+        |value: &Value| !values[value].is_empty() && values[value].iter().all(|x| x.to_f64().is_finite());
+    !op.operands.is_empty()
+        && op.operands.iter().all(is_finite)
+        && !values[&op.result()].is_empty()
+        && !is_finite(&op.result())
 }
 
 /// For each run, each output.

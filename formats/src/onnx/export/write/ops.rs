@@ -188,6 +188,14 @@ impl Writer<'_> {
 
     fn slice(&mut self, x: Name, from: &Type, slice: &Slice) -> Result<Name> {
         let (length, step) = (&from.shape()[slice.axis], slice.step);
+        let reversal = |size: &Dim| Slice { axis: slice.axis, start: size - 1, size: size.clone(), step: -1 };
+        let is_reversal = (&slice.start, &slice.size, step) == (&(length - 1), length, -1);
+        // An empty slice that goes backwards may start at -1, which would mean the last element.
+        if step < 0 && !is_reversal && !Dim::ZERO.is_at_most(&slice.start) {
+            let start = &slice.start + (&slice.size - 1) * step;
+            let forwards = self.slice(x, from, &Slice { start, step: -step, ..slice.clone() })?;
+            return self.slice(forwards, &from.with_dim(slice.axis, &slice.size), &reversal(&slice.size));
+        }
         let end = &slice.start + &slice.size * step;
         // A bound that is a fixed distance from the end of the axis needs no shape.
         let from_end = |index: &Dim| match (index.as_constant(), (index - length).as_constant()) {
