@@ -126,6 +126,12 @@ fn weights_are_found_from_the_folder_of_the_text() {
 }
 
 #[test]
+fn a_lone_carriage_return_ends_a_comment() {
+    let text = std::fs::read_to_string(crate::support::root().join("examples/gelu.mlir")).unwrap();
+    assert_eq!(ir_opt(&[], text.replace('\n', "\r")).success(), ir_opt(&[], text).success());
+}
+
+#[test]
 fn a_closed_pipe_is_no_error() {
     let (reader, writer) = std::io::pipe().unwrap();
     drop(reader);

@@ -11,7 +11,7 @@ const MAX_NESTING: usize = 128;
 
 #[derive(Logos, Clone, Copy, Debug, PartialEq)]
 #[logos(skip r"[ \t\r\n]+")]
-#[logos(skip(r"//[^\n]*", allow_greedy = true))]
+#[logos(skip(r"//[^\r\n]*", allow_greedy = true))]
 #[logos(subpattern letter = r"[a-zA-Z_]|[^\x00-\x7f]")]
 #[logos(subpattern word = r"(?&letter)((?&letter)|[0-9])*")]
 #[logos(subpattern suffix = r"((?&letter)|[0-9.$])+")]

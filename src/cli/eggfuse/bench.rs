@@ -58,10 +58,7 @@ impl Bench {
             let report = self.token_rates.report(&self.model, self.runs, self.json)?;
             return output::print(format!("{report}\n").as_bytes());
         }
-        let start = Instant::now();
-        let model = self.model.load()?;
-        let loading = start.elapsed();
-        let inputs = self.inputs.read(&model)?;
+        let (model, inputs, loading) = self.model.load_with_inputs(&self.inputs)?;
         let inputs = inputs.views();
         let start = Instant::now();
         let mut outputs = model.run(&inputs)?;

@@ -12,6 +12,7 @@ mod token_rates;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, CommandFactory, FromArgMatches, Parser};
@@ -19,6 +20,7 @@ use eggfuse_runtime::Machine;
 
 pub(super) use compare::compare;
 pub(super) use inputs::InputArgs;
+use inputs::Inputs;
 
 use super::switches::FusionArgs;
 use super::{output, usage};
@@ -69,6 +71,14 @@ struct ModelArgs {
 }
 
 impl ModelArgs {
+    /// The model, its inputs, and the time that loading the model took.
+    fn load_with_inputs(&self, inputs: &InputArgs) -> Result<(Model, Inputs, Duration)> {
+        let start = Instant::now();
+        let (model, loading) = (self.load()?, start.elapsed());
+        let inputs = inputs.read(&model)?;
+        Ok((model, inputs, loading))
+    }
+
     fn load(&self) -> Result<Model> {
         Model::load_with(&self.model, &self.options())
     }

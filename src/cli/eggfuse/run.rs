@@ -55,10 +55,7 @@ impl Run {
         if is_profiled && self.model.backend == Backend::Reference {
             return Err(crate::cli::usage("the reference back end has no kernels to profile"));
         }
-        let start = Instant::now();
-        let model = self.model.load()?;
-        let loading = start.elapsed();
-        let inputs = self.inputs.read(&model)?;
+        let (model, inputs, loading) = self.model.load_with_inputs(&self.inputs)?;
         let inputs = inputs.views();
         let start = Instant::now();
         let outputs = model.run(&inputs)?;

@@ -21,10 +21,12 @@ const INFIX: [&[(&str, Binary)]; 2] =
 /// The rules in `text`, each with its place. They are not tested here.
 pub(in crate::fusion) fn parse(text: &str, file: &str) -> Result<Vec<(Rule, Location)>> {
     let file: Arc<str> = file.into();
-    let lines = text.trim_start_matches('\u{feff}').lines().zip(1..).map(|(text, line)| {
-        let text = text.split_once("//").map_or(text, |(code, _)| code);
-        Line { file: file.clone(), line, text, rest: text.trim_start(), parts: 0 }
-    });
+    let lines = text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r')).zip(1..).map(
+        |(text, line)| {
+            let text = text.split_once("//").map_or(text, |(code, _)| code);
+            Line { file: file.clone(), line, text, rest: text.trim_start(), parts: 0 }
+        },
+    );
     let mut lines = lines.filter(|line| !line.rest.is_empty());
     let mut header =
         lines.next().unwrap_or(Line { file: file.clone(), line: 1, text: "", rest: "", parts: 0 });
