@@ -3,9 +3,9 @@
 
     bench/export_speed.py model.onnx other.onnx --dim sequence=128
 
-Each model is exported by `ir-opt --fuse`. Both then run with all of ONNX Runtime's own optimisations, in alternating
-rounds. The ratio is the export's time over the original's, so below 1 the export is faster. It is the median over
-the rounds, with their quartiles beside it.
+Each model is exported by `ir-opt --fuse`. Both then run with all of ONNX Runtime's own optimisations, in
+alternating rounds. The ratio is the export's time over the original's, so below 1 the export is faster. It is
+the median over the rounds, with their quartiles beside it.
 """
 
 from __future__ import annotations
@@ -90,7 +90,7 @@ def compare(model: Path, args: argparse.Namespace) -> str:
                 times[side].append(median_time(sessions[side], feeds, args.seconds, clock))
     low, ratio, high = statistics.quantiles([after / before for before, after in zip(*times, strict=True)])
     before, after = (1e3 * statistics.median(side) for side in times)
-    shape = "×".join(map(str, next(iter(feeds.values())).shape)) if feeds else ""
+    shape = "x".join(map(str, next(iter(feeds.values())).shape)) if feeds else ""
     return f"| {model} | {shape} | {before:.2f} | {after:.2f} | {ratio:.2f} ({low:.2f} to {high:.2f}) |"
 
 
@@ -100,7 +100,9 @@ def named_size(text: str) -> tuple[str, int]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("models", nargs="+", type=Path)
     parser.add_argument("--target", choices=["onnxruntime", "standard"], default="onnxruntime")
     parser.add_argument(
@@ -109,7 +111,7 @@ def main() -> None:
         action="append",
         default=[],
         metavar="NAME=N",
-        help=f"the size of a symbolic dimension; the default is 1 for a batch and {DEFAULT_SIZE} for any other",
+        help=f"a symbol's size; the default is 1 for a batch and {DEFAULT_SIZE} for any other",
     )
     parser.add_argument("--threads", type=int, default=0, help="the default is one for each physical core")
     parser.add_argument("--rounds", type=int, default=15)

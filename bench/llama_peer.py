@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 import offline  # noqa: F401
+
 import gguf
 import llama_cpp as llama
 import ml_dtypes  # noqa: F401  (teaches numpy bfloat16)
@@ -31,7 +32,7 @@ def write_gguf(checkpoint: Path, path: Path) -> None:
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     for name, weight in load_file(checkpoint / "model.safetensors").items():
-        name = names.get_name(name, try_suffixes=(".weight",))
+        name = str(names.get_name(name, try_suffixes=(".weight",)))
         if weight.ndim == 1:
             writer.add_tensor(name, weight.astype(np.float32))
         else:

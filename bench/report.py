@@ -9,12 +9,14 @@ from __future__ import annotations
 import argparse
 import statistics
 import subprocess
+import sys
 import tempfile
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 import offline  # noqa: F401
+
 import numpy as np
 import single_ops
 import zoo
@@ -22,7 +24,17 @@ from chart import ratio_chart
 from engines import Figures, measure, run_json
 
 PEERS = ["onnxruntime", "onnxruntime-tuned", "openvino"]
-MODEL_CASES = ["minilm:0", "minilm:1", "minilm:3", "minilm:4", "bert:0", "bert:1", "gpt2:0", "vit:0", "smollm2:0"]
+MODEL_CASES = [
+    "minilm:0",
+    "minilm:1",
+    "minilm:3",
+    "minilm:4",
+    "bert:0",
+    "bert:1",
+    "gpt2:0",
+    "vit:0",
+    "smollm2:0",
+]
 CHECKPOINT = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
@@ -112,18 +124,27 @@ def operators(bench: Bench) -> None:
 
 def fusion(bench: Bench) -> None:
     peak = run_json(["peak", bench.threads])
-    print(f"The peaks are {peak['gflop_per_s']:.0f} GFLOP/s ({peak['isa']}) and {peak['gb_per_s']:.0f} GB/s.\n")
-    stages = {"none": "einsum-to-matmul,convert-to-loops,hoist-constants,tile-loops,plan-memory", "loops": "lower"}
+    print(
+        f"The peaks are {peak['gflop_per_s']:.0f} GFLOP/s ({peak['isa']}) and {peak['gb_per_s']:.0f} GB/s.\n"
+    )
+    stages = {
+        "none": "einsum-to-matmul,convert-to-loops,hoist-constants,tile-loops,plan-memory",
+        "loops": "lower",
+    }
     header("Case", "No fusion ms", "Loop fusion only ms", "All fusion ms", "Gain", "Share of peak")
     for case in map(bench.case, ["minilm:0", "minilm:4", "bert:0", "smollm2:0"]):
         entrants = {"all": ("eggfuse", case.model, "f32")}
         for name, passes in stages.items():
             text = case.model.with_name(f"{name}.mlir")
-            output_of("ir-opt", case.model, f"--pass-pipeline=canonicalize,fold-constants,cse,{passes}", "-o", text)
+            output_of(
+                "ir-opt", case.model, f"--pass-pipeline=canonicalize,fold-constants,cse,{passes}", "-o", text
+            )
             entrants[name] = ("eggfuse", text, "f32")
         found = bench.race(case, entrants)
         times = [found[name].median_ms for name in ("none", "loops", "all")]
-        profile = output_of("eggfuse", "run", case.model, "--inputs", case.data, "--threads", bench.threads, "--profile")
+        profile = output_of(
+            "eggfuse", "run", case.model, "--inputs", case.data, "--threads", bench.threads, "--profile"
+        )
         share = float(profile.splitlines()[-1].split()[3]) / peak["gflop_per_s"]
         row(case.label, *(f"{time:.3g}" for time in times), f"{times[0] / times[2]:.2f}", f"{share:.0%}")
 
@@ -135,7 +156,9 @@ def bf16(bench: Bench) -> None:
         entrants = {precision: ("eggfuse", case.model, precision) for precision in ("f32", "bf16")}
         found = bench.race(case, entrants | ({"peer": ("openvino", case.model, "bf16")} if has_bf16 else {}))
         exact, rounded = (_first_output(case, precision) for precision in ("f32", "bf16"))
-        cosines = (exact * rounded).sum(-1) / np.linalg.norm(exact, axis=-1) / np.linalg.norm(rounded, axis=-1)
+        cosines = (
+            (exact * rounded).sum(-1) / np.linalg.norm(exact, axis=-1) / np.linalg.norm(rounded, axis=-1)
+        )
         error = np.abs(exact - rounded).max() / np.abs(exact).max()
         times = (f"{found[name].median_ms:.3g}" if name in found else "" for name in ("f32", "bf16", "peer"))
         row(case.label, *times, f"{cosines.min():.5f}", f"{error:.1e}")
@@ -143,7 +166,9 @@ def bf16(bench: Bench) -> None:
 
 def _first_output(case: Case, precision: str) -> np.ndarray:
     with tempfile.TemporaryDirectory() as out:
-        output_of("eggfuse", "run", case.model, "--inputs", case.data, "--precision", precision, "--output-dir", out)
+        output_of(
+            "eggfuse", "run", case.model, "--inputs", case.data, "--precision", precision, "--output-dir", out
+        )
         output: np.ndarray = np.load(Path(out) / "output_0.npy").astype(float)
         return output
 
@@ -167,15 +192,28 @@ def generation(bench: Bench) -> None:
         row(label, f"{own:.0f}", f"{peer:.0f}", f"{own / peer:.2f}")
 
 
+def export(bench: Bench) -> None:
+    files = [bench.case(name).model for name in zoo.MODELS]
+    print(
+        output_of(
+            sys.executable, Path(__file__).with_name("export_speed.py"), *files, "--threads", bench.threads
+        )
+    )
+
+
 SECTIONS: dict[str, Callable[[Bench], None]] = {
-    section.__name__: section for section in (models, operators, fusion, bf16, generation)
+    section.__name__: section for section in (models, operators, fusion, bf16, generation, export)
 }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", action="append", choices=SECTIONS, help="a table to measure; the default is all")
-    parser.add_argument("--folder", type=Path, default=Path("target/bench"), help="for the models and the chart")
+    parser.add_argument(
+        "--only", action="append", choices=SECTIONS, help="a table to measure; the default is all"
+    )
+    parser.add_argument(
+        "--folder", type=Path, default=Path("target/bench"), help="for the models and the chart"
+    )
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
