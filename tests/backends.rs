@@ -83,6 +83,31 @@ fn layer_norm_matches_its_formula() {
 }
 
 #[test]
+fn all_readers_of_a_16_bit_value_see_the_same_number() {
+    let text = "func @main(%x: tensor<n x f32>) {
+        %narrow = prim.cast %x : tensor<n x f16>
+        %square = prim.mul %narrow, %narrow
+        %normal = nn.layer_norm %square {axes = [0], epsilon = 1e-6}
+        %y = prim.cast %normal : tensor<n x f32>
+        return %y
+    }";
+    on_every_backend(text, &[("x", &Tensor::new(&[1], &[1.6377f32]).unwrap())], &[0.0]);
+}
+
+#[test]
+fn an_einsum_over_nothing_is_zero_whatever_its_other_operands_hold() {
+    let text = r#"func @main(%a: tensor<1 x f32>, %b: tensor<n x f32>) {
+        %y = prim.einsum %a, %b {equation = "i,j->i"}
+        return %y
+    }"#;
+    on_every_backend(
+        text,
+        &[("a", &Tensor::new(&[1], &[f32::NAN]).unwrap()), ("b", &uniform(&[0], 0))],
+        &[0.0],
+    );
+}
+
+#[test]
 fn causal_attention_matches_its_formula() {
     let text = "func @main(%q: tensor<2 x 1 x f32>, %k: tensor<2 x 1 x f32>, %v: tensor<2 x 1 x f32>) {
         %y = nn.attention %q, %k, %v {scale = 0.5, causal = 0}

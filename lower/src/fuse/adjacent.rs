@@ -44,5 +44,5 @@ fn join(
     {
         return None;
     }
-    appended(&first.body, &second.body, buffers)
+    appended(&first.body, &second.body, buffers, usage)
 }

@@ -8,13 +8,25 @@ use super::{Buffers, fits, forward};
 use crate::usage::{self, Usage};
 
 /// `host` and then `guest`. `None` if the guest loads anything that the host stores at another point.
-pub(super) fn appended(host: &Body, guest: &Body, buffers: &Buffers) -> Option<Body> {
+pub(super) fn appended(
+    host: &Body,
+    guest: &Body,
+    buffers: &Buffers,
+    usage: &SecondaryMap<BufferId, Usage>,
+) -> Option<Body> {
     let mut joined = host.clone();
     let added = joined.splice(guest, |body, node| match &node.inst {
         Inst::Load { view, gather } => {
             match host.stores.iter().find(|store| store.view.buffer == view.buffer) {
                 Some(store) if store.view != *view || gather.is_some() => None,
-                Some(store) => Some(forward(body, store.value, buffers[view.buffer].ty.elem(), guest)),
+                Some(store) => {
+                    let buffer = &buffers[view.buffer];
+                    // An earlier guest may have seen it, and is no longer counted as a reader.
+                    let is_used = host.nodes().any(|(_, node)| node.operands().contains(&store.value));
+                    let is_shared =
+                        is_used || usage[view.buffer].readers > 1 || buffer.storage != Storage::UNPLANNED;
+                    Some(forward(body, store.value, buffer.ty.elem(), is_shared, guest))
+                }
                 None => Some(body.add(node)),
             }
         }

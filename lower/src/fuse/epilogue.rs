@@ -64,5 +64,5 @@ fn extended_epilogue(
     {
         return None;
     }
-    appended(&matmul.epilogue, &moved, buffers)
+    appended(&matmul.epilogue, &moved, buffers, usage)
 }

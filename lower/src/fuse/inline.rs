@@ -75,7 +75,7 @@ impl Block<'_> {
         }
         let producer = Producer::of(nest, self.buffers)?;
         let fuse = |&reader: &usize| match &self.steps[reader].work {
-            Work::Nest(consumer) => Some((reader, producer.inlined_into(consumer)?)),
+            Work::Nest(consumer) => Some((reader, producer.inlined_into(consumer, readers.len() > 1)?)),
             _ => None,
         };
         readers.iter().map(fuse).collect()
@@ -127,7 +127,7 @@ impl Producer {
         Some(Producer { buffer: view.buffer, stored: ty.elem(), body, shape, reduced })
     }
 
-    fn inlined_into(&self, consumer: &Nest) -> Option<Body> {
+    fn inlined_into(&self, consumer: &Nest, is_shared: bool) -> Option<Body> {
         let loads = consumer.body.loads().filter(|(view, _)| view.buffer == self.buffer).count();
         // Two loads are usually the two halves of a split; more would repeat the work.
         if loads > 2 && !is_cheap(&self.body) {
@@ -140,7 +140,7 @@ impl Producer {
                     .body
                     .map_accesses(|own| Some(access::compose(own, &indices, consumer.extents.len())))?;
                 let value = body.splice(&moved, |body, node| Some(body.add(node)))?[0].value;
-                Some(forward(body, value, self.stored, &consumer.body))
+                Some(forward(body, value, self.stored, is_shared, &consumer.body))
             }
             _ => Some(body.add(node)),
         });

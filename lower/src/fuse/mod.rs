@@ -31,8 +31,9 @@ fn is_state(buffers: &Buffers, id: BufferId) -> bool {
 }
 
 /// What `consumer` sees in place of loading `value` from a buffer of `stored`. 16-bit floats stay unrounded
-/// unless the consumer could turn that small difference into a large one.
-fn forward(body: &mut Body, value: NodeId, stored: Elem, consumer: &Body) -> NodeId {
+/// unless the consumer could turn that small difference into a large one, or the value `is_shared`: all of its
+/// readers must see the same number, or `x - mean(x)` would not cancel.
+fn forward(body: &mut Body, value: NodeId, stored: Elem, is_shared: bool, consumer: &Body) -> NodeId {
     let is_discontinuous = |inst: &Inst| {
         matches!(
             inst,
@@ -41,7 +42,7 @@ fn forward(body: &mut Body, value: NodeId, stored: Elem, consumer: &Body) -> Nod
                 | Inst::Binary(Binary::Eq | Binary::Lt | Binary::Le | Binary::Rem, ..)
         )
     };
-    if stored.is_half() && consumer.nodes().any(|(_, node)| is_discontinuous(&node.inst)) {
+    if stored.is_half() && (is_shared || consumer.nodes().any(|(_, node)| is_discontinuous(&node.inst))) {
         return body.push(Elem::F32, Inst::Round(stored, value));
     }
     value
