@@ -8,7 +8,7 @@ mod term;
 
 use eggfuse_dialects::einsum::Equation;
 use eggfuse_dialects::prim::{self, Prim};
-use eggfuse_ir::{Builder, Dim, Function, Operation, Result, Rewritten, Value};
+use eggfuse_ir::{Builder, Dim, Elem, Function, Operation, Result, Rewritten, Value};
 
 use order::{Labels, set_of, volume};
 use term::Term;
@@ -41,6 +41,10 @@ fn expand(b: &mut Builder<'_>, op: &Operation) -> Result<Value> {
         terms.push(term);
     }
 
+    let in_all = terms.iter().fold(seen, |labels, term| labels & term.set());
+    let factored = (0..sizes.len()).filter(|&label| set_of(&[label]) & !(in_all | output) != 0);
+    let factored: Vec<&Dim> = factored.map(|label| &sizes[label]).collect();
+
     // An einsum rounds once, so 16-bit floats are widened unless one op does all the arithmetic.
     let is_one_op = terms.len() == 1 || (terms.len() == 2 && seen == shared | output && seen != shared);
     let elem = types[0].elem();
@@ -61,7 +65,19 @@ fn expand(b: &mut Builder<'_>, op: &Operation) -> Result<Value> {
         terms.push(einsum.contract(b, left, right, step.kept)?);
     }
     let result = terms[terms.len() - 1].arranged(b, &equation.output)?;
+    let result = zero_if_empty(b, result, &factored)?;
     b.cast(result, elem)
+}
+
+/// A sum over nothing is 0, but a NaN that has been factored out of it would still reach the `result`.
+fn zero_if_empty(b: &mut Builder<'_>, result: Value, sizes: &[&Dim]) -> Result<Value> {
+    let least = sizes.iter().fold(Dim::ONE, |least, size| least.minimum(size));
+    if least == 1 || !b.elem(result).is_float() {
+        return Ok(result);
+    }
+    let (least, zero) = (b.dims(&[], &[least])?, b.scalar(b.elem(result), 0.0)?);
+    let has_terms = b.cast(least, Elem::Bool)?;
+    b.select(has_terms, result, zero)
 }
 
 struct Einsum<'a> {
