@@ -6,11 +6,9 @@ A case's data is a folder of `input_K.pb` files beside its `model.onnx`, as `zoo
 from __future__ import annotations
 
 import json
-import os
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -20,7 +18,13 @@ from typing import Any
 import offline  # noqa: F401
 
 Run = Callable[[dict[str, Any]], object]
-SECONDS = 1.0
+SECONDS = 0.5
+# A child's peak memory starts at its parent's, so a small process stands between.
+LAUNCHER = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 @dataclass
@@ -35,14 +39,13 @@ class Figures:
 
 def run_json(command: Sequence[object]) -> dict[str, Any]:
     """The JSON on the command's last line, with its peak resident memory as `peak_mb`."""
-    with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
-        child = subprocess.Popen([str(word) for word in command], stdout=out, stderr=err)
-        _, status, usage = os.wait4(child.pid, 0)
-        out.seek(0)
-        err.seek(0)
-        if status:
-            raise RuntimeError(err.read().decode()[-300:].strip())
-        return {**json.loads(out.read().splitlines()[-1]), "peak_mb": usage.ru_maxrss / 1024}
+    done = subprocess.run(
+        [sys.executable, "-Sc", LAUNCHER, *map(str, command)], capture_output=True, text=True
+    )
+    if done.returncode:
+        raise RuntimeError(done.stderr[-300:].strip())
+    *_, figures, peak_kb = done.stdout.splitlines()
+    return {**json.loads(figures), "peak_mb": int(peak_kb) / 1024}
 
 
 def measure(engine: str, model: Path, data: Path, threads: int, precision: str) -> Figures:
