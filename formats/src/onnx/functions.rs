@@ -28,26 +28,36 @@ impl Inliner<'_> {
     fn expand(&mut self, nodes: Vec<NodeProto>, depth: usize) -> Result<Vec<NodeProto>> {
         let mut expanded = Vec::with_capacity(nodes.len());
         for mut node in nodes {
-            if depth > MAX_REGION_DEPTH || self.inlined_nodes > MAX_INLINED_NODES {
-                let message = format!(
-                    "functions call themselves, nest deeper than {MAX_REGION_DEPTH}, or expand to more than \
-                     {MAX_INLINED_NODES} nodes"
-                );
+            if depth > MAX_REGION_DEPTH {
+                let message = format!("functions call themselves, or nest deeper than {MAX_REGION_DEPTH}");
                 return Err(Diagnostic::at(&location(&node), message));
             }
-            let Some(&function) = self.functions.get(&(&*node.domain, &*node.op_type, &*node.overload))
-            else {
-                for graph in subgraphs(&mut node) {
-                    graph.node = self.expand(std::mem::take(&mut graph.node), depth + 1)?;
+            // The graphs that a call is given too, so that their depth is checked before they are copied.
+            for graph in node.subgraphs_mut() {
+                graph.node = self.expand(std::mem::take(&mut graph.node), depth + 1)?;
+            }
+            match self.functions.get(&(&*node.domain, &*node.op_type, &*node.overload)) {
+                Some(&function) => {
+                    let call = Call::new(&node, function, self.inlined_nodes)?;
+                    self.count(&call)?;
+                    expanded.extend(self.expand(call.body(), depth + 1)?);
                 }
-                expanded.push(node);
-                continue;
-            };
-            self.inlined_nodes += function.node.len() + 1;
-            let body = Call::new(&node, function, self.inlined_nodes)?.body();
-            expanded.extend(self.expand(body, depth + 1)?);
+                None => expanded.push(node),
+            }
         }
         Ok(expanded)
+    }
+
+    /// Counts the nodes that `call` stands for, before any of them is made.
+    fn count(&mut self, call: &Call<'_>) -> Result<()> {
+        for count in call.node_counts() {
+            self.inlined_nodes += count;
+            if self.inlined_nodes > MAX_INLINED_NODES {
+                let message = format!("functions expand to more than {MAX_INLINED_NODES} nodes");
+                return Err(Diagnostic::at(&location(call.node), message));
+            }
+        }
+        Ok(())
     }
 }
 
@@ -69,6 +79,15 @@ impl<'a> Call<'a> {
         let given = node.input.iter().map(String::as_str).chain(std::iter::repeat(""));
         let arguments = function.input.iter().map(String::as_str).zip(given).collect();
         Ok(Call { node, function, arguments, id })
+    }
+
+    /// Numbers that add up to the size of the body: 1 for the call and for each node, nested ones included, and
+    /// the size of a graph that the call passes in, each time it is used.
+    fn node_counts(&self) -> impl Iterator<Item = usize> {
+        let nodes = || self.function.node.iter().flat_map(NodeProto::with_nested);
+        let given = nodes().flat_map(|node| &node.attribute).filter_map(|attribute| self.given(attribute));
+        let copies = given.flat_map(AttributeProto::subgraphs).map(GraphProto::node_count);
+        std::iter::once(1).chain(nodes().map(|_| 1)).chain(copies)
     }
 
     fn body(&self) -> Vec<NodeProto> {
@@ -94,7 +113,7 @@ impl<'a> Call<'a> {
         let own = |node: &NodeProto| if node.name.is_empty() { &node.op_type } else { &node.name }.clone();
         node.name = format!("{}/{}", own(self.node), own(node));
         node.input.iter_mut().chain(&mut node.output).for_each(|name| *name = self.renamed(name));
-        for graph in subgraphs(node) {
+        for graph in node.subgraphs_mut() {
             let infos = graph.input.iter_mut().chain(&mut graph.output).chain(&mut graph.value_info);
             let names =
                 infos.map(|info| &mut info.name).chain(graph.initializer.iter_mut().map(|t| &mut t.name));
@@ -110,12 +129,16 @@ impl<'a> Call<'a> {
         if attribute.ref_attr_name.is_empty() {
             return Some(attribute);
         }
-        let mut candidates = self.node.attribute.iter().chain(&self.function.attribute_proto);
-        let given = candidates.find(|given| given.name == attribute.ref_attr_name)?;
+        let given = self.given(&attribute)?;
         Some(AttributeProto { name: attribute.name, ..given.clone() })
     }
-}
 
-fn subgraphs(node: &mut NodeProto) -> impl Iterator<Item = &mut GraphProto> {
-    node.attribute.iter_mut().flat_map(|attribute| attribute.g.iter_mut().chain(&mut attribute.graphs))
+    /// The call's attribute, or else the function's default, that `reference` refers to.
+    fn given(&self, reference: &AttributeProto) -> Option<&'a AttributeProto> {
+        if reference.ref_attr_name.is_empty() {
+            return None;
+        }
+        let mut candidates = self.node.attribute.iter().chain(&self.function.attribute_proto);
+        candidates.find(|given| given.name == reference.ref_attr_name)
+    }
 }

@@ -257,10 +257,30 @@ pub struct Dimension {
     pub denotation: String,
 }
 
+impl AttributeProto {
+    pub(super) fn subgraphs(&self) -> impl Iterator<Item = &GraphProto> {
+        self.g.iter().chain(&self.graphs)
+    }
+
+    pub(super) fn subgraphs_mut(&mut self) -> impl Iterator<Item = &mut GraphProto> {
+        self.g.iter_mut().chain(&mut self.graphs)
+    }
+}
+
 impl NodeProto {
     /// The graphs in its attributes.
     pub fn subgraphs(&self) -> impl Iterator<Item = &GraphProto> {
-        self.attribute.iter().flat_map(|attribute| attribute.g.iter().chain(&attribute.graphs))
+        self.attribute.iter().flat_map(AttributeProto::subgraphs)
+    }
+
+    pub(super) fn subgraphs_mut(&mut self) -> impl Iterator<Item = &mut GraphProto> {
+        self.attribute.iter_mut().flat_map(AttributeProto::subgraphs_mut)
+    }
+
+    /// The nodes of its subgraphs at any depth, and then the node itself.
+    pub(super) fn with_nested(&self) -> impl Iterator<Item = &NodeProto> {
+        let graphs = self.subgraphs().flat_map(GraphProto::with_subgraphs);
+        graphs.flat_map(|graph| &graph.node).chain([self])
     }
 }
 

@@ -126,6 +126,16 @@ fn a_function_that_calls_itself_is_refused() {
 }
 
 #[test]
+fn the_graphs_that_a_function_copies_count_towards_the_limit() {
+    let large = (0..1000).fold(Graph::default(), |graph, index| graph.node(&format!("v{index} = Neg x")));
+    let reference = AttributeProto { ref_attr_name: "body".into(), ..subgraph(Graph::default()) };
+    let copy = |index| node(&format!("y{index} = acme.Apply x"), [("body", reference.clone())]);
+    let graph = Graph::default().node_with("y = local.Leak x", [("body", subgraph(large))]).outputs("y");
+    let error = Model::from_bytes(with_function(graph, (0..1100).map(copy).collect())).err().unwrap();
+    assert_eq!(error.to_string(), "node \"y\": functions expand to more than 1048576 nodes");
+}
+
+#[test]
 fn a_malformed_graph_names_the_node() {
     let refused = |graph: Graph| refusal(&graph.outputs("y").model(18), &Specialization::default());
     let cycle = Graph::default().node("y = Neg a").node("a = Neg b").node("b = Neg a");

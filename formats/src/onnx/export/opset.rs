@@ -8,7 +8,7 @@ use eggfuse_dialects::prim;
 use eggfuse_ir::{Diagnostic, Function, Result};
 
 use super::write::opaque_node;
-use crate::onnx::proto::{GraphProto, NodeProto};
+use crate::onnx::proto::NodeProto;
 use crate::onnx::{Model, domain, ops};
 
 /// The opsets that can be asked for.
@@ -78,8 +78,7 @@ impl Opsets {
             // The op records the opset of its own domain alone.
             let own = if domain(&node.domain).is_empty() { Some(own) } else { None };
             let own = own.or_else(|| origin?.opsets.get("").copied());
-            let nested = node.subgraphs().flat_map(GraphProto::with_subgraphs).flat_map(|graph| &graph.node);
-            for inner in nested.chain([&node]).filter(|inner| domain(&inner.domain).is_empty()) {
+            for inner in node.with_nested().filter(|inner| domain(&inner.domain).is_empty()) {
                 ranges.extend(own.map(|own| (inner.op_type.clone(), faithful(&inner.op_type, own), &op.loc)));
             }
         }

@@ -45,7 +45,7 @@ impl Writer<'_> {
         rename_reads(&mut node, &names.into_iter().zip(operands).collect::<HashMap<_, _>>());
         node.domain = domain(&node.domain).into();
         self.import_domain(&node.domain, op.attrs.int("opset"));
-        for inner in node.subgraphs().flat_map(GraphProto::with_subgraphs).flat_map(|graph| &graph.node) {
+        for inner in node.with_nested() {
             self.import_domain(&inner.domain, 1);
         }
         self.embed_tensors(&mut node)?;

@@ -145,9 +145,7 @@ impl Writer<'_> {
 /// Renames the inputs of `node`, and what its subgraphs capture.
 pub(super) fn rename_reads(node: &mut NodeProto, renamed: &HashMap<Name, Name>) {
     node.input.iter_mut().for_each(|name| rename(name, renamed));
-    for graph in
-        node.attribute.iter_mut().flat_map(|attribute| attribute.g.iter_mut().chain(&mut attribute.graphs))
-    {
+    for graph in node.subgraphs_mut() {
         let mut captured = renamed.clone();
         defined_in(graph).for_each(|name| drop(captured.remove(name)));
         graph.node.iter_mut().for_each(|node| rename_reads(node, &captured));
