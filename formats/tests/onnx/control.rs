@@ -48,6 +48,19 @@ fn a_conditional_squeeze_assumes_that_the_axis_stays() {
     assert_says(&run(&model, &[counting(&[1])]).unwrap_err(), "found n = 1");
 }
 
+#[test]
+fn nested_branches_that_differ_in_rank_import_without_doubling_the_work() {
+    let graph = Graph::default().input("x", Elem::F32, "n").vector("one", &[1]).vector("axes", &[0]);
+    let graph = graph.node("n = Shape x").node("condition = Equal n one");
+    let squeezed = Graph::default().node("s = Squeeze x axes").outputs("s");
+    let nested = (0..28).fold(Graph::default().outputs("x"), |inner, depth| {
+        let name = format!("y{depth}");
+        branch(Graph::default(), &format!("{name} = If condition"), squeezed.clone(), inner).outputs(&name)
+    });
+    let model = branch(graph, "y = If condition", squeezed, nested).outputs("y").model(18);
+    assert_eq!(run(&model, &[counting(&[3])]).unwrap(), [counting(&[3])]);
+}
+
 /// One head that attends to `keys`, which are also its values, under an additive mask.
 fn attend(graph: Graph, keys: &str) -> Graph {
     graph

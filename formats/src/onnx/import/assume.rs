@@ -96,10 +96,8 @@ impl Importer<'_> {
     fn equate(&mut self, a: &Dim, b: &Dim) -> bool {
         self.guard(a.clone(), Relation::Equal, b.clone());
         let difference = a - b;
-        let rank = |symbol: &Symbol| self.symbols.iter().position(|known| known == symbol);
-        let Some((symbol, value)) = solutions(&difference).max_by_key(|(symbol, _)| rank(symbol)) else {
-            return false;
-        };
+        let latest = solutions(&difference).max_by_key(|(symbol, _)| self.symbols.get_index_of(symbol));
+        let Some((symbol, value)) = latest else { return false };
         for known in self.assumptions.replaced.values_mut() {
             *known = known.substitute(&|other| (*other == symbol).then(|| value.clone()));
         }

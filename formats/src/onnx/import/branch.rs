@@ -1,11 +1,12 @@
 //! `If`: one branch inlined if the condition is constant, and otherwise both as regions.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use eggfuse_dialects::prim::{self, Prim};
 use eggfuse_ir::{Attrs, Dim, Elem, RegionId, Result, Symbol, Type, Value, attrs};
 
 use super::Importer;
+use super::known::Known;
 use crate::onnx::proto::GraphProto;
 
 impl<'a> Importer<'a> {
@@ -17,15 +18,14 @@ impl<'a> Importer<'a> {
         }
         let condition = self.b.reshape(condition, &[])?;
         let when = self.as_dimension(condition);
-        let holds = match when.as_ref().and_then(Dim::as_constant) {
-            Some(constant) => constant != 0,
-            None => match self.both_branches(condition, when.as_ref(), graphs) {
-                Some(results) => return Ok(results),
-                None => match when.and_then(|when| self.assume_usual(&when)) {
-                    Some(holds) => holds,
-                    None => self.demand(condition)?.get(0).is_true(),
-                },
-            },
+        let holds = if let Some(constant) = when.as_ref().and_then(Dim::as_constant) {
+            constant != 0
+        } else if let Some(results) = self.both_branches(condition, when.as_ref(), graphs) {
+            return Ok(results);
+        } else if let Some(usual) = when.and_then(|when| self.assume_usual(&when)) {
+            usual
+        } else {
+            self.demand(condition)?.get(0).is_true()
         };
         let loc = self.b.loc.clone();
         let results = self.graph(graphs[usize::from(!holds)], HashMap::new());
@@ -43,16 +43,35 @@ impl<'a> Importer<'a> {
     }
 
     fn bind_flags(&mut self, condition: Value) {
-        let (ancestors, inputs) = self.ancestors(condition);
-        let parameters: Vec<Value> = inputs.iter().map(|&index| self.b.function.body().args[index]).collect();
-        let is_flag = |&x: &Value| self.b.elem(x) == Elem::Bool && self.b.ty(x).element_count() == 1;
-        if parameters.iter().all(is_flag) {
-            self.known.retain(|value, known| known.is_some() || !ancestors.contains(value));
-            for (index, parameter) in inputs.into_iter().zip(parameters) {
-                let flag = Dim::symbol(self.bound_symbol(index));
-                self.known.insert(parameter, Some(super::Known::Symbolic([flag].into())));
+        let Some(unknowns) = self.unknown_only_for_flags(condition) else { return };
+        for value in unknowns {
+            match self.b.function.body().args.iter().position(|&parameter| parameter == value) {
+                Some(index) => {
+                    let flag = Dim::symbol(self.bound_symbol(index));
+                    self.known.insert(value, Some(Known::Symbolic([flag].into())));
+                }
+                None => drop(self.known.remove(&value)),
             }
         }
+    }
+
+    /// The unknown values that `condition` is computed from, if they all come from single booleans among the inputs.
+    fn unknown_only_for_flags(&self, condition: Value) -> Option<BTreeSet<Value>> {
+        let function = &*self.b.function;
+        let mut unknowns = BTreeSet::new();
+        let mut pending = vec![condition];
+        while let Some(value) = pending.pop() {
+            if matches!(self.known.get(&value), Some(Some(_))) || !unknowns.insert(value) {
+                continue;
+            }
+            let ty = function.ty(value);
+            let is_flag =
+                function.producer(value).is_none() && ty.elem() == Elem::Bool && ty.element_count() == 1;
+            if !is_flag {
+                pending.extend(&self.tracked_producer(value)?.operands);
+            }
+        }
+        Some(unknowns)
     }
 
     /// What a condition on sizes is when they are large and distinct, guarded. Exporters write a squeeze as an
@@ -70,10 +89,9 @@ impl<'a> Importer<'a> {
         let parameter = &mut self.b.function.params[index];
         let fresh = || {
             let mut name = parameter.name.to_string();
-            while self.symbols.iter().any(|symbol| **symbol == name) {
+            while !self.symbols.insert(name.as_str().into()) {
                 name.push('_');
             }
-            self.symbols.push(name.as_str().into());
             name.into()
         };
         parameter.binds.get_or_insert_with(fresh).clone()
@@ -86,25 +104,37 @@ impl<'a> Importer<'a> {
         when: Option<&Dim>,
         graphs: [&'a GraphProto; 2],
     ) -> Option<Vec<Value>> {
+        // The caller goes on to import one branch alone. If the `If`s in that were tried again too, the work would
+        // double with each level of nesting.
+        let id = std::ptr::from_ref(graphs[0]);
+        if self.one_sided.contains(&id) {
+            return None;
+        }
         let guards = self.b.function.guards.len();
-        let results = (|| {
-            let regions = [self.region(graphs[0], true, when)?, self.region(graphs[1], false, when)?];
-            let [first, second] =
-                regions.map(|region| self.b.function.types(&self.b.function[region].yields));
-            let types =
-                first.iter().zip(&second).map(|(a, b)| merged(a, b, when)).collect::<Option<Vec<_>>>()?;
-            let (operands, attrs) = match when {
-                Some(when) => (&[][..], attrs! { when: when }),
-                None => (&[condition][..], Attrs::default()),
-            };
-            let op = self.b.build(&prim::IF, operands, attrs, &regions, &types).ok()?;
-            Some(self.b.function[op].results.to_vec())
-        })();
+        let results = self.if_op(condition, when, graphs);
         if results.is_none() {
+            self.one_sided.insert(id);
             self.b.function.guards.truncate(guards);
             self.need = None;
         }
         results
+    }
+
+    fn if_op(
+        &mut self,
+        condition: Value,
+        when: Option<&Dim>,
+        graphs: [&'a GraphProto; 2],
+    ) -> Option<Vec<Value>> {
+        let regions = [self.region(graphs[0], true, when)?, self.region(graphs[1], false, when)?];
+        let [first, second] = regions.map(|region| self.b.function.types(&self.b.function[region].yields));
+        let types = first.iter().zip(&second).map(|(a, b)| merged(a, b, when)).collect::<Option<Vec<_>>>()?;
+        let (operands, attrs) = match when {
+            Some(when) => (&[][..], attrs! { when: when }),
+            None => (&[condition][..], Attrs::default()),
+        };
+        let op = self.b.build(&prim::IF, operands, attrs, &regions, &types).ok()?;
+        Some(self.b.function[op].results.to_vec())
     }
 
     fn region(&mut self, graph: &'a GraphProto, holds: bool, when: Option<&Dim>) -> Option<RegionId> {

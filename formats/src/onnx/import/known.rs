@@ -59,7 +59,8 @@ impl Importer<'_> {
         self.known[&value].clone()
     }
 
-    fn tracked_producer(&self, value: Value) -> Option<&Operation> {
+    /// The op that computes `value`, if it is cheap enough to evaluate unasked.
+    pub(super) fn tracked_producer(&self, value: Value) -> Option<&Operation> {
         let ty = self.b.function.ty(value);
         let is_small = ty.static_sizes()?.iter().product::<usize>() <= MAX_TRACKED_ELEMENTS;
         let op = self.b.function.producer(value)?;
@@ -138,7 +139,7 @@ impl Importer<'_> {
     }
 
     /// `value` and all that it is computed from, in order, and the positions of the parameters among them.
-    pub(super) fn ancestors(&mut self, value: Value) -> (BTreeSet<Value>, Vec<usize>) {
+    fn ancestors(&mut self, value: Value) -> (BTreeSet<Value>, Vec<usize>) {
         self.known(value);
         let function = &*self.b.function;
         let (mut ancestors, mut pending) = (BTreeSet::new(), vec![value]);

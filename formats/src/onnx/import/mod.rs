@@ -19,6 +19,7 @@ use eggfuse_ir::{
     Builder, Diagnostic, Elem, Function, Location, RegionId, Result, Symbol, Tensor, Type, Value, attrs,
     show_shape,
 };
+use indexmap::IndexSet;
 
 use super::proto::{GraphProto, NodeProto, TensorProto, ValueInfoProto};
 use super::{ImportError, Model, Port, Specialization, domain, ops};
@@ -68,7 +69,7 @@ pub(super) struct Importer<'a> {
     /// The graph being imported, after those that enclose it.
     scopes: Vec<Scope<'a>>,
     /// The inputs' symbols, in order of appearance.
-    symbols: Vec<Symbol>,
+    symbols: IndexSet<Symbol>,
     assumptions: Assumptions,
     lessons: Lessons,
     has_learned: bool,
@@ -76,6 +77,8 @@ pub(super) struct Importer<'a> {
     known: HashMap<Value, Option<Known>>,
     /// What comes from an opaque op, whose types are only hints.
     doubtful: HashSet<Value>,
+    /// The `If`s whose two branches do not fit in one function, each by the address of its first.
+    one_sided: HashSet<*const GraphProto>,
     /// What would cure the error that is being returned.
     need: Option<ImportError>,
 }
@@ -94,12 +97,13 @@ impl<'a> Importer<'a> {
             model,
             b: Builder::new(function),
             scopes: Vec::new(),
-            symbols: Vec::new(),
+            symbols: IndexSet::new(),
             assumptions: Assumptions::unconditional(),
             lessons,
             has_learned: false,
             known: HashMap::new(),
             doubtful: HashSet::new(),
+            one_sided: HashSet::new(),
             need: None,
         }
     }
