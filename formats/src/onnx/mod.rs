@@ -1,5 +1,6 @@
 //! ONNX models.
 
+mod constant_ops;
 pub mod export;
 mod functions;
 mod import;

@@ -61,6 +61,17 @@ fn nested_branches_that_differ_in_rank_import_without_doubling_the_work() {
     assert_eq!(run(&model, &[counting(&[3])]).unwrap(), [counting(&[3])]);
 }
 
+#[test]
+fn a_shape_may_come_from_a_branch_that_a_large_tensor_decides() {
+    let graph = Graph::default().stored("large", &counting(&[1000])).stored("zero", &floats(&[], &[0.0]));
+    let graph = graph.node("sum = ReduceSum large").node("condition = Less zero sum");
+    let graph = graph.vector("sizes", &[2, 3]).vector("second", &[1]).vector("outside", &[9]);
+    let pick = |index: &str| Graph::default().node(&format!("size = Gather sizes {index}")).outputs("size");
+    let graph = branch(graph, "shape = If condition", pick("second"), pick("outside"));
+    let model = graph.node("y = ConstantOfShape shape").outputs("y").model(18);
+    assert_eq!(run(&model, &[]).unwrap(), [floats(&[3], &[0.0; 3])]);
+}
+
 /// One head that attends to `keys`, which are also its values, under an additive mask.
 fn attend(graph: Graph, keys: &str) -> Graph {
     graph

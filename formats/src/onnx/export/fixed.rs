@@ -2,8 +2,10 @@
 
 use std::collections::{HashMap, HashSet};
 
-use eggfuse_dialects::{prim, reference};
-use eggfuse_ir::{Bindings, Function, Operation, Result, Semantics, Tensor, Value, WeightSource};
+use eggfuse_dialects::prim;
+use eggfuse_ir::{Function, Operation, Result, Semantics, Tensor, Value, WeightSource};
+
+use crate::onnx::constant_ops;
 
 /// A value of up to this many elements is computed at once, and kept.
 const SMALL: usize = 1 << 12;
@@ -45,10 +47,7 @@ impl<'a> Fixed<'a> {
         uses: &HashMap<Value, usize>,
     ) -> Option<usize> {
         let is_stored = op.is(&prim::WEIGHT) || op.is(&prim::CONSTANT);
-        let mut is_symbolic = false;
-        op.attrs
-            .iter()
-            .for_each(|(_, attr)| attr.visit_dims(&mut |dim| is_symbolic |= dim.as_constant().is_none()));
+        let is_symbolic = constant_ops::is_symbolic(function, op);
         let has_meaning = is_stored || matches!(op.kind.semantics, Semantics::Eval(_));
         if !has_meaning || is_symbolic || !op.operands.iter().all(|&operand| self.contains(operand)) {
             return None;
@@ -86,20 +85,11 @@ impl<'a> Fixed<'a> {
         for (at, op) in ops.iter().enumerate() {
             let operand = |x: &Value| computed.get(x).or_else(|| self.values.get(x)?.as_ref()).cloned();
             let operands: Vec<Tensor> = op.operands.iter().filter_map(operand).collect();
-            let tensor = self.evaluate(function, op, &operands).map_err(|error| error.or_at(&op.loc))?;
+            let tensor = constant_ops::evaluate(function, op, &operands, self.weights)?;
             op.operands.iter().filter(|x| last_reader[x] == at).for_each(|x| drop(computed.remove(x)));
             computed.insert(op.result(), tensor);
         }
         computed.remove(&value).ok_or_else(|| "internal error: an argument is not fixed".into())
-    }
-
-    fn evaluate(&self, function: &Function, op: &Operation, operands: &[Tensor]) -> Result<Tensor> {
-        let (ty, no_symbols) = (function.ty(op.result()), Bindings::default());
-        if !op.is(&prim::WEIGHT) {
-            return reference::evaluate(op.kind, &op.attrs, operands, ty, &no_symbols);
-        }
-        let bytes = self.weights.read(&prim::weight_ref(&op.attrs, ty))?;
-        Ok(Tensor::new(ty.elem(), &ty.sizes(&no_symbols)?, bytes)?)
     }
 
     /// Lets the pages of the weights that `value` is made from leave memory.

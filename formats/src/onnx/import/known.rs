@@ -4,11 +4,10 @@ use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 
 use eggfuse_dialects::prim::{self, Prim};
-use eggfuse_dialects::reference;
-use eggfuse_ir::{Bindings, Dim, Operation, Result, Scalar, Semantics, Tensor, Value, WeightSource};
+use eggfuse_ir::{Dim, NoWeights, Operation, Result, Scalar, Semantics, Tensor, Value};
 
 use super::Importer;
-use crate::onnx::ImportError;
+use crate::onnx::{ImportError, constant_ops};
 
 /// Larger tensors are evaluated only when an operator cannot do without them.
 const MAX_TRACKED_ELEMENTS: usize = 256;
@@ -74,7 +73,7 @@ impl Importer<'_> {
         if let Some(constants) = operands.iter().map(Known::constant).collect::<Option<Vec<_>>>()
             && !op.is(&prim::DIM)
         {
-            let tensor = reference::evaluate(op.kind, &op.attrs, &constants, &ty, &Bindings::default());
+            let tensor = constant_ops::evaluate(self.b.function, op, &constants, &NoWeights);
             return tensor.ok().map(Known::Constant);
         }
         let dims = self.evaluate_symbolically(op, &operands)?;
@@ -115,27 +114,18 @@ impl Importer<'_> {
             let names = inputs.iter().map(|&index| function.params[index].name.to_string()).collect();
             return Err(self.needs(ImportError::NeedsValue(names)));
         }
-        let is_symbolic = |op: &&Operation| {
-            let mut is_symbolic =
-                op.results.iter().any(|&result| function.ty(result).static_sizes().is_none());
-            for (_, attr) in op.attrs.iter() {
-                attr.visit_dims(&mut |dim| is_symbolic |= dim.as_constant().is_none());
-            }
-            is_symbolic
-        };
-        if ops.iter().any(is_symbolic) {
+        if ops.iter().any(|op| constant_ops::is_symbolic(function, op)) {
             return Err(self.needs(ImportError::NeedsShapes));
         }
-        let mut computed: HashMap<Value, Tensor> = HashMap::new();
+        // A failure counts only once it reaches `value`: it may lie in a branch that is not taken.
+        let mut computed = HashMap::new();
         for &ancestor in &ancestors {
-            let tensor = match self.constant(ancestor) {
-                Some(tensor) => tensor,
-                None => self.compute(ancestor, &computed)?,
-            };
+            let tensor = self.constant(ancestor).map_or_else(|| self.compute(ancestor, &computed), Ok);
             computed.insert(ancestor, tensor);
         }
-        self.known.insert(value, Some(Known::Constant(computed[&value].clone())));
-        Ok(computed[&value].clone())
+        let tensor = computed[&value].clone()?;
+        self.known.insert(value, Some(Known::Constant(tensor.clone())));
+        Ok(tensor)
     }
 
     /// `value` and all that it is computed from, in order, and the positions of the parameters among them.
@@ -157,15 +147,17 @@ impl Importer<'_> {
         self.known.get(&value)?.as_ref()?.constant()
     }
 
-    fn compute(&self, value: Value, computed: &HashMap<Value, Tensor>) -> Result<Tensor> {
-        let op = self.b.function.producer(value).expect("no parameter is among the ancestors");
-        let (ty, no_symbols) = (self.b.function.ty(value), Bindings::default());
-        if op.is(&prim::WEIGHT) {
-            let bytes = self.model.storage.files.read(&prim::weight_ref(&op.attrs, ty))?;
-            return Ok(Tensor::new(ty.elem(), &ty.sizes(&no_symbols)?, bytes)?);
+    fn compute(&self, value: Value, computed: &HashMap<Value, Result<Tensor>>) -> Result<Tensor> {
+        let function = &*self.b.function;
+        let op = function.producer(value).expect("no parameter is among the ancestors");
+        let operands = op.operands.iter().map(|x| computed[x].clone()).collect::<Result<Vec<_>>>()?;
+        if let [condition] = &operands[..]
+            && op.is(&prim::IF)
+        {
+            let taken = op.regions[usize::from(!condition.get(0).is_true())];
+            let index = op.results.iter().position(|&result| result == value).expect("the op gives it");
+            return computed[&function[taken].yields[index]].clone();
         }
-        let operands: Vec<_> = op.operands.iter().map(|operand| computed[operand].clone()).collect();
-        reference::evaluate(op.kind, &op.attrs, &operands, ty, &no_symbols)
-            .map_err(|error| error.or_at(&op.loc))
+        constant_ops::evaluate(function, op, &operands, &*self.model.storage.files)
     }
 }
