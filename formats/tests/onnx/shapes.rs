@@ -121,6 +121,34 @@ fn a_size_that_is_no_polynomial_asks_for_shapes() {
     assert_eq!(reference::run(&function, &[counting(&[9])], &*model.weights()).unwrap(), [counting(&[3, 3])]);
 }
 
+#[test]
+fn a_choice_by_size_between_extreme_values_is_exact() {
+    let halves = |value: f64| floats(&[1], &[value]).convert(Elem::F16).unwrap();
+    let model = Graph::default()
+        .input("x", Elem::F32, "n")
+        .vector("four", &[4])
+        .node("n = Shape x")
+        .node("is_short = Less n four")
+        .vector("zero", &[0])
+        .vector("least", &[i64::MIN])
+        .node("integer = Where is_short zero least")
+        .stored("huge", &floats(&[1], &[1e30]))
+        .stored("huger", &floats(&[1], &[2e30]))
+        .node("float = Where is_short huge huger")
+        .node("is_less = Less float huger")
+        .stored("even", &halves(2048.0))
+        .stored("one", &halves(1.0))
+        .node("half = Where is_short even one")
+        .node("sum = Add half one")
+        .node_with("rounded = Cast sum", [("to", int(7))])
+        .outputs("integer is_less rounded")
+        .model(18);
+    for (length, expected) in [(2, [0, 1, 2048]), (5, [i64::MIN, 0, 2])] {
+        let outputs = run(&model, &[counting(&[length])]).unwrap();
+        assert_eq!(Vec::from_iter(outputs.iter().map(|output| output.get(0).to_i64())), expected);
+    }
+}
+
 /// ONNX's own definition, on a range of integers.
 fn slice_by_definition(length: i64, start: i64, end: i64, step: i64) -> Vec<f64> {
     let from_start = |index: i64| if index < 0 { index.saturating_add(length) } else { index };

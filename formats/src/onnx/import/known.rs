@@ -20,11 +20,11 @@ pub(super) enum Known {
 }
 
 impl Known {
-    /// `None` unless every element is a whole number.
+    /// `None` unless every element is a whole number that an i64 holds.
     pub(super) fn dims(&self) -> Option<Vec<Dim>> {
         let whole = |element| match element {
             Scalar::Int(n) => i64::try_from(n).ok().map(Dim::from),
-            Scalar::Float(x) => (x.fract() == 0.0).then(|| Dim::from(x as i64)),
+            Scalar::Float(x) => (x.fract() == 0.0 && x.abs() < i64::MAX as f64).then(|| Dim::from(x as i64)),
         };
         match self {
             Known::Constant(tensor) => tensor.iter().map(whole).collect(),

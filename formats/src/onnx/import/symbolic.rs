@@ -11,6 +11,8 @@ use super::known::Known;
 
 /// A larger expression is left to be computed in the run, so that repeated products cannot blow up.
 const MAX_SYMBOLS: usize = 48;
+/// Arithmetic on dimensions saturates, so a larger coefficient may not be the true one.
+const MAX_COEFFICIENT: u64 = 1 << 62;
 
 impl Importer<'_> {
     pub(super) fn evaluate_symbolically(&mut self, op: &Operation, operands: &[Known]) -> Option<Vec<Dim>> {
@@ -61,7 +63,12 @@ impl Importer<'_> {
         if !is_elementwise && !op.is(&prim::SELECT) && !op.is(&prim::CAST) {
             return None;
         }
-        let sizes = self.b.ty(op.result()).static_sizes()?;
+        let ty = self.b.ty(op.result());
+        // In any other type a size may wrap or round.
+        if !matches!(ty.elem(), Elem::Bool | Elem::I32 | Elem::I64 | Elem::F32 | Elem::F64) {
+            return None;
+        }
+        let sizes = ty.static_sizes()?;
         let mut rows = vec![Vec::new(); sizes.iter().product()];
         for (known, &operand) in operands.iter().zip(&op.operands) {
             let (elements, own) = (known.dims()?, self.b.ty(operand).static_sizes()?);
@@ -83,8 +90,7 @@ impl Importer<'_> {
             (None, [a, b]) => self.binary(Binary::of(op.kind)?, from, a, b),
             (None, [condition, a, b]) => Some(condition * a + (Dim::ONE - condition) * b),
             (None, [x]) if to == Elem::Bool => Some(differ(x, &Dim::ZERO)),
-            // Only these hold any size.
-            (None, [x]) if matches!(to, Elem::I32 | Elem::I64 | Elem::F32 | Elem::F64) => Some(x.clone()),
+            (None, [x]) => Some(x.clone()),
             _ => None,
         }
     }
@@ -122,7 +128,8 @@ impl Importer<'_> {
 }
 
 fn is_small(dim: &Dim) -> bool {
-    symbol_count(dim) <= MAX_SYMBOLS
+    let is_exact = dim.terms().all(|(_, coefficient)| coefficient.unsigned_abs() <= MAX_COEFFICIENT);
+    dim.as_constant().is_some() || (is_exact && symbol_count(dim) <= MAX_SYMBOLS)
 }
 
 fn less(a: &Dim, b: &Dim) -> Dim {
