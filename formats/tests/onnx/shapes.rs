@@ -149,6 +149,13 @@ fn a_choice_by_size_between_extreme_values_is_exact() {
     }
 }
 
+#[test]
+fn an_endless_shape_is_refused_before_it_is_computed() {
+    let graph = Graph::default().input("x", Elem::F32, "n").vector("count", &[1 << 21]).vector("one", &[1]);
+    let model = graph.node("target = Expand one count").node("y = Reshape x target").outputs("y").model(18);
+    assert_says(&refusal(&model, &Specialization::default()), "expected a list of at most 1048576 numbers");
+}
+
 /// ONNX's own definition, on a range of integers.
 fn slice_by_definition(length: i64, start: i64, end: i64, step: i64) -> Vec<f64> {
     let from_start = |index: i64| if index < 0 { index.saturating_add(length) } else { index };

@@ -12,6 +12,9 @@ use crate::onnx::ImportError;
 use crate::onnx::ops::{Build, Operator};
 use crate::onnx::proto::{AttributeProto, NodeProto, TensorProto, attribute_type};
 
+/// A file of a few bytes can describe a list of any length, and no operator has a use for one this long.
+const MAX_LIST_LENGTH: usize = 1 << 20;
+
 /// A node being imported. An input or an attribute that its operator does not read is an error.
 pub(in crate::onnx) struct Node<'n, 'a> {
     importer: &'n mut Importer<'a>,
@@ -171,6 +174,15 @@ impl Node<'_, '_> {
         self.importer.demand(value)
     }
 
+    /// As [`Node::tensor_of`], for a list of sizes, axes or scales.
+    pub(crate) fn list_of(&mut self, value: Value) -> Result<Tensor> {
+        let ty = self.ty(value);
+        if ty.element_count().as_usize() > Some(MAX_LIST_LENGTH) {
+            return Err(format!("expected a list of at most {MAX_LIST_LENGTH} numbers, found {ty}").into());
+        }
+        self.tensor_of(value)
+    }
+
     /// The elements, if they are whole numbers that are known without more being asked of the caller.
     pub(crate) fn known_dims(&mut self, value: Value) -> Option<Vec<Dim>> {
         Some(self.importer.known(value)?.dims()?.iter().map(|dim| self.importer.simplified(dim)).collect())
@@ -178,7 +190,7 @@ impl Node<'_, '_> {
 
     pub(crate) fn dims_of(&mut self, value: Value) -> Result<Vec<Dim>> {
         if self.known_dims(value).is_none() {
-            self.tensor_of(value)?;
+            self.list_of(value)?;
         }
         self.known_dims(value).ok_or_else(|| format!("expected whole numbers in {}", self.ty(value)).into())
     }

@@ -73,7 +73,7 @@ fn stretches(n: &mut Node, x: Value, crops: bool) -> Result<Vec<Stretch>> {
     let axes = n.ints("axes")?.map_or(Ok((0..shape.len()).collect()), |axes| positions(axes, shape.len()))?;
     let given = |n: &Node, index| n.optional(index).filter(|&value| n.ty(value).element_count() != 0);
     let numbers = |n: &mut Node, value: Option<Value>| -> Result<Option<Vec<f64>>> {
-        let tensor = value.map(|value| n.tensor_of(value)).transpose()?;
+        let tensor = value.map(|value| n.list_of(value)).transpose()?;
         Ok(tensor.map(|tensor| tensor.iter().map(|number| number.to_f64()).collect()))
     };
     let region = numbers(n, given(n, 1).filter(|_| crops))?;
