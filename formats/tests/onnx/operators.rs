@@ -140,3 +140,15 @@ fn an_integer_product_is_exact_past_what_f32_holds() {
     let product = apply(10, "MatMulInteger a b", [], &[filled(&[1, 1001]), filled(&[1001, 1])]);
     assert_eq!(numbers(&product), [255.0 * 255.0 * 1001.0]);
 }
+
+#[test]
+fn quantising_saturates_or_refuses_the_type() {
+    let quantised = |elem| {
+        let graph =
+            Graph::default().stored("x", &floats(&[2], &[-1e10, 1e10])).stored("scale", &floats(&[], &[1.0]));
+        let graph = graph.stored("zero", &ints(&[], &[0]).convert(elem).unwrap());
+        graph.node("y = QuantizeLinear x scale zero").outputs("y").model(21)
+    };
+    assert_eq!(numbers(&run(&quantised(Elem::I16), &[]).unwrap()[0]), [-32768.0, 32767.0]);
+    assert_says(&refusal(&quantised(Elem::I32), &Specialization::default()), "unsupported output type i32");
+}

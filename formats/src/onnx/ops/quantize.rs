@@ -1,4 +1,4 @@
-//! Linear quantisation to and from integers of 8 bits or more.
+//! Linear quantisation, to integers of 8 or 16 bits and back.
 
 use eggfuse_dialects::prim::{Binary, Prim, Reduction, Unary};
 use eggfuse_ir::{Dim, Elem, Result, Value};
@@ -44,6 +44,9 @@ fn quantize(n: &mut Node) -> Result<Value> {
     n.accept(&["saturate"]);
     let ([x, scale], zero) = (n.inputs()?, n.optional(2));
     let elem = elem_attribute(n, "output_dtype", zero.map_or(Elem::U8, |zero| n.elem(zero)))?;
+    if !elem.is_integer() || elem.bytes() > 2 {
+        return Err(format!("unsupported output type {elem}: expected an integer of 8 or 16 bits").into());
+    }
     let precision = elem_attribute(n, "precision", n.elem(scale))?;
     let (x, scale) = (n.cast(x, precision)?, n.cast(scale, precision)?);
     let (scale, zero) = (spread(n, scale, x)?, zero.map(|zero| spread(n, zero, x)).transpose()?);
