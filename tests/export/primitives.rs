@@ -24,6 +24,7 @@ const BODIES: &[&str] = &[
     "%y = prim.slice %x {axis = 1, start = 3, size = 2, step = -2}",
     "%y = prim.slice %x {axis = 0, start = min(n, 2) - 1, size = min(n, 2), step = -1}",
     "%y = prim.slice %x {axis = 1, start = -1, size = 0, step = -1}",
+    "%y = prim.slice %x {axis = 0, start = n - 2, size = 1, step = -9223372036854775808}",
     "%e = prim.slice %x {axis = 1, start = 0, size = 0}  %i = prim.cast %e : tensor<n x 0 x i8> \
      %m = prim.reduce_min %i {axes = [1]}  %y = prim.cast %m : tensor<n x 1 x f32>",
     "%h = prim.broadcast %x : tensor<1 x 0 x n x 4 x f32>  %y = nn.attention %h, %h, %h {scale = 0.5}",

@@ -193,7 +193,8 @@ impl Writer<'_> {
         // An empty slice that goes backwards may start at -1, which would mean the last element.
         if step < 0 && !is_reversal && !Dim::ZERO.is_at_most(&slice.start) {
             let start = &slice.start + (&slice.size - 1) * step;
-            let forwards = self.slice(x, from, &Slice { start, step: -step, ..slice.clone() })?;
+            let forwards =
+                self.slice(x, from, &Slice { start, step: step.saturating_neg(), ..slice.clone() })?;
             return self.slice(forwards, &from.with_dim(slice.axis, &slice.size), &reversal(&slice.size));
         }
         let end = &slice.start + &slice.size * step;
