@@ -70,7 +70,10 @@ fn the_form_of_the_files_changes_nothing() {
     for (dtype, shards) in [("F16", 1), ("F32", 3)] {
         tiny.dtype = dtype;
         let folder = tiny.save(shards);
-        write(&folder, "config.json", format!("\u{feff}{:#}\n", tiny.config).replace('\n', "\r\n"));
+        for (name, contents) in tiny.files(shards).into_iter().filter(|(name, _)| name.ends_with(".json")) {
+            let json: Value = serde_json::from_slice(&contents).unwrap();
+            write(&folder, &name, format!("\u{feff}{json:#}\n").replace('\n', "\r\n"));
+        }
         assert_close(&logits(&folder, &Options::new(), &tokens, 1), &expected, dtype);
     }
 }
@@ -167,17 +170,11 @@ fn a_setting_that_cannot_be_honoured_is_named() {
 #[test]
 fn a_damaged_file_is_named() {
     let tiny = Tiny::new(json!({}));
-    let outside: Value = json!({"weight_map": {"lm_head.weight": "../model.safetensors"}});
     for (file, contents, message) in [
         ("model-1.safetensors", None, "model-1.safetensors: No such file"),
         ("model-1.safetensors", Some(tiny.files(2)["model-1.safetensors"][..3000].to_vec()), "truncated"),
         ("model-0.safetensors", Some("version https://git-lfs.github.com/spec/v1".into()), "Git LFS"),
         ("model.safetensors.index.json", None, "expected model.safetensors or"),
-        (
-            "model.safetensors.index.json",
-            Some(outside.to_string().into()),
-            "a file in the checkpoint's folder",
-        ),
         ("config.json", None, "no config.json"),
         ("config.json", Some("{\n,".into()), "line 2"),
     ] {
@@ -187,5 +184,27 @@ fn a_damaged_file_is_named() {
             None => std::fs::remove_file(folder.path().join(file)).unwrap(),
         }
         ir_opt(&[shown(&folder)], "").fails(1, message);
+    }
+}
+
+#[test]
+fn an_index_names_only_files_in_its_folder() {
+    let tiny = Tiny::new(json!({}));
+    let (folder, other) = (tiny.save(2), tiny.save(1));
+    let open_with_shard = |name: &str| {
+        let index = json!({"weight_map": {"lm_head.weight": name}});
+        write(&folder, "model.safetensors.index.json", index.to_string());
+        ir_opt(&[shown(&folder)], "")
+    };
+    let elsewhere = other.path().join("model.safetensors");
+    for name in ["../model.safetensors", "a/../../model.safetensors", elsewhere.to_str().unwrap(), ""] {
+        open_with_shard(name).fails(1, "expected a file in the checkpoint's folder");
+    }
+    #[cfg(unix)]
+    {
+        std::os::unix::fs::symlink(other.path(), folder.path().join("linked")).unwrap();
+        open_with_shard("linked/model.safetensors").fails(1, "is outside the checkpoint's folder");
+        std::os::unix::fs::symlink(&elsewhere, folder.path().join("linked.safetensors")).unwrap();
+        open_with_shard("linked.safetensors").success();
     }
 }

@@ -11,7 +11,7 @@ use safetensors::{Dtype, SafeTensors};
 use super::config::CONFIG;
 use super::settings::Settings;
 use crate::WeightFiles;
-use crate::weight_files::refuse_lfs_pointer;
+use crate::weight_files::{cannot_read, refuse_lfs_pointer};
 
 pub const WEIGHTS: &str = "model.safetensors";
 pub const INDEX: &str = "model.safetensors.index.json";
@@ -33,13 +33,26 @@ struct Stored {
 pub fn shard_names(path: &Path) -> Result<Option<BTreeSet<String>>, String> {
     let Some(index) = Settings::read(path)? else { return Ok(None) };
     let map = index.object("weight_map")?;
-    let is_inside =
-        |file: &&str| Path::new(file).components().all(|part| matches!(part, Component::Normal(_)));
+    let is_inside = |file: &&str| {
+        !file.is_empty() && Path::new(file).components().all(|part| matches!(part, Component::Normal(_)))
+    };
     let file_of = |tensor| {
         let expected = "a file in the checkpoint's folder";
         map.value(tensor, None, expected, |file| file.as_str().filter(is_inside).map(str::to_owned))
     };
     map.keys().map(file_of).collect::<Result<_, _>>().map(Some)
+}
+
+/// The file itself may be a link, as in the hub's cache. A link to a folder elsewhere may not lead to it, since the
+/// index could then choose among all the files there.
+fn shard_path(folder: &Path, name: &str) -> Result<PathBuf, String> {
+    let path = folder.join(name);
+    // `.` makes a folder of the empty path.
+    let resolve = |folder: &Path| folder.join(".").canonicalize().map_err(|cause| cannot_read(&path, cause));
+    if !resolve(path.parent().unwrap_or(folder))?.starts_with(resolve(folder)?) {
+        return Err(format!("{}: {name:?} is outside the checkpoint's folder", folder.join(INDEX).display()));
+    }
+    Ok(path)
 }
 
 impl Shards {
@@ -52,7 +65,9 @@ impl Shards {
             })?
         };
         let mut shards = Shards { files: Arc::default(), folder: folder.into(), tensors: HashMap::new() };
-        names.iter().try_for_each(|name| shards.add(&folder.join(name)))?;
+        for name in &names {
+            shards.add(&shard_path(folder, name)?)?;
+        }
         Ok(shards)
     }
 
