@@ -72,6 +72,26 @@ fn a_shape_may_come_from_a_branch_that_a_large_tensor_decides() {
     assert_eq!(run(&model, &[]).unwrap(), [floats(&[3], &[0.0; 3])]);
 }
 
+#[test]
+fn a_guard_in_nested_branches_binds_only_the_calls_that_reach_it() {
+    const DEPTH: usize = 16;
+    let graph = Graph::default().input("x", Elem::F32, "n").input("z", Elem::F32, "m");
+    let graph = (0..=DEPTH).fold(graph, |graph, depth| graph.input(&format!("flag{depth}"), Elem::Bool, "1"));
+    let same = Graph::default().outputs("x");
+    let nested = (1..=DEPTH).fold(Graph::default().node("sum = Add x z").outputs("sum"), |inner, depth| {
+        let call = format!("y{depth} = If flag{depth}");
+        branch(Graph::default(), &call, same.clone(), inner).outputs(&format!("y{depth}"))
+    });
+    let model = branch(graph, "y = If flag0", same, nested).outputs("y").model(18);
+    let run_with = |z_length, set_flag| {
+        let flags = (0..=DEPTH).map(|depth| flag(Some(depth) == set_flag));
+        run(&model, &[counting(&[2]), counting(&[z_length])].into_iter().chain(flags).collect::<Vec<_>>())
+    };
+    assert_eq!(run_with(2, None).unwrap(), [floats(&[2], &[0.0, 2.0])]);
+    assert_eq!(run_with(3, Some(5)).unwrap(), [counting(&[2])]);
+    assert_says(&run_with(3, None).unwrap_err(), "node \"sum\": expected");
+}
+
 /// One head that attends to `keys`, which are also its values, under an additive mask.
 fn attend(graph: Graph, keys: &str) -> Graph {
     graph

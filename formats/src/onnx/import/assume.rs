@@ -32,7 +32,9 @@ impl Assumptions {
 
     /// For a branch that runs when `taken` is 1.
     pub(super) fn within(&self, place: Place, taken: &Dim) -> Assumptions {
-        Assumptions { place, reached: &self.reached * taken, replaced: self.replaced.clone() }
+        // A product would say the same, but multiplies out to twice the terms with each level of nesting.
+        let reached = if self.reached == 1 { taken.clone() } else { self.reached.minimum(taken) };
+        Assumptions { place, reached, replaced: self.replaced.clone() }
     }
 }
 
