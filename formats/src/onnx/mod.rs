@@ -10,7 +10,7 @@ mod signature;
 mod storage;
 mod tensors;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
@@ -100,7 +100,7 @@ impl Model {
         // The model's own come last, and so prevail.
         let imports = proto.functions.iter().flat_map(|f| &f.opset_import).chain(&proto.opset_import);
         let opsets = imports.map(|opset| (domain(&opset.domain).to_owned(), opset.version)).collect();
-        let (inputs, outputs) = signature::ports(graph, &[])?;
+        let (inputs, outputs) = signature::ports(graph, &HashSet::new())?;
         let inlined =
             (!proto.functions.is_empty()).then(|| functions::inline(graph, &proto.functions)).transpose()?;
         Ok(Model {
@@ -133,7 +133,8 @@ impl Model {
 
     /// The same model with these inputs required, and their initialisers ignored.
     pub fn overriding(&self, names: &[&str]) -> Result<Model> {
-        Ok(Model { inputs: signature::ports(self.graph(), names)?.0, ..self.clone() })
+        let (inputs, _) = signature::ports(self.graph(), &names.iter().copied().collect())?;
+        Ok(Model { inputs, ..self.clone() })
     }
 
     /// The files that hold its external data, as it names them.

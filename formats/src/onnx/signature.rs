@@ -18,16 +18,16 @@ pub struct Port {
 }
 
 /// The inputs that have no initialiser or are `overridden`, and the outputs.
-pub(super) fn ports(graph: &GraphProto, overridden: &[&str]) -> Result<(Vec<Port>, Vec<Port>), String> {
+pub(super) fn ports(
+    graph: &GraphProto,
+    overridden: &HashSet<&str>,
+) -> Result<(Vec<Port>, Vec<Port>), String> {
     let dims = graph.input.iter().chain(&graph.output).filter_map(declared_dims).flatten();
     let mut taken: HashSet<String> = dims.filter_map(|dim| dim.dim_param.clone()).collect();
     let initialised: HashSet<&str> = graph.initializer.iter().map(|tensor| &*tensor.name).collect();
     let mut inputs = Vec::new();
-    for info in graph
-        .input
-        .iter()
-        .filter(|info| !initialised.contains(&*info.name) || overridden.contains(&&*info.name))
-    {
+    let is_required = |name: &str| !initialised.contains(name) || overridden.contains(name);
+    for info in graph.input.iter().filter(|info| is_required(&info.name)) {
         declared_elem(info).map_err(|message| format!("input {:?}: {message}", info.name))?;
         inputs.push(port(info, &mut taken));
     }

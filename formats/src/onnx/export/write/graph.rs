@@ -114,10 +114,12 @@ impl Writer<'_> {
 
     /// Closes the innermost scope, in which `results` get the names `outputs`.
     pub(super) fn finish(&mut self, results: &[Name], outputs: &[&str]) -> Scope {
-        let (mut renamed, mut given) = (HashMap::new(), HashSet::new());
+        let mut renamed = HashMap::new();
+        // An output with the name of an input, or of an earlier output, is there already.
+        let function = self.function;
+        let mut given: HashSet<&str> = function.params.iter().map(|param| &*param.name).collect();
         for (result, &output) in results.iter().zip(outputs).filter(|(result, output)| result != *output) {
-            let is_input = self.function.params.iter().any(|param| *param.name == *output);
-            if is_input || !given.insert(output) {
+            if !given.insert(output) {
                 continue;
             }
             if self.scope().defined.contains_key(result) && !renamed.contains_key(result) {
