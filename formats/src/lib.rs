@@ -2,6 +2,7 @@
 
 pub mod arrays;
 pub mod checkpoint;
+mod heads;
 pub mod onnx;
 mod weight_files;
 

@@ -36,12 +36,12 @@ impl WeightFiles {
     }
 
     /// Makes `name` stand for bytes that are in memory.
-    pub fn insert(&self, name: impl Into<Arc<str>>, bytes: Bytes) {
+    pub(crate) fn insert(&self, name: impl Into<Arc<str>>, bytes: Bytes) {
         self.files().insert(name.into(), Contents { bytes, map: None });
     }
 
     /// Maps a file. Gives the name by which weights refer to it, which is its absolute path, and its bytes.
-    pub fn open(&self, path: &Path) -> Result<(Arc<str>, Bytes), String> {
+    pub(crate) fn open(&self, path: &Path) -> Result<(Arc<str>, Bytes), String> {
         let absolute = std::path::absolute(path).map_err(|cause| cannot_read(path, cause))?;
         let name: Arc<str> = absolute.to_string_lossy().into();
         let bytes = self.contents(&name, path)?;

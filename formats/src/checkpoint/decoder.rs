@@ -8,9 +8,7 @@ use eggfuse_ir::{Builder, Dim, Elem, Function, Location, Relation, Result, Type,
 use super::config::{Activation, Config, Family};
 use super::rope::Tables;
 use super::shards::Shards;
-
-/// Between `[batch, sequence, heads, width]` and `[batch, heads, sequence, width]`.
-const SWAP_HEADS: &[usize] = &[0, 2, 1, 3];
+use crate::heads::{SWAP_HEADS, repeat_heads};
 
 /// What a family calls its modules. All but the first two lie within a layer.
 struct Names {
@@ -160,7 +158,7 @@ impl<'a> Decoder<'a> {
         let first = window.map_or(Dim::ZERO, |window| (&self.past - (window - 1)).maximum(&Dim::ZERO));
         let (k, v) = (self.remember(k, 2 * layer, &first)?, self.remember(v, 2 * layer + 1, &first)?);
         let heads = attend(&mut self.b, [q, k, v], &(&self.past - &first), window)?;
-        let heads = self.b.transpose(heads, SWAP_HEADS)?;
+        let heads = self.b.transpose(heads, &SWAP_HEADS)?;
         let joined = self.b.ty(x).with_dim(2, self.config.heads * self.config.head_width);
         self.b.reshape(heads, joined.shape())
     }
@@ -186,7 +184,7 @@ impl<'a> Decoder<'a> {
                 None => self.linear(x, &format!("{module}.{name}"), [heads * head_width, width], bias)?,
             };
             let split = self.b.reshape(flat, &per_token(&[heads, head_width]))?;
-            self.b.transpose(split, SWAP_HEADS)
+            self.b.transpose(split, &SWAP_HEADS)
         };
         Ok([project("q_proj", 0, group)?, project("k_proj", group, 1)?, project("v_proj", group + 1, 1)?])
     }
@@ -235,7 +233,8 @@ impl<'a> Decoder<'a> {
 /// Query `i` sees the keys up to `i + offset`, or the last `window` of them.
 fn attend(b: &mut Builder<'_>, [q, k, v]: [Value; 3], offset: &Dim, window: Option<usize>) -> Result<Value> {
     let (queries, keys) = (b.shape(q), b.shape(k)[2].clone());
-    let (k, v) = (repeat_heads(b, k, &queries[1])?, repeat_heads(b, v, &queries[1])?);
+    let k = repeat_heads(b, k, 1, &queries[1])?;
+    let v = repeat_heads(b, v, 1, &queries[1])?;
     let k = b.transpose(k, &[0, 1, 3, 2])?;
     let products = b.matmul(q, k)?;
     let head_width = queries[3].as_usize().expect("a head's width is a number");
@@ -257,18 +256,6 @@ fn attend(b: &mut Builder<'_>, [q, k, v]: [Value; 3], offset: &Dim, window: Opti
     let sum = b.reduce(Reduction::Sum, exp, &[3])?;
     let weights = b.div(exp, sum)?;
     b.matmul(weights, v)
-}
-
-/// Each key or value head once for each query head that it serves.
-fn repeat_heads(b: &mut Builder<'_>, x: Value, heads: &Dim) -> Result<Value> {
-    let ty = b.ty(x);
-    if ty.shape()[1] == *heads {
-        return Ok(x);
-    }
-    let once = b.unsqueeze(x, 2)?;
-    let repeated = b.ty(once).with_dim(2, heads.floor_div(&ty.shape()[1]));
-    let repeated = b.broadcast(once, repeated.shape())?;
-    b.reshape(repeated, ty.with_dim(1, heads).shape())
 }
 
 fn activate(b: &mut Builder<'_>, x: Value, activation: Activation) -> Result<Value> {

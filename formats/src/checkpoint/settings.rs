@@ -40,7 +40,7 @@ impl Settings {
         self.values.get(key).filter(|value| !value.is_null())
     }
 
-    pub fn keys(&self) -> impl Iterator<Item = &str> {
+    pub(super) fn keys(&self) -> impl Iterator<Item = &str> {
         self.values.keys().map(String::as_str)
     }
 

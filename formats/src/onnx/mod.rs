@@ -27,7 +27,8 @@ use storage::Storage;
 
 pub use ops::operator_reference;
 pub use signature::Port;
-pub use tensors::{data_type_of, elem_of};
+pub use tensors::data_type_of;
+use tensors::elem_of;
 
 /// A decoded model. Its weights stay in their files.
 #[derive(Clone)]

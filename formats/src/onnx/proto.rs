@@ -14,6 +14,12 @@ pub mod attribute_type {
     pub const INTS: i32 = 7;
 }
 
+/// The values of [`TensorProto`]'s `data_location`.
+pub(super) mod data_location {
+    pub(crate) const DEFAULT: i32 = 0;
+    pub(crate) const EXTERNAL: i32 = 1;
+}
+
 #[derive(Clone, PartialEq, Message)]
 pub struct ModelProto {
     #[prost(int64, tag = "1")]

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use eggfuse_ir::{Elem, Sizes, Tensor};
 
-use super::proto::TensorProto;
+use super::proto::{TensorProto, data_location};
 
 /// By their number in `TensorProto.DataType`; the name of each that eggfuse does not have.
 const DATA_TYPES: &[Result<Elem, &str>] = &[
@@ -37,7 +37,7 @@ const DATA_TYPES: &[Result<Elem, &str>] = &[
 ];
 
 /// The element type that ONNX numbers `data_type`.
-pub fn elem_of(data_type: i64) -> Result<Elem, String> {
+pub(super) fn elem_of(data_type: i64) -> Result<Elem, String> {
     match usize::try_from(data_type).ok().and_then(|index| DATA_TYPES.get(index)) {
         Some(known) => known.map_err(|name| format!("unsupported element type {name}")),
         None => Err(format!("unsupported element type number {data_type}")),
@@ -61,7 +61,7 @@ impl TensorProto {
     }
 
     pub(super) fn is_external(&self) -> bool {
-        self.data_location == 1
+        self.data_location == data_location::EXTERNAL
     }
 
     pub(super) fn layout(&self) -> Result<(Elem, Sizes), String> {
@@ -71,7 +71,7 @@ impl TensorProto {
     }
 
     /// The tensor, which shares the message's bytes where their layout allows.
-    pub fn to_tensor(&self) -> Result<Tensor, String> {
+    pub(crate) fn to_tensor(&self) -> Result<Tensor, String> {
         if self.is_external() {
             return Err("expected the data in the same file, found a reference to another".into());
         }

@@ -8,7 +8,7 @@ use prost::encoding::{WireType, encode_key, encode_varint};
 
 use super::Export;
 use super::write::{Data, Initializer};
-use crate::onnx::proto::{Entry, ModelProto};
+use crate::onnx::proto::{Entry, ModelProto, data_location};
 
 /// Protocol Buffers read no longer message.
 const MAX_MODEL_BYTES: usize = i32::MAX as usize;
@@ -51,7 +51,7 @@ impl Export<'_> {
                 continue;
             };
             let entry = |key: &str, value: &dyn ToString| Entry { key: key.into(), value: value.to_string() };
-            proto.data_location = 1;
+            proto.data_location = data_location::EXTERNAL;
             proto.external_data = vec![
                 entry("location", &location),
                 entry("offset", &offset),

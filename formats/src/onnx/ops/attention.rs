@@ -6,6 +6,7 @@ use eggfuse_ir::{Dim, Elem, Result, Value, attrs};
 
 use super::slicing::padded;
 use super::{Node, Operator, many};
+use crate::heads::{SWAP_HEADS, repeat_heads};
 use crate::onnx::elem_of;
 
 pub(super) const OPERATORS: &[Operator] = &[many("Attention", attention)
@@ -28,12 +29,12 @@ pub(super) struct Heads {
 pub(super) fn split_heads(n: &mut Node, x: Value, heads: i64) -> Result<Value> {
     let [batch, length, hidden] = n.shape_of("an input whose heads are joined", x)?;
     let split = n.regrouped(x, &[batch, length, heads.into(), hidden.floor_div(&heads.into())])?;
-    n.transpose(split, &[0, 2, 1, 3])
+    n.transpose(split, &SWAP_HEADS)
 }
 
 pub(super) fn join_heads(n: &mut Node, x: Value) -> Result<Value> {
     let [batch, heads, length, width] = n.shape_of("the heads", x)?;
-    let adjacent = n.transpose(x, &[0, 2, 1, 3])?;
+    let adjacent = n.transpose(x, &SWAP_HEADS)?;
     n.reshape(adjacent, &[batch, length, heads * width])
 }
 
@@ -126,11 +127,8 @@ impl Heads {
 
     /// Keys or values with one head for each query head.
     fn repeated(&self, n: &mut Node, x: Value, elem: Elem) -> Result<Value> {
-        let (ty, heads) = (n.ty(x), &self.scores[1]);
-        let spaced = n.cast(x, elem).and_then(|x| n.unsqueeze(x, 2))?;
-        let copies =
-            n.broadcast(spaced, n.ty(spaced).with_dim(2, heads.floor_div(&ty.shape()[1])).shape())?;
-        n.reshape(copies, ty.with_dim(1, heads).shape())
+        let x = n.cast(x, elem)?;
+        repeat_heads(n.builder(), x, 1, &self.scores[1])
     }
 }
 

@@ -57,7 +57,7 @@ fn range(n: &mut Node) -> Result<Value> {
     let [start, limit, delta] = n.inputs()?;
     let count = range_length(n, [start, limit, delta])?;
     let elem = n.elem(start);
-    let stash = elem_of(n.int("stash_type")?.unwrap_or(1))?;
+    let stash = n.stash_type()?;
     let wide = if elem.is_half() { stash.widened() } else { elem };
     let steps = n.iota(count)?;
     let mut values = n.cast(steps, wide)?;

@@ -23,6 +23,7 @@ use std::sync::LazyLock;
 use eggfuse_dialects::prim::{Binary, Prim};
 use eggfuse_ir::{Dim, Elem, Result, Scalar, Shape, Value};
 
+use super::elem_of;
 use super::import::Node;
 
 /// The versions of ONNX's own operator set whose meanings are known.
@@ -145,6 +146,11 @@ impl Node<'_, '_> {
         let wide = self.cast(x, elem.widened())?;
         let result = compute(self, wide)?;
         self.cast(result, elem)
+    }
+
+    /// The type that the node asks to have its intermediate values in.
+    fn stash_type(&self) -> Result<Elem> {
+        Ok(self.int("stash_type")?.map_or(Ok(Elem::F32), elem_of)?)
     }
 
     fn cast_like(&mut self, x: Value, like: Value) -> Result<Value> {

@@ -6,7 +6,6 @@ use eggfuse_ir::{Dim, Elem, OpKind, Result, Value, attrs};
 
 use super::elementwise::reciprocal;
 use super::{Node, Operator, many, op};
-use crate::onnx::elem_of;
 
 pub(super) const OPERATORS: &[Operator] = &[
     op("Softmax", |n| along_axis(n, |n, x, axis| n.op(&nn::SOFTMAX, &[x], attrs! { axis: axis }))),
@@ -45,12 +44,6 @@ fn log_softmax(n: &mut Node, x: Value, axis: usize) -> Result<Value> {
     n.sub(shifted, log)
 }
 
-/// The type that statistics are taken in: at least what `stash_type` asks for.
-fn stash_type(n: &Node, x: Value) -> Result<Elem> {
-    let asked = elem_of(n.int("stash_type")?.unwrap_or(1))?;
-    Ok(if asked == Elem::F64 { asked } else { n.elem(x) })
-}
-
 /// A norm over the axes from `first` on, in the type of `x`.
 pub(super) fn normalize(
     n: &mut Node,
@@ -60,9 +53,11 @@ pub(super) fn normalize(
     first: usize,
     epsilon: f64,
 ) -> Result<Value> {
-    let (elem, shape) = (stash_type(n, x)?, n.shape(x));
-    let elem =
-        affine.iter().map(|&y| n.elem(y)).fold(elem, |a, b| if a == b { a } else { a.max(b).widened() });
+    let shape = n.shape(x);
+    // The op takes its statistics in f32 at least, so only a `stash_type` of f64 asks for more.
+    let elem = if n.stash_type()? == Elem::F64 { Elem::F64 } else { n.elem(x) };
+    let common = |a: Elem, b: Elem| if a == b { a } else { a.max(b).widened() };
+    let elem = affine.iter().map(|&y| n.elem(y)).fold(elem, common);
     let mut operands = vec![n.cast(x, elem)?];
     for &operand in affine {
         let operand = n.fitted(operand, &shape)?;
@@ -83,7 +78,7 @@ fn layer_norm(n: &mut Node) -> Result<Vec<Value>> {
 
 /// The further outputs of a layer norm: the mean and the inverse standard deviation.
 pub(super) fn statistics(n: &mut Node, x: Value, first: usize, epsilon: f64) -> Result<[Value; 2]> {
-    let stash = elem_of(n.int("stash_type")?.unwrap_or(1))?;
+    let stash = n.stash_type()?;
     let wide = n.cast(x, stash.widened())?;
     let (mean, variance) = moments(n, wide, &(first..n.rank(x)).collect::<Vec<_>>())?;
     let inverse = inverse_deviation(n, variance, epsilon)?;

@@ -21,6 +21,7 @@ use smallvec::smallvec;
 use super::Report;
 use super::fixed::{Fixed, use_counts};
 use super::opset::Opsets;
+use crate::heads::SWAP_HEADS;
 
 /// An ONNX node with one output. `op_type` is its operator, with a domain before it unless that is ONNX's own. Its
 /// first `gap` operands are followed by two inputs that are left out. The other attributes are the node's.
@@ -195,8 +196,7 @@ impl Selector<'_, '_> {
     }
 }
 
-const SWAP_HEADS: [usize; 4] = [0, 2, 1, 3];
-
+/// Appends a [`NODE`] whose result has the type `ty`.
 fn node(b: &mut Builder<'_>, op_type: &str, operands: &[Value], attrs: Attrs, ty: Type) -> Value {
     let (operands, attrs, loc) = (operands.into(), attrs.with("op_type", op_type), b.loc.clone());
     let op = Operation { kind: &NODE, operands, results: Values::new(), attrs, regions: smallvec![], loc };

@@ -9,7 +9,7 @@ use prost::Message;
 use super::graph::{Name, Scope, defined_in, rename_reads};
 use super::{Writer, value_info};
 use crate::onnx::domain;
-use crate::onnx::proto::{AttributeProto, GraphProto, NodeProto, attribute_type};
+use crate::onnx::proto::{AttributeProto, GraphProto, NodeProto, attribute_type, data_location};
 
 /// The node that a `prim.opaque` holds.
 pub(in crate::onnx::export) fn opaque_node(op: &Operation) -> Result<NodeProto> {
@@ -64,7 +64,8 @@ impl Writer<'_> {
                 let origin =
                     self.origin.ok_or("the node has external data, so export it from its ONNX file")?;
                 tensor.raw_data = Some(origin.storage.locate(tensor)?.0.data().clone());
-                (tensor.data_location, tensor.external_data) = (0, Vec::new());
+                tensor.data_location = data_location::DEFAULT;
+                tensor.external_data.clear();
             }
         }
         Ok(())
