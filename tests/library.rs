@@ -2,22 +2,11 @@
 
 use eggfuse::{Backend, DType, Dimension, ErrorKind, Model, Options, Tensor};
 
-use crate::models::{compile, run_model, uniform};
+use crate::models::{compile, inputs_for, run_model, uniform};
 use crate::support::root;
 
 const ADD: &str =
     "func @main(%a: tensor<n x 2 x f32>, %b: tensor<n x 2 x f32>) { %y = prim.add %a, %b return %y }";
-
-/// An input for each of the model's, with every symbol at `size`.
-fn inputs_for(model: &Model, size: usize) -> Vec<(&str, Tensor)> {
-    let size_of = |dimension: &Dimension| if let Dimension::Fixed(fixed) = dimension { *fixed } else { size };
-    let shape = |info: &eggfuse::TensorInfo| info.shape().unwrap().iter().map(size_of).collect::<Vec<_>>();
-    model.inputs().iter().zip(0..).map(|(info, seed)| (info.name(), uniform(&shape(info), seed))).collect()
-}
-
-fn run_all(model: &Model, inputs: &[(&str, Tensor)]) -> Vec<Tensor> {
-    run_model(model, &inputs.iter().map(|(name, tensor)| (*name, tensor)).collect::<Vec<_>>()).unwrap()
-}
 
 #[test]
 fn a_model_describes_its_inputs_and_outputs() {
@@ -58,14 +47,16 @@ fn eight_threads_with_mixed_shapes_get_the_bits_that_one_gets() {
         Model::load_with(root().join("examples/llama_block.mlir"), &Options::new().threads(threads))
     };
     let (alone, shared) = (load(1).unwrap(), load(3).unwrap());
-    let cases =
-        [1, 5, 33, 70].map(|size| inputs_for(&alone, size)).map(|inputs| (run_all(&alone, &inputs), inputs));
+    let cases = [1, 5, 33, 70].map(|size| {
+        let inputs = inputs_for(&alone, size);
+        (run_model(&alone, &inputs).unwrap(), inputs)
+    });
     std::thread::scope(|scope| {
         for thread in 0..8 {
             let (shared, cases) = (&shared, &cases);
             scope.spawn(move || {
                 for (expected, inputs) in cases.iter().cycle().skip(thread).take(6) {
-                    assert!(run_all(shared, inputs) == *expected);
+                    assert!(run_model(shared, inputs).unwrap() == *expected);
                 }
             });
         }

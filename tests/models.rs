@@ -1,16 +1,31 @@
 //! Running models through the library.
 
-use eggfuse::{Backend, Model, Options, Tensor, ir};
+use std::borrow::Borrow;
+
+use eggfuse::{Backend, Dimension, Model, Options, Tensor, TensorInfo, ir};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
-pub(crate) fn compile(text: &str, backend: Backend) -> Model {
-    let module = ir::Module::parse(text).unwrap_or_else(|error| panic!("{}", error.report()));
-    Model::from_module(&module, &Options::new().backend(backend)).unwrap()
+pub(crate) fn parse(text: &str) -> ir::Module {
+    ir::Module::parse(text).unwrap_or_else(|error| panic!("{}", error.report()))
 }
 
-pub(crate) fn run_model(model: &Model, inputs: &[(&str, &Tensor)]) -> eggfuse::Result<Vec<Tensor>> {
-    model.run(&inputs.iter().map(|(name, tensor)| (*name, tensor.view())).collect::<Vec<_>>())
+pub(crate) fn compile(text: &str, backend: Backend) -> Model {
+    Model::from_module(&parse(text), &Options::new().backend(backend)).unwrap()
+}
+
+pub(crate) fn run_model(
+    model: &Model,
+    inputs: &[(&str, impl Borrow<Tensor>)],
+) -> eggfuse::Result<Vec<Tensor>> {
+    model.run(&inputs.iter().map(|(name, tensor)| (*name, tensor.borrow().view())).collect::<Vec<_>>())
+}
+
+/// Floats for each of the model's inputs, with every symbol at `size`.
+pub(crate) fn inputs_for(model: &Model, size: usize) -> Vec<(&str, Tensor)> {
+    let size_of = |dimension: &Dimension| if let Dimension::Fixed(fixed) = dimension { *fixed } else { size };
+    let shape = |info: &TensorInfo| info.shape().unwrap().iter().map(size_of).collect::<Vec<_>>();
+    model.inputs().iter().zip(0..).map(|(info, seed)| (info.name(), uniform(&shape(info), seed))).collect()
 }
 
 /// Floats from -1 to 1.

@@ -8,7 +8,8 @@ use eggfuse_formats::onnx::proto::Entry;
 use prost::Message;
 
 use super::protos::{graph, model, node, weight};
-use super::{assert_agree, inputs_for, reference};
+use super::{assert_agree, reference};
+use crate::models::inputs_for;
 use crate::support::{Outcome, ir_opt};
 
 /// Writes a model whose weight is in the file `data` beside it, and gives the same model in memory.

@@ -6,8 +6,8 @@ use eggfuse_formats::onnx::proto::{Entry, ModelProto, NodeProto};
 use prost::Message;
 
 use super::protos::{graph, model, node, weight, with_graph, with_ints};
-use super::{assert_agree, decoded, fused, graph_of, inputs_for, operators, opset_of, reference};
-use crate::models::uniform;
+use super::{assert_agree, decoded, fused, graph_of, operators, opset_of, reference};
+use crate::models::{inputs_for, uniform};
 
 fn export(model: &ModelProto) -> Vec<u8> {
     fused(Module::from_onnx_bytes(model.encode_to_vec()).unwrap(), &OnnxOptions::new())
@@ -52,7 +52,7 @@ fn an_initialiser_that_is_an_input_can_still_be_overridden() {
     let [source, export] = both(&model(13, graph, vec![weight("w", &[4])]));
     let mut inputs = inputs_for(&source, 2);
     assert_agree(&source, &export, &inputs);
-    inputs.push(("w".into(), uniform(&[4], 99)));
+    inputs.push(("w", uniform(&[4], 99)));
     assert_agree(&source, &export, &inputs);
 }
 
@@ -118,7 +118,7 @@ fn a_shape_that_is_an_input_is_still_read_in_each_run() {
     let [source, export] = both(&source);
     for shape in [[2i64, 6], [12, 1]] {
         let shape = eggfuse::Tensor::new(&[2], &shape).unwrap();
-        assert_agree(&source, &export, &[("x".into(), uniform(&[3, 4], 0)), ("shape".into(), shape)]);
+        assert_agree(&source, &export, &[("x", uniform(&[3, 4], 0)), ("shape", shape)]);
     }
 }
 
@@ -133,7 +133,7 @@ fn branches_fuse_and_keep_their_condition() {
     let [source, export] = both(&source);
     for flag in [true, false] {
         let flag = eggfuse::Tensor::new(&[], &[flag]).unwrap();
-        assert_agree(&source, &export, &[("x".into(), uniform(&[3, 4], 0)), ("flag".into(), flag)]);
+        assert_agree(&source, &export, &[("x", uniform(&[3, 4], 0)), ("flag", flag)]);
     }
 }
 
@@ -142,10 +142,6 @@ fn sizes_that_broadcast_are_not_taken_to_be_equal() {
     let graph = graph(&["x f32 n 4", "z f32 m 4"], after_silu(node("y = Add silu z")), &["y f32 rows 4"]);
     let [source, export] = both(&model(14, graph, vec![]));
     for (n, m) in [(3, 3), (3, 1), (1, 3)] {
-        assert_agree(
-            &source,
-            &export,
-            &[("x".into(), uniform(&[n, 4], 0)), ("z".into(), uniform(&[m, 4], 1))],
-        );
+        assert_agree(&source, &export, &[("x", uniform(&[n, 4], 0)), ("z", uniform(&[m, 4], 1))]);
     }
 }

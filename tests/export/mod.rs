@@ -7,15 +7,11 @@ mod primitives;
 mod protos;
 
 use eggfuse::ir::Module;
-use eggfuse::{Backend, DType, Dimension, Model, OnnxOptions, Options, Tensor, TensorInfo};
+use eggfuse::{Backend, DType, Model, OnnxOptions, Options, Tensor};
 use eggfuse_formats::onnx;
 use eggfuse_formats::onnx::proto::{GraphProto, ModelProto};
 
-use crate::models::{floats, run_model, uniform};
-
-fn parse(text: &str) -> Module {
-    Module::parse(text).unwrap_or_else(|error| panic!("{}", error.report()))
-}
+use crate::models::{floats, inputs_for, parse, run_model};
 
 fn reference() -> Options {
     Options::new().backend(Backend::Reference)
@@ -46,26 +42,11 @@ fn fused(mut module: Module, options: &OnnxOptions) -> Vec<u8> {
     module.to_onnx(options).unwrap()
 }
 
-/// Floats for each of the model's inputs, with every symbol at `size`.
-fn inputs_for(model: &Model, size: usize) -> Vec<(String, Tensor)> {
-    let size_of = |dimension: &Dimension| if let Dimension::Fixed(fixed) = dimension { *fixed } else { size };
-    let shape = |info: &TensorInfo| info.shape().unwrap().iter().map(size_of).collect::<Vec<_>>();
-    model
-        .inputs()
-        .iter()
-        .zip(0..)
-        .map(|(info, seed)| (info.name().into(), uniform(&shape(info), seed)))
-        .collect()
-}
-
-fn run(model: &Model, inputs: &[(String, Tensor)]) -> eggfuse::Result<Vec<Tensor>> {
-    run_model(model, &inputs.iter().map(|(name, tensor)| (&**name, tensor)).collect::<Vec<_>>())
-}
-
 /// Outputs are f32. A NaN must stay a NaN.
 #[track_caller]
-fn assert_agree(source: &Model, export: &Model, inputs: &[(String, Tensor)]) {
-    let (expected, found) = (run(source, inputs).unwrap(), run(export, inputs).unwrap());
+fn assert_agree(source: &Model, export: &Model, inputs: &[(&str, Tensor)]) {
+    let expected = run_model(source, inputs).unwrap();
+    let found = run_model(export, inputs).unwrap();
     assert_eq!(expected.len(), found.len());
     for (index, (expected, found)) in expected.iter().zip(&found).enumerate() {
         assert_eq!((found.dtype(), found.shape()), (DType::F32, expected.shape()), "output {index}");

@@ -6,7 +6,8 @@ use eggfuse::{Model, OnnxOptions};
 use eggfuse_dialects::prim::{self, Binary, Reduction, Unary};
 use eggfuse_ir::{Elem, OpKind};
 
-use super::{count, graph_of, inputs_for, operators, parse, reference, round_trip, run};
+use super::{count, graph_of, operators, reference, round_trip};
+use crate::models::{inputs_for, parse, run_model};
 
 /// Ops with attributes, over `%x: tensor<n x 4 x f32>`. Each gives an f32 `%y`.
 const BODIES: &[&str] = &[
@@ -124,7 +125,7 @@ fn a_guard_fails_the_run() {
     let bytes = round_trip(&parse(&function("guard n <= 6  %y = prim.exp %x")), &OnnxOptions::new());
     assert_eq!(count(&bytes, "ConstantOfShape"), 1);
     let export = Model::from_onnx_bytes(bytes, &reference()).unwrap();
-    let error = run(&export, &inputs_for(&export, 7)).unwrap_err();
+    let error = run_model(&export, &inputs_for(&export, 7)).unwrap_err();
     assert!(error.to_string().contains("expect 0 <= -n + 6"), "{error}");
 }
 
