@@ -66,15 +66,12 @@ impl WeightSource for WeightFiles {
     fn read(&self, weight: &WeightRef) -> Result<Bytes, String> {
         let WeightRef { file, offset, length } = weight;
         let bytes = self.contents(file, Path::new(&**file))?;
-        match offset.checked_add(*length) {
-            Some(end) if end <= bytes.len() => Ok(bytes.slice(*offset..end)),
-            _ => Err(refuse_lfs_pointer(file, &bytes).err().unwrap_or_else(|| {
-                format!(
-                    "expected {length} bytes at offset {offset} of {file}, which has only {}",
-                    bytes.len()
-                )
-            })),
+        let size = bytes.len();
+        if let Some(end) = offset.checked_add(*length).filter(|&end| end <= size) {
+            return Ok(bytes.slice(*offset..end));
         }
+        refuse_lfs_pointer(file, &bytes)?;
+        Err(format!("expected {length} bytes at offset {offset} of {file}, which has only {size}"))
     }
 
     #[cfg(unix)]

@@ -127,13 +127,11 @@ pub(super) fn some_tokens(count: usize) -> Vec<u32> {
 
 /// The logits of the whole-sequence model for `tokens`, as a batch of `rows`.
 pub(super) fn logits(folder: impl AsRef<Path>, options: &Options, tokens: &[u32], rows: usize) -> Vec<f32> {
-    let (ids, shape): (Vec<i64>, _) =
-        (tokens.iter().map(|&id| id.into()).collect(), [rows, tokens.len() / rows]);
+    let ids: Vec<i64> = tokens.iter().map(|&id| id.into()).collect();
+    let shape = [rows, tokens.len() / rows];
     let model = Model::load_with(folder, options).unwrap();
-    model.run(&[("input_ids", TensorView::new(&shape, &ids).unwrap())]).unwrap()[0]
-        .as_slice()
-        .unwrap()
-        .to_vec()
+    let outputs = model.run(&[("input_ids", TensorView::new(&shape, &ids).unwrap())]).unwrap();
+    outputs[0].as_slice().unwrap().to_vec()
 }
 
 #[track_caller]

@@ -34,8 +34,10 @@ pub(super) fn read_safetensors(bytes: &Bytes) -> Result<Vec<Named>, String> {
     let mut views = file.tensors();
     views.sort_by_key(|(name, view)| (view.data().as_ptr(), name.clone()));
     let member = |(name, view): (String, safetensors::tensor::TensorView<'_>)| {
-        let elem = safetensors_elem(view.dtype()).map_err(|message| format!("{name}: {message}"))?;
-        Ok((Some(name), Tensor::new(elem, view.shape(), bytes.slice_ref(view.data()))?))
+        let named = |message: String| format!("{name}: {message}");
+        let elem = safetensors_elem(view.dtype()).map_err(named)?;
+        let tensor = Tensor::new(elem, view.shape(), bytes.slice_ref(view.data())).map_err(named)?;
+        Ok((Some(name), tensor))
     };
     views.into_iter().map(member).collect()
 }

@@ -44,14 +44,9 @@ pub(super) fn read(bytes: &Bytes) -> Result<Tensor, String> {
     }
     let stored = Tensor::new(elem, &sizes.iter().rev().copied().collect::<Vec<_>>(), data)?;
     let reversal = attrs! { perm: Attr::list((0..sizes.len()).rev()) };
-    reference::evaluate(
-        &prim::TRANSPOSE,
-        &reversal,
-        &[stored],
-        &Type::tensor(elem, sizes),
-        &Bindings::default(),
-    )
-    .map_err(|error| error.message)
+    let ty = Type::tensor(elem, sizes);
+    let tensor = reference::evaluate(&prim::TRANSPOSE, &reversal, &[stored], &ty, &Bindings::default());
+    tensor.map_err(|error| error.message)
 }
 
 /// The header's text, and where the data starts.

@@ -106,9 +106,8 @@ impl Config {
         let (width, heads) = (file.size("hidden_size", 4096)?, file.size("num_attention_heads", 32)?);
         let key_heads = file.size("num_key_value_heads", heads)?;
         if heads % key_heads != 0 {
-            return Err(
-                file.refuse("num_key_value_heads", format!("a divisor of the {heads} attention heads"))
-            );
+            let expected = format!("a divisor of the {heads} attention heads");
+            return Err(file.refuse("num_key_value_heads", expected));
         }
         let head_width = file.size("head_dim", width / heads)?;
         if head_width % 2 != 0 || !(2..=WIDEST_HEAD).contains(&head_width) {
@@ -152,13 +151,13 @@ impl Config {
 /// `model_type` decides, as it does in transformers, but `architectures` may name a head other than the logits'.
 fn family(file: &Settings) -> Result<Family, String> {
     let names: Vec<_> = ARCHITECTURES.iter().map(|&(name, _)| name).collect();
-    let named = file.value("architectures", Some(None), format!("one of {}", names.join(", ")), |value| {
+    // The outer `None` is an error, and the inner one a list that names no architecture.
+    let family_of = |value: &Value| {
         let Some(first) = value.as_array()?.first().and_then(Value::as_str) else { return Some(None) };
-        ARCHITECTURES
-            .iter()
-            .find(|(name, _)| name.eq_ignore_ascii_case(first))
-            .map(|&(_, family)| Some(family))
-    })?;
+        let &(_, family) = ARCHITECTURES.iter().find(|(name, _)| name.eq_ignore_ascii_case(first))?;
+        Some(Some(family))
+    };
+    let named = file.value("architectures", Some(None), format!("one of {}", names.join(", ")), family_of)?;
     file.choice("model_type", named, MODEL_TYPES)
 }
 

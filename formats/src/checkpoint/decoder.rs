@@ -104,9 +104,10 @@ impl<'a> Decoder<'a> {
         let (config, Names { embedding, head, .. }) = (self.config, self.names);
         // Tied embeddings are saved under either name. If both are there, each is used, as in transformers.
         let shards = self.shards;
-        let stored = |own, other| match shards.contains(&format!("{own}.weight")) {
-            false if config.ties_embeddings && shards.contains(&format!("{other}.weight")) => other,
-            _ => own,
+        let is_stored = |module: &str| shards.contains(&format!("{module}.weight"));
+        let stored = |own: &'static str, other: &'static str| {
+            let is_tied = config.ties_embeddings && !is_stored(own) && is_stored(other);
+            if is_tied { other } else { own }
         };
         self.enter(embedding);
         let table = format!("{}.weight", stored(embedding, head));
@@ -132,7 +133,8 @@ impl<'a> Decoder<'a> {
         if !self.cache.is_empty() && layer + 1 == config.layers() {
             // The cache is complete, and only the last position's logits are wanted.
             let last = &self.b.shape(x)[1] - 1;
-            (x, attended) = (self.b.slice(x, 1, &last, 1)?, self.b.slice(attended, 1, &last, 1)?);
+            x = self.b.slice(x, 1, &last, 1)?;
+            attended = self.b.slice(attended, 1, &last, 1)?;
         }
         let sizes = [config.width, config.heads * config.head_width];
         let attended = self.linear(attended, &within(names.output), sizes, config.biases.output)?;
@@ -259,7 +261,8 @@ fn attend(b: &mut Builder<'_>, [q, k, v]: [Value; 3], offset: &Dim, window: Opti
 }
 
 fn activate(b: &mut Builder<'_>, x: Value, activation: Activation) -> Result<Value> {
-    let odd_step = match activation {
+    // GELU is `x / 2 * (1 + f(x))`, where `f` rises from -1 to 1.
+    let rise = match activation {
         Activation::Relu => return b.binary_scalar(Binary::Max, x, 0.0),
         Activation::Silu => return b.unary(Unary::Sigmoid, x).and_then(|sigmoid| b.mul(x, sigmoid)),
         Activation::Gelu => {
@@ -274,6 +277,6 @@ fn activate(b: &mut Builder<'_>, x: Value, activation: Activation) -> Result<Val
             b.unary(Unary::Tanh, scaled)?
         }
     };
-    let (half, step) = (b.binary_scalar(Binary::Mul, x, 0.5)?, b.binary_scalar(Binary::Add, odd_step, 1.0)?);
+    let (half, step) = (b.binary_scalar(Binary::Mul, x, 0.5)?, b.binary_scalar(Binary::Add, rise, 1.0)?);
     b.mul(half, step)
 }

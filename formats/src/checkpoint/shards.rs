@@ -94,18 +94,16 @@ impl Shards {
     pub(super) fn weight(&self, b: &mut Builder<'_>, name: &str, sizes: &[usize]) -> Result<Value> {
         let Some(Stored { file, offset, dtype, sizes: found }) = self.tensors.get(name) else {
             let folder = self.folder.display();
-            return Err(
-                format!("{folder}: the tensor {name:?} is missing, though {CONFIG} calls for it").into()
-            );
+            let message = format!("{folder}: the tensor {name:?} is missing, though {CONFIG} calls for it");
+            return Err(message.into());
         };
         let elem = match dtype {
             Dtype::BF16 => Elem::Bf16,
             Dtype::F16 => Elem::F16,
             Dtype::F32 => Elem::F32,
             _ => {
-                return Err(
-                    format!("{file}: tensor {name:?}: expected BF16, F16 or F32, found {dtype:?}").into()
-                );
+                let message = format!("{file}: tensor {name:?}: expected BF16, F16 or F32, found {dtype:?}");
+                return Err(message.into());
             }
         };
         if found != sizes {

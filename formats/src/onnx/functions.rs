@@ -110,18 +110,18 @@ impl<'a> Call<'a> {
     }
 
     fn instantiate(&self, node: &mut NodeProto) {
-        let own = |node: &NodeProto| if node.name.is_empty() { &node.op_type } else { &node.name }.clone();
-        node.name = format!("{}/{}", own(self.node), own(node));
+        node.name = format!("{}/{}", label(self.node), label(node));
         node.input.iter_mut().chain(&mut node.output).for_each(|name| *name = self.renamed(name));
         for graph in node.subgraphs_mut() {
             let infos = graph.input.iter_mut().chain(&mut graph.output).chain(&mut graph.value_info);
-            let names =
-                infos.map(|info| &mut info.name).chain(graph.initializer.iter_mut().map(|t| &mut t.name));
-            names.for_each(|name| *name = self.renamed(name));
+            let stored = graph.initializer.iter_mut().map(|tensor| &mut tensor.name);
+            for name in infos.map(|info| &mut info.name).chain(stored) {
+                *name = self.renamed(name);
+            }
             graph.node.iter_mut().for_each(|node| self.instantiate(node));
         }
-        node.attribute =
-            std::mem::take(&mut node.attribute).into_iter().filter_map(|a| self.bound(a)).collect();
+        let attributes = std::mem::take(&mut node.attribute);
+        node.attribute = attributes.into_iter().filter_map(|attribute| self.bound(attribute)).collect();
     }
 
     /// An attribute that refers to one of the call's takes its value or its default, or else is left out.
@@ -141,4 +141,8 @@ impl<'a> Call<'a> {
         let mut candidates = self.node.attribute.iter().chain(&self.function.attribute_proto);
         candidates.find(|given| given.name == reference.ref_attr_name)
     }
+}
+
+fn label(node: &NodeProto) -> &str {
+    if node.name.is_empty() { &node.op_type } else { &node.name }
 }

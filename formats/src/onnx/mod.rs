@@ -42,6 +42,7 @@ pub struct Model {
     storage: Storage,
     /// The highest opset that an import will be written back in, if it is for export.
     export_opset: Option<i64>,
+    /// Whether an import may not assume that two symbolic sizes which broadcast are equal.
     has_exact_broadcasts: bool,
 }
 
@@ -65,7 +66,7 @@ pub enum ImportError {
 /// An operator that a model uses and that eggfuse cannot run.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Unsupported {
-    /// With its domain, unless that is ONNX's own: `NonZero`, `com.microsoft.MatMulNBits`.
+    /// With its domain, unless that is ONNX's own: `Loop`, `com.microsoft.MatMulNBits`.
     pub operator: String,
     pub opset: i64,
     pub count: usize,
@@ -176,7 +177,8 @@ impl Model {
         for node in self.graph().with_subgraphs().into_iter().flat_map(|graph| &graph.node) {
             let (domain, opset) = (domain(&node.domain), self.opset(node));
             if ops::find(domain, &node.op_type, opset).is_none() {
-                let operator = [domain, &node.op_type].join(if domain.is_empty() { "" } else { "." });
+                let separator = if domain.is_empty() { "" } else { "." };
+                let operator = format!("{domain}{separator}{}", node.op_type);
                 let first = || Unsupported { operator, opset, count: 0, first_node: import::node_name(node) };
                 found.entry((domain, &node.op_type)).or_insert_with(first).count += 1;
             }

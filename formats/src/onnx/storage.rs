@@ -48,8 +48,8 @@ impl Storage {
         }
         let model = self.path.as_ref().ok_or("a model that is read from memory cannot have external data")?;
         let path = external_path(model, entry("location").ok_or("its external data has no location")?)?;
-        let place =
-            WeightRef { file: self.files.open(&path)?.0, offset: number("offset")?.unwrap_or(0), length };
+        let (file, _) = self.files.open(&path)?;
+        let place = WeightRef { file, offset: number("offset")?.unwrap_or(0), length };
         Ok((Tensor::new(elem, &sizes, self.files.read(&place)?)?, Some(place)))
     }
 }

@@ -1,4 +1,4 @@
-//! Operators against values worked out by hand.
+//! Operators against values worked out from their definitions.
 
 use eggfuse_formats::onnx::Specialization;
 use eggfuse_ir::{Elem, Tensor};

@@ -17,6 +17,7 @@ const MAX_INLINE_BYTES: usize = 1024;
 /// External tensors start on pages, so that a runtime can map them.
 const ALIGNMENT: usize = 4096;
 
+// The numbers of the fields that are written here, and not by their messages.
 const MODEL_GRAPH: u32 = 7;
 const GRAPH_INITIALIZER: u32 = 5;
 const TENSOR_RAW_DATA: u32 = 9;
@@ -29,13 +30,15 @@ impl Export<'_> {
 
     /// Writes the large tensors, as external data. The outer error is the model's, and the inner one the writer's.
     pub fn write_data(&self, out: &mut dyn Write) -> Result<io::Result<()>> {
+        let mut pieces = Vec::new();
         let mut end = 0;
-        let placed = self.placed(true).filter_map(|(initializer, offset)| Some((initializer, offset?)));
-        let pieces = placed.map(|(initializer, offset)| {
-            let padding = vec![0; offset - std::mem::replace(&mut end, offset + initializer.length)];
-            (padding, Some(initializer))
-        });
-        self.stream(pieces, out)
+        for (initializer, offset) in self.placed(true) {
+            let Some(offset) = offset else { continue };
+            let padding = vec![0; offset - end];
+            pieces.push((padding, Some(initializer)));
+            end = offset + initializer.length;
+        }
+        self.stream(pieces.into_iter(), out)
     }
 
     /// Writes the model. It refers to what [`Export::write_data`] writes as `location`, or else holds every tensor.
@@ -57,16 +60,14 @@ impl Export<'_> {
                 entry("offset", &offset),
                 entry("length", &initializer.length),
             ];
-            pieces.push((
-                [header(GRAPH_INITIALIZER, proto.encoded_len()), proto.encode_to_vec()].concat(),
-                None,
-            ));
+            let head = [header(GRAPH_INITIALIZER, proto.encoded_len()), proto.encode_to_vec()].concat();
+            pieces.push((head, None));
         }
         let length = pieces.iter().map(|(head, data)| head.len() + data.map_or(0, |data| data.length)).sum();
         let head = ModelProto { graph: None, ..self.model.clone() }.encode_to_vec();
         let head = [head, header(MODEL_GRAPH, length)].concat();
-        if head.len() + length > MAX_MODEL_BYTES {
-            let size = head.len() + length;
+        let size = head.len() + length;
+        if size > MAX_MODEL_BYTES {
             return Err(format!(
                 "the model takes {size} bytes, and one ONNX file holds 2 GB; save it to a path, for external data"
             )

@@ -86,7 +86,9 @@ impl<'a> Fixed<'a> {
             let operand = |x: &Value| computed.get(x).or_else(|| self.values.get(x)?.as_ref()).cloned();
             let operands: Vec<Tensor> = op.operands.iter().filter_map(operand).collect();
             let tensor = constant_ops::evaluate(function, op, &operands, self.weights)?;
-            op.operands.iter().filter(|x| last_reader[x] == at).for_each(|x| drop(computed.remove(x)));
+            for operand in op.operands.iter().filter(|operand| last_reader[operand] == at) {
+                computed.remove(operand);
+            }
             computed.insert(op.result(), tensor);
         }
         computed.remove(&value).ok_or_else(|| "internal error: an argument is not fixed".into())

@@ -103,6 +103,7 @@ impl<'a> Export<'a> {
         let (model, initializers) = write::model(&function, &fixed, origin, &mut opsets)?;
         report.opset = opsets.current();
         report.nodes = model.graph.as_ref().map_or(0, |graph| graph.node_count());
+        // Guards that differ only in spelling are reported once.
         let guards =
             function.guards.iter().map(|guard| ((guard.relation, &guard.rhs - &guard.lhs), guard.clone()));
         report.guards = guards.collect::<IndexMap<_, _>>().into_values().collect();

@@ -46,21 +46,24 @@ fn versions(op_type: &str) -> &'static [Version] {
 /// reach past a change that adds to its schema.
 fn faithful(op_type: &str, own: i64) -> RangeInclusive<i64> {
     let (versions, is_known) = (versions(op_type), ops::find("", op_type, own).is_some());
-    let since = versions.iter().rfind(|version| version.since <= own).filter(|_| own <= *OPSETS.end());
+    let current = versions.iter().rfind(|version| version.since <= own).filter(|_| own <= *OPSETS.end());
     let change = versions.iter().find(|version| version.since > own && !(is_known && version.only_adds));
-    since.map_or(own..=own, |first| first.since..=change.map_or(*OPSETS.end(), |next| next.since - 1))
+    let last = change.map_or(*OPSETS.end(), |next| next.since - 1);
+    current.map_or(own..=own, |current| current.since..=last)
 }
 
 /// Whether a node that could be imported is better handed on as it is, in a model of at most opset `cap`.
 pub(in crate::onnx) fn stays_whole(node: &NodeProto, own: i64, cap: i64) -> bool {
-    WHOLE.split(' ').any(|name| name == node.op_type) && {
-        let range = faithful(&node.op_type, own);
-        !domain(&node.domain).is_empty() || (*range.start() <= cap && *range.end() >= cap.min(HIGHEST_USEFUL))
+    if !WHOLE.split(' ').any(|name| name == node.op_type) {
+        return false;
     }
+    let range = faithful(&node.op_type, own);
+    !domain(&node.domain).is_empty() || (*range.start() <= cap && *range.end() >= cap.min(HIGHEST_USEFUL))
 }
 
 /// The opsets that are still open.
 pub(super) struct Opsets {
+    /// The lowest that has everything asked for so far.
     needed: i64,
     highest: i64,
     /// What sets `highest`.
@@ -76,10 +79,14 @@ impl Opsets {
         for op in function.all_ops().filter(|op| op.is(&prim::OPAQUE)) {
             let (node, own) = (opaque_node(op)?, op.attrs.int("opset"));
             // The op records the opset of its own domain alone.
-            let own = if domain(&node.domain).is_empty() { Some(own) } else { None };
-            let own = own.or_else(|| origin?.opsets.get("").copied());
+            let own = if domain(&node.domain).is_empty() {
+                Some(own)
+            } else {
+                origin.and_then(|origin| origin.opsets.get("").copied())
+            };
+            let Some(own) = own else { continue };
             for inner in node.with_nested().filter(|inner| domain(&inner.domain).is_empty()) {
-                ranges.extend(own.map(|own| (inner.op_type.clone(), faithful(&inner.op_type, own), &op.loc)));
+                ranges.push((inner.op_type.clone(), faithful(&inner.op_type, own), &op.loc));
             }
         }
         if let Some((name, range, _)) = ranges.iter().min_by_key(|(_, range, _)| range.end())
@@ -122,6 +129,7 @@ impl Opsets {
 
     /// The version of the file format that came with the opset.
     pub(super) fn ir_version(&self) -> i64 {
+        // The first opset of each version from 5 on.
         const FIRST_OPSETS: [i64; 10] = [10, 11, 12, 15, 19, 21, 23, 24, 25, 28];
         4 + FIRST_OPSETS.iter().filter(|&&first| first <= self.highest).count() as i64
     }

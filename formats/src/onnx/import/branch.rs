@@ -33,7 +33,7 @@ impl<'a> Importer<'a> {
         results
     }
 
-    /// The condition as 0 or 1, if only shapes and single booleans among the inputs decide it. Those bind symbols.
+    /// The condition as 0 or 1, if it depends only on shapes and on flags, which are inputs of one boolean.
     fn as_dimension(&mut self, condition: Value) -> Option<Dim> {
         if self.known(condition).is_none() {
             self.bind_flags(condition);
@@ -42,6 +42,7 @@ impl<'a> Importer<'a> {
         Some(self.simplified(&when))
     }
 
+    /// Gives a symbol to each flag that `condition` reads, and forgets that what is computed from them was unknown.
     fn bind_flags(&mut self, condition: Value) {
         let Some(unknowns) = self.unknown_only_for_flags(condition) else { return };
         for value in unknowns {
@@ -55,7 +56,7 @@ impl<'a> Importer<'a> {
         }
     }
 
-    /// The unknown values that `condition` is computed from, if they all come from single booleans among the inputs.
+    /// The unknown values that `condition` is computed from, if nothing but flags makes them unknown.
     fn unknown_only_for_flags(&self, condition: Value) -> Option<BTreeSet<Value>> {
         let function = &*self.b.function;
         let mut unknowns = BTreeSet::new();
@@ -85,6 +86,7 @@ impl<'a> Importer<'a> {
         self.assume_equal(when, &usual.into()).map(|_| usual != 0)
     }
 
+    /// The symbol that takes the value of a parameter.
     fn bound_symbol(&mut self, index: usize) -> Symbol {
         let parameter = &mut self.b.function.params[index];
         let fresh = || {
@@ -145,7 +147,9 @@ impl<'a> Importer<'a> {
         let outer_region = std::mem::replace(&mut self.b.region, region);
         self.recall_lessons();
         let yields = self.graph(graph, HashMap::new());
-        (self.assumptions, self.b.region, self.b.loc) = (outer_assumptions, outer_region, loc);
+        self.assumptions = outer_assumptions;
+        self.b.region = outer_region;
+        self.b.loc = loc;
         self.b.function[region].yields = yields.ok()?;
         Some(region)
     }

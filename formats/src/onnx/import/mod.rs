@@ -35,7 +35,8 @@ const MAX_PASSES: usize = 3;
 
 pub(super) fn import(model: &Model, given: &Specialization) -> Result<Function, ImportError> {
     let mut lessons = Lessons::default();
-    for pass in 1.. {
+    let mut pass = 1;
+    loop {
         let mut function = Function::new("main");
         let mut importer = Importer::new(model, &mut function, lessons);
         if let Err(error) = importer.main(given) {
@@ -47,8 +48,8 @@ pub(super) fn import(model: &Model, given: &Specialization) -> Result<Function, 
             return Ok(function);
         }
         lessons = importer.lessons;
+        pass += 1;
     }
-    unreachable!("the last pass returns")
 }
 
 /// A node's name, or else its operator and first output.
@@ -72,6 +73,7 @@ pub(super) struct Importer<'a> {
     symbols: IndexSet<Symbol>,
     assumptions: Assumptions,
     lessons: Lessons,
+    /// Whether this pass added to `lessons`.
     has_learned: bool,
     /// `None` for a value that was found not to be known.
     known: HashMap<Value, Option<Known>>,
@@ -88,6 +90,7 @@ struct Scope<'a> {
     values: HashMap<&'a str, Value>,
     /// Each becomes a value when it is first used.
     initializers: HashMap<&'a str, &'a TensorProto>,
+    /// The types that the graph declares.
     hints: HashMap<&'a str, &'a ValueInfoProto>,
 }
 
@@ -140,9 +143,8 @@ impl<'a> Importer<'a> {
         let declared = port.dims.as_deref().unwrap_or(ty.shape());
         let sizes_fit = declared.iter().zip(ty.shape()).all(|(a, b)| a == b || a.as_constant().is_none());
         if ty.elem() != elem || declared.len() != ty.rank() || !sizes_fit {
-            return Err(
-                format!("input {name:?}: expected {}, found {ty}", Type::tensor(elem, declared)).into()
-            );
+            let expected = Type::tensor(elem, declared);
+            return Err(format!("input {name:?}: expected {expected}, found {ty}").into());
         }
         ty.check_limits().map_err(|message| format!("input {name:?} {}: {message}", show_shape(declared)))?;
         Ok(ty)
@@ -254,7 +256,9 @@ fn is_pattern(tensor: &Tensor) -> bool {
     const MAX_VALUES: usize = 3;
     let mut values = Vec::new();
     let has_few_values = |element| {
-        values.extend((!values.contains(&element)).then_some(element));
+        if !values.contains(&element) {
+            values.push(element);
+        }
         values.len() <= MAX_VALUES
     };
     let is_indices = tensor.elem() == Elem::I64 && tensor.len() <= MAX_INDICES;

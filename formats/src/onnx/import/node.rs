@@ -2,15 +2,15 @@
 
 use std::cell::Cell;
 
-use eggfuse_dialects::prim::{Binary, Prim};
+use eggfuse_dialects::prim::{self, Binary, Prim};
 use eggfuse_ir::{
     Attrs, Builder, Diagnostic, Dim, Elem, OpKind, Result, Shape, Tensor, Type, Value, show_shape,
 };
 
 use super::Importer;
 use crate::onnx::ImportError;
-use crate::onnx::ops::{Build, Operator};
-use crate::onnx::proto::{AttributeProto, NodeProto, TensorProto, attribute_type};
+use crate::onnx::ops::{Build, Operator, position};
+use crate::onnx::proto::{AttributeProto, NodeProto, attribute_type};
 
 /// A file of a few bytes can describe a list of any length, and no operator has a use for one this long.
 const MAX_LIST_LENGTH: usize = 1 << 20;
@@ -146,9 +146,8 @@ impl<'a> Node<'_, 'a> {
 
     /// A tensor attribute as a constant or a weight.
     pub(crate) fn stored(&mut self, name: &str) -> Result<Option<Value>> {
-        let tensor: Option<&TensorProto> = self
-            .attribute(name, attribute_type::TENSOR, "a tensor")?
-            .and_then(|attribute| attribute.t.as_ref());
+        let attribute = self.attribute(name, attribute_type::TENSOR, "a tensor")?;
+        let tensor = attribute.and_then(|attribute| attribute.t.as_ref());
         let name = self.proto.output.first().map_or("", String::as_str);
         tensor.map(|tensor| self.importer.stored(tensor, name)).transpose()
     }
@@ -164,12 +163,13 @@ impl<'a> Node<'_, 'a> {
 
     /// The attribute `axis` as a position in `x`.
     pub(crate) fn axis(&self, x: Value, default: i64) -> Result<usize> {
-        crate::onnx::ops::position(self.int("axis")?.unwrap_or(default), self.rank(x))
+        position(self.int("axis")?.unwrap_or(default), self.rank(x))
     }
 }
 
 /// Values that must be known at import.
 impl Node<'_, '_> {
+    /// The elements. If they depend on the inputs, the error asks for those.
     pub(crate) fn tensor_of(&mut self, value: Value) -> Result<Tensor> {
         self.importer.demand(value)
     }
@@ -252,26 +252,25 @@ impl Node<'_, '_> {
     }
 
     pub(crate) fn expect_at_most(&mut self, what: &str, found: &Dim, most: &Dim) -> Result<()> {
-        match self.assume_at_most(found, most) {
-            true => Ok(()),
-            false => {
-                Err(self.importer.mismatch(format!("expected {what} to be at most {most}, found {found}")))
-            }
+        if self.assume_at_most(found, most) {
+            return Ok(());
         }
+        Err(self.importer.mismatch(format!("expected {what} to be at most {most}, found {found}")))
     }
 
     pub(crate) fn expect_size(&mut self, what: &str, found: &Dim) -> Result<()> {
-        match self.assume_at_most(&Dim::ZERO, found) {
-            true => Ok(()),
-            false => Err(self.importer.mismatch(format!("expected {what} to be 0 or more, found {found}"))),
+        if self.assume_at_most(&Dim::ZERO, found) {
+            return Ok(());
         }
+        Err(self.importer.mismatch(format!("expected {what} to be 0 or more, found {found}")))
     }
 
     /// The one spelling of both sizes.
     pub(crate) fn expect_equal(&mut self, what: &str, found: &Dim, expected: &Dim) -> Result<Dim> {
-        let equal = self.importer.assume_equal(expected, found);
-        equal
-            .ok_or_else(|| self.importer.mismatch(format!("expected {what} to be {expected}, found {found}")))
+        match self.importer.assume_equal(expected, found) {
+            Some(size) => Ok(size),
+            None => Err(self.importer.mismatch(format!("expected {what} to be {expected}, found {found}"))),
+        }
     }
 
     /// `x`, which must have this shape, spelled with it.
@@ -326,17 +325,16 @@ impl<'a> Prim<'a> for Node<'_, 'a> {
     }
 
     fn select(&mut self, condition: Value, a: Value, b: Value) -> Result<Value> {
-        self.broadcasting(&eggfuse_dialects::prim::SELECT, &[condition, a, b])
+        self.broadcasting(&prim::SELECT, &[condition, a, b])
     }
 
     fn matmul(&mut self, a: Value, b: Value) -> Result<Value> {
-        let shapes = (self.shape(a), self.shape(b));
-        let ([a_batch @ .., rows, a_depth], [b_batch @ .., b_depth, columns]) =
-            (&shapes.0[..], &shapes.1[..])
+        let (a_shape, b_shape) = (self.shape(a), self.shape(b));
+        let ([a_batch @ .., rows, a_depth], [b_batch @ .., b_depth, columns]) = (&a_shape[..], &b_shape[..])
         else {
             return self.builder().matmul(a, b);
         };
-        let what = format!("the inner size of {}", show_shape(&shapes.0));
+        let what = format!("the inner size of {}", show_shape(&a_shape));
         let depth = self.expect_equal(&what, a_depth, b_depth)?;
         let batch = self.broadcast_shape(&[a_batch, b_batch])?;
         let a = self.fitted(a, &[&batch[..], &[rows.clone(), depth.clone()]].concat())?;

@@ -19,7 +19,7 @@ impl<'a> Importer<'a> {
         Ok(results)
     }
 
-    /// The node itself in place of `results`, its spelling in ops, if that is to be exported.
+    /// `results` spell the node in ops. Gives the node itself instead, if it is better exported whole.
     pub(super) fn whole_for_export(
         &mut self,
         proto: &'a NodeProto,
@@ -62,11 +62,19 @@ impl<'a> Importer<'a> {
 
     /// A tensor of a type that eggfuse does not have.
     pub(super) fn opaque_constant(&mut self, tensor: &TensorProto) -> Result<Value> {
-        let (name, t) = ("value".into(), Some(tensor.clone()));
-        let attribute =
-            vec![AttributeProto { name, t, r#type: attribute_type::TENSOR, ..Default::default() }];
-        let (op_type, output) = ("Constant".into(), vec!["constant".into()]);
-        let attrs = self.opaque_attrs(&NodeProto { op_type, output, attribute, ..NodeProto::default() });
+        let value = AttributeProto {
+            name: "value".into(),
+            t: Some(tensor.clone()),
+            r#type: attribute_type::TENSOR,
+            ..AttributeProto::default()
+        };
+        let node = NodeProto {
+            op_type: "Constant".into(),
+            output: vec!["constant".into()],
+            attribute: vec![value],
+            ..NodeProto::default()
+        };
+        let attrs = self.opaque_attrs(&node);
         self.b.typed_op(&prim::OPAQUE, &[], attrs, Type::opaque())
     }
 

@@ -69,12 +69,13 @@ impl Importer<'_> {
             return None;
         }
         let sizes = ty.static_sizes()?;
+        // For each element of the result, that of each operand.
         let mut rows = vec![Vec::new(); sizes.iter().product()];
         for (known, &operand) in operands.iter().zip(&op.operands) {
             let (elements, own) = (known.dims()?, self.b.ty(operand).static_sizes()?);
-            rows.iter_mut()
-                .zip(Offsets::broadcast(&own, &sizes))
-                .for_each(|(row, at)| row.push(elements[at].clone()));
+            for (row, at) in rows.iter_mut().zip(Offsets::broadcast(&own, &sizes)) {
+                row.push(elements[at].clone());
+            }
         }
         rows.iter().map(|row| self.element(op, row)).collect()
     }
@@ -132,10 +133,12 @@ fn is_small(dim: &Dim) -> bool {
     dim.as_constant().is_some() || (is_exact && symbol_count(dim) <= MAX_SYMBOLS)
 }
 
+/// 1 if `a < b`, and otherwise 0.
 fn less(a: &Dim, b: &Dim) -> Dim {
     if b.is_at_most(a) { Dim::ZERO } else { (b - a).minimum(&Dim::ONE).maximum(&Dim::ZERO) }
 }
 
+/// 1 if `a != b`, and otherwise 0.
 fn differ(a: &Dim, b: &Dim) -> Dim {
     less(a, b) + less(b, a)
 }

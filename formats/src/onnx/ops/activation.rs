@@ -100,7 +100,6 @@ pub(super) fn hard_sigmoid(n: &mut Node, x: Value, alpha: f64, beta: f64) -> Res
 /// As `max(x, 0) + log(1 + e^-|x|)`, which cannot overflow.
 fn softplus(n: &mut Node, x: Value) -> Result<Value> {
     let decay = [Unary::Abs, Unary::Neg, Unary::Exp].into_iter().try_fold(x, |y, op| n.unary(op, y))?;
-
     let (ramp, bend) = (n.binary_scalar(Binary::Max, x, 0.0)?, log_of_one_plus(n, decay)?);
     n.add(ramp, bend)
 }

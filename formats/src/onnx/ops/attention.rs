@@ -21,6 +21,7 @@ pub(super) struct Heads {
     pub scores: [Dim; 4],
     /// How many of the keys come from a cache.
     pub past: Dim,
+    /// Query `i` sees the keys up to `i` plus this.
     pub causal: Option<Dim>,
     bias: Option<Value>,
 }
@@ -48,7 +49,8 @@ impl Heads {
         match cache {
             [Some(keys), Some(values)] => {
                 [_, _, past, _] = n.shape_of("the past keys", keys)?;
-                (k, v) = (n.concat(&[keys, k], 2)?, n.concat(&[values, v], 2)?);
+                k = n.concat(&[keys, k], 2)?;
+                v = n.concat(&[values, v], 2)?;
             }
             [None, None] => {}
             _ => return Err("expected both past keys and past values, or neither".into()),
@@ -58,10 +60,9 @@ impl Heads {
             (n.shape_of("the keys", k)?, n.shape_of::<4>("the values", v)?);
         if heads != key_heads && heads.exact_div(&key_heads).is_none() {
             let (heads, key_heads) = (n.fixed(&heads)?, n.fixed(&key_heads)?);
-            return Err(format!(
-                "expected a multiple of the {key_heads} key heads, found {heads} query heads"
-            )
-            .into());
+            let message =
+                format!("expected a multiple of the {key_heads} key heads, found {heads} query heads");
+            return Err(message.into());
         }
         let k =
             n.expect_shape("the keys' shape", k, &[batch.clone(), key_heads.clone(), keys.clone(), depth])?;
@@ -95,11 +96,8 @@ impl Heads {
     pub(super) fn attend(&self, n: &mut Node, scale: f64, zero_rows: Option<ZeroRows>) -> Result<Value> {
         let v = n.cast_like(self.v, self.q)?;
         let operands: Vec<Value> = [self.q, self.k, v].into_iter().chain(self.bias).collect();
-        n.op(
-            &nn::ATTENTION,
-            &operands,
-            nn::Attention { scale, causal: self.causal.clone(), zero_rows }.attrs(),
-        )
+        let attention = nn::Attention { scale, causal: self.causal.clone(), zero_rows };
+        n.op(&nn::ATTENTION, &operands, attention.attrs())
     }
 
     /// The result, and the scores after each of four steps: the product, the cap, the bias and the softmax.
@@ -157,7 +155,8 @@ fn attention(n: &mut Node) -> Result<Vec<Value>> {
         let shown = usize::try_from(step).ok().and_then(|step| steps.get(step));
         let shown =
             shown.ok_or_else(|| format!("expected `qk_matmul_output_mode` to be 0 to 3, found {step}"))?;
-        (result, scores) = (n.cast(wide, own)?, Some(n.cast(*shown, own)?));
+        result = n.cast(wide, own)?;
+        scores = Some(n.cast(*shown, own)?);
     }
     let result = if is_joined { join_heads(n, result)? } else { result };
     Ok([result, heads.k, heads.v].into_iter().chain(scores).collect())
@@ -180,16 +179,20 @@ fn apply_mask_input(n: &mut Node, heads: &mut Heads) -> Result<()> {
 fn limit_positions(n: &mut Node, heads: &mut Heads, is_fused: bool) -> Result<()> {
     let (query, key) = (n.coordinate(&heads.scores, 2)?, n.coordinate(&heads.scores, 3)?);
     let valid = n.optional(6).map(|counts| heads.per_batch(n, counts)).transpose()?;
-    let mut conditions = Vec::from_iter(valid.map(|valid| n.binary(Binary::Lt, key, valid)).transpose()?);
+    let mut conditions = Vec::new();
+    if let Some(valid) = valid {
+        conditions.push(n.binary(Binary::Lt, key, valid)?);
+    }
     let offset = match valid {
         Some(valid) => n.dim(Elem::I64, &heads.scores[2]).and_then(|queries| n.sub(valid, queries))?,
         None => n.dim(Elem::I64, &heads.past)?,
     };
     let position = n.add(query, offset)?;
     if n.flag("is_causal", false)? {
-        match is_fused && valid.is_none() {
-            true => heads.causal = Some(heads.past.clone()),
-            false => conditions.push(n.binary(Binary::Le, key, position)?),
+        if is_fused && valid.is_none() {
+            heads.causal = Some(heads.past.clone());
+        } else {
+            conditions.push(n.binary(Binary::Le, key, position)?);
         }
     }
     for (name, later, earlier) in [("left_window_size", position, key), ("right_window_size", key, position)]
@@ -197,7 +200,8 @@ fn limit_positions(n: &mut Node, heads: &mut Heads, is_fused: bool) -> Result<()
         match n.int(name)?.unwrap_or(-1) {
             -1 => {}
             size @ 0.. => {
-                conditions.push(n.sub(later, earlier).and_then(|gap| n.binary_scalar(Binary::Le, gap, size))?)
+                let gap = n.sub(later, earlier)?;
+                conditions.push(n.binary_scalar(Binary::Le, gap, size)?);
             }
             size => return Err(format!("expected `{name}` to be -1 or more, found {size}").into()),
         }

@@ -37,12 +37,12 @@ fn biased_activation(n: &mut Node, kind: OpKind) -> Result<Value> {
     n.op(kind, &[sum], Attrs::default())
 }
 
-/// A norm of `input + skip + bias`. Its weight and its own bias are the inputs between `skip` and `bias`.
-fn skip_norm(n: &mut Node, kind: OpKind, bias: usize) -> Result<Vec<Value>> {
+/// A norm of `input + skip + bias`. The norm's own weight and bias are the inputs between `skip` and `bias`.
+fn skip_norm(n: &mut Node, kind: OpKind, bias_input: usize) -> Result<Vec<Value>> {
     let [x, skip, weight] = n.inputs()?;
-    let sum = n.biased(x, n.optional(bias)).and_then(|x| n.biased(x, Some(skip)))?;
+    let sum = n.biased(x, n.optional(bias_input)).and_then(|x| n.biased(x, Some(skip)))?;
     let affine: Vec<Value> =
-        [weight].into_iter().chain((3..bias).filter_map(|index| n.optional(index))).collect();
+        [weight].into_iter().chain((3..bias_input).filter_map(|index| n.optional(index))).collect();
     let (last, epsilon) = (n.rank(sum).saturating_sub(1), n.float("epsilon")?.unwrap_or(EPSILON));
     if kind == &nn::RMS_NORM && (n.wants(1) || n.wants(2)) {
         return Err("unsupported: the statistics as outputs".into());
@@ -105,6 +105,7 @@ fn activated(n: &mut Node, x: Value, parameters: &[f64]) -> Result<Value> {
         (Some("LeakyRelu"), &[alpha]) => leaky_relu(n, x, alpha),
         (Some("HardSigmoid"), &[alpha, beta]) => hard_sigmoid(n, x, alpha, beta),
         (Some("Clip"), &[min, max]) => n.chain(x, &[(Binary::Max, min), (Binary::Min, max)]),
-        (name, _) => Err(format!("unsupported activation {} {parameters:?}", name.unwrap_or("with")).into()),
+        (None, _) => Err(format!("unsupported: the parameters {parameters:?} with no activation").into()),
+        (Some(name), _) => Err(format!("unsupported activation {name} {parameters:?}").into()),
     }
 }

@@ -10,13 +10,14 @@ use super::{Node, Operator, many, op};
 pub(super) const OPERATORS: &[Operator] = &[
     op("Conv", convolution),
     many("MaxPool", max_pool),
-    op("AveragePool", average_pool).note(
-"a window that `ceil_mode` takes past the padding is divided by the part before that, as in PyTorch and \
-         ONNX Runtime. ONNX's reference counts all of it under `count_include_pad`; with dilations, which \
-         PyTorch lacks, that combination is refused."),
+    op("AveragePool", average_pool).note(DIVISOR),
     op("GlobalAveragePool", |n| global_pool(n, Reduction::Mean)),
     op("GlobalMaxPool", |n| global_pool(n, Reduction::Max)),
 ];
+
+const DIVISOR: &str = "a window that `ceil_mode` takes past the padding is divided by the part before that, as in \
+    PyTorch and ONNX Runtime. ONNX's reference counts all of it under `count_include_pad`; with dilations, which \
+    PyTorch lacks, that combination is refused.";
 
 /// How a kernel slides along one spatial axis.
 struct Sweep {
@@ -33,24 +34,10 @@ fn sweeps(n: &mut Node, x: Value, kernel: Option<Vec<i64>>) -> Result<Vec<Sweep>
     let count = shape.len().checked_sub(2).filter(|&count| count > 0);
     let count =
         count.ok_or_else(|| format!("expected a batch, channels and spatial axes, found {}", n.ty(x)))?;
-    let list = |name: &str, default: Vec<i64>, length: usize, least: i64| {
-        let list = n.ints(name)?.filter(|list| !list.is_empty()).map_or(default, <[i64]>::to_vec);
-        match list.len() == length && list.iter().all(|entry| (least..1 << 31).contains(entry)) {
-            true => Ok(list.into_iter().map(|entry| entry as usize).collect()),
-            false => {
-                Err(format!("expected `{name}` to be {length} sizes of {least} or more, found {list:?}")
-                    .into())
-            }
-        }
-    };
-    let lists: [Result<Vec<usize>>; 4] = [
-        list("kernel_shape", kernel.unwrap_or_default(), count, 1),
-        list("strides", vec![1; count], count, 1),
-        list("dilations", vec![1; count], count, 1),
-        list("pads", vec![0; 2 * count], 2 * count, 0),
-    ];
-    let [kernel, strides, dilations, pads] = lists;
-    let (kernel, strides, dilations, pads) = (kernel?, strides?, dilations?, pads?);
+    let kernel = size_list(n, "kernel_shape", kernel.unwrap_or_default(), count, 1)?;
+    let strides = size_list(n, "strides", vec![1; count], count, 1)?;
+    let dilations = size_list(n, "dilations", vec![1; count], count, 1)?;
+    let pads = size_list(n, "pads", vec![0; 2 * count], 2 * count, 0)?;
     let auto_pad = n.choice("auto_pad", &["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"])?;
     let rounds_up = n.flag("ceil_mode", false)? && auto_pad == "NOTSET";
     let sweep = |index: usize| {
@@ -78,6 +65,17 @@ fn sweeps(n: &mut Node, x: Value, kernel: Option<Vec<i64>>) -> Result<Vec<Sweep>
         Ok(Sweep { window, before, after, overhang })
     };
     (0..count).map(sweep).collect()
+}
+
+/// An attribute that must hold `length` sizes of `least` or more.
+fn size_list(n: &Node, name: &str, default: Vec<i64>, length: usize, least: i64) -> Result<Vec<usize>> {
+    let list = n.ints(name)?.filter(|list| !list.is_empty()).map_or(default, <[i64]>::to_vec);
+    if list.len() != length || !list.iter().all(|entry| (least..1 << 31).contains(entry)) {
+        return Err(
+            format!("expected `{name}` to be {length} sizes of {least} or more, found {list:?}").into()
+        );
+    }
+    Ok(list.into_iter().map(|entry| entry as usize).collect())
 }
 
 /// `[N, C, spatial..]` as `[N, C, windows.., kernel..]`, with `fill` in the padding.
@@ -109,11 +107,8 @@ pub(super) fn convolution(n: &mut Node) -> Result<Value> {
     let sweeps = sweeps(n, x, Some(kernel))?;
     let x = n.expect_shape("the input's shape", x, n.ty(x).with_dim(1, &filters[1] * &groups).shape())?;
     let patches = windows(n, x, &sweeps, 0)?;
-    n.expect_shape(
-        "the weight's shape",
-        weight,
-        &[&filters[..2], &n.shape(patches)[filters.len()..]].concat(),
-    )?;
+    let expected = [&filters[..2], &n.shape(patches)[filters.len()..]].concat();
+    n.expect_shape("the weight's shape", weight, &expected)?;
     if filters[1] == 1 && filters[0] == groups && groups != 1 {
         return depthwise(n, patches, weight, &sweeps);
     }
@@ -124,8 +119,10 @@ pub(super) fn convolution(n: &mut Node) -> Result<Value> {
 fn patches_times_filters(n: &mut Node, patches: Value, weight: Value, groups: &Dim) -> Result<Value> {
     let (shape, filters) = (n.shape(patches), n.shape(weight));
     let (rank, batch) = (filters.len(), &shape[0]);
-    let (grid, depth): (&[Dim], Dim) = (&shape[2..rank], filters[1..].iter().product());
-    let (count, per_group): (Dim, Dim) = (grid.iter().product(), filters[0].floor_div(groups));
+    let grid = &shape[2..rank];
+    let count: Dim = grid.iter().product();
+    let depth: Dim = filters[1..].iter().product();
+    let per_group = filters[0].floor_div(groups);
     let group_axis: Shape = (*groups != 1).then(|| groups.clone()).into_iter().collect();
     let lead = [&shape[..1], &group_axis].concat();
 
@@ -164,6 +161,7 @@ fn max_pool(n: &mut Node) -> Result<Vec<Value>> {
     if !n.wants(1) {
         return Ok(vec![max]);
     }
+    // The second output is where each maximum is: number the elements, and take the least number that holds it.
     let mut order: Vec<usize> = (0..n.rank(x)).collect();
     if is_column_major {
         order[2..].reverse();
@@ -180,6 +178,8 @@ fn max_pool(n: &mut Node) -> Result<Vec<Value>> {
 
 /// Divides each window's sum by the same sum over ones.
 fn average_pool(n: &mut Node) -> Result<Value> {
+    const DISPUTED: &str = "unsupported: a dilated window past the padding, under `count_include_pad`; \
+        implementations disagree on its divisor";
     n.widened(n.input(0)?, |n, x| {
         let mut sweeps = sweeps(n, x, None)?;
         let patches = windows(n, x, &sweeps, 0)?;
@@ -189,10 +189,9 @@ fn average_pool(n: &mut Node) -> Result<Value> {
         if n.flag("count_include_pad", false)? {
             for (size, sweep) in counted[2..].iter_mut().zip(&mut sweeps) {
                 if sweep.window.dilation > 1 && sweep.overhang != 0 {
- return Err("unsupported: a dilated window past the padding, under `count_include_pad`; implementations \
-                                disagree on its divisor".into());
-}
-*size = &*size + &sweep.before + &sweep.after;
+                    return Err(DISPUTED.into());
+                }
+                *size = &*size + &sweep.before + &sweep.after;
                 (sweep.before, sweep.after) = (Dim::ZERO, Dim::ZERO);
             }
         }

@@ -79,11 +79,11 @@ fn range_length(n: &mut Node, operands: [Value; 3]) -> Result<Dim> {
             Ok(n.tensor_of(scalar)?.get(0).to_f64())
         };
         let (start, limit, delta) = (number(operands[0])?, number(operands[1])?, number(operands[2])?);
-        return if delta == 0.0 {
-            Err(zero_step())
-        } else {
-            Ok((((limit - start) / delta).ceil().max(0.0) as i64).into())
-        };
+        if delta == 0.0 {
+            return Err(zero_step());
+        }
+        let count = ((limit - start) / delta).ceil().max(0.0);
+        return Ok((count as i64).into());
     }
     let (start, limit, delta) = (n.dim_of(operands[0])?, n.dim_of(operands[1])?, n.dim_of(operands[2])?);
     let (span, stride) = match n.fixed(&delta)? {

@@ -159,10 +159,12 @@ fn tensor_scatter(n: &mut Node) -> Result<Value> {
 
 fn non_zero(n: &mut Node) -> Result<Value> {
     let x = n.tensor_of(n.input(0)?)?;
-    let (sizes, found): (_, Vec<usize>) =
-        (x.sizes(), (0..x.len()).filter(|&at| x.get(at).is_true()).collect());
-    n.constant(&Tensor::from_fn(Elem::I64, &[sizes.len(), found.len()], |at| {
+    let sizes = x.sizes();
+    let found: Vec<usize> = (0..x.len()).filter(|&at| x.get(at).is_true()).collect();
+    let coordinate = |at: usize| {
         let (axis, position) = (at / found.len(), found[at % found.len()]);
-        (position / sizes[axis + 1..].iter().product::<usize>() % sizes[axis]) as i64
-    })?)
+        let stride: usize = sizes[axis + 1..].iter().product();
+        (position / stride % sizes[axis]) as i64
+    };
+    n.constant(&Tensor::from_fn(Elem::I64, &[sizes.len(), found.len()], coordinate)?)
 }

@@ -27,9 +27,12 @@ fn dropout(n: &mut Node) -> Result<Vec<Value>> {
     let (x, ratio) = (n.input(0)?, n.optional(1));
     if let Some(training) = n.optional(2)
         && n.dim_of(training)? != 0
-        && ratio.map(|ratio| n.tensor_of(ratio)).transpose()?.is_none_or(|r| r.iter().any(|r| r.is_true()))
     {
-        return Err("unsupported: dropping at random, in training mode".into());
+        let ratio = ratio.map(|ratio| n.tensor_of(ratio)).transpose()?;
+        // The default ratio is 0.5.
+        if ratio.is_none_or(|ratio| ratio.iter().any(|ratio| ratio.is_true())) {
+            return Err("unsupported: dropping at random, in training mode".into());
+        }
     }
     let kept = n.scalar(if n.opset < 10 { n.elem(x) } else { Elem::Bool }, 1)?;
     Ok(vec![x, n.broadcast(kept, &n.shape(x))?])
@@ -73,14 +76,16 @@ fn flatten(n: &mut Node) -> Result<Value> {
 fn squeeze(n: &mut Node) -> Result<Value> {
     let x = n.input(0)?;
     let shape = n.shape(x);
-    let axes = match n.int_list("axes", 1)? {
-        Some(axes) => positions(&axes, shape.len())?,
+    let listed = n.int_list("axes", 1)?;
+    let axes = match &listed {
+        Some(axes) => positions(axes, shape.len())?,
         None => (0..shape.len()).filter(|&axis| shape[axis] == 1).collect(),
     };
     for (axis, size) in shape.iter().enumerate() {
         if axes.contains(&axis) {
             n.expect_equal(&format!("the size of axis {axis}"), size, &Dim::ONE)?;
-        } else if n.ints("axes")?.is_none() && n.optional(1).is_none() && !n.assume_at_most(&2.into(), size) {
+        } else if listed.is_none() && !n.assume_at_most(&2.into(), size) {
+            // The axis stays only if its size is 0, so that has to be known.
             n.fixed(size)?;
         }
     }
@@ -158,9 +163,10 @@ fn depth_to_space(n: &mut Node) -> Result<Value> {
     let (x, (side, are_neighbours)) = (n.input(0)?, blocks(n)?);
     let [batch, depth, height, width] = n.shape_of("the input", x)?;
     let channels = depth.floor_div(&(&side * &side));
-    let (split, perm) = match are_neighbours {
-        true => ([&batch, &channels, &side, &side, &height, &width], [0, 1, 4, 2, 5, 3]),
-        false => ([&batch, &side, &side, &channels, &height, &width], [0, 3, 4, 1, 5, 2]),
+    let (split, perm) = if are_neighbours {
+        ([&batch, &channels, &side, &side, &height, &width], [0, 1, 4, 2, 5, 3])
+    } else {
+        ([&batch, &side, &side, &channels, &height, &width], [0, 3, 4, 1, 5, 2])
     };
     let moved = n.regrouped(x, &split.map(Dim::clone)).and_then(|split| n.transpose(split, &perm))?;
     n.reshape(moved, &[batch, channels, height * &side, width * &side])

@@ -63,10 +63,12 @@ pub(super) enum Build {
     Many(fn(&mut Node) -> Result<Vec<Value>>),
 }
 
+/// An operator with one output.
 const fn op(name: &'static str, build: fn(&mut Node) -> Result<Value>) -> Operator {
     Operator { name, build: Build::One(build), since: *OPSETS.start(), note: "" }
 }
 
+/// An operator with several outputs.
 const fn many(name: &'static str, build: fn(&mut Node) -> Result<Vec<Value>>) -> Operator {
     Operator { name, build: Build::Many(build), since: *OPSETS.start(), note: "" }
 }
@@ -116,20 +118,21 @@ pub fn operator_reference() -> String {
 /// An axis that may count from the end, as a position below `rank`.
 pub(super) fn position(axis: i64, rank: usize) -> Result<usize> {
     let rank = rank as i64;
-    match (-rank..rank).contains(&axis) {
-        true => Ok(axis.rem_euclid(rank) as usize),
-        false => Err(format!("expected an axis from {} to {}, found {axis}", -rank, rank - 1).into()),
+    if !(-rank..rank).contains(&axis) {
+        return Err(format!("expected an axis from {} to {}, found {axis}", -rank, rank - 1).into());
     }
+    Ok(axis.rem_euclid(rank) as usize)
 }
 
 /// Distinct axes, in the order given.
 fn positions(axes: &[i64], rank: usize) -> Result<Vec<usize>> {
     let mut positions = Vec::new();
     for &axis in axes {
-        match position(axis, rank)? {
-            at if positions.contains(&at) => return Err(format!("the axes {axes:?} repeat one").into()),
-            at => positions.push(at),
+        let at = position(axis, rank)?;
+        if positions.contains(&at) {
+            return Err(format!("the axes {axes:?} repeat one").into());
         }
+        positions.push(at);
     }
     Ok(positions)
 }
@@ -194,11 +197,8 @@ impl Node<'_, '_> {
         let ty = self.ty(x);
         let target = ty.with_shape(shape);
         target.check_limits()?;
-        self.expect_equal(
-            &format!("the number of elements in {ty}"),
-            &ty.element_count(),
-            &target.element_count(),
-        )?;
+        let what = format!("the number of elements in {ty}");
+        self.expect_equal(&what, &ty.element_count(), &target.element_count())?;
         self.reshape(x, shape)
     }
 

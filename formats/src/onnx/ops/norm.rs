@@ -140,13 +140,15 @@ fn batch_norm(n: &mut Node) -> Result<Vec<Value>> {
     let mut statistics = [per_channel(mean)?, per_channel(variance)?];
     let mut running = Vec::new();
     if n.flag("training_mode", false)? {
-        let current = moments(n, x, &(0..rank).filter(|&axis| axis != 1).collect::<Vec<_>>())?.into();
-        for (old, new) in std::mem::replace(&mut statistics, current).into_iter().zip(current) {
+        let axes: Vec<usize> = (0..rank).filter(|&axis| axis != 1).collect();
+        let current: [Value; 2] = moments(n, x, &axes)?.into();
+        for (old, new) in statistics.into_iter().zip(current) {
             let (old, new) = (n.scaled(old, momentum)?, n.scaled(new, 1.0 - momentum)?);
             let sum = n.add(old, new)?;
             let sum = n.reshape(sum, &channels)?;
             running.push(n.cast_like(sum, mean)?);
         }
+        statistics = current;
     }
     let inverse = inverse_deviation(n, statistics[1], epsilon)?;
     let (centred, factor) = (n.sub(x, statistics[0])?, n.mul(scale, inverse)?);

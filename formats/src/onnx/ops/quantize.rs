@@ -17,6 +17,8 @@ pub(super) const OPERATORS: &[Operator] = &[
 
 /// A sum of this many products of 8-bit differences is below 2^24, so f32 holds it exactly.
 const EXACT_DEPTH: i64 = 256;
+/// Each exact part of a product takes a few ops, so their number is bounded.
+const MAX_DEPTH: i64 = EXACT_DEPTH << 12;
 
 /// A scale or a zero point, which is for the whole of `x`, for each index of an axis or for each block of one.
 fn spread(n: &mut Node, parameter: Value, x: Value) -> Result<Value> {
@@ -102,13 +104,15 @@ fn integer_matmul(n: &mut Node) -> Result<Value> {
     }
     let (a_axis, b_axis) = (n.rank(a) - 1, n.rank(b).saturating_sub(2));
     // A vector of zero points has one for each row of A.
-    let a_zero = n
-        .optional(2)
-        .map(|zero| if n.rank(zero) == 1 && a_axis > 0 { n.unsqueeze(zero, 1) } else { Ok(zero) });
-    let (a, b) = (a_zero.transpose().and_then(|zero| centred(n, a, zero))?, centred(n, b, n.optional(3))?);
+    let a_zero = match n.optional(2) {
+        Some(zero) if n.rank(zero) == 1 && a_axis > 0 => Some(n.unsqueeze(zero, 1)?),
+        zero => zero,
+    };
+    let a = centred(n, a, a_zero)?;
+    let b = centred(n, b, n.optional(3))?;
     let depth = n.expect_equal("the inner size", &n.shape(a)[a_axis], &n.shape(b)[b_axis])?;
     let depth = n.fixed(&depth)?;
-    n.expect_at_most("the inner size", &depth.into(), &Dim::from(EXACT_DEPTH << 12))?;
+    n.expect_at_most("the inner size", &depth.into(), &MAX_DEPTH.into())?;
     let part = |n: &mut Node, start: i64| {
         let size = EXACT_DEPTH.min(depth - start);
         let (a, b) = (n.slice(a, a_axis, start, size)?, n.slice(b, b_axis, start, size)?);

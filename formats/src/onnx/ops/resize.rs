@@ -82,11 +82,10 @@ fn stretches(n: &mut Node, x: Value, crops: bool) -> Result<Vec<Stretch>> {
     let policy = n.choice("keep_aspect_ratio_policy", &["stretch", "not_larger", "not_smaller"])?;
     let from: Vec<Dim> = axes.iter().map(|&axis| shape[axis].clone()).collect();
     let targets: Vec<(Dim, Option<f64>)> = match (scales, sizes) {
-        (Some(scales), None) if scales.len() == axes.len() && scales.iter().all(|&scale| scale > 0.0) => from
-            .iter()
-            .zip(scales)
-            .map(|(from, scale)| scaled_size(n, from, scale, 0.0))
-            .collect::<Result<_>>()?,
+        (Some(scales), None) if scales.len() == axes.len() && scales.iter().all(|&scale| scale > 0.0) => {
+            let targets = from.iter().zip(scales).map(|(from, scale)| scaled_size(n, from, scale, 0.0));
+            targets.collect::<Result<_>>()?
+        }
         (None, Some(sizes)) if sizes.len() == axes.len() && policy == "stretch" => {
             sizes.into_iter().map(|size| (size, None)).collect()
         }
@@ -203,7 +202,8 @@ impl Sampling {
             (true, Some(scale)) => scale.min(1.0),
             (true, None) => (n.fixed(&stretch.to)?.max(1) as f64 / n.fixed(&stretch.from)? as f64).min(1.0),
         };
-        let radius = (if self.mode == "cubic" { 2.0 } else { 1.0 } / narrowing).ceil();
+        let support: f64 = if self.mode == "cubic" { 2.0 } else { 1.0 };
+        let radius = (support / narrowing).ceil();
         let (source, offsets) = (n.unsqueeze(source, 1)?, n.iota((2.0 * radius) as i64)?);
         let (below, offsets) = (n.unary(Unary::Floor, source)?, n.cast(offsets, Elem::F64)?);
         let first = n.binary_scalar(Binary::Sub, below, radius - 1.0)?;

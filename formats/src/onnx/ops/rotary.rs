@@ -17,7 +17,9 @@ pub(super) fn contrib_rotary(n: &mut Node) -> Result<Value> {
     if n.flag("is_packed_batching", false)? || n.float("scale")?.is_some_and(|scale| scale != 1.0) {
         return Err("unsupported: packed batches, or a scale other than 1".into());
     }
-    if let ([.., length, _], true) = (&n.shape(x)[..], n.rank(positions) < 2) {
+    if let [.., length, _] = &n.shape(x)[..]
+        && n.rank(positions) < 2
+    {
         let (first, steps) = (n.regrouped(positions, &[Dim::ONE, Dim::ONE])?, n.iota(length)?);
         positions = n.add(first, steps)?;
     }
@@ -41,12 +43,13 @@ fn rotate(n: &mut Node, x: Value, mut tables: [Value; 2], positions: Option<Valu
         width => width.into(),
     };
     n.expect_equal("twice the tables' width", &(&pairs * 2), &rotated)?;
+    // `nn.rope` wants an entry for each element, so each pair's is doubled along a new axis.
+    let pair_axis = if is_interleaved { 3 } else { 2 };
     for table in &mut tables {
         let rows = positions.map_or(Ok(*table), |positions| n.gather(*table, positions, 0))?;
         let [batch, length, _] = n.shape_of("the tables' rows", rows)?;
-        let spaced = n.unsqueeze(rows, if is_interleaved { 3 } else { 2 })?;
-        let doubled =
-            n.broadcast(spaced, n.ty(spaced).with_dim(if is_interleaved { 3 } else { 2 }, 2).shape())?;
+        let spaced = n.unsqueeze(rows, pair_axis)?;
+        let doubled = n.broadcast(spaced, n.ty(spaced).with_dim(pair_axis, 2).shape())?;
         let full = n.regrouped(doubled, &[batch, length, rotated.clone()])?;
         let full = n.unsqueeze(full, head_axis)?;
         *table = n.fitted(full, n.ty(split).with_dim(3, &rotated).shape())?;

@@ -111,11 +111,8 @@ fn pad(n: &mut Node) -> Result<Value> {
     };
     for (index, axis) in positions(&axes, n.rank(x))?.into_iter().enumerate() {
         // A negative pad cuts, before anything is added.
-        let [(before, cut_before), (after, cut_after)] =
-            [&pads[index], &pads[axes.len() + index]].map(|pad| {
-                let adds = (*pad == 0 || !pad.is_at_most(&Dim::ZERO)) && n.assume_at_most(&Dim::ZERO, pad);
-                if adds { (pad.clone(), Dim::ZERO) } else { (Dim::ZERO, -pad) }
-            });
+        let (before, cut_before) = added_and_cut(n, &pads[index]);
+        let (after, cut_after) = added_and_cut(n, &pads[axes.len() + index]);
         let kept = &n.shape(x)[axis] - &cut_before - cut_after;
         if mode == "constant" && kept.is_below(&Dim::ZERO) {
             let size = before + kept + after;
@@ -132,6 +129,12 @@ fn pad(n: &mut Node) -> Result<Value> {
         };
     }
     Ok(x)
+}
+
+/// How many elements a pad adds, and how many it cuts. One that may do either is taken to add.
+fn added_and_cut(n: &mut Node, pad: &Dim) -> (Dim, Dim) {
+    let adds = (*pad == 0 || !pad.is_at_most(&Dim::ZERO)) && n.assume_at_most(&Dim::ZERO, pad);
+    if adds { (pad.clone(), Dim::ZERO) } else { (Dim::ZERO, -pad) }
 }
 
 /// `x` with the scalar `fill` before and after it along `axis`.

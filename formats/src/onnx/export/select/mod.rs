@@ -74,24 +74,24 @@ pub(super) fn select(
     let norms = function.all_ops().filter(|op| op.is(&nn::LAYER_NORM) || op.is(&nn::RMS_NORM));
     let normalised: HashSet<Value> = norms.map(|op| op.operands[0]).collect();
     function.sweep(|b, op| {
-        let mut s = Selector { b, fixed: &fixed, uses: &uses, opsets, for_onnx_runtime };
+        let mut selector = Selector { b, fixed: &fixed, uses: &uses, opsets, for_onnx_runtime };
         if for_onnx_runtime
             && op.results.iter().any(|result| normalised.contains(result))
-            && let Some(sum) = s.residual(op)
+            && let Some(sum) = selector.residual(op)
         {
             return Ok(Some(sum).into());
         }
         if op.kind.dialect() != nn::DIALECT.name {
-            return s.primitive(op).map(Rewritten::from);
+            return selector.primitive(op).map(Rewritten::from);
         }
-        let result = match s.fused(op) {
+        let result = match selector.fused(op) {
             Ok(result) => {
                 *report.fused.entry(op.kind.mnemonic()).or_default() += 1;
                 result
             }
             Err(Declined::Because(reason)) => {
                 *report.expanded.entry((op.kind.mnemonic(), reason)).or_default() += 1;
-                s.expansion(op)?
+                selector.expansion(op)?
             }
             Err(Declined::Failed(error)) => return Err(error),
         };
@@ -110,7 +110,9 @@ pub(super) fn remove_unused(function: &mut Function) {
         let op = &function[id];
         let may_have_effects = op.is(&prim::OPAQUE) && !op.attrs.str("domain").is_empty();
         let is_live = may_have_effects || op.results.iter().any(|result| used.contains(result));
-        used.extend(is_live.then(|| function.uses_within(op)).into_iter().flatten());
+        if is_live {
+            used.extend(function.uses_within(op));
+        }
         is_live
     });
     live.reverse();

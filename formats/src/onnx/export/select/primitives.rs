@@ -13,10 +13,10 @@ impl Selector<'_, '_> {
         if op.is(&prim::CONSTANT) {
             return self.large_fill(op);
         }
-        let Some(&x) = op.operands.first().filter(|_| !op.results.iter().any(|&y| self.fixed.contains(y)))
-        else {
+        if op.results.iter().any(|&y| self.fixed.contains(y)) {
             return Ok(None);
-        };
+        }
+        let Some(&x) = op.operands.first() else { return Ok(None) };
         Ok(match op.kind {
             kind if kind == &prim::WINDOW => Some(self.windows(x, Window::of(&op.attrs))?),
             kind if kind == &prim::UPDATE_SLICE => Some(self.updated(x, op.operands[1], &op.attrs)?),
@@ -90,7 +90,8 @@ impl Selector<'_, '_> {
             let swap =
                 self.producer(&prim::TRANSPOSE, *x).filter(|op| op.attrs.indices("perm")[..] == [1, 0]);
             if let Some(swap) = swap.filter(|_| !self.fixed.contains(*x)) {
-                (*x, attrs) = (swap.operands[0], attrs.with(flag, 1i64));
+                *x = swap.operands[0];
+                attrs = attrs.with(flag, 1i64);
             }
         }
         Some(node(self.b, "Gemm", &operands, attrs, ty))

@@ -78,9 +78,8 @@ impl Selector<'_, '_> {
             let mut own = self.b.shape(table);
             own.remove(head_axis);
             let rows = self.regrouped(table, &own)?;
-            operands.push(
-                self.broadcast(rows, &[shape[0].clone(), shape[shape.len() - 2].clone(), own[2].clone()])?,
-            );
+            let per_token = [shape[0].clone(), shape[shape.len() - 2].clone(), own[2].clone()];
+            operands.push(self.broadcast(rows, &per_token)?);
         }
         Ok(self.node("RotaryEmbedding", &operands, attrs))
     }

@@ -13,12 +13,12 @@ impl Selector<'_, '_> {
     /// One entry for each pair along the last axis of `table`, if both of a pair are provably equal.
     pub(super) fn half_table(&mut self, table: Value, is_interleaved: bool) -> Option<Value> {
         let axis = self.b.rank(table) - 1;
-        Halver { s: self, is_interleaved, budget: MAX_OPS }.half(table, axis)
+        Halver { selector: self, is_interleaved, budget: MAX_OPS }.half(table, axis)
     }
 }
 
 struct Halver<'h, 's, 'f> {
-    s: &'h mut Selector<'s, 'f>,
+    selector: &'h mut Selector<'s, 'f>,
     is_interleaved: bool,
     budget: usize,
 }
@@ -27,12 +27,12 @@ impl Halver<'_, '_, '_> {
     /// The first member of each pair along `axis`, if the second equals it.
     fn half(&mut self, value: Value, axis: usize) -> Option<Value> {
         self.budget = self.budget.checked_sub(1)?;
-        let ty = self.s.b.ty(value);
+        let ty = self.selector.b.ty(value);
         let pairs = ty.shape()[axis].as_usize().filter(|size| size % 2 == 0)? / 2;
-        if self.s.fixed.contains(value) {
+        if self.selector.fixed.contains(value) {
             return self.half_of_fixed(value, axis, pairs);
         }
-        let op = self.s.b.function.producer(value)?.clone();
+        let op = self.selector.b.function.producer(value)?.clone();
         let own_axis = op.attrs.get("axis").and_then(|axis| axis.as_index());
         let narrow = ty.with_dim(axis, pairs);
         let mut operands = op.operands.clone();
@@ -41,8 +41,8 @@ impl Halver<'_, '_, '_> {
             || [&prim::CAST, &prim::SELECT, &prim::BROADCAST].contains(&op.kind);
         if is_elementwise {
             for x in &mut operands {
-                let at = (axis + self.s.b.rank(*x)).checked_sub(ty.rank());
-                if let Some(at) = at.filter(|&at| self.s.b.shape(*x)[at] != 1) {
+                let at = (axis + self.selector.b.rank(*x)).checked_sub(ty.rank());
+                if let Some(at) = at.filter(|&at| self.selector.b.shape(*x)[at] != 1) {
                     *x = self.half(*x, at)?;
                 }
             }
@@ -53,20 +53,20 @@ impl Halver<'_, '_, '_> {
             operands = operands.iter().map(|&x| self.half(x, axis)).collect::<Option<_>>()?;
         } else if op.is(&prim::RESHAPE) {
             let source = self.half_before_reshape(&op, axis)?;
-            return self.s.regrouped(source, narrow.shape()).ok();
+            return self.selector.regrouped(source, narrow.shape()).ok();
         } else {
             let (index, at) = self.source_axis(&op, axis)?;
             operands[index] = self.half(operands[index], at)?;
         }
         if op.is(&prim::BROADCAST) {
-            return self.s.broadcast(operands[0], narrow.shape()).ok();
+            return self.selector.broadcast(operands[0], narrow.shape()).ok();
         }
-        self.s.b.typed_op(op.kind, &operands, op.attrs, narrow).ok()
+        self.selector.b.typed_op(op.kind, &operands, op.attrs, narrow).ok()
     }
 
     /// The operand and its axis that `axis` of the result runs along, for an op that treats its entries alike.
     fn source_axis(&self, op: &Operation, axis: usize) -> Option<(usize, usize)> {
-        let rank = |index: usize| self.s.b.rank(op.operands[index]);
+        let rank = |index: usize| self.selector.b.rank(op.operands[index]);
         if op.is(&prim::TRANSPOSE) {
             Some((0, op.attrs.indices("perm")[axis]))
         } else if op.is(&prim::GATHER) {
@@ -76,7 +76,7 @@ impl Halver<'_, '_, '_> {
                 Some(_) => (0, axis + 1 - rank(1)),
             })
         } else if op.is(&prim::MATMUL) {
-            match self.s.b.rank(op.result()) - axis {
+            match self.selector.b.rank(op.result()) - axis {
                 1 => Some((1, rank(1) - 1)),
                 2 => Some((0, rank(0) - 2)),
                 _ => None,
@@ -88,7 +88,7 @@ impl Halver<'_, '_, '_> {
 
     /// Halves the axis of a reshape's operand that tells the members of a pair apart.
     fn half_before_reshape(&mut self, op: &Operation, axis: usize) -> Option<Value> {
-        let (from, to) = (self.s.b.shape(op.operands[0]), self.s.b.shape(op.result()));
+        let (from, to) = (self.selector.b.shape(op.operands[0]), self.selector.b.shape(op.result()));
         let stride = |shape: &[Dim], axis: usize| shape[axis + 1..].iter().product::<Dim>();
         let pairs = to[axis].floor_div(&2.into());
         let apart = if self.is_interleaved { stride(&to, axis) } else { stride(&to, axis) * pairs };
@@ -99,12 +99,12 @@ impl Halver<'_, '_, '_> {
     }
 
     fn half_of_fixed(&mut self, value: Value, axis: usize, pairs: usize) -> Option<Value> {
-        let tensor = self.s.fixed.get(self.s.b.function, value)?;
+        let tensor = self.selector.fixed.get(self.selector.b.function, value)?;
         let entry = tensor.sizes()[axis + 1..].iter().product::<usize>() * tensor.elem().bytes();
         let (member, step) = if self.is_interleaved { (entry, 2) } else { (entry * pairs, 1) };
         let are_equal =
             member > 0 && tensor.data().chunks(2 * member).all(|pair| pair[..member] == pair[member..]);
         let first = Slice { axis, start: Dim::ZERO, size: pairs.into(), step };
-        are_equal.then(|| self.s.strided_slice(value, &first).ok())?
+        are_equal.then(|| self.selector.strided_slice(value, &first).ok())?
     }
 }

@@ -63,6 +63,7 @@ impl Writer<'_> {
         sum.map_or_else(|| self.integers(&[0]), Ok)
     }
 
+    /// The operator applied to both values, or else whichever of them there is.
     fn combined(&mut self, op_type: &str, a: Option<Name>, b: Option<Name>) -> Result<Option<Name>> {
         match (a, b) {
             (Some(a), Some(b)) => self.plain(op_type, &[a, b]).map(Some),
@@ -83,8 +84,10 @@ impl Writer<'_> {
 
     /// `Div` rounds towards zero, and fails for a divisor of 0.
     fn floor_div(&mut self, a: &Dim, b: &Dim) -> Result<Name> {
-        let is_divisor = b.maximum(&-b).minimum(&Dim::ONE);
-        let (mut dividend, divisor) = (self.dim(&(a * &is_divisor))?, self.dim(&(b + 1 - is_divisor))?);
+        // A division by 0 is written as 0 / 1.
+        let is_nonzero = b.maximum(&-b).minimum(&Dim::ONE);
+        let mut dividend = self.dim(&(a * &is_nonzero))?;
+        let divisor = self.dim(&(b + 1 - is_nonzero))?;
         if !Dim::ZERO.is_at_most(a) || !Dim::ZERO.is_at_most(b) {
             let remainder = self.plain("Mod", &[&dividend, &divisor])?;
             dividend = self.plain("Sub", &[dividend, remainder])?;
@@ -112,7 +115,9 @@ impl Writer<'_> {
         let mut slacks = IndexSet::new();
         for guard in &function.guards {
             slacks.insert(&guard.rhs - &guard.lhs);
-            slacks.extend((guard.relation == Relation::Equal).then(|| &guard.lhs - &guard.rhs));
+            if guard.relation == Relation::Equal {
+                slacks.insert(&guard.lhs - &guard.rhs);
+            }
         }
         let mut zero = None;
         for slack in slacks.into_iter().filter(|slack| !Dim::ZERO.is_at_most(slack)) {

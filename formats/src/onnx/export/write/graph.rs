@@ -34,12 +34,21 @@ impl Names {
     }
 }
 
+/// All that decides what a node computes.
+#[derive(PartialEq, Eq, Hash)]
+struct Request {
+    operator: String,
+    inputs: Vec<Name>,
+    attrs: Attrs,
+}
+
 /// The main graph or a branch.
 #[derive(Default)]
 pub(super) struct Scope {
     pub nodes: Vec<NodeProto>,
     pub infos: Vec<ValueInfoProto>,
-    written: HashMap<(String, Vec<Name>, Attrs), Vec<Name>>,
+    /// The outputs of each node that was asked for.
+    written: HashMap<Request, Vec<Name>>,
     /// The outputs of `nodes`, and whether `infos` has each.
     defined: HashMap<Name, bool>,
 }
@@ -62,8 +71,9 @@ impl Writer<'_> {
         attrs: Attrs,
         outputs: usize,
     ) -> Result<Vec<Name>> {
-        let key = (operator.to_owned(), inputs.iter().map(|name| name.as_ref().to_owned()).collect(), attrs);
-        if let Some(names) = self.scopes.iter().find_map(|scope| scope.written.get(&key)) {
+        let inputs = inputs.iter().map(|name| name.as_ref().to_owned()).collect();
+        let request = Request { operator: operator.into(), inputs, attrs };
+        if let Some(names) = self.scopes.iter().find_map(|scope| scope.written.get(&request)) {
             return Ok(names.clone());
         }
         self.opsets.admit(operator)?;
@@ -72,12 +82,12 @@ impl Writer<'_> {
         let names = self.push(NodeProto {
             op_type: op_type.into(),
             domain: domain.into(),
-            input: key.1.clone(),
+            input: request.inputs.clone(),
             output: vec!["wanted".into(); outputs],
-            attribute: key.2.iter().map(|(name, value)| attribute(name, value)).collect(),
+            attribute: request.attrs.iter().map(|(name, value)| attribute(name, value)).collect(),
             ..NodeProto::default()
         });
-        self.scope().written.insert(key, names.clone());
+        self.scope().written.insert(request, names.clone());
         Ok(names)
     }
 
@@ -106,8 +116,9 @@ impl Writer<'_> {
     pub(super) fn describe(&mut self, name: &str, ty: &Type) {
         let scope = self.scope();
         if ty.form() != Form::Opaque
-            && scope.defined.get_mut(name).is_some_and(|done| !std::mem::replace(done, true))
+            && let Some(is_described @ false) = scope.defined.get_mut(name)
         {
+            *is_described = true;
             scope.infos.push(value_info(name, ty));
         }
     }
@@ -149,13 +160,13 @@ pub(super) fn rename_reads(node: &mut NodeProto, renamed: &HashMap<Name, Name>) 
     node.input.iter_mut().for_each(|name| rename(name, renamed));
     for graph in node.subgraphs_mut() {
         let mut captured = renamed.clone();
-        defined_in(graph).for_each(|name| drop(captured.remove(name)));
+        for name in defined_in(graph) {
+            captured.remove(name);
+        }
         graph.node.iter_mut().for_each(|node| rename_reads(node, &captured));
-        graph
-            .output
-            .iter_mut()
-            .chain(&mut graph.value_info)
-            .for_each(|info| rename(&mut info.name, &captured));
+        for info in graph.output.iter_mut().chain(&mut graph.value_info) {
+            rename(&mut info.name, &captured);
+        }
     }
 }
 

@@ -209,11 +209,8 @@ impl Writer<'_> {
     fn store(&mut self, name: &str, ty: &Type, data: Data) {
         let sizes = ty.static_sizes().expect("a fixed value has a static shape");
         let proto = TensorProto { raw_data: None, ..TensorProto::new(name, ty.elem(), &sizes, Bytes::new()) };
-        self.initializers.push(Initializer {
-            proto,
-            length: sizes.iter().product::<usize>() * ty.elem().bytes(),
-            data,
-        });
+        let length = sizes.iter().product::<usize>() * ty.elem().bytes();
+        self.initializers.push(Initializer { proto, length, data });
     }
 
     /// Notes that the model uses a domain. `version` counts if the model that it came from does not say.

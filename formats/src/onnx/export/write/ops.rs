@@ -36,11 +36,8 @@ impl Writer<'_> {
                     inputs.splice(gap..gap, [Name::new(), Name::new()]);
                 }
                 let own = attrs.iter().filter(|(name, _)| !matches!(*name, "op_type" | "gap"));
-                self.node(
-                    attrs.str("op_type"),
-                    &inputs,
-                    own.map(|(name, attr)| (name, attr.clone())).collect(),
-                )
+                let own = own.map(|(name, attr)| (name, attr.clone())).collect();
+                self.node(attrs.str("op_type"), &inputs, own)
             }
             "dim" => match &prim::dim_values(attrs)[..] {
                 [dim] if to.rank() == 0 => self.scalar(dim),
@@ -124,7 +121,8 @@ impl Writer<'_> {
             }
             Binary::And | Binary::Or | Binary::Xor if elem != Elem::Bool => format!("Bitwise{op:?}"),
             Binary::Eq if elem.is_float() => {
-                self.opsets.require("Equal of floats", 11).map(|()| "Equal".into())?
+                self.opsets.require("Equal of floats", 11)?;
+                "Equal".into()
             }
             Binary::Eq => "Equal".into(),
             Binary::Lt => "Less".into(),
@@ -212,15 +210,15 @@ impl Writer<'_> {
         };
         let bounds = [from_end(&slice.start), end, slice.axis.into(), step.into()];
         if self.opsets.current() < 10 && step == 1 && bounds.iter().all(|dim| dim.as_constant().is_some()) {
-            return self.node(
-                "Slice",
-                &[x],
-                attrs! { starts: &bounds[..1], ends: &bounds[1..2], axes: &bounds[2..3] },
-            );
+            let attrs = attrs! { starts: &bounds[..1], ends: &bounds[1..2], axes: &bounds[2..3] };
+            return self.node("Slice", &[x], attrs);
         }
         self.opsets.require("Slice with a step or computed bounds", 10)?;
-        let bounds = bounds[..if step == 1 { 3 } else { 4 }].chunks(1).map(|bound| self.vector(bound));
-        let inputs = [Ok(x)].into_iter().chain(bounds).collect::<Result<Vec<_>>>()?;
+        let needed = if step == 1 { &bounds[..3] } else { &bounds[..] };
+        let mut inputs = vec![x];
+        for bound in needed {
+            inputs.push(self.vector(std::slice::from_ref(bound))?);
+        }
         self.plain("Slice", &inputs)
     }
 
@@ -229,18 +227,13 @@ impl Writer<'_> {
         let indices = self.with_axes("Unsqueeze", indices, &[1])?;
         let combine = op.attrs.get("combine").and_then(Attr::as_str);
         if let Some(combine) = combine {
-            self.opsets.require(
-                "ScatterND with a reduction",
-                if matches!(combine, "add" | "mul") { 16 } else { 18 },
-            )?;
+            let since = if matches!(combine, "add" | "mul") { 16 } else { 18 };
+            self.opsets.require("ScatterND with a reduction", since)?;
         }
         let (data, elem) = ([inputs[0].clone(), inputs[2].clone()], self.function.ty(op.result()).elem());
+        let attrs = Attrs::default().with_optional("reduction", combine);
         self.carried("ScatterND", &data, elem, |w, data| {
-            w.node(
-                "ScatterND",
-                &[&data[0], &indices, &data[1]],
-                Attrs::default().with_optional("reduction", combine),
-            )
+            w.node("ScatterND", &[&data[0], &indices, &data[1]], attrs)
         })
     }
 
@@ -253,11 +246,8 @@ impl Writer<'_> {
             return Ok(op.attrs.str("equation").into());
         }
         let term = |labels: &Vec<usize>| labels.iter().map(|&label| letters[label]).collect::<String>();
-        Ok(format!(
-            "{}->{}",
-            Vec::from_iter(equation.inputs.iter().map(term)).join(","),
-            term(&equation.output)
-        ))
+        let inputs: Vec<String> = equation.inputs.iter().map(term).collect();
+        Ok(format!("{}->{}", inputs.join(","), term(&equation.output)))
     }
 }
 
