@@ -11,14 +11,16 @@ const ADD: &str =
 #[test]
 fn a_model_describes_its_inputs_and_outputs() {
     let model = compile(ADD, Backend::Native);
-    let (input, output) = (&model.inputs()[1], &model.outputs()[0]);
+    let input = &model.inputs()[1];
+    let output = &model.outputs()[0];
     assert_eq!((input.name(), input.dtype(), output.name()), ("b", DType::F32, "y"));
     assert_eq!(output.shape().unwrap(), [Dimension::Symbolic("n".into()), Dimension::Fixed(2)]);
 }
 
 #[test]
 fn an_input_that_does_not_fit_is_named() {
-    let (model, good) = (compile(ADD, Backend::Native), uniform(&[3, 2], 0));
+    let model = compile(ADD, Backend::Native);
+    let good = uniform(&[3, 2], 0);
     let integers = Tensor::zeros(DType::I64, &[3, 2]).unwrap();
     let cases: [(&[(&str, &Tensor)], &str); 6] = [
         (&[("a", &good)], r#"input "b": expected float32[n, 2], found nothing"#),
@@ -36,7 +38,9 @@ fn an_input_that_does_not_fit_is_named() {
 
 #[test]
 fn a_place_of_the_wrong_shape_is_refused() {
-    let (model, x, mut y) = (compile(ADD, Backend::Native), uniform(&[3, 2], 0), uniform(&[2, 3], 0));
+    let model = compile(ADD, Backend::Native);
+    let x = uniform(&[3, 2], 0);
+    let mut y = uniform(&[2, 3], 0);
     let error = model.run_into(&[("a", x.view()), ("b", x.view())], &mut [y.view_mut()]).unwrap_err();
     assert_eq!(error.to_string(), r#"output "y": expected float32[3, 2], found float32[2, 3]"#);
 }

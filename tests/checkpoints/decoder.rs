@@ -53,7 +53,8 @@ fn each_setting_gives_the_logits_of_its_formula() {
             3,
         ),
     ] {
-        let (tiny, tokens) = (Tiny::new(changes.clone()), some_tokens(24));
+        let tiny = Tiny::new(changes.clone());
+        let tokens = some_tokens(24);
         let formula = Formula { tiny: &tiny, frequencies, window };
         let expected: Vec<_> = tokens.chunks(12).flat_map(|row| formula.logits(row)).collect();
         for backend in [Backend::Native, Backend::Reference] {
@@ -65,7 +66,8 @@ fn each_setting_gives_the_logits_of_its_formula() {
 
 #[test]
 fn the_form_of_the_files_changes_nothing() {
-    let (mut tiny, tokens) = (Tiny::new(json!({})), some_tokens(5));
+    let mut tiny = Tiny::new(json!({}));
+    let tokens = some_tokens(5);
     let expected = logits(tiny.save(1), &Options::new(), &tokens, 1);
     for (dtype, shards) in [("F16", 1), ("F32", 3)] {
         tiny.dtype = dtype;
@@ -144,7 +146,8 @@ fn the_config_switches_fusions_and_a_flag_overrides_it() {
 #[test]
 fn a_setting_that_cannot_be_honoured_is_named() {
     let mut tiny = Tiny::new(json!({}));
-    let (folder, good) = (tiny.save(1), tiny.config.clone());
+    let folder = tiny.save(1);
+    let good = tiny.config.clone();
     for (key, value, message) in [
         ("model_type", json!("gpt2"), "model_type: expected one of llama, qwen2, internlm2, found \"gpt2\""),
         ("architectures", json!(["LlamaForSequenceClassification"]), "LlamaForSequenceClassification"),

@@ -42,7 +42,8 @@ impl Hub {
     fn start(files: BTreeMap<String, Vec<u8>>) -> Hub {
         let state = Arc::new(Mutex::new(State { files, ..State::default() }));
         let [endpoint, storage] = [(); 2].map(|()| {
-            let (listener, state) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::clone(&state));
+            let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+            let state = Arc::clone(&state);
             let address = format!("http://{}", listener.local_addr().unwrap());
             std::thread::spawn(move || {
                 listener.incoming().for_each(|stream| answer(stream.unwrap(), &state))
@@ -83,7 +84,8 @@ impl Hub {
 
 fn answer(mut stream: TcpStream, state: &Mutex<State>) {
     let lines = BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
-    let (request, mut state) = (lines.collect::<Vec<_>>().join("\n").to_lowercase(), state.lock().unwrap());
+    let request = lines.collect::<Vec<_>>().join("\n").to_lowercase();
+    let mut state = state.lock().unwrap();
     let path = request.split(' ').nth(1).unwrap_or_default();
     let name = path.splitn(6, '/').nth(5).unwrap_or_default();
     let start = request
@@ -96,12 +98,14 @@ fn answer(mut stream: TcpStream, state: &Mutex<State>) {
             let mut hasher = DefaultHasher::new();
             file.hash(&mut hasher);
             let etag = state.etag.map_or(format!("{:x}", hasher.finish()), str::to_owned);
-            let (commit, size) = (format!("x-repo-commit: {}", state.commit.unwrap_or(COMMIT)), file.len());
+            let commit = format!("x-repo-commit: {}", state.commit.unwrap_or(COMMIT));
+            let size = file.len();
             let redirect =
                 |to: String| format!("{commit}\r\ncontent-length: 0\r\nlocation: {to}/a/b/c/{name}");
             let is_large = name.ends_with(".safetensors");
             if path.starts_with("/moved/") {
-                let (from, end) = (start.unwrap_or(0), state.cut.filter(|_| is_large).unwrap_or(size));
+                let from = start.unwrap_or(0);
+                let end = state.cut.filter(|_| is_large).unwrap_or(size);
                 let range = format!("content-range: bytes {from}-{}/{size}", size - 1);
                 let headers = format!("etag: W/\"{etag}\"\r\ncontent-length: {}\r\n{range}", size - from);
                 (if start.is_some() { 206 } else { 200 }, headers, &file[from..end])
@@ -152,7 +156,8 @@ fn a_checkpoint_is_downloaded_once_into_the_standard_layout() {
 #[test]
 fn an_interrupted_download_is_not_used_and_goes_on_where_it_stopped() {
     let files = Tiny::new(json!({})).files(1);
-    let (hub, weights) = (Hub::start(files.clone()), format!("snapshots/{COMMIT}/model.safetensors"));
+    let hub = Hub::start(files.clone());
+    let weights = format!("snapshots/{COMMIT}/model.safetensors");
     hub.state().cut = Some(5000);
     hub.inspect(MODEL, false)
         .fails(1, "model.safetensors of hf:owner/tiny: the download stopped after 5000 bytes");

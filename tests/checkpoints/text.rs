@@ -42,7 +42,8 @@ fn started(text: &str) -> Vec<u32> {
 
 #[test]
 fn a_conversation_goes_through_the_template_and_starts_once() {
-    let (folder, messages) = (checkpoint(), [Message::system(" Be <brief>. "), Message::user("語?")]);
+    let folder = checkpoint();
+    let messages = [Message::system(" Be <brief>. "), Message::user("語?")];
     let generator = Generator::load(&folder).unwrap();
     assert_eq!(generator.encode("héllo").unwrap(), started("héllo"));
     assert_eq!(generator.decode(&started("héllo")).unwrap(), "héllo");
@@ -56,7 +57,8 @@ fn a_conversation_goes_through_the_template_and_starts_once() {
 
 #[test]
 fn the_command_prints_what_the_library_generates() {
-    let (folder, sampling) = (checkpoint(), Sampling::new().top_k(9).seed(3).max_tokens(12));
+    let folder = checkpoint();
+    let sampling = Sampling::new().top_k(9).seed(3).max_tokens(12);
     let generator = Generator::load(&folder).unwrap();
     let generate = |flags: &[&str], typed| {
         let common = ["generate", shown(&folder), "--top-k", "9", "--seed", "3", "--max-tokens", "12"];

@@ -84,7 +84,8 @@ impl Tiny {
         for shard in 0..shards {
             let file =
                 if shards == 1 { "model.safetensors".into() } else { format!("model-{shard}.safetensors") };
-            let (mut header, mut data) = (Map::new(), Vec::new());
+            let mut header = Map::new();
+            let mut data = Vec::new();
             for (name, (shape, values)) in self.tensors.iter().skip(shard).step_by(shards) {
                 let start = data.len();
                 values.iter().for_each(|&value| match self.dtype {

@@ -23,10 +23,11 @@ fn steps_through_the_cache_give_the_logits_of_the_whole_sequence() {
         (window.clone(), 2, Backend::Native),
         (window, 9, Backend::Native),
     ] {
-        let (folder, prompt) = (Tiny::new(changes.clone()).save(1), some_tokens(prompt_length));
+        let folder = Tiny::new(changes.clone()).save(1);
+        let prompt = some_tokens(prompt_length);
         let generator = Generator::load_with(&folder, &Options::new().backend(backend)).unwrap();
-        let (mut tokens, mut stepped) =
-            (generator.generate(&prompt, &Sampling::new().seed(1)).unwrap(), Vec::new());
+        let mut tokens = generator.generate(&prompt, &Sampling::new().seed(1)).unwrap();
+        let mut stepped = Vec::new();
         for _ in 0..9 {
             tokens.next().unwrap().unwrap();
             stepped.extend_from_slice(tokens.logits());
@@ -39,7 +40,8 @@ fn steps_through_the_cache_give_the_logits_of_the_whole_sequence() {
 #[test]
 fn dynamic_scaling_sees_the_length_of_the_whole_prompt_in_every_chunk() {
     let changes = json!({"max_position_embeddings": 100, "rope_scaling": {"type": "dynamic", "factor": 4}});
-    let (folder, prompt) = (Tiny::new(changes).save(1), some_tokens(300));
+    let folder = Tiny::new(changes).save(1);
+    let prompt = some_tokens(300);
     let mut tokens = Generator::load(&folder).unwrap().generate(&prompt, &Sampling::greedy()).unwrap();
     tokens.next().unwrap().unwrap();
     assert_close(tokens.logits(), &logits(&folder, &Options::new(), &prompt, 1)[299 * 40..], "dynamic");
@@ -64,7 +66,8 @@ fn only_attention_does_work_that_grows_with_the_context() {
 
 #[test]
 fn generation_stops_at_any_end_token_at_the_limit_and_at_the_context() {
-    let (folder, prompt) = (Tiny::new(json!({})).save(1), some_tokens(4));
+    let folder = Tiny::new(json!({})).save(1);
+    let prompt = some_tokens(4);
     let sampling = Sampling::new().temperature(2.0).seed(5);
     let generate = |sampling: &Sampling| {
         let mut tokens = Generator::load(&folder).unwrap().generate(&prompt, sampling).unwrap();
@@ -82,7 +85,8 @@ fn generation_stops_at_any_end_token_at_the_limit_and_at_the_context() {
 #[test]
 fn a_restart_and_other_threads_give_what_a_fresh_start_gives() {
     let folder = Tiny::new(json!({})).save(1);
-    let (generator, sampling) = (Generator::load(&folder).unwrap(), Sampling::greedy().max_tokens(6));
+    let generator = Generator::load(&folder).unwrap();
+    let sampling = Sampling::greedy().max_tokens(6);
     let prompts = [some_tokens(9), some_tokens(9), some_tokens(14), some_tokens(3), vec![7, 1, 2]];
     let fresh = prompts.clone().map(|prompt| {
         let mut tokens = generator.generate(&prompt, &sampling).unwrap();

@@ -58,7 +58,8 @@ fn a_model_and_its_data_can_be_written_over() {
 #[test]
 fn the_data_of_the_input_is_not_lost_to_another_output() {
     let folder = tempfile::tempdir().unwrap();
-    let (from, to) = (folder.path().join("renamed.onnx"), folder.path().join("model.onnx"));
+    let from = folder.path().join("renamed.onnx");
+    let to = folder.path().join("model.onnx");
     let expected = write_model(&from, "model.onnx.data");
     fuse(&from, &to, &[]).success();
     assert_holds(&from, &expected);
@@ -68,7 +69,8 @@ fn the_data_of_the_input_is_not_lost_to_another_output() {
 #[test]
 fn a_failure_leaves_what_was_there() {
     let folder = tempfile::tempdir().unwrap();
-    let (from, to) = (folder.path().join("model.onnx"), folder.path().join("fused.onnx"));
+    let from = folder.path().join("model.onnx");
+    let to = folder.path().join("fused.onnx");
     write_model(&from, "weights");
     fs::write(&to, "earlier").unwrap();
     fuse(&from, &to, &["--check", "--input", "x=missing.npy"]).fails(1, "missing.npy");

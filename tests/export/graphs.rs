@@ -79,7 +79,8 @@ fn an_unknown_operator_passes_through_with_what_it_captures() {
     let source =
         model(13, graph(&["x f32 n 4"], after_silu(custom.clone()), &["y f32 n 4"]), vec![weight("w", &[4])]);
     let bytes = export(&source);
-    let (graph, imports) = (graph_of(&bytes), decoded(&bytes).opset_import);
+    let graph = graph_of(&bytes);
+    let imports = decoded(&bytes).opset_import;
     let [swish, apply] = &graph.node[..] else { panic!("{:?}", operators(&bytes)) };
     assert_eq!(
         (&apply.input, &apply.output, &apply.attribute[0]),

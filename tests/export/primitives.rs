@@ -47,7 +47,8 @@ fn function(body: &str) -> String {
 
 /// `kind` on whole numbers from -9 to 9, in `elem`.
 fn applied(kind: OpKind, operands: &str, elem: Elem) -> String {
-    let (name, ty) = (kind.name, format!("tensor<n x 4 x {elem}>"));
+    let name = kind.name;
+    let ty = format!("tensor<n x 4 x {elem}>");
     let shape = if Reduction::of(kind).is_some() { "n x 1" } else { "n x 4" };
     function(&format!(
         "%ten = prim.constant {{value = 10.0}} : tensor<f32>  %s = prim.mul %x, %ten \
@@ -92,7 +93,8 @@ fn every_other_op_survives() {
 #[test]
 fn an_old_opset_serves_or_names_what_it_lacks() {
     for (body, opset) in BODIES.iter().flat_map(|body| [9, 11, 13].map(|opset| (body, opset))) {
-        let (module, options) = (parse(&function(body)), OnnxOptions::new().opset(opset));
+        let module = parse(&function(body));
+        let options = OnnxOptions::new().opset(opset);
         match module.to_onnx(&options) {
             Ok(_) => assert_eq!(super::opset_of(&round_trip(&module, &options)), i64::from(opset)),
             Err(error) => {

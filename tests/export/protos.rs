@@ -14,19 +14,21 @@ pub(super) fn node(text: &str) -> NodeProto {
     let mut words = call.split(' ');
     let operator = words.next().unwrap();
     let (domain, op_type) = operator.rsplit_once('.').unwrap_or(("", operator));
-    let (input, output) = (words.map(Into::into).collect(), outputs.split(", ").map(Into::into).collect());
+    let input = words.map(Into::into).collect();
+    let output = outputs.split(", ").map(Into::into).collect();
     NodeProto { input, output, op_type: op_type.into(), domain: domain.into(), ..NodeProto::default() }
 }
 
 pub(super) fn with_ints(mut node: NodeProto, name: &str, ints: &[i64]) -> NodeProto {
-    let (name, r#type) = (name.into(), attribute_type::INTS);
-    node.attribute.push(AttributeProto { name, r#type, ints: ints.into(), ..AttributeProto::default() });
+    let value =
+        AttributeProto { r#type: attribute_type::INTS, ints: ints.into(), ..AttributeProto::default() };
+    node.attribute.push(AttributeProto { name: name.into(), ..value });
     node
 }
 
 pub(super) fn with_graph(mut node: NodeProto, name: &str, graph: GraphProto) -> NodeProto {
-    let (name, r#type) = (name.into(), attribute_type::GRAPH);
-    node.attribute.push(AttributeProto { name, r#type, g: Some(graph), ..AttributeProto::default() });
+    let value = AttributeProto { r#type: attribute_type::GRAPH, g: Some(graph), ..AttributeProto::default() };
+    node.attribute.push(AttributeProto { name: name.into(), ..value });
     node
 }
 

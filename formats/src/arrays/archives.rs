@@ -18,7 +18,8 @@ pub(super) fn read_npz(bytes: &Bytes) -> Result<Vec<Named>, String> {
     let mut archive = ZipArchive::new(Cursor::new(bytes)).map_err(|cause| damaged(&cause))?;
     let count = archive.len();
     let member = |index: usize| {
-        let (mut file, mut data) = (archive.by_index(index).map_err(|cause| damaged(&cause))?, Vec::new());
+        let mut file = archive.by_index(index).map_err(|cause| damaged(&cause))?;
+        let mut data = Vec::new();
         file.read_to_end(&mut data).map_err(|cause| damaged(&cause))?;
         let name = String::from_utf8_lossy(file.name_raw());
         let tensor = npy::read(&data.into()).map_err(|message| format!("{name}: {message}"))?;

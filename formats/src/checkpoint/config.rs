@@ -103,7 +103,8 @@ impl Config {
             Family::Qwen2 => (151936, 22016, 32768),
             Family::InternLm2 => (103168, 11008, 2048),
         };
-        let (width, heads) = (file.size("hidden_size", 4096)?, file.size("num_attention_heads", 32)?);
+        let width = file.size("hidden_size", 4096)?;
+        let heads = file.size("num_attention_heads", 32)?;
         let key_heads = file.size("num_key_value_heads", heads)?;
         if heads % key_heads != 0 {
             let expected = format!("a divisor of the {heads} attention heads");

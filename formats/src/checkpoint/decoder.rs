@@ -42,7 +42,8 @@ const INTERNLM2: Names = Names {
 };
 
 pub(super) fn whole_sequence(config: &Config, shards: &Shards) -> Result<Function> {
-    let (mut function, sequence) = (Function::new("main"), Dim::symbol("sequence"));
+    let mut function = Function::new("main");
+    let sequence = Dim::symbol("sequence");
     let ids = function.add_param("input_ids", Type::tensor(Elem::I64, [&Dim::symbol("batch"), &sequence]));
     let mut decoder = Decoder::new(&mut function, config, shards, Dim::ZERO);
     if !config.rope.adapts_to_length() {
@@ -141,7 +142,8 @@ impl<'a> Decoder<'a> {
         let x = self.b.add(x, attended)?;
 
         let normed = self.rms_norm(x, &within(names.mlp_norm))?;
-        let ([gate, up, down], bias) = (names.gate_up_down.map(within), config.biases.mlp);
+        let [gate, up, down] = names.gate_up_down.map(within);
+        let bias = config.biases.mlp;
         let gate = self.linear(normed, &gate, [config.mlp_width, config.width], bias)?;
         let gate = activate(&mut self.b, gate, config.activation)?;
         let up = self.linear(normed, &up, [config.mlp_width, config.width], bias)?;
@@ -154,11 +156,13 @@ impl<'a> Decoder<'a> {
     fn attention(&mut self, x: Value, module: &str, layer: usize, tables: Tables) -> Result<Value> {
         let [q, k, v] = self.project_heads(x, module)?;
         self.enter(module);
-        let (q, k) = (tables.rotate(&mut self.b, q)?, tables.rotate(&mut self.b, k)?);
+        let q = tables.rotate(&mut self.b, q)?;
+        let k = tables.rotate(&mut self.b, k)?;
         let window = self.config.windows[layer];
         // No query sees the cached tokens before this one.
         let first = window.map_or(Dim::ZERO, |window| (&self.past - (window - 1)).maximum(&Dim::ZERO));
-        let (k, v) = (self.remember(k, 2 * layer, &first)?, self.remember(v, 2 * layer + 1, &first)?);
+        let k = self.remember(k, 2 * layer, &first)?;
+        let v = self.remember(v, 2 * layer + 1, &first)?;
         let heads = attend(&mut self.b, [q, k, v], &(&self.past - &first), window)?;
         let heads = self.b.transpose(heads, &SWAP_HEADS)?;
         let joined = self.b.ty(x).with_dim(2, self.config.heads * self.config.head_width);
@@ -168,7 +172,9 @@ impl<'a> Decoder<'a> {
     /// Queries, keys and values, each `[batch, heads, sequence, head width]`.
     fn project_heads(&mut self, x: Value, module: &str) -> Result<[Value; 3]> {
         let &Config { width, heads, key_heads, head_width, .. } = self.config;
-        let (tokens, bias, group) = (self.b.shape(x), self.config.biases.qkv, heads / key_heads);
+        let tokens = self.b.shape(x);
+        let bias = self.config.biases.qkv;
+        let group = heads / key_heads;
         let per_token = |sizes: &[usize]| -> Vec<Dim> {
             tokens[..2].iter().cloned().chain(sizes.iter().map(|&size| size.into())).collect()
         };
@@ -242,7 +248,8 @@ fn attend(b: &mut Builder<'_>, [q, k, v]: [Value; 3], offset: &Dim, window: Opti
     let head_width = queries[3].as_usize().expect("a head's width is a number");
     let scores = b.binary_scalar(Binary::Mul, products, (head_width as f64).powf(-0.5))?;
 
-    let (zero, never) = (b.scalar(Elem::F32, 0.0)?, b.scalar(Elem::F32, f64::NEG_INFINITY)?);
+    let zero = b.scalar(Elem::F32, 0.0)?;
+    let never = b.scalar(Elem::F32, f64::NEG_INFINITY)?;
     let mut allowed = zero;
     if let Some(window) = window {
         let too_old = b.lower_triangle(&queries[2], &keys, &(offset - window))?;
@@ -277,6 +284,7 @@ fn activate(b: &mut Builder<'_>, x: Value, activation: Activation) -> Result<Val
             b.unary(Unary::Tanh, scaled)?
         }
     };
-    let (half, step) = (b.binary_scalar(Binary::Mul, x, 0.5)?, b.binary_scalar(Binary::Add, rise, 1.0)?);
+    let half = b.binary_scalar(Binary::Mul, x, 0.5)?;
+    let step = b.binary_scalar(Binary::Add, rise, 1.0)?;
     b.mul(half, step)
 }

@@ -107,7 +107,8 @@ impl Rope {
             let slowing = self.slowing(b, length)?;
             frequencies = b.mul(frequencies, slowing)?;
         }
-        let (steps, first) = (b.iota(count)?, b.dims(&[], std::slice::from_ref(first))?);
+        let steps = b.iota(count)?;
+        let first = b.dims(&[], std::slice::from_ref(first))?;
         let positions = b.add(steps, first)?;
         let positions = b.cast(positions, Elem::F32)?;
         let positions = b.unsqueeze(positions, 1)?;

@@ -72,7 +72,8 @@ impl Shards {
     }
 
     fn add(&mut self, path: &Path) -> Result<(), String> {
-        let ((file, bytes), shown) = (self.files.open(path)?, path.display().to_string());
+        let (file, bytes) = self.files.open(path)?;
+        let shown = path.display().to_string();
         refuse_lfs_pointer(&shown, &bytes)?;
         let (header_bytes, header) = SafeTensors::read_metadata(&bytes).map_err(|cause| {
             let size = bytes.len();

@@ -71,7 +71,8 @@ struct Call<'a> {
 
 impl<'a> Call<'a> {
     fn new(node: &'a NodeProto, function: &'a FunctionProto, id: usize) -> Result<Call<'a>> {
-        let (inputs, outputs) = (function.input.len(), function.output.len());
+        let inputs = function.input.len();
+        let outputs = function.output.len();
         if node.input.len() > inputs || node.output.len() > outputs {
             let message = format!("{}: expected at most {inputs} inputs and {outputs} outputs", node.op_type);
             return Err(Diagnostic::at(&location(node), message));

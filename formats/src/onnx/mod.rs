@@ -83,7 +83,8 @@ impl Model {
 
     pub fn from_bytes(bytes: impl Into<Bytes>) -> Result<Model> {
         const NAME: &str = "<memory>";
-        let (files, bytes) = (Arc::new(WeightFiles::new()), bytes.into());
+        let files = Arc::new(WeightFiles::new());
+        let bytes = bytes.into();
         files.insert(NAME, bytes.clone());
         Model::decode("the model", Storage { files, name: NAME.into(), bytes, path: None })
     }
@@ -175,7 +176,8 @@ impl Model {
     pub fn unsupported_operators(&self) -> Vec<Unsupported> {
         let mut found = IndexMap::new();
         for node in self.graph().with_subgraphs().into_iter().flat_map(|graph| &graph.node) {
-            let (domain, opset) = (domain(&node.domain), self.opset(node));
+            let domain = domain(&node.domain);
+            let opset = self.opset(node);
             if ops::find(domain, &node.op_type, opset).is_none() {
                 let separator = if domain.is_empty() { "" } else { "." };
                 let operator = format!("{domain}{separator}{}", node.op_type);

@@ -298,7 +298,8 @@ impl GraphProto {
 
     /// This graph and every graph nested in it.
     pub fn with_subgraphs(&self) -> Vec<&GraphProto> {
-        let (mut graphs, mut next) = (vec![self], 0);
+        let mut graphs = vec![self];
+        let mut next = 0;
         while let Some(&graph) = graphs.get(next) {
             graphs.extend(graph.node.iter().flat_map(NodeProto::subgraphs));
             next += 1;

@@ -39,7 +39,8 @@ fn npy_may_be_big_endian_and_column_major() {
 
 #[test]
 fn archives_name_their_tensors_and_are_refused_when_cut_short() {
-    let (tensor, mut zip) = (counting(&[2]), ZipWriter::new(Cursor::new(Vec::new())));
+    let tensor = counting(&[2]);
+    let mut zip = ZipWriter::new(Cursor::new(Vec::new()));
     zip.start_file("x.npy", SimpleFileOptions::default()).unwrap();
     zip.write_all(&npy_bytes(tensor.view())).unwrap();
     let header = br#"{"x":{"dtype":"F32","shape":[2],"data_offsets":[0,8]}}"#;

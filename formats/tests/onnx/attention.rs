@@ -48,7 +48,8 @@ fn causal_attention_sees_the_past_and_earlier_queries() {
 
 #[test]
 fn the_forms_of_padded_attention_agree() {
-    let (x, visible) = (wavy(&[2, 3, 4], 1), [1, 1, 1, 1, 1, 0]);
+    let x = wavy(&[2, 3, 4], 1);
+    let visible = [1, 1, 1, 1, 1, 0];
     let mask = |sizes: &[usize], values: &[i64], elem| ints(sizes, values).convert(elem).unwrap();
     let heads = [("q_num_heads", int(2)), ("kv_num_heads", int(2))];
     let expected =

@@ -21,8 +21,15 @@ pub(crate) fn node(
     let (domain, op_type) = operator.rsplit_once('.').unwrap_or(("", &operator));
     let attribute =
         attributes.into_iter().map(|(name, value)| AttributeProto { name: name.into(), ..value }).collect();
-    let (name, domain, op_type) = (output[0].clone(), domain.into(), op_type.into());
-    NodeProto { name, domain, op_type, input, output, attribute, ..NodeProto::default() }
+    NodeProto {
+        name: output[0].clone(),
+        domain: domain.into(),
+        op_type: op_type.into(),
+        input,
+        output,
+        attribute,
+        ..NodeProto::default()
+    }
 }
 
 pub(crate) fn int(value: i64) -> AttributeProto {

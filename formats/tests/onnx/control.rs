@@ -17,7 +17,8 @@ fn branch(graph: Graph, call: &str, then: Graph, otherwise: Graph) -> Graph {
 }
 
 fn negative_or_same(graph: Graph) -> Model {
-    let (then, otherwise) = (Graph::default().node("n = Neg x").outputs("n"), Graph::default().outputs("x"));
+    let then = Graph::default().node("n = Neg x").outputs("n");
+    let otherwise = Graph::default().outputs("x");
     branch(graph, "y = If condition", then, otherwise).outputs("y").model(18)
 }
 
@@ -41,8 +42,8 @@ fn a_computed_condition_is_decided_in_the_run() {
 fn a_conditional_squeeze_assumes_that_the_axis_stays() {
     let graph = Graph::default().input("x", Elem::F32, "n").vector("one", &[1]).vector("axes", &[0]);
     let graph = graph.node("n = Shape x").node("condition = Equal n one");
-    let (then, otherwise) =
-        (Graph::default().node("s = Squeeze x axes").outputs("s"), Graph::default().outputs("x"));
+    let then = Graph::default().node("s = Squeeze x axes").outputs("s");
+    let otherwise = Graph::default().outputs("x");
     let model = branch(graph, "y = If condition", then, otherwise).outputs("y").model(18);
     assert_eq!(run(&model, &[counting(&[3])]).unwrap(), [counting(&[3])]);
     assert_says(&run(&model, &[counting(&[1])]).unwrap_err(), "found n = 1");
@@ -119,7 +120,8 @@ fn a_merged_decoder_imports_once_for_every_past_length() {
 
     // Without the cache, `past` is a placeholder of any length.
     for (past_length, use_cache) in [(0, false), (1, false), (0, true), (1, true), (40, true)] {
-        let (x, past) = (wavy(&[1, 1, WIDTH], 1), wavy(&[1, past_length, WIDTH], 2));
+        let x = wavy(&[1, 1, WIDTH], 1);
+        let past = wavy(&[1, past_length, WIDTH], 2);
         let keys = [if use_cache { numbers(&past) } else { Vec::new() }, numbers(&x)].concat();
         let mask = wavy(&[keys.len() / WIDTH], 3);
         let score = |key: &[f64]| key.iter().zip(numbers(&x)).map(|(k, q)| k * q).sum::<f64>();

@@ -56,7 +56,8 @@ fn printed_ir_refers_to_the_model_file_and_runs() {
 #[test]
 fn weights_are_bounds_checked_and_survive_release() {
     let folder = tempfile::tempdir().unwrap();
-    let (path, files) = (folder.path().join("data"), WeightFiles::new());
+    let path = folder.path().join("data");
+    let files = WeightFiles::new();
     write_data(&path);
     let inside = WeightRef { file: path.to_str().unwrap().into(), offset: 3, length: 400 };
     let bytes = files.read(&inside).unwrap();
@@ -70,7 +71,8 @@ fn weights_are_bounds_checked_and_survive_release() {
 #[test]
 fn external_data_must_exist_and_be_whole() {
     let folder = tempfile::tempdir().unwrap();
-    let (model, data) = (folder.path().join("model.onnx"), folder.path().join("data"));
+    let model = folder.path().join("model.onnx");
+    let data = folder.path().join("data");
     write_external(&model, "data");
     assert_says(&refusal_of(&model), "node \"y\": Identity: the initialiser \"w\": cannot read");
     fs::write(&data, POINTER).unwrap();
@@ -84,7 +86,8 @@ fn external_data_must_exist_and_be_whole() {
 #[test]
 fn external_data_stays_inside_the_folder() {
     let root = tempfile::tempdir().unwrap();
-    let (model, outside) = (root.path().join("inner/model.onnx"), root.path().join("data"));
+    let model = root.path().join("inner/model.onnx");
+    let outside = root.path().join("data");
     fs::create_dir(root.path().join("inner")).unwrap();
     write_data(&outside);
     #[cfg(unix)]
@@ -99,7 +102,8 @@ fn external_data_stays_inside_the_folder() {
 #[cfg(unix)]
 fn the_links_of_a_hub_cache_are_followed() {
     let root = tempfile::tempdir().unwrap();
-    let (blobs, snapshot) = (root.path().join("blobs"), root.path().join("snapshots/main"));
+    let blobs = root.path().join("blobs");
+    let snapshot = root.path().join("snapshots/main");
     [&blobs, &snapshot].into_iter().for_each(|folder| fs::create_dir_all(folder).unwrap());
     write_external(&blobs.join("1"), "model.onnx_data");
     write_data(&blobs.join("2"));

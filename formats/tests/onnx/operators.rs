@@ -33,7 +33,8 @@ fn softmax_spans_the_trailing_axes_before_opset_13() {
 
 #[test]
 fn axes_come_as_an_attribute_or_an_input() {
-    let (x, sums) = (counting(&[2, 3]), floats(&[2, 1], &[3.0, 12.0]));
+    let x = counting(&[2, 3]);
+    let sums = floats(&[2, 1], &[3.0, 12.0]);
     assert_eq!(apply(11, "ReduceSum a", [("axes", list(&[-1]))], std::slice::from_ref(&x)), sums);
     assert_eq!(apply(13, "ReduceSum a b", [], &[x, ints(&[1], &[1])]), sums);
 }
@@ -65,7 +66,8 @@ fn convolution_matches_its_definition_for_each_grouping() {
             [wavy(&[1, CHANNELS, LENGTH], 1), wavy(&[CHANNELS, members, 3], 2), wavy(&[CHANNELS], 3)];
         let [x, weight, bias] = inputs.each_ref().map(numbers);
         let expected = Tensor::from_fn(Elem::F32, &[1, CHANNELS, 4], |at| {
-            let (filter, output) = (at / 4, at % 4);
+            let filter = at / 4;
+            let output = at % 4;
             let term = |index: usize| {
                 let position = (output * 2 + index % 3 * 2).checked_sub(1).filter(|&at| at < LENGTH)?;
                 let channel = filter / members * members + index / 3;
@@ -116,7 +118,8 @@ fn resizing_serves_any_length() {
 
 #[test]
 fn tuples_index_the_leading_axes() {
-    let (x, tuples) = (counting(&[2, 3]), ints(&[2, 2], &[1, -1, 0, 1]));
+    let x = counting(&[2, 3]);
+    let tuples = ints(&[2, 2], &[1, -1, 0, 1]);
     assert_eq!(apply(18, "GatherND a b", [], &[x.clone(), tuples.clone()]), floats(&[2], &[5.0, 1.0]));
     let added =
         apply(18, "ScatterND a b c", [("reduction", text("add"))], &[x, tuples, floats(&[2], &[10.0, 20.0])]);

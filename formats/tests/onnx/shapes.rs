@@ -160,7 +160,8 @@ fn an_endless_shape_is_refused_before_it_is_computed() {
 fn slice_by_definition(length: i64, start: i64, end: i64, step: i64) -> Vec<f64> {
     let from_start = |index: i64| if index < 0 { index.saturating_add(length) } else { index };
     let (low, high) = if step > 0 { (0, length) } else { (-1, length - 1) };
-    let (start, end) = (from_start(start).max(0).min(high), from_start(end).clamp(low, high));
+    let start = from_start(start).max(0).min(high);
+    let end = from_start(end).clamp(low, high);
     let indices = (0..).map(|count| start + count * step);
     indices
         .take_while(|&index| if step > 0 { index < end } else { index > end })
@@ -181,7 +182,8 @@ fn a_symbolic_slice_is_right_whenever_its_guards_hold() {
         let model = graph.vector("step", &[step]).node("y = Slice x start end _ step").outputs("y").model(13);
         let general = general(&model);
         for length in 0..8 {
-            let (x, expected) = ([counting(&[length])], slice_by_definition(length as i64, start, end, step));
+            let x = [counting(&[length])];
+            let expected = slice_by_definition(length as i64, start, end, step);
             let outputs =
                 reference::run(&general, &x, &*model.weights()).inspect(|_| served += 1).or_else(|_| {
                     let special = model.import(&with_shapes(&[("x", &[length])])).unwrap();

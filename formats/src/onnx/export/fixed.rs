@@ -22,7 +22,8 @@ pub(super) struct Fixed<'a> {
 
 impl<'a> Fixed<'a> {
     pub(super) fn of(function: &Function, weights: &'a dyn WeightSource) -> Result<Fixed<'a>> {
-        let (mut fixed, uses) = (Fixed { weights, values: HashMap::new() }, use_counts(function));
+        let mut fixed = Fixed { weights, values: HashMap::new() };
+        let uses = use_counts(function);
         for op in function.all_ops() {
             let Some(count) = fixed.folded_count(function, op, &uses) else { continue };
             if count > SMALL || !op.operands.iter().all(|operand| fixed.values[operand].is_some()) {
@@ -53,8 +54,8 @@ impl<'a> Fixed<'a> {
             return None;
         }
         let count = |value: Value| function.ty(value).element_count().as_usize();
-        let (made, read) =
-            (count(op.result())?, op.operands.iter().map(|&x| count(x)).sum::<Option<usize>>()?);
+        let made = count(op.result())?;
+        let read = op.operands.iter().map(|&x| count(x)).sum::<Option<usize>>()?;
         let is_product = op.is(&prim::MATMUL) || op.is(&prim::EINSUM);
         let dequantises = op.is(&prim::CAST) && function.ty(op.operands[0]).elem().is_integer();
         let duplicates = made >= LARGE
@@ -103,7 +104,9 @@ impl<'a> Fixed<'a> {
 
     /// The ops that are still to be run for `value`, each after its operands.
     fn expression<'f>(&self, function: &'f Function, value: Value) -> Vec<&'f Operation> {
-        let (mut ops, mut seen, mut stack) = (Vec::new(), HashSet::new(), vec![(value, false)]);
+        let mut ops = Vec::new();
+        let mut seen = HashSet::new();
+        let mut stack = vec![(value, false)];
         while let Some((value, is_ready)) = stack.pop() {
             let Some(op) = function.producer(value) else { continue };
             if is_ready {

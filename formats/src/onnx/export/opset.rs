@@ -45,7 +45,8 @@ fn versions(op_type: &str) -> &'static [Version] {
 /// The opsets in which a node of opset `own` means what it does. Only for an operator that eggfuse knows do they
 /// reach past a change that adds to its schema.
 fn faithful(op_type: &str, own: i64) -> RangeInclusive<i64> {
-    let (versions, is_known) = (versions(op_type), ops::find("", op_type, own).is_some());
+    let versions = versions(op_type);
+    let is_known = ops::find("", op_type, own).is_some();
     let current = versions.iter().rfind(|version| version.since <= own).filter(|_| own <= *OPSETS.end());
     let change = versions.iter().find(|version| version.since > own && !(is_known && version.only_adds));
     let last = change.map_or(*OPSETS.end(), |next| next.since - 1);
@@ -77,7 +78,8 @@ impl Opsets {
         let mut opsets = Opsets { needed: 1, highest, limit: format!("the opset is capped at {highest}") };
         let mut ranges = Vec::new();
         for op in function.all_ops().filter(|op| op.is(&prim::OPAQUE)) {
-            let (node, own) = (opaque_node(op)?, op.attrs.int("opset"));
+            let node = opaque_node(op)?;
+            let own = op.attrs.int("opset");
             // The op records the opset of its own domain alone.
             let own = if domain(&node.domain).is_empty() {
                 Some(own)

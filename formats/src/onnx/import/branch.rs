@@ -141,7 +141,8 @@ impl<'a> Importer<'a> {
 
     fn region(&mut self, graph: &'a GraphProto, holds: bool, when: Option<&Dim>) -> Option<RegionId> {
         let taken = when.map_or(Dim::ONE, |when| if holds { when.clone() } else { Dim::ONE - when });
-        let (region, loc) = (self.b.function.add_region(), self.b.loc.clone());
+        let region = self.b.function.add_region();
+        let loc = self.b.loc.clone();
         let assumptions = self.assumptions.within(Some((loc.clone(), holds)), &taken);
         let outer_assumptions = std::mem::replace(&mut self.assumptions, assumptions);
         let outer_region = std::mem::replace(&mut self.b.region, region);

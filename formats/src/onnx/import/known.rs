@@ -132,7 +132,8 @@ impl Importer<'_> {
     fn ancestors(&mut self, value: Value) -> (BTreeSet<Value>, Vec<usize>) {
         self.known(value);
         let function = &*self.b.function;
-        let (mut ancestors, mut pending) = (BTreeSet::new(), vec![value]);
+        let mut ancestors = BTreeSet::new();
+        let mut pending = vec![value];
         while let Some(next) = pending.pop() {
             if ancestors.insert(next) && self.constant(next).is_none() {
                 pending.extend(function.producer(next).into_iter().flat_map(|op| function.uses_within(op)));

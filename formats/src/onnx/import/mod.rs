@@ -129,7 +129,8 @@ impl<'a> Importer<'a> {
     }
 
     fn parameter_type(&mut self, port: &Port, given: &Specialization) -> Result<Type> {
-        let (name, elem) = (&port.name, port.elem.expect("decoding refuses an input with no element type"));
+        let name = &port.name;
+        let elem = port.elem.expect("decoding refuses an input with no element type");
         let value = given.values.get(name);
         let sizes = value.map(|tensor| tensor.sizes()).or(given.shapes.get(name).map(|sizes| &sizes[..]));
         let ty = match (sizes, &port.dims) {

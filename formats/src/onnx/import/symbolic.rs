@@ -72,7 +72,8 @@ impl Importer<'_> {
         // For each element of the result, that of each operand.
         let mut rows = vec![Vec::new(); sizes.iter().product()];
         for (known, &operand) in operands.iter().zip(&op.operands) {
-            let (elements, own) = (known.dims()?, self.b.ty(operand).static_sizes()?);
+            let elements = known.dims()?;
+            let own = self.b.ty(operand).static_sizes()?;
             for (row, at) in rows.iter_mut().zip(Offsets::broadcast(&own, &sizes)) {
                 row.push(elements[at].clone());
             }

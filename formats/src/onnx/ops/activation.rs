@@ -23,7 +23,8 @@ pub(super) const OPERATORS: &[Operator] = &[
     }),
     op("Selu", selu),
     op("HardSigmoid", |n| {
-        let (alpha, beta) = (n.float("alpha")?.unwrap_or(0.2), n.float("beta")?.unwrap_or(0.5));
+        let alpha = n.float("alpha")?.unwrap_or(0.2);
+        let beta = n.float("beta")?.unwrap_or(0.5);
         n.widened(n.input(0)?, |n, x| hard_sigmoid(n, x, alpha, beta))
     }),
     op("HardSwish", |n| gated(n, |n, x| hard_sigmoid(n, x, 1.0 / 6.0, 0.5))),
@@ -100,6 +101,7 @@ pub(super) fn hard_sigmoid(n: &mut Node, x: Value, alpha: f64, beta: f64) -> Res
 /// As `max(x, 0) + log(1 + e^-|x|)`, which cannot overflow.
 fn softplus(n: &mut Node, x: Value) -> Result<Value> {
     let decay = [Unary::Abs, Unary::Neg, Unary::Exp].into_iter().try_fold(x, |y, op| n.unary(op, y))?;
-    let (ramp, bend) = (n.binary_scalar(Binary::Max, x, 0.0)?, log_of_one_plus(n, decay)?);
+    let ramp = n.binary_scalar(Binary::Max, x, 0.0)?;
+    let bend = log_of_one_plus(n, decay)?;
     n.add(ramp, bend)
 }

@@ -56,8 +56,8 @@ impl Heads {
             _ => return Err("expected both past keys and past values, or neither".into()),
         }
         let [batch, heads, queries, depth] = n.shape_of("the queries", q)?;
-        let ([_, key_heads, keys, _], [.., width]) =
-            (n.shape_of("the keys", k)?, n.shape_of::<4>("the values", v)?);
+        let [_, key_heads, keys, _] = n.shape_of("the keys", k)?;
+        let [.., width] = n.shape_of::<4>("the values", v)?;
         if heads != key_heads && heads.exact_div(&key_heads).is_none() {
             let (heads, key_heads) = (n.fixed(&heads)?, n.fixed(&key_heads)?);
             let message =
@@ -78,7 +78,8 @@ impl Heads {
 
     /// Adds `penalty` to each score that is not `visible`.
     pub(super) fn mask(&mut self, n: &mut Node, visible: Value, penalty: f64) -> Result<()> {
-        let (zero, penalty) = (n.scalar_like(self.q, 0.0)?, n.scalar_like(self.q, penalty)?);
+        let zero = n.scalar_like(self.q, 0.0)?;
+        let penalty = n.scalar_like(self.q, penalty)?;
         let bias = n.select(visible, zero, penalty)?;
         self.add_bias(n, bias)
     }
@@ -102,8 +103,9 @@ impl Heads {
 
     /// The result, and the scores after each of four steps: the product, the cap, the bias and the softmax.
     fn attend_in_steps(&self, n: &mut Node, scale: f64, cap: f64, elem: Elem) -> Result<(Value, [Value; 4])> {
-        let (q, k, v) =
-            (n.cast(self.q, elem)?, self.repeated(n, self.k, elem)?, self.repeated(n, self.v, elem)?);
+        let q = n.cast(self.q, elem)?;
+        let k = self.repeated(n, self.k, elem)?;
+        let v = self.repeated(n, self.v, elem)?;
         let keys = n.move_axis(k, 3, 2)?;
         let products = n.matmul(q, keys).and_then(|products| n.scaled(products, scale))?;
         let mut capped = products;
@@ -114,11 +116,10 @@ impl Heads {
         }
         let bias = self.bias.map(|bias| n.cast(bias, elem)).transpose()?;
         let biased = n.biased(capped, bias)?;
-        let (weights, max) = (
-            n.op(&nn::SOFTMAX, &[biased], attrs! { axis: 3usize })?,
-            n.reduce(Reduction::Max, biased, &[3])?,
-        );
-        let (is_masked, zero) = (n.binary_scalar(Binary::Eq, max, f64::NEG_INFINITY)?, n.scalar(elem, 0.0)?);
+        let weights = n.op(&nn::SOFTMAX, &[biased], attrs! { axis: 3usize })?;
+        let max = n.reduce(Reduction::Max, biased, &[3])?;
+        let is_masked = n.binary_scalar(Binary::Eq, max, f64::NEG_INFINITY)?;
+        let zero = n.scalar(elem, 0.0)?;
         let weights = n.select(is_masked, zero, weights)?;
         Ok((n.matmul(weights, v)?, [products, capped, biased, weights]))
     }
@@ -142,14 +143,16 @@ fn attention(n: &mut Node) -> Result<Vec<Value>> {
     }
     let mut heads = Heads::new(n, inputs, [n.optional(4), n.optional(5)])?;
     let scale = n.float("scale")?.map_or_else(|| heads.default_scale(n), Ok)?;
-    let (cap, own) = (n.float("softcap")?.unwrap_or(0.0), n.elem(inputs[0]));
+    let cap = n.float("softcap")?.unwrap_or(0.0);
+    let own = n.elem(inputs[0]);
     let precision = n.int("softmax_precision")?.map_or(Ok(own), elem_of)?.max(own).widened();
     let step = n.int("qk_matmul_output_mode")?.unwrap_or(0);
     let is_fused = cap == 0.0 && !n.wants(3) && precision == own.widened();
     apply_mask_input(n, &mut heads)?;
     limit_positions(n, &mut heads, is_fused)?;
 
-    let (mut result, mut scores) = (heads.attend(n, scale, Some(ZeroRows::Masked))?, None);
+    let mut result = heads.attend(n, scale, Some(ZeroRows::Masked))?;
+    let mut scores = None;
     if !is_fused {
         let (wide, steps) = heads.attend_in_steps(n, scale, cap, precision)?;
         let shown = usize::try_from(step).ok().and_then(|step| steps.get(step));
@@ -177,7 +180,8 @@ fn apply_mask_input(n: &mut Node, heads: &mut Heads) -> Result<()> {
 
 /// Hides the keys that causality, a window or the count of valid keys rules out.
 fn limit_positions(n: &mut Node, heads: &mut Heads, is_fused: bool) -> Result<()> {
-    let (query, key) = (n.coordinate(&heads.scores, 2)?, n.coordinate(&heads.scores, 3)?);
+    let query = n.coordinate(&heads.scores, 2)?;
+    let key = n.coordinate(&heads.scores, 3)?;
     let valid = n.optional(6).map(|counts| heads.per_batch(n, counts)).transpose()?;
     let mut conditions = Vec::new();
     if let Some(valid) = valid {

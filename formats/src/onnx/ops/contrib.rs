@@ -43,7 +43,8 @@ fn skip_norm(n: &mut Node, kind: OpKind, bias_input: usize) -> Result<Vec<Value>
     let sum = n.biased(x, n.optional(bias_input)).and_then(|x| n.biased(x, Some(skip)))?;
     let affine: Vec<Value> =
         [weight].into_iter().chain((3..bias_input).filter_map(|index| n.optional(index))).collect();
-    let (last, epsilon) = (n.rank(sum).saturating_sub(1), n.float("epsilon")?.unwrap_or(EPSILON));
+    let last = n.rank(sum).saturating_sub(1);
+    let epsilon = n.float("epsilon")?.unwrap_or(EPSILON);
     if kind == &nn::RMS_NORM && (n.wants(1) || n.wants(2)) {
         return Err("unsupported: the statistics as outputs".into());
     }
@@ -58,10 +59,12 @@ fn embed_norm(n: &mut Node) -> Result<Vec<Value>> {
     let tokens = n.input(0)?;
     let [batch, length] = n.shape_of("the token ids", tokens)?;
     let positions = n.optional(8).map_or_else(|| n.iota(length), Ok)?;
-    let (words, places) = (n.gather(n.input(2)?, tokens, 0)?, n.gather(n.input(3)?, positions, 0)?);
+    let words = n.gather(n.input(2)?, tokens, 0)?;
+    let places = n.gather(n.input(3)?, positions, 0)?;
     let segments = n.optional(1).map(|ids| n.gather(n.input(4)?, ids, 0)).transpose()?;
     let sum = n.add(words, places).and_then(|sum| n.biased(sum, segments))?;
-    let (affine, epsilon) = ([n.input(5)?, n.input(6)?], n.float("epsilon")?.unwrap_or(EPSILON));
+    let affine = [n.input(5)?, n.input(6)?];
+    let epsilon = n.float("epsilon")?.unwrap_or(EPSILON);
     let normal = normalize(n, &nn::LAYER_NORM, sum, &affine, 2, epsilon)?;
     let counts = match n.optional(7) {
         Some(mask) => {

@@ -35,7 +35,8 @@ pub(super) fn projected_attention(n: &mut Node) -> Result<Vec<Value>> {
 }
 
 pub(super) fn multi_head_attention(n: &mut Node) -> Result<Vec<Value>> {
-    let (query, count) = (n.input(0)?, n.required_int("num_heads")?);
+    let query = n.input(0)?;
+    let count = n.required_int("num_heads")?;
     let mut inputs = match (n.optional(1), n.optional(2)) {
         (Some(key), Some(value)) => vec![query, key, value],
         (Some(packed), None) => [vec![query], unpacked(n, packed, 2)?].concat(),
@@ -96,13 +97,16 @@ fn attend(n: &mut Node, heads: &mut Heads, mask: Option<Value>, bias: Option<Val
 
 /// A mask is positive at the visible keys. As a vector it holds where each row ends, and perhaps where each starts.
 fn visible_keys(n: &mut Node, heads: &Heads, mask: Value) -> Result<Value> {
-    let (batch, key) = (&heads.scores[0], n.coordinate(&heads.scores, 3)?);
+    let batch = &heads.scores[0];
+    let key = n.coordinate(&heads.scores, 3)?;
     let shape = match &n.shape(mask)[..] {
         [length] if *length == batch * 2 => {
-            let (ends, starts) = (n.slice(mask, 0, 0, batch)?, n.slice(mask, 0, batch, batch)?);
-            let (ends, starts) = (heads.per_batch(n, ends)?, heads.per_batch(n, starts)?);
-            let (has_started, has_not_ended) =
-                (n.binary(Binary::Le, starts, key)?, n.binary(Binary::Lt, key, ends)?);
+            let ends = n.slice(mask, 0, 0, batch)?;
+            let starts = n.slice(mask, 0, batch, batch)?;
+            let ends = heads.per_batch(n, ends)?;
+            let starts = heads.per_batch(n, starts)?;
+            let has_started = n.binary(Binary::Le, starts, key)?;
+            let has_not_ended = n.binary(Binary::Lt, key, ends)?;
             return n.binary(Binary::And, has_started, has_not_ended);
         }
         [_] => return heads.per_batch(n, mask).and_then(|ends| n.binary(Binary::Lt, key, ends)),
@@ -110,6 +114,7 @@ fn visible_keys(n: &mut Node, heads: &Heads, mask: Value) -> Result<Value> {
         [batch, queries, keys] => [batch.clone(), Dim::ONE, queries.clone(), keys.clone()],
         _ => return Err(format!("unsupported mask {}: expected a rank from 1 to 3", n.ty(mask)).into()),
     };
-    let (mask, zero) = (n.reshape(mask, &shape)?, n.scalar(Elem::I32, 0)?);
+    let mask = n.reshape(mask, &shape)?;
+    let zero = n.scalar(Elem::I32, 0)?;
     n.binary(Binary::Lt, zero, mask)
 }

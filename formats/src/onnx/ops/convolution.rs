@@ -43,7 +43,8 @@ fn sweeps(n: &mut Node, x: Value, kernel: Option<Vec<i64>>) -> Result<Vec<Sweep>
     let sweep = |index: usize| {
         let window =
             Window { axis: 2 + index, size: kernel[index], step: strides[index], dilation: dilations[index] };
-        let (length, step) = (&shape[window.axis], Dim::from(window.step));
+        let length = &shape[window.axis];
+        let step = Dim::from(window.step);
         let span = Dim::from((window.size - 1) * window.dilation + 1);
         let reach = |windows: &Dim| (windows - 1) * &step + &span;
         let (before, after) = match auto_pad {
@@ -55,7 +56,8 @@ fn sweeps(n: &mut Node, x: Value, kernel: Option<Vec<i64>>) -> Result<Vec<Sweep>
                 if auto_pad == "SAME_UPPER" { (half.clone(), total - half) } else { (total - &half, half) }
             }
         };
-        let (total, mut overhang) = (&before + length + &after, Dim::ZERO);
+        let total = &before + length + &after;
+        let mut overhang = Dim::ZERO;
         if rounds_up {
             // No window starts in the padding after the input.
             let windows = ((&total - &span).ceil_div(&step) + 1).minimum(&(&before + length).ceil_div(&step));
@@ -98,7 +100,8 @@ fn reduce_windows(n: &mut Node, windows: Value, sweeps: &[Sweep], reduction: Red
 
 pub(super) fn convolution(n: &mut Node) -> Result<Value> {
     let [x, weight] = n.inputs()?;
-    let (groups, filters) = (Dim::from(n.int("group")?.unwrap_or(1)), n.shape(weight));
+    let groups = Dim::from(n.int("group")?.unwrap_or(1));
+    let filters = n.shape(weight);
     if filters.len() != n.rank(x) || filters.len() < 3 || groups.is_at_most(&Dim::ZERO) {
         let (x, weight) = (n.ty(x), n.ty(weight));
         return Err(format!("cannot convolve {x} with {weight} in {groups} groups").into());
@@ -118,7 +121,8 @@ pub(super) fn convolution(n: &mut Node) -> Result<Value> {
 /// One row for each patch, times one column for each filter. The weight is on the right, where it is packed once.
 fn patches_times_filters(n: &mut Node, patches: Value, weight: Value, groups: &Dim) -> Result<Value> {
     let (shape, filters) = (n.shape(patches), n.shape(weight));
-    let (rank, batch) = (filters.len(), &shape[0]);
+    let rank = filters.len();
+    let batch = &shape[0];
     let grid = &shape[2..rank];
     let count: Dim = grid.iter().product();
     let depth: Dim = filters[1..].iter().product();
@@ -154,7 +158,8 @@ fn depthwise(n: &mut Node, patches: Value, weight: Value, sweeps: &[Sweep]) -> R
 }
 
 fn max_pool(n: &mut Node) -> Result<Vec<Value>> {
-    let (x, is_column_major) = (n.input(0)?, n.flag("storage_order", false)?);
+    let x = n.input(0)?;
+    let is_column_major = n.flag("storage_order", false)?;
     let sweeps = sweeps(n, x, None)?;
     let patches = windows(n, x, &sweeps, n.elem(x).extremes().0)?;
     let max = reduce_windows(n, patches, &sweeps, Reduction::Max)?;
@@ -166,12 +171,13 @@ fn max_pool(n: &mut Node) -> Result<Vec<Value>> {
     if is_column_major {
         order[2..].reverse();
     }
-    let (shape, axes) = (n.shape(x), kernel_axes(&sweeps));
+    let shape = n.shape(x);
+    let axes = kernel_axes(&sweeps);
     let numbers = n.iota(n.ty(x).element_count())?;
     let numbers = n.reshape(numbers, &order.iter().map(|&axis| shape[axis].clone()).collect::<Shape>())?;
     let numbers = n.transpose(numbers, &order)?;
-    let (numbers, best) =
-        (windows(n, numbers, &sweeps, i64::MAX)?, n.reduce(Reduction::Max, patches, &axes)?);
+    let numbers = windows(n, numbers, &sweeps, i64::MAX)?;
+    let best = n.reduce(Reduction::Max, patches, &axes)?;
     let first = pick_where_equal(n, patches, best, numbers, Reduction::Min, &axes)?;
     Ok(vec![max, n.reshape(first, &n.shape(max))?])
 }

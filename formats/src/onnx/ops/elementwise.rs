@@ -84,9 +84,11 @@ fn tangent(n: &mut Node) -> Result<Value> {
 /// Kahan's correction for the rounding of `1 + x`, which keeps the precision of a small `x`.
 pub(super) fn log_of_one_plus(n: &mut Node, x: Value) -> Result<Value> {
     let sum = n.binary_scalar(Binary::Add, x, 1.0)?;
-    let (log, kept) = (n.unary(Unary::Log, sum)?, n.binary_scalar(Binary::Sub, sum, 1.0)?);
+    let log = n.unary(Unary::Log, sum)?;
+    let kept = n.binary_scalar(Binary::Sub, sum, 1.0)?;
     let corrected = n.div(x, kept).and_then(|ratio| n.mul(log, ratio))?;
-    let (is_exact, is_lost) = (n.binary(Binary::Eq, kept, x)?, n.binary_scalar(Binary::Eq, sum, 1.0)?);
+    let is_exact = n.binary(Binary::Eq, kept, x)?;
+    let is_lost = n.binary_scalar(Binary::Eq, sum, 1.0)?;
     let result = n.select(is_exact, log, corrected)?;
     n.select(is_lost, x, result)
 }
@@ -123,8 +125,10 @@ fn modulo(n: &mut Node) -> Result<Value> {
 
 /// The remainder with the sign of the divisor.
 pub(super) fn floored_remainder(n: &mut Node, a: Value, b: Value) -> Result<Value> {
-    let (remainder, zero) = (n.binary(Binary::Rem, a, b)?, n.scalar_like(a, 0)?);
-    let (below, above) = (n.binary(Binary::Lt, remainder, zero)?, n.binary(Binary::Lt, zero, remainder)?);
+    let remainder = n.binary(Binary::Rem, a, b)?;
+    let zero = n.scalar_like(a, 0)?;
+    let below = n.binary(Binary::Lt, remainder, zero)?;
+    let above = n.binary(Binary::Lt, zero, remainder)?;
     let is_negative = n.binary(Binary::Lt, b, zero)?;
     let has_wrong_sign = n.select(is_negative, above, below)?;
     let wrapped = n.add(remainder, b)?;

@@ -48,7 +48,8 @@ fn shape(n: &mut Node) -> Result<Value> {
     let shape = n.shape(n.input(0)?);
     let rank = shape.len() as i64;
     let clamped = |axis: i64| (if axis < 0 { axis + rank } else { axis }).clamp(0, rank) as usize;
-    let (start, end) = (clamped(n.int("start")?.unwrap_or(0)), clamped(n.int("end")?.unwrap_or(rank)));
+    let start = clamped(n.int("start")?.unwrap_or(0));
+    let end = clamped(n.int("end")?.unwrap_or(rank));
     let dims = &shape[start..end.max(start)];
     n.dims(&[dims.len()], dims)
 }
@@ -78,14 +79,18 @@ fn range_length(n: &mut Node, operands: [Value; 3]) -> Result<Dim> {
             let scalar = n.regrouped(x, &[])?;
             Ok(n.tensor_of(scalar)?.get(0).to_f64())
         };
-        let (start, limit, delta) = (number(operands[0])?, number(operands[1])?, number(operands[2])?);
+        let start = number(operands[0])?;
+        let limit = number(operands[1])?;
+        let delta = number(operands[2])?;
         if delta == 0.0 {
             return Err(zero_step());
         }
         let count = ((limit - start) / delta).ceil().max(0.0);
         return Ok((count as i64).into());
     }
-    let (start, limit, delta) = (n.dim_of(operands[0])?, n.dim_of(operands[1])?, n.dim_of(operands[2])?);
+    let start = n.dim_of(operands[0])?;
+    let limit = n.dim_of(operands[1])?;
+    let delta = n.dim_of(operands[2])?;
     let (span, stride) = match n.fixed(&delta)? {
         0 => return Err(zero_step()),
         1.. => (limit - start, delta),
@@ -104,7 +109,8 @@ fn diagonal(n: &mut Node, x: Value, offset: Option<Value>) -> Result<(Value, Val
 }
 
 fn eye_like(n: &mut Node) -> Result<Value> {
-    let (x, offset) = (n.input(0)?, n.scalar(Elem::I64, n.int("k")?.unwrap_or(0))?);
+    let x = n.input(0)?;
+    let offset = n.scalar(Elem::I64, n.int("k")?.unwrap_or(0))?;
     let (row, column) = diagonal(n, x, Some(offset))?;
     let ones = n.binary(Binary::Eq, row, column)?;
     n.cast(ones, n.int("dtype")?.map_or(Ok(n.elem(x)), elem_of)?)
@@ -114,18 +120,22 @@ fn triangle(n: &mut Node) -> Result<Value> {
     let x = n.input(0)?;
     let (row, column) = diagonal(n, x, n.optional(1))?;
     let (low, high) = if n.flag("upper", true)? { (row, column) } else { (column, row) };
-    let (is_kept, zero) = (n.binary(Binary::Le, low, high)?, n.scalar_like(x, 0)?);
+    let is_kept = n.binary(Binary::Le, low, high)?;
+    let zero = n.scalar_like(x, 0)?;
     n.select(is_kept, x, zero)
 }
 
 fn one_hot(n: &mut Node) -> Result<Value> {
     let [indices, depth, values] = n.inputs()?;
     let axis = position(n.int("axis")?.unwrap_or(-1), n.rank(indices) + 1)?;
-    let (indices, depth) = (n.cast(indices, Elem::I64)?, n.cast(depth, Elem::I64)?);
-    let (mut indices, depth) = (n.unsqueeze(indices, axis)?, n.dim_of(depth)?);
+    let indices = n.cast(indices, Elem::I64)?;
+    let depth = n.cast(depth, Elem::I64)?;
+    let mut indices = n.unsqueeze(indices, axis)?;
+    let depth = n.dim_of(depth)?;
     n.expect_size("the depth", &depth)?;
     if n.opset >= 11 {
-        let (is_negative, depth) = (n.binary_scalar(Binary::Lt, indices, 0)?, n.dim(Elem::I64, &depth)?);
+        let is_negative = n.binary_scalar(Binary::Lt, indices, 0)?;
+        let depth = n.dim(Elem::I64, &depth)?;
         let wrapped = n.add(indices, depth)?;
         indices = n.select(is_negative, wrapped, indices)?;
     }

@@ -117,9 +117,8 @@ fn scattered_mean(n: &mut Node, [x, positions, updates]: [Value; 3]) -> Result<V
     let one = n.scalar(wide, 1)?;
     let terms = [n.cast(x, wide)?, positions, n.cast(updates, wide)?];
     let ones = [n.broadcast(one, &n.shape(x))?, positions, n.broadcast(one, &n.shape(updates))?];
-    let [sum, count] =
-        [terms, ones].map(|operands| n.op(&prim::SCATTER, &operands, attrs! { combine: "add" }));
-    let (mut sum, count) = (sum?, count?);
+    let mut sum = n.op(&prim::SCATTER, &terms, attrs! { combine: "add" })?;
+    let count = n.op(&prim::SCATTER, &ones, attrs! { combine: "add" })?;
     if wide == Elem::I64 {
         sum = floored_remainder(n, sum, count).and_then(|remainder| n.sub(sum, remainder))?;
     }
@@ -140,7 +139,8 @@ fn scatter_nd(n: &mut Node) -> Result<Value> {
 
 fn tensor_scatter(n: &mut Node) -> Result<Value> {
     let [cache, update] = n.inputs()?;
-    let (axis, sizes) = (n.axis(cache, -2)?, n.shape(cache));
+    let axis = n.axis(cache, -2)?;
+    let sizes = n.shape(cache);
     if axis == 0 || n.rank(update) != sizes.len() {
         return Err("expected an update of the cache's rank, and an axis other than the batch".into());
     }
@@ -162,7 +162,8 @@ fn non_zero(n: &mut Node) -> Result<Value> {
     let sizes = x.sizes();
     let found: Vec<usize> = (0..x.len()).filter(|&at| x.get(at).is_true()).collect();
     let coordinate = |at: usize| {
-        let (axis, position) = (at / found.len(), found[at % found.len()]);
+        let axis = at / found.len();
+        let position = found[at % found.len()];
         let stride: usize = sizes[axis + 1..].iter().product();
         (position / stride % sizes[axis]) as i64
     };

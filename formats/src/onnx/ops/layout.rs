@@ -24,7 +24,8 @@ pub(super) const OPERATORS: &[Operator] = &[
 
 fn dropout(n: &mut Node) -> Result<Vec<Value>> {
     n.accept(&["ratio", "seed"]);
-    let (x, ratio) = (n.input(0)?, n.optional(1));
+    let x = n.input(0)?;
+    let ratio = n.optional(1);
     if let Some(training) = n.optional(2)
         && n.dim_of(training)? != 0
     {
@@ -41,9 +42,12 @@ fn dropout(n: &mut Node) -> Result<Vec<Value>> {
 /// An entry of 0 copies the input's size, unless `allowzero`. One of -1 takes what is left.
 fn reshape(n: &mut Node) -> Result<Value> {
     let [x, target] = n.inputs()?;
-    let (from, target, zero_copies) = (n.shape(x), n.dims_of(target)?, !n.flag("allowzero", false)?);
+    let from = n.shape(x);
+    let target = n.dims_of(target)?;
+    let zero_copies = !n.flag("allowzero", false)?;
     let refusal = || format!("cannot reshape {} to {}", show_shape(&from), show_shape(&target));
-    let (mut shape, mut inferred) = (Shape::new(), None);
+    let mut shape = Shape::new();
+    let mut inferred = None;
     for (axis, size) in target.iter().enumerate() {
         shape.push(if *size == -1 && inferred.replace(axis).is_none() {
             Dim::ONE
@@ -93,7 +97,8 @@ fn squeeze(n: &mut Node) -> Result<Value> {
 }
 
 fn unsqueeze(n: &mut Node) -> Result<Value> {
-    let (x, axes) = (n.input(0)?, n.int_list("axes", 1)?.ok_or("expected axes")?);
+    let x = n.input(0)?;
+    let axes = n.int_list("axes", 1)?.ok_or("expected axes")?;
     let mut shape = n.shape(x);
     n.expect_at_most("the new rank", &(shape.len() + axes.len()).into(), &MAX_RANK.into())?;
     let mut axes = positions(&axes, shape.len() + axes.len())?;
@@ -123,9 +128,12 @@ fn expand(n: &mut Node) -> Result<Value> {
 /// Each axis that repeats gets a new one before it, is broadcast along that, and is merged with it.
 fn tile(n: &mut Node) -> Result<Value> {
     let [x, repeats] = n.inputs()?;
-    let (shape, repeats) = (n.shape(x), n.dims_of(repeats)?);
+    let shape = n.shape(x);
+    let repeats = n.dims_of(repeats)?;
     n.expect_equal("the number of repeats", &repeats.len().into(), &shape.len().into())?;
-    let (mut spaced, mut repeated, mut merged) = (Shape::new(), Shape::new(), Shape::new());
+    let mut spaced = Shape::new();
+    let mut repeated = Shape::new();
+    let mut merged = Shape::new();
     for (size, count) in shape.iter().zip(&repeats) {
         n.expect_size("each number of repeats", count)?;
         if *count != 1 && *size != 1 {
@@ -160,7 +168,8 @@ fn blocks(n: &Node) -> Result<(Dim, bool)> {
 }
 
 fn depth_to_space(n: &mut Node) -> Result<Value> {
-    let (x, (side, are_neighbours)) = (n.input(0)?, blocks(n)?);
+    let x = n.input(0)?;
+    let (side, are_neighbours) = blocks(n)?;
     let [batch, depth, height, width] = n.shape_of("the input", x)?;
     let channels = depth.floor_div(&(&side * &side));
     let (split, perm) = if are_neighbours {
@@ -173,9 +182,11 @@ fn depth_to_space(n: &mut Node) -> Result<Value> {
 }
 
 fn space_to_depth(n: &mut Node) -> Result<Value> {
-    let (x, (side, are_neighbours)) = (n.input(0)?, blocks(n)?);
+    let x = n.input(0)?;
+    let (side, are_neighbours) = blocks(n)?;
     let [batch, channels, height, width] = n.shape_of("the input", x)?;
-    let (rows, columns) = (height.floor_div(&side), width.floor_div(&side));
+    let rows = height.floor_div(&side);
+    let columns = width.floor_div(&side);
     let split = n.regrouped(x, &[&batch, &channels, &rows, &side, &columns, &side].map(Dim::clone))?;
     let moved = n.transpose(split, if are_neighbours { &[0, 1, 3, 5, 2, 4] } else { &[0, 3, 5, 1, 2, 4] })?;
     n.reshape(moved, &[batch, channels * &side * &side, rows, columns])

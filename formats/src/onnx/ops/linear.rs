@@ -34,8 +34,10 @@ pub(super) fn transposed_if(n: &mut Node, flag: &str, x: Value) -> Result<Value>
 pub(super) fn gemm(n: &mut Node) -> Result<Value> {
     let [a, b] = n.inputs()?;
     n.shape_of::<2>("B", b)?;
-    let (a, b) = (transposed_if(n, "transA", a)?, transposed_if(n, "transB", b)?);
-    let (alpha, beta) = (n.float("alpha")?.unwrap_or(1.0), n.float("beta")?.unwrap_or(1.0));
+    let a = transposed_if(n, "transA", a)?;
+    let b = transposed_if(n, "transB", b)?;
+    let alpha = n.float("alpha")?.unwrap_or(1.0);
+    let beta = n.float("beta")?.unwrap_or(1.0);
     let is_exact = n.elem(a).is_float() || (alpha.fract() == 0.0 && beta.fract() == 0.0);
     let elem = if is_exact { n.elem(a) } else { Elem::F64 };
     let term = |n: &mut Node, x: Value, factor: f64| n.cast(x, elem).and_then(|x| n.scaled(x, factor));

@@ -29,7 +29,8 @@ fn along_axis(n: &mut Node, apply: fn(&mut Node, Value, usize) -> Result<Value>)
     if n.opset >= 13 {
         return apply(n, x, n.axis(x, -1)?);
     }
-    let (axis, shape) = (n.axis(x, 1)?, n.shape(x));
+    let axis = n.axis(x, 1)?;
+    let shape = n.shape(x);
     let rows = n.reshape(x, &[&shape[..axis], &[shape[axis..].iter().product()]].concat())?;
     let result = apply(n, rows, axis)?;
     n.reshape(result, &shape)
@@ -70,7 +71,8 @@ pub(super) fn normalize(
 
 fn layer_norm(n: &mut Node) -> Result<Vec<Value>> {
     let [x, weight] = n.inputs()?;
-    let (first, epsilon) = (n.axis(x, -1)?, n.float("epsilon")?.unwrap_or(EPSILON));
+    let first = n.axis(x, -1)?;
+    let epsilon = n.float("epsilon")?.unwrap_or(EPSILON);
     let affine: Vec<Value> = [weight].into_iter().chain(n.optional(2)).collect();
     let [mean, inverse_deviation] = statistics(n, x, first, epsilon)?;
     Ok(vec![normalize(n, &nn::LAYER_NORM, x, &affine, first, epsilon)?, mean, inverse_deviation])
@@ -113,7 +115,8 @@ fn channels(n: &Node) -> Result<Dim> {
 
 /// The scale and the bias have an entry for each group, or else for each channel.
 fn group_norm(n: &mut Node, groups: Dim, is_per_group: bool) -> Result<Value> {
-    let ([x, scale, bias], members) = (n.inputs()?, channels(n)?.floor_div(&groups));
+    let [x, scale, bias] = n.inputs()?;
+    let members = channels(n)?.floor_div(&groups);
     let shape = n.shape(x);
     let grouped =
         n.regrouped(x, &[shape[0].clone(), groups.clone(), members.clone(), shape[2..].iter().product()])?;
@@ -125,11 +128,14 @@ fn group_norm(n: &mut Node, groups: Dim, is_per_group: bool) -> Result<Value> {
 
 fn batch_norm(n: &mut Node) -> Result<Vec<Value>> {
     let [input, scale, bias, mean, variance] = n.inputs()?;
-    let (epsilon, momentum) = (n.float("epsilon")?.unwrap_or(EPSILON), n.float("momentum")?.unwrap_or(0.9));
+    let epsilon = n.float("epsilon")?.unwrap_or(EPSILON);
+    let momentum = n.float("momentum")?.unwrap_or(0.9);
     if !n.flag("spatial", true)? {
         return Err("unsupported: `spatial` is 0".into());
     }
-    let (channels, rank, elem) = ([channels(n)?], n.rank(input), n.elem(input).widened());
+    let channels = [channels(n)?];
+    let rank = n.rank(input);
+    let elem = n.elem(input).widened();
     let x = n.cast(input, elem)?;
     let mut per_channel = |vector: Value| {
         let vector = n.expect_shape("a per-channel input", vector, &channels)?;
@@ -151,7 +157,8 @@ fn batch_norm(n: &mut Node) -> Result<Vec<Value>> {
         statistics = current;
     }
     let inverse = inverse_deviation(n, statistics[1], epsilon)?;
-    let (centred, factor) = (n.sub(x, statistics[0])?, n.mul(scale, inverse)?);
+    let centred = n.sub(x, statistics[0])?;
+    let factor = n.mul(scale, inverse)?;
     let scaled = n.mul(centred, factor)?;
     let shifted = n.add(scaled, bias)?;
     Ok([n.cast_like(shifted, input)?].into_iter().chain(running).collect())
@@ -166,7 +173,8 @@ fn lp_norm(n: &mut Node) -> Result<Value> {
             2 => super::reduce::l2(n, x, &axes)?,
             p => return Err(format!("expected `p` to be 1 or 2, found {p}").into()),
         };
-        let (is_zero, one) = (n.binary_scalar(Binary::Eq, norm, 0.0)?, n.scalar_like(x, 1.0)?);
+        let is_zero = n.binary_scalar(Binary::Eq, norm, 0.0)?;
+        let one = n.scalar_like(x, 1.0)?;
         let divisor = n.select(is_zero, one, norm)?;
         n.div(x, divisor)
     })

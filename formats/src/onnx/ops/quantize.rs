@@ -1,7 +1,7 @@
 //! Linear quantisation, to integers of 8 or 16 bits and back.
 
 use eggfuse_dialects::prim::{Binary, Prim, Reduction, Unary};
-use eggfuse_ir::{Dim, Elem, Result, Value};
+use eggfuse_ir::{Elem, Result, Value};
 
 use super::linear::matmul;
 use super::{Node, Operator, many, op};
@@ -22,7 +22,8 @@ const MAX_DEPTH: i64 = EXACT_DEPTH << 12;
 
 /// A scale or a zero point, which is for the whole of `x`, for each index of an axis or for each block of one.
 fn spread(n: &mut Node, parameter: Value, x: Value) -> Result<Value> {
-    let (block, shape) = (n.int("block_size")?.unwrap_or(0), n.shape(x));
+    let block = n.int("block_size")?.unwrap_or(0);
+    let shape = n.shape(x);
     let spread = if n.ty(parameter).element_count() == 1 {
         n.accept(&["axis"]);
         n.reshape(parameter, &[])?
@@ -44,14 +45,16 @@ fn elem_attribute(n: &Node, name: &str, default: Elem) -> Result<Elem> {
 fn quantize(n: &mut Node) -> Result<Value> {
     // It concerns 8-bit floats alone.
     n.accept(&["saturate"]);
-    let ([x, scale], zero) = (n.inputs()?, n.optional(2));
+    let [x, scale] = n.inputs()?;
+    let zero = n.optional(2);
     let elem = elem_attribute(n, "output_dtype", zero.map_or(Elem::U8, |zero| n.elem(zero)))?;
     if !elem.is_integer() || elem.bytes() > 2 {
         return Err(format!("unsupported output type {elem}: expected an integer of 8 or 16 bits").into());
     }
     let precision = elem_attribute(n, "precision", n.elem(scale))?;
     let (x, scale) = (n.cast(x, precision)?, n.cast(scale, precision)?);
-    let (scale, zero) = (spread(n, scale, x)?, zero.map(|zero| spread(n, zero, x)).transpose()?);
+    let scale = spread(n, scale, x)?;
+    let zero = zero.map(|zero| spread(n, zero, x)).transpose()?;
     let steps = n.div(x, scale)?;
     saturated(n, steps, zero, elem)
 }
@@ -60,7 +63,8 @@ fn quantize(n: &mut Node) -> Result<Value> {
 fn saturated(n: &mut Node, steps: Value, zero: Option<Value>, elem: Elem) -> Result<Value> {
     let rounded = n.cast(steps, Elem::F32).and_then(|steps| n.unary(Unary::Round, steps))?;
     let zero = zero.map(|zero| n.cast(zero, Elem::F32)).transpose()?;
-    let (shifted, (low, high)) = (n.biased(rounded, zero)?, elem.extremes());
+    let shifted = n.biased(rounded, zero)?;
+    let (low, high) = elem.extremes();
     let clamped = n.chain(shifted, &[(Binary::Max, low.to_f64()), (Binary::Min, high.to_f64())])?;
     n.cast(clamped, elem)
 }
@@ -75,7 +79,8 @@ fn dequantize(n: &mut Node) -> Result<Value> {
     let [x, scale] = n.inputs()?;
     let elem = elem_attribute(n, "output_dtype", n.elem(scale))?;
     let zero = n.optional(2).map(|zero| spread(n, zero, x)).transpose()?;
-    let (steps, scale) = (centred(n, x, zero)?, spread(n, scale, x)?);
+    let steps = centred(n, x, zero)?;
+    let scale = spread(n, scale, x)?;
     let product = n.cast(scale, Elem::F32).and_then(|scale| n.mul(steps, scale))?;
     n.cast(product, elem)
 }
@@ -89,10 +94,12 @@ fn quantize_dynamically(n: &mut Node) -> Result<Vec<Value>> {
         n.binary_scalar(reduction.combiner(), value, 0.0)
     };
     let (low, high) = (extreme(Reduction::Min)?, extreme(Reduction::Max)?);
-    let (is_flat, one) = (n.binary(Binary::Eq, low, high)?, n.scalar_like(x, 1.0)?);
+    let is_flat = n.binary(Binary::Eq, low, high)?;
+    let one = n.scalar_like(x, 1.0)?;
     let step = n.sub(high, low).and_then(|range| n.binary_scalar(Binary::Div, range, 255.0))?;
     let scale = n.select(is_flat, one, step)?;
-    let (steps, below) = (n.div(x, scale)?, n.neg(low).and_then(|depth| n.div(depth, scale))?);
+    let steps = n.div(x, scale)?;
+    let below = n.neg(low).and_then(|depth| n.div(depth, scale))?;
     let zero = saturated(n, below, None, Elem::U8)?;
     Ok(vec![saturated(n, steps, Some(zero), Elem::U8)?, scale, zero])
 }
@@ -115,7 +122,8 @@ fn integer_matmul(n: &mut Node) -> Result<Value> {
     n.expect_at_most("the inner size", &depth.into(), &MAX_DEPTH.into())?;
     let part = |n: &mut Node, start: i64| {
         let size = EXACT_DEPTH.min(depth - start);
-        let (a, b) = (n.slice(a, a_axis, start, size)?, n.slice(b, b_axis, start, size)?);
+        let a = n.slice(a, a_axis, start, size)?;
+        let b = n.slice(b, b_axis, start, size)?;
         matmul(n, a, b).and_then(|product| n.cast(product, Elem::I32))
     };
     let first = part(n, 0)?;

@@ -56,7 +56,8 @@ fn mean(n: &mut Node, x: Value, axes: &[usize]) -> Result<Value> {
     if n.elem(x).is_float() {
         return n.reduce(Reduction::Mean, x, axes);
     }
-    let (sum, shape) = (n.reduce(Reduction::Sum, x, axes)?, n.shape(x));
+    let sum = n.reduce(Reduction::Sum, x, axes)?;
+    let shape = n.shape(x);
     let count = n.dim(n.elem(x), &axes.iter().map(|&axis| &shape[axis]).product())?;
     n.div(sum, count)
 }
@@ -84,7 +85,8 @@ fn log_sum(n: &mut Node, x: Value, axes: &[usize]) -> Result<Value> {
 /// Shifts by the maximum so that nothing overflows, unless the maximum is infinite.
 fn log_sum_exp(n: &mut Node, x: Value, axes: &[usize]) -> Result<Value> {
     let max = n.reduce(Reduction::Max, x, axes)?;
-    let (magnitude, zero) = (n.unary(Unary::Abs, max)?, n.scalar_like(x, 0.0)?);
+    let magnitude = n.unary(Unary::Abs, max)?;
+    let zero = n.scalar_like(x, 0.0)?;
     let is_infinite = n.binary_scalar(Binary::Eq, magnitude, f64::INFINITY)?;
     let shift = n.select(is_infinite, zero, max)?;
     let shifted = n.sub(x, shift)?;
@@ -97,7 +99,8 @@ fn arg_extreme(n: &mut Node, extreme: Reduction) -> Result<Value> {
     let x = n.input(0)?;
     let axis = n.axis(x, 0)?;
     n.expect_at_most("the number of indices taken", &Dim::ONE, &n.shape(x)[axis])?;
-    let (best, indices) = (n.reduce(extreme, x, &[axis])?, n.coordinate(&n.shape(x), axis)?);
+    let best = n.reduce(extreme, x, &[axis])?;
+    let indices = n.coordinate(&n.shape(x), axis)?;
     let pick = if n.flag("select_last_index", false)? { Reduction::Max } else { Reduction::Min };
     let index = pick_where_equal(n, x, best, indices, pick, &[axis])?;
     drop_unless_kept(n, index, &[axis])
@@ -131,7 +134,8 @@ fn cumulative_sum(n: &mut Node) -> Result<Value> {
         x = reversed(n, x, axis)?;
     }
     if n.flag("exclusive", false)? {
-        let (ty, zero) = (n.ty(x), n.scalar_like(x, 0)?);
+        let ty = n.ty(x);
+        let zero = n.scalar_like(x, 0)?;
         let first = n.broadcast(zero, ty.with_dim(axis, 1).shape())?;
         let delayed = n.concat(&[first, x], axis)?;
         x = n.slice(delayed, axis, 0, &ty.shape()[axis])?;
@@ -142,7 +146,8 @@ fn cumulative_sum(n: &mut Node) -> Result<Value> {
 
 fn top_k(n: &mut Node) -> Result<Vec<Value>> {
     let x = n.input(0)?;
-    let (axis, last) = (n.axis(x, -1)?, n.rank(x).saturating_sub(1));
+    let axis = n.axis(x, -1)?;
+    let last = n.rank(x).saturating_sub(1);
     let k = if n.opset < 10 { n.required_int("k")?.into() } else { n.dim_of(n.input(1)?)? };
     n.expect_size("k", &k)?;
     n.expect_at_most("k", &k, &n.shape(x)[axis])?;

@@ -119,7 +119,8 @@ fn scaled_size(n: &mut Node, size: &Dim, scale: f64, offset: f64) -> Result<(Dim
 
 impl Sampling {
     fn apply(&self, n: &mut Node, x: Value, stretch: &Stretch) -> Result<Value> {
-        let (source, last) = (self.source_positions(n, stretch)?, n.dim(Elem::F64, &(&stretch.from - 1))?);
+        let source = self.source_positions(n, stretch)?;
+        let last = n.dim(Elem::F64, &(&stretch.from - 1))?;
         let resized = match self.mode {
             "nearest" => {
                 self.nearest(n, source, stretch).and_then(|at| take(n, x, at, last, stretch.axis))?
@@ -130,8 +131,8 @@ impl Sampling {
             return Ok(resized);
         }
         let is_inside = within(n, source, last)?;
-        let (is_inside, outside) =
-            (n.along(is_inside, stretch.axis, n.rank(x))?, n.scalar_like(x, self.extrapolation)?);
+        let is_inside = n.along(is_inside, stretch.axis, n.rank(x))?;
+        let outside = n.scalar_like(x, self.extrapolation)?;
         n.select(is_inside, resized, outside)
     }
 
@@ -149,7 +150,8 @@ impl Sampling {
             Some(scale) => n.binary_scalar(Binary::Div, x, scale),
             None => ratio(n, x, from, to),
         };
-        let (centres, gaps) = (n.binary_scalar(Binary::Add, outputs, 0.5)?, (to - 1).maximum(&Dim::ONE));
+        let centres = n.binary_scalar(Binary::Add, outputs, 0.5)?;
+        let gaps = (to - 1).maximum(&Dim::ONE);
         let centres = unscaled(n, centres)?;
         let half_pixel = n.binary_scalar(Binary::Sub, centres, 0.5)?;
         match self.transform {
@@ -204,8 +206,10 @@ impl Sampling {
         };
         let support: f64 = if self.mode == "cubic" { 2.0 } else { 1.0 };
         let radius = (support / narrowing).ceil();
-        let (source, offsets) = (n.unsqueeze(source, 1)?, n.iota((2.0 * radius) as i64)?);
-        let (below, offsets) = (n.unary(Unary::Floor, source)?, n.cast(offsets, Elem::F64)?);
+        let source = n.unsqueeze(source, 1)?;
+        let offsets = n.iota((2.0 * radius) as i64)?;
+        let below = n.unary(Unary::Floor, source)?;
+        let offsets = n.cast(offsets, Elem::F64)?;
         let first = n.binary_scalar(Binary::Sub, below, radius - 1.0)?;
         let taps = n.add(first, offsets)?;
         let distances = n.sub(taps, source).and_then(|signed| n.unary(Unary::Abs, signed))?;
@@ -217,7 +221,8 @@ impl Sampling {
         let total = n.reduce(Reduction::Sum, weights, &[1])?;
         let weights = n.div(weights, total).and_then(|weights| n.cast_like(weights, x))?;
         let spread = [&n.shape(weights)[..], &vec![Dim::ONE; n.rank(x) - stretch.axis - 1]].concat();
-        let (weights, neighbours) = (n.reshape(weights, &spread)?, take(n, x, taps, last, stretch.axis)?);
+        let weights = n.reshape(weights, &spread)?;
+        let neighbours = take(n, x, taps, last, stretch.axis)?;
         let terms = n.mul(neighbours, weights)?;
         let sums = n.reduce(Reduction::Sum, terms, &[stretch.axis + 1])?;
         n.reshape(sums, &without_axes(&n.shape(sums), &[stretch.axis + 1]))
@@ -229,15 +234,16 @@ impl Sampling {
             return n.chain(distances, &[(Binary::Mul, -1.0), (Binary::Add, 1.0), (Binary::Max, 0.0)]);
         }
         // The outer piece is 0 at a distance of 2.
-        let (a, distances) = (self.cubic_coefficient, n.binary_scalar(Binary::Min, distances, 2.0)?);
+        let a = self.cubic_coefficient;
+        let distances = n.binary_scalar(Binary::Min, distances, 2.0)?;
         let mut cubic = |coefficients: [f64; 4]| {
             let leading = n.scalar(Elem::F64, coefficients[0])?;
             coefficients[1..].iter().try_fold(leading, |sum, &coefficient| {
                 n.mul(sum, distances).and_then(|sum| n.binary_scalar(Binary::Add, sum, coefficient))
             })
         };
-        let (inner, outer) =
-            (cubic([a + 2.0, -a - 3.0, 0.0, 1.0])?, cubic([a, -5.0 * a, 8.0 * a, -4.0 * a])?);
+        let inner = cubic([a + 2.0, -a - 3.0, 0.0, 1.0])?;
+        let outer = cubic([a, -5.0 * a, 8.0 * a, -4.0 * a])?;
         let is_inner = n.binary_scalar(Binary::Le, distances, 1.0)?;
         n.select(is_inner, inner, outer)
     }

@@ -20,7 +20,8 @@ pub(super) fn contrib_rotary(n: &mut Node) -> Result<Value> {
     if let [.., length, _] = &n.shape(x)[..]
         && n.rank(positions) < 2
     {
-        let (first, steps) = (n.regrouped(positions, &[Dim::ONE, Dim::ONE])?, n.iota(length)?);
+        let first = n.regrouped(positions, &[Dim::ONE, Dim::ONE])?;
+        let steps = n.iota(length)?;
         positions = n.add(first, steps)?;
     }
     rotate(n, x, [cos, sin], Some(positions))
@@ -28,7 +29,8 @@ pub(super) fn contrib_rotary(n: &mut Node) -> Result<Value> {
 
 /// `x` is `[batch, heads, length, width]` or `[batch, length, heads * width]`. The tables have an entry for each pair.
 fn rotate(n: &mut Node, x: Value, mut tables: [Value; 2], positions: Option<Value>) -> Result<Value> {
-    let (shape, is_interleaved) = (n.shape(x), n.flag("interleaved", false)?);
+    let shape = n.shape(x);
+    let is_interleaved = n.flag("interleaved", false)?;
     let pairs = n.shape(tables[0]).pop().ok_or("expected tables of rank 2 or 3, found a scalar")?;
     let (split, head_axis) = match (&shape[..], n.int("num_heads")?.unwrap_or(0)) {
         ([_, _, _, _], _) => (x, 1),

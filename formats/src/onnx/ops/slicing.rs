@@ -24,7 +24,8 @@ fn slice(n: &mut Node) -> Result<Value> {
         return Err("expected as many starts, ends, axes and steps, and no step of 0".into());
     }
     for (index, axis) in positions(&axes, n.rank(x))?.into_iter().enumerate() {
-        let (length, step) = (n.shape(x)[axis].clone(), steps[index].clamp(-ENDLESS, ENDLESS));
+        let length = n.shape(x)[axis].clone();
+        let step = steps[index].clamp(-ENDLESS, ENDLESS);
         let (start, end) = (&starts[index], &ends[index]);
         let (start, span) = if step > 0 {
             let start = bound(n, start, &length, &Dim::ZERO, &length);
@@ -73,7 +74,8 @@ pub(super) fn reversed(n: &mut Node, x: Value, axis: usize) -> Result<Value> {
 
 fn split(n: &mut Node) -> Result<Vec<Value>> {
     let x = n.input(0)?;
-    let (axis, count) = (n.axis(x, 0)?, n.output_count());
+    let axis = n.axis(x, 0)?;
+    let count = n.output_count();
     let sizes = match n.dim_list("split", 1)? {
         Some(sizes) => sizes,
         None => {
@@ -150,8 +152,10 @@ pub(super) fn padded(n: &mut Node, x: Value, axis: usize, pads: [&Dim; 2], fill:
 /// `x` continued with its own elements.
 fn extended(n: &mut Node, x: Value, axis: usize, [before, after]: [&Dim; 2], mode: &str) -> Result<Value> {
     let length = n.shape(x)[axis].clone();
-    let (outputs, offset) = (n.iota(before + &length + after)?, n.dim(Elem::I64, before)?);
-    let (unbounded, last) = (n.sub(outputs, offset)?, n.dim(Elem::I64, &(&length - 1))?);
+    let outputs = n.iota(before + &length + after)?;
+    let offset = n.dim(Elem::I64, before)?;
+    let unbounded = n.sub(outputs, offset)?;
+    let last = n.dim(Elem::I64, &(&length - 1))?;
     let indices = match mode {
         "edge" => {
             n.binary_scalar(Binary::Max, unbounded, 0).and_then(|index| n.binary(Binary::Min, index, last))?

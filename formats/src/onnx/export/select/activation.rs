@@ -36,8 +36,10 @@ impl Selector<'_, '_> {
 
     /// The two terms of `x`, if it is a tensor plus a vector along its last axis.
     fn biased(&self, x: Value) -> Option<[Value; 2]> {
-        let (sum, shape) = (self.sole_producer(Binary::Add.kind(), x)?, self.b.shape(x));
-        let (a, b, width) = (sum.operands[0], sum.operands[1], &shape[shape.len().checked_sub(1)?..]);
+        let sum = self.sole_producer(Binary::Add.kind(), x)?;
+        let shape = self.b.shape(x);
+        let (a, b) = (sum.operands[0], sum.operands[1]);
+        let width = &shape[shape.len().checked_sub(1)?..];
         [[a, b], [b, a]]
             .into_iter()
             .find(|&[y, bias]| self.b.shape(y) == shape && self.b.shape(bias)[..] == *width)

@@ -69,7 +69,8 @@ pub(super) fn select(
     opsets: &mut Opsets,
     for_onnx_runtime: bool,
 ) -> Result<Report> {
-    let (fixed, uses) = (Fixed::of(function, weights)?, use_counts(function));
+    let fixed = Fixed::of(function, weights)?;
+    let uses = use_counts(function);
     let mut report = Report::default();
     let norms = function.all_ops().filter(|op| op.is(&nn::LAYER_NORM) || op.is(&nn::RMS_NORM));
     let normalised: HashSet<Value> = norms.map(|op| op.operands[0]).collect();
@@ -200,8 +201,14 @@ impl Selector<'_, '_> {
 
 /// Appends a [`NODE`] whose result has the type `ty`.
 fn node(b: &mut Builder<'_>, op_type: &str, operands: &[Value], attrs: Attrs, ty: Type) -> Value {
-    let (operands, attrs, loc) = (operands.into(), attrs.with("op_type", op_type), b.loc.clone());
-    let op = Operation { kind: &NODE, operands, results: Values::new(), attrs, regions: smallvec![], loc };
+    let op = Operation {
+        kind: &NODE,
+        operands: operands.into(),
+        results: Values::new(),
+        attrs: attrs.with("op_type", op_type),
+        regions: smallvec![],
+        loc: b.loc.clone(),
+    };
     let op = b.function.append(b.region, op, smallvec![ty]);
     b.function[op].result()
 }

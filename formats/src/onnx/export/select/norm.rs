@@ -33,14 +33,18 @@ impl Selector<'_, '_> {
     }
 
     pub(super) fn norm(&mut self, op_type: &str, op: &Operation) -> Result<Value, Declined> {
-        let (x, axes, epsilon) = (op.operands[0], op.attrs.indices("axes"), op.attrs.float("epsilon"));
-        let (rank, elem) = (self.b.rank(x), self.b.elem(x));
+        let x = op.operands[0];
+        let axes = op.attrs.indices("axes");
+        let epsilon = op.attrs.float("epsilon");
+        let rank = self.b.rank(x);
+        let elem = self.b.elem(x);
         if !(epsilon as f32).is_finite() {
             return decline("its epsilon is not a finite f32");
         }
         self.opsets.admit(op_type)?;
         let perm: Vec<usize> = (0..rank).filter(|axis| !axes.contains(axis)).chain(axes.clone()).collect();
-        let (first, rows) = (rank - axes.len(), self.transpose(x, &perm)?);
+        let first = rank - axes.len();
+        let rows = self.transpose(x, &perm)?;
         let row = self.b.shape(rows)[first..].to_vec();
 
         // A weight that differs from row to row is applied afterwards, and then so is the bias.

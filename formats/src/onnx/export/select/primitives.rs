@@ -46,13 +46,14 @@ impl Selector<'_, '_> {
     }
 
     fn windows(&mut self, x: Value, window: Window) -> Result<Value> {
-        let (count, rank) = (window.count(&self.b.shape(x)[window.axis]), self.b.rank(x));
+        let count = window.count(&self.b.shape(x)[window.axis]);
+        let rank = self.b.rank(x);
         let mut multiples = |count: Dim, step: usize| {
             let numbers = self.iota(count)?;
             self.binary_scalar(Binary::Mul, numbers, step as i64)
         };
-        let (starts, offsets) =
-            (multiples(count, window.step)?, multiples(window.size.into(), window.dilation)?);
+        let starts = multiples(count, window.step)?;
+        let offsets = multiples(window.size.into(), window.dilation)?;
         let starts = self.unsqueeze(starts, 1)?;
         let indices = self.add(starts, offsets)?;
         let windows = self.gather(x, indices, window.axis)?;
@@ -61,7 +62,8 @@ impl Selector<'_, '_> {
 
     fn updated(&mut self, x: Value, update: Value, attrs: &Attrs) -> Result<Value> {
         let Slice { axis, start, size, .. } = Slice::updated_by(attrs, &self.b.ty(update));
-        let (end, length) = (&start + size, self.b.shape(x)[axis].clone());
+        let end = &start + size;
+        let length = self.b.shape(x)[axis].clone();
         let mut part =
             |start: Dim, size: Dim| (size != 0).then(|| self.slice(x, axis, start, size)).transpose();
         let parts = [part(Dim::ZERO, start)?, Some(update), part(end.clone(), length - end)?];
@@ -77,7 +79,8 @@ impl Selector<'_, '_> {
 
     /// A product of matrices, plus a bias.
     fn gemm(&mut self, sum: &Operation) -> Option<Value> {
-        let (ty, a, b) = (self.b.ty(sum.result()), sum.operands[0], sum.operands[1]);
+        let ty = self.b.ty(sum.result());
+        let (a, b) = (sum.operands[0], sum.operands[1]);
         if ty.rank() != 2 || !matches!(ty.elem(), Elem::F16 | Elem::F32 | Elem::F64) {
             return None;
         }
@@ -85,7 +88,8 @@ impl Selector<'_, '_> {
             let fits = broadcasts_to(&self.b.shape(bias), &self.b.shape(product));
             Some((self.sole_producer(&prim::MATMUL, product).filter(|_| fits)?, bias))
         })?;
-        let (mut operands, mut attrs) = ([product.operands[0], product.operands[1], bias], Attrs::default());
+        let mut operands = [product.operands[0], product.operands[1], bias];
+        let mut attrs = Attrs::default();
         for (x, flag) in operands.iter_mut().zip(["transA", "transB"]) {
             let swap =
                 self.producer(&prim::TRANSPOSE, *x).filter(|op| op.attrs.indices("perm")[..] == [1, 0]);

@@ -7,8 +7,10 @@ use super::{Declined, SWAP_HEADS, Selector, decline};
 
 impl Selector<'_, '_> {
     pub(super) fn rope(&mut self, op: &Operation) -> Result<Value, Declined> {
-        let (x, is_interleaved) = (op.operands[0], op.attrs.flag("interleaved"));
-        let (shape, rank) = (self.b.shape(x), self.b.rank(x).max(4));
+        let x = op.operands[0];
+        let is_interleaved = op.attrs.flag("interleaved");
+        let shape = self.b.shape(x);
+        let rank = self.b.rank(x).max(4);
         let rotated =
             self.b.shape(op.operands[1]).last().and_then(Dim::as_constant).filter(|&width| width > 0);
         let width = shape.last().and_then(Dim::as_constant).filter(|width| width % 2 == 0);
@@ -50,7 +52,8 @@ impl Selector<'_, '_> {
         head_axis: usize,
         attrs: Attrs,
     ) -> Result<Value> {
-        let (shape, joined) = (self.b.shape(x), self.join_heads(x)?);
+        let shape = self.b.shape(x);
+        let joined = self.join_heads(x)?;
         let rotated = self.rotate(joined, tables, head_axis, attrs.with("num_heads", &shape[2]))?;
         self.reshape(rotated, &shape)
     }
@@ -73,7 +76,8 @@ impl Selector<'_, '_> {
 
     /// The node. The tables have rank 4 and size 1 on `head_axis`. ONNX Runtime wants them for every token.
     fn rotate(&mut self, x: Value, tables: [Value; 2], head_axis: usize, attrs: Attrs) -> Result<Value> {
-        let (shape, mut operands) = (self.b.shape(x), vec![x]);
+        let shape = self.b.shape(x);
+        let mut operands = vec![x];
         for table in tables {
             let mut own = self.b.shape(table);
             own.remove(head_axis);

@@ -88,7 +88,8 @@ impl Halver<'_, '_, '_> {
 
     /// Halves the axis of a reshape's operand that tells the members of a pair apart.
     fn half_before_reshape(&mut self, op: &Operation, axis: usize) -> Option<Value> {
-        let (from, to) = (self.selector.b.shape(op.operands[0]), self.selector.b.shape(op.result()));
+        let from = self.selector.b.shape(op.operands[0]);
+        let to = self.selector.b.shape(op.result());
         let stride = |shape: &[Dim], axis: usize| shape[axis + 1..].iter().product::<Dim>();
         let pairs = to[axis].floor_div(&2.into());
         let apart = if self.is_interleaved { stride(&to, axis) } else { stride(&to, axis) * pairs };

@@ -137,9 +137,14 @@ impl Writer<'_> {
                 renamed.insert(result.clone(), output.to_owned());
                 continue;
             }
-            let (name, op_type) = (self.node_names.fresh("Identity"), "Identity".into());
-            let (input, output) = (vec![result.clone()], vec![output.into()]);
-            self.scope().nodes.push(NodeProto { name, op_type, input, output, ..NodeProto::default() });
+            let copy = NodeProto {
+                name: self.node_names.fresh("Identity"),
+                op_type: "Identity".into(),
+                input: vec![result.clone()],
+                output: vec![output.into()],
+                ..NodeProto::default()
+            };
+            self.scope().nodes.push(copy);
         }
         let mut scope = self.scopes.pop().expect("a graph is open");
         scope.infos.retain(|info| !renamed.contains_key(&info.name));

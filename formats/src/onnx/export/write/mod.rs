@@ -184,7 +184,8 @@ impl Writer<'_> {
         if !self.fixed.contains(value) {
             return Err("expected a value, found an output that its node leaves out".into());
         }
-        let (function, ty) = (self.function, self.function.ty(value));
+        let function = self.function;
+        let ty = self.function.ty(value);
         let name = if ty.element_count().is_at_most(&MAX_SHARED.into()) {
             self.constant(self.fixed.tensor(function, value)?)
         } else {

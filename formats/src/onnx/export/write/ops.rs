@@ -22,7 +22,8 @@ impl Writer<'_> {
     fn single(&mut self, op: &Operation, mut inputs: Vec<Name>) -> Result<Name> {
         let to = self.function.ty(op.result());
         let from = op.operands.first().map_or(to, |&x| self.function.ty(x));
-        let (elem, attrs) = (from.elem(), &op.attrs);
+        let elem = from.elem();
+        let attrs = &op.attrs;
         if let Some(unary) = Unary::of(op.kind) {
             return self.unary(unary, &inputs, elem);
         } else if let Some(binary) = Binary::of(op.kind) {
@@ -137,7 +138,8 @@ impl Writer<'_> {
         if elem.is_float() || self.opsets.current() >= 12 {
             return self.simple(op_type, inputs, elem);
         }
-        let (is_less, if_less) = (self.simple("Less", inputs, elem)?, usize::from(op_type == "Max"));
+        let is_less = self.simple("Less", inputs, elem)?;
+        let if_less = usize::from(op_type == "Max");
         self.carried("Where", inputs, elem, |w, x| {
             w.plain("Where", &[&is_less, &x[if_less], &x[1 - if_less]])
         })
@@ -180,12 +182,14 @@ impl Writer<'_> {
                 return self.with_axes(op_type, x, &axes);
             }
         }
-        let (shape, allows_zero) = (self.vector(to.shape())?, self.opsets.current() >= 14);
+        let shape = self.vector(to.shape())?;
+        let allows_zero = self.opsets.current() >= 14;
         self.node("Reshape", &[x, shape], Attrs::default().with_flag("allowzero", allows_zero))
     }
 
     fn slice(&mut self, x: Name, from: &Type, slice: &Slice) -> Result<Name> {
-        let (length, step) = (&from.shape()[slice.axis], slice.step);
+        let length = &from.shape()[slice.axis];
+        let step = slice.step;
         let reversal = |size: &Dim| Slice { axis: slice.axis, start: size - 1, size: size.clone(), step: -1 };
         let is_reversal = (&slice.start, &slice.size, step) == (&(length - 1), length, -1);
         // An empty slice that goes backwards may start at -1, which would mean the last element.
@@ -230,7 +234,8 @@ impl Writer<'_> {
             let since = if matches!(combine, "add" | "mul") { 16 } else { 18 };
             self.opsets.require("ScatterND with a reduction", since)?;
         }
-        let (data, elem) = ([inputs[0].clone(), inputs[2].clone()], self.function.ty(op.result()).elem());
+        let data = [inputs[0].clone(), inputs[2].clone()];
+        let elem = self.function.ty(op.result()).elem();
         let attrs = Attrs::default().with_optional("reduction", combine);
         self.carried("ScatterND", &data, elem, |w, data| {
             w.node("ScatterND", &[&data[0], &indices, &data[1]], attrs)
