@@ -39,7 +39,7 @@ impl Graph {
     pub(super) fn scalar(&mut self, elem: Elem, number: f64) -> Option<Id> {
         let tensor = Tensor::from_values(elem, &[], &[number]).ok()?;
         let held = tensor.get(0).to_f64();
-        (held == number || equal(elem, held, number)).then(|| self.constant(&tensor))?
+        if equal(elem, held, number) { self.constant(&tensor) } else { None }
     }
 
     pub(super) fn unary(&mut self, op: Unary, x: Id) -> Option<Id> {

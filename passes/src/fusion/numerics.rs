@@ -42,7 +42,7 @@ fn ulp(elem: Elem) -> f64 {
 /// Whether two coefficients differ only by the rounding of the constants that they were multiplied from.
 pub(super) fn equal(elem: Elem, a: f64, b: f64) -> bool {
     let ulps = if elem.is_half() { 1.0 } else { 4.0 };
-    (a - b).abs() <= ulps * ulp(elem) * b.abs()
+    a == b || (b.is_finite() && (a - b).abs() <= ulps * ulp(elem) * b.abs())
 }
 
 /// Whether `found` is the irrational `named`, as models write it: often to four or five digits.

@@ -4,3 +4,4 @@ mod depth;
 mod respell;
 mod support;
 mod survival;
+mod user_rules;

@@ -12,11 +12,22 @@ pub(crate) fn parse(text: &str) -> Vec<Function> {
     eggfuse_ir::parse(text, "test.mlir", DIALECTS).unwrap().functions
 }
 
-pub(crate) fn fused(mut function: Function) -> Function {
+/// `prelude`, which defines `%v0` from `%x`, and then `length` times `step`, in which `@` is the value before.
+pub(crate) fn chain(prelude: &str, step: &str, length: usize) -> Function {
+    let line = |at: usize| format!("%v{} = {}\n", at + 1, step.replace('@', &format!("%v{at}")));
+    let steps: String = (0..length).map(line).collect();
+    parse(&format!("func @main(%x: tensor<n x f32>) {{ {prelude} {steps} return %v{length} }}")).remove(0)
+}
+
+pub(crate) fn fused(function: Function) -> Function {
+    fused_with(function, &FusionOptions::default())
+}
+
+pub(crate) fn fused_with(mut function: Function, options: &FusionOptions) -> Function {
     for pass in [canonicalize, fold_constants, canonicalize] {
         pass(&mut function).unwrap();
     }
-    assert!(fuse(&mut function, &FusionOptions::default()).unwrap().is_saturated);
+    assert!(fuse(&mut function, options).unwrap().is_saturated);
     cse(&mut function).unwrap();
     Module::from(function.clone()).verify().unwrap();
     function

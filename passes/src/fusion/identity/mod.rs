@@ -3,6 +3,7 @@
 mod check;
 mod parse;
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 
 use egg::Id;
@@ -15,6 +16,8 @@ pub(super) use parse::parse;
 
 /// How many ways of matching one pattern are followed.
 const MAX_MATCHES: usize = 32;
+/// How many nodes one search compares. Trying both orders of each sum and product is exponential in the depth.
+const MAX_VISITS: usize = 4096;
 
 #[derive(Clone, Debug)]
 enum Pattern {
@@ -43,7 +46,8 @@ impl Identity {
     }
 
     pub(super) fn apply(&self, g: &mut Graph, node: &Node) -> Option<Id> {
-        let matches = self.left.match_node(g, node, Bindings::default());
+        let matcher = Matcher { g, visits: Cell::new(0) };
+        let matches = matcher.node(&self.left, node, Bindings::default());
         matches.iter().find_map(|bindings| self.right.build(g, bindings, node.ty.elem()).ok())
     }
 }
@@ -53,27 +57,39 @@ fn axes_attr(kind: OpKind) -> Option<&'static str> {
     kind.attrs.iter().map(|attr| attr.name).find(|name| matches!(*name, "axes" | "axis"))
 }
 
-impl Pattern {
-    fn match_class<'a>(&'a self, g: &Graph, class: Id, mut bindings: Bindings<'a>) -> Vec<Bindings<'a>> {
-        let holds = match self {
+/// One search for a pattern. Each method gives the ways in which `bindings` can be extended to a match.
+struct Matcher<'g> {
+    g: &'g Graph,
+    visits: Cell<usize>,
+}
+
+impl Matcher<'_> {
+    fn class<'a>(&self, pattern: &'a Pattern, class: Id, mut bindings: Bindings<'a>) -> Vec<Bindings<'a>> {
+        let g = self.g;
+        // A rule is tested on floats, and need not hold where division truncates and sums wrap.
+        if g.elem(class).is_integer() {
+            return Vec::new();
+        }
+        let holds = match pattern {
             Pattern::Variable(name) => g.same(*bindings.variables.entry(name).or_insert(class), class),
             Pattern::Number(number) => {
-                g.number(class).is_some_and(|found| found == *number || equal(g.elem(class), found, *number))
+                g.number(class).is_some_and(|found| equal(g.elem(class), found, *number))
             }
             Pattern::Op { .. } => {
                 let matches =
-                    g.nodes(class).iter().flat_map(|node| self.match_node(g, node, bindings.clone()));
+                    g.nodes(class).iter().flat_map(|node| self.node(pattern, node, bindings.clone()));
                 return matches.take(MAX_MATCHES).collect();
             }
         };
         if holds { vec![bindings] } else { Vec::new() }
     }
 
-    fn match_node<'a>(&'a self, g: &Graph, node: &Node, mut bindings: Bindings<'a>) -> Vec<Bindings<'a>> {
-        let Pattern::Op { kind, operands, attrs } = self else { return Vec::new() };
-        if !node.is(kind) || node.operands.len() != operands.len() {
+    fn node<'a>(&self, pattern: &'a Pattern, node: &Node, mut bindings: Bindings<'a>) -> Vec<Bindings<'a>> {
+        let Pattern::Op { kind, operands, attrs } = pattern else { return Vec::new() };
+        if !node.is(kind) || node.operands.len() != operands.len() || self.visits.get() == MAX_VISITS {
             return Vec::new();
         }
+        self.visits.set(self.visits.get() + 1);
         let mut attrs = attrs.clone();
         if let Some(name) = axes_attr(kind) {
             let own =
@@ -83,18 +99,29 @@ impl Pattern {
         if attrs != node.attrs {
             return Vec::new();
         }
-        let swapped =
-            node.is_commutative().then(|| node.operands.iter().rev().copied().collect::<Operands>());
-        let in_order = |classes: Operands| {
-            operands.iter().zip(classes).fold(vec![bindings.clone()], |matches, (pattern, class)| {
-                let extended =
-                    matches.into_iter().flat_map(|bindings| pattern.match_class(g, class, bindings));
-                extended.take(MAX_MATCHES).collect()
-            })
-        };
-        [node.operands.clone()].into_iter().chain(swapped).flat_map(in_order).collect()
+        let mut matches = self.operands(operands, &node.operands, bindings.clone());
+        if node.is_commutative() {
+            matches.extend(self.operands(operands, &[node.operands[1], node.operands[0]], bindings));
+        }
+        matches
     }
 
+    fn operands<'a>(
+        &self,
+        patterns: &'a [Pattern],
+        classes: &[Id],
+        bindings: Bindings<'a>,
+    ) -> Vec<Bindings<'a>> {
+        let mut matches = vec![bindings];
+        for (pattern, &class) in patterns.iter().zip(classes) {
+            let extended = matches.into_iter().flat_map(|bindings| self.class(pattern, class, bindings));
+            matches = extended.take(MAX_MATCHES).collect();
+        }
+        matches
+    }
+}
+
+impl Pattern {
     /// Adds the pattern to the graph, with numbers of type `elem`. An error is a type error.
     fn build(&self, g: &mut Graph, bindings: &Bindings<'_>, elem: Elem) -> Result<Id, String> {
         match self {
