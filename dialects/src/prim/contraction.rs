@@ -55,11 +55,10 @@ fn infer_matmul(op: &Infer<'_>) -> Result<Types, String> {
 
 fn eval_matmul(op: &Eval<'_>, out: &mut TensorMut<'_>) -> Result<(), String> {
     if out.elem.is_float() {
-        multiply(op, out, Scalar::to_f64, |sum, a, b| sum + a * b);
+        multiply(op, out, Scalar::to_f64, |sum, a, b| sum + a * b)
     } else {
-        multiply(op, out, Scalar::to_i64, |sum, a, b| sum.wrapping_add(a.wrapping_mul(b)));
+        multiply(op, out, Scalar::to_i64, |sum, a, b| sum.wrapping_add(a.wrapping_mul(b)))
     }
-    Ok(())
 }
 
 /// Row by row, so that `--check` on a real model takes seconds rather than minutes.
@@ -68,30 +67,41 @@ fn multiply<T: Copy + Default + Into<Scalar>>(
     out: &mut TensorMut<'_>,
     widen: impl Fn(Scalar) -> T,
     multiply_add: impl Fn(T, T, T) -> T,
-) {
+) -> Result<(), String> {
     if out.is_empty() {
-        return;
+        return Ok(());
     }
     let (a, b) = (op.operands[0], op.operands[1]);
     let [(a_batch, _), (b_batch, &[k, n]), (batch, &[m, _])] =
         [a.sizes, b.sizes, out.sizes].map(|sizes| sizes.split_last_chunk().expect("the rank is 2 or more"));
-    let (mut b_row, mut sums) = (vec![T::default(); n], vec![T::default(); m * n]);
-    for (index, (a_at, b_at)) in
-        Offsets::broadcast(a_batch, batch).zip(Offsets::broadcast(b_batch, batch)).enumerate()
-    {
+    let (mut b_row, mut sums) = (zeros::<T>(n)?, zeros::<T>(m * n)?);
+    let matrices = Offsets::broadcast(a_batch, batch).zip(Offsets::broadcast(b_batch, batch));
+    for (index, (a_at, b_at)) in matrices.enumerate() {
         sums.fill(T::default());
         for inner in 0..k {
-            b_row
-                .iter_mut()
-                .enumerate()
-                .for_each(|(column, x)| *x = widen(b.get((b_at * k + inner) * n + column)));
+            for (column, x) in b_row.iter_mut().enumerate() {
+                *x = widen(b.get((b_at * k + inner) * n + column));
+            }
             for (row, sums) in sums.chunks_mut(n).enumerate() {
                 let factor = widen(a.get((a_at * m + row) * k + inner));
-                sums.iter_mut().zip(&b_row).for_each(|(sum, &x)| *sum = multiply_add(*sum, factor, x));
+                for (sum, &x) in sums.iter_mut().zip(&b_row) {
+                    *sum = multiply_add(*sum, factor, x);
+                }
             }
         }
-        sums.iter().enumerate().for_each(|(at, &sum)| out.set(index * m * n + at, sum.into()));
+        for (at, &sum) in sums.iter().enumerate() {
+            out.set(index * m * n + at, sum.into());
+        }
     }
+    Ok(())
+}
+
+/// An error where `vec!` would abort: the sums take up to eight times the memory of the result.
+fn zeros<T: Copy + Default>(count: usize) -> Result<Vec<T>, String> {
+    let mut zeros = Vec::new();
+    zeros.try_reserve_exact(count).map_err(|_| format!("out of memory: cannot allocate {count} sums"))?;
+    zeros.resize(count, T::default());
+    Ok(zeros)
 }
 
 /// The definition itself: one product for each value of every label.
@@ -126,4 +136,12 @@ fn eval_einsum(op: &Eval<'_>, out: &mut TensorMut<'_>) -> Result<(), String> {
         out.set(index, products.fold(zero, |a, b| Binary::Add.apply(a, b)));
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn sums_that_do_not_fit_in_memory_are_an_error() {
+        assert!(super::zeros::<f64>(1 << 58).unwrap_err().starts_with("out of memory"));
+    }
 }

@@ -1,6 +1,6 @@
 //! Ops that rewrites do not cross: branches, and nodes that eggfuse does not understand.
 
-use eggfuse_ir::{AttrDef, AttrKind, Attrs, Elem, Infer, OpDef, OperandDef, Type, Types};
+use eggfuse_ir::{AttrDef, AttrKind, Attrs, Elem, Form, Infer, OpDef, OperandDef, Type, Types};
 
 pub static IF: OpDef = OpDef {
     name: "prim.if",
@@ -39,7 +39,8 @@ fn infer_if(op: &Infer<'_>) -> Result<Types, String> {
     };
     let fits = |(found, declared): (&Type, &Type)| {
         let outline = |ty: &Type| (ty.form(), ty.elem(), ty.rank());
-        found == declared || (by_dimension && outline(found) == outline(declared)) || !declared.is_tensor()
+        let is_unknown = matches!(declared.form(), Form::Unranked | Form::Opaque);
+        found == declared || is_unknown || (by_dimension && outline(found) == outline(declared))
     };
     for (args, yields) in op.regions {
         if !args.is_empty() {

@@ -30,17 +30,7 @@ pub static CUMSUM: OpDef = OpDef {
         Binary::Add.result_elem(x.elem()).ok_or_else(|| format!("does not apply to {x}"))?;
         Ok(smallvec![x.clone()])
     },
-    semantics: Semantics::Eval(|op, out| {
-        let (outer, length, inner) = split_at_axis(out.sizes, op.attrs.index("axis"));
-        for line in 0..outer * inner {
-            let mut sum = Reduction::Sum.identity(out.elem);
-            for index in (0..length).map(|step| (line / inner * length + step) * inner + line % inner) {
-                sum = Binary::Add.apply(sum, op.operands[0].get(index));
-                out.set(index, sum);
-            }
-        }
-        Ok(())
-    }),
+    semantics: Semantics::Eval(eval_cumsum),
     ..OpDef::DEFAULT
 };
 
@@ -92,4 +82,21 @@ impl Reduction {
         }
         Ok(())
     }
+}
+
+fn eval_cumsum(op: &Eval<'_>, out: &mut TensorMut<'_>) -> Result<(), String> {
+    // The other axes of an empty tensor may be billions long.
+    if out.is_empty() {
+        return Ok(());
+    }
+    let (outer, length, inner) = split_at_axis(out.sizes, op.attrs.index("axis"));
+    for line in 0..outer * inner {
+        let start = line / inner * length * inner + line % inner;
+        let mut sum = Reduction::Sum.identity(out.elem);
+        for index in (start..).step_by(inner).take(length) {
+            sum = Binary::Add.apply(sum, op.operands[0].get(index));
+            out.set(index, sum);
+        }
+    }
+    Ok(())
 }

@@ -248,9 +248,9 @@ impl Graph {
         }
     }
 
-    /// The elements of a literal.
+    /// The elements of a literal that lists them. One number for every element may stand for a tensor of any size.
     pub(super) fn table(&self, class: Id) -> Option<Tensor> {
-        let node = self.as_op(class, &prim::CONSTANT)?;
+        let node = self.as_op(class, &prim::CONSTANT).filter(|_| self.number(class).is_none())?;
         prim::constant_value(&node.attrs, &node.ty).ok()
     }
 

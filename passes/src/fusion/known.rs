@@ -4,10 +4,15 @@
 //! the elements through each op finds them all.
 
 use eggfuse_dialects::prim::{self, Binary, Slice};
-use eggfuse_ir::{Attr, Dim, Elem, Scalar, Tensor, Type};
+use eggfuse_ir::{Atom, Attr, Dim, Elem, Scalar, Tensor, Type};
 use smallvec::{SmallVec, smallvec};
 
 use super::graph::{Facts, Node};
+
+/// Ramps are followed as if integers did not wrap. With no larger constant part, and no larger step or factor on a
+/// symbol, an i32 does not wrap until an axis has millions of elements.
+const MAX_START: u64 = 1 << 30;
+const MAX_SLOPE: u64 = 1 << 4;
 
 #[derive(Clone, Debug)]
 pub(super) enum Known {
@@ -33,13 +38,14 @@ pub(super) struct Triangle {
 
 impl Known {
     pub(super) fn of(node: &Node, operands: &[&Facts]) -> Option<Known> {
-        match operands {
+        let known = match operands {
             [] => leaf(node),
             _ if operands.iter().any(|facts| facts.known.is_none()) => None,
             _ if node.is_elementwise() => two_valued(node, operands).or_else(|| of_ramps(node, operands)),
             [x] => moved(node, x),
             _ => None,
-        }
+        };
+        known.filter(|known| !matches!(known, Known::Ramp(ramp) if ramp.may_wrap()))
     }
 }
 
@@ -188,6 +194,13 @@ impl Ramp {
             start,
             steps: std::iter::repeat_n(0, rank - own.len()).chain(own.iter().copied()).collect(),
         })
+    }
+
+    fn may_wrap(&self) -> bool {
+        let is_large = |(symbols, coefficient): (&[Atom], i64)| {
+            coefficient.unsigned_abs() > if symbols.is_empty() { MAX_START } else { MAX_SLOPE }
+        };
+        self.start.terms().any(is_large) || self.steps.iter().any(|step| step.unsigned_abs() > MAX_SLOPE)
     }
 
     fn plus(&self, other: &Ramp, sign: i64) -> Option<Ramp> {

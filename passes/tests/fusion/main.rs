@@ -1,6 +1,7 @@
 //! Tests of fusion as a whole. Those of single rules are beside the rules.
 
 mod depth;
+mod extremes;
 mod respell;
 mod support;
 mod survival;

@@ -59,3 +59,10 @@ func @f(%x: tensor<1x1x1x1x1x1x1x1x1x1x1x1x1x1x1x1x1xf32>) { return } // expecte
 
 // -----
 func @f(%x: tensor<-1 x f32>) { return } // expected-error {{has the negative dimension -1}}
+
+// -----
+func @f(%c: tensor<i1>, %x: tensor<4xi8>) {
+  // expected-error @below {{expected each branch to yield [buffer<4 x f32>], found [tensor<4 x i8>]}}
+  %y = prim.if %c : buffer<4xf32> { yield %x } { yield %x }
+  return %y
+}
