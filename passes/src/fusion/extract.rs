@@ -16,6 +16,9 @@ use super::graph::{Graph, INPUT, Node};
 
 /// A change can enable one in a class that was looked at earlier.
 const MAX_ROUNDS: usize = 4;
+/// How many unused classes one choice may need. Rules can build a second chain beside a long one, and weighing all
+/// of it again at each link would take quadratic time.
+const MAX_REVIVED: usize = 256;
 
 /// The node that computes each class, and which classes the roots need.
 pub(super) struct Extraction {
@@ -27,10 +30,14 @@ impl Extraction {
     /// The classes in `roots` are needed. No op of a `disabled` kind is added.
     pub(super) fn new(g: &Graph, roots: &[Id], disabled: &[OpKind]) -> Extraction {
         let mut search = Search::from_source(g, disabled);
-        search.retain(roots);
+        search.retain(roots, usize::MAX);
         let order: Vec<Id> = search.order.iter().copied().filter(|&class| g.nodes(class).len() > 1).collect();
         for _ in 0..MAX_ROUNDS {
-            if order.iter().filter(|&&class| search.improve(class)).count() == 0 {
+            let mut improved = false;
+            for &class in &order {
+                improved |= search.improve(class);
+            }
+            if !improved {
                 break;
             }
         }
@@ -117,46 +124,68 @@ impl<'a> Search<'a> {
 
     /// Tries each node of the class. One that nothing uses yet is judged as if something did.
     fn improve(&mut self, class: Id) -> bool {
-        let (g, mut improved) = (self.g, false);
-        self.retain(&[class]);
+        if self.retain(&[class], MAX_REVIVED).is_none() {
+            return false;
+        }
+        let g = self.g;
+        let mut improved = false;
         for node in g.nodes(class) {
             let is_available = !node.is(&INPUT) && self.horizon(node) <= self.horizons[usize::from(class)];
             if node == self.extraction.node(class) || !is_available || self.closes_cycle(class, node) {
                 continue;
             }
             let previous = self.extraction.node(class).clone();
-            if self.switch(class, node.clone()) < 0 {
+            let Some(change) = self.switch(class, node.clone(), MAX_REVIVED) else { continue };
+            if change < 0 {
                 improved = true;
             } else {
-                self.switch(class, previous);
+                self.switch(class, previous, usize::MAX);
             }
         }
         self.release(&[class]);
         improved
     }
 
-    /// Gives the change in the total cost. Retaining comes first, so that it stops at what both nodes share.
-    fn switch(&mut self, class: Id, node: Node) -> i64 {
-        let added = self.cost(&node) + self.retain(&node.operands);
+    /// Gives the change in the total cost, or changes nothing if `node` needs more than `limit` unused classes.
+    /// Retaining comes first, so that releasing stops at what both nodes share.
+    fn switch(&mut self, class: Id, node: Node, limit: usize) -> Option<i64> {
+        let added = self.cost(&node) + self.retain(&node.operands, limit)?;
         let previous =
             self.extraction.choices[usize::from(class)].replace(node).expect("the class is canonical");
-        added - self.cost(&previous) - self.release(&previous.operands)
+        Some(added - self.cost(&previous) - self.release(&previous.operands))
     }
 
-    /// Adds a use of each class, and gives the cost of what that brings to life.
-    fn retain(&mut self, classes: &[Id]) -> i64 {
-        self.recount(classes, |uses| std::mem::replace(uses, *uses + 1) == 0)
+    /// Adds a use of each class, and gives the cost of what that brings to life. If that is more than `limit`
+    /// classes, it changes nothing.
+    fn retain(&mut self, classes: &[Id], limit: usize) -> Option<i64> {
+        let mut used = classes.to_vec();
+        let (mut next, mut revived, mut total) = (0, 0, 0);
+        while let Some(&class) = used.get(next) {
+            if !self.extraction.is_live(class) {
+                if revived == limit {
+                    for &counted in &used[..next] {
+                        self.extraction.uses[usize::from(counted)] -= 1;
+                    }
+                    return None;
+                }
+                let node = self.extraction.node(class);
+                revived += 1;
+                total += self.cost(node);
+                used.extend(&node.operands);
+            }
+            self.extraction.uses[usize::from(class)] += 1;
+            next += 1;
+        }
+        Some(total)
     }
 
     /// Drops a use of each class, and gives the cost of what dies with it.
     fn release(&mut self, classes: &[Id]) -> i64 {
-        self.recount(classes, |uses| std::mem::replace(uses, *uses - 1) == 1)
-    }
-
-    fn recount(&mut self, classes: &[Id], crosses_zero: impl Fn(&mut u32) -> bool) -> i64 {
-        let (mut pending, mut total) = (classes.to_vec(), 0);
+        let mut pending = classes.to_vec();
+        let mut total = 0;
         while let Some(class) = pending.pop() {
-            if crosses_zero(&mut self.extraction.uses[usize::from(class)]) {
+            self.extraction.uses[usize::from(class)] -= 1;
+            if !self.extraction.is_live(class) {
                 let node = self.extraction.node(class);
                 total += self.cost(node);
                 pending.extend(&node.operands);

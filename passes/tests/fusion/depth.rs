@@ -2,7 +2,7 @@
 
 use eggfuse_ir::Module;
 
-use crate::support::{counts, fused, parse};
+use crate::support::{chain, counts, fused, parse};
 
 /// The example block, `layers` times over.
 fn llama(layers: usize) -> String {
@@ -45,16 +45,15 @@ fn the_result_is_the_same_in_every_run() {
 /// Each step makes the class of the one before last larger, or adds one more term to the same sum.
 #[test]
 fn long_chains_stay_within_the_budget() {
+    let prelude = "%one = prim.constant {value = 1.0} : tensor<f32>  %v0 = prim.sigmoid %x";
     for step in ["prim.sub %one, @", "prim.add @, %x", "prim.mul @, %x"] {
-        let steps = (0..2000).map(|at| format!("%v{} = {}\n", at + 1, step.replace('@', &format!("%v{at}"))));
-        let text = format!(
-            "func.func @main(%x: tensor<n x f32>) {{
-               %one = prim.constant {{value = 1.0}} : tensor<f32>
-               %v0 = prim.sigmoid %x
-               {} return %v2000
-             }}",
-            steps.collect::<String>()
-        );
-        assert!(fused(parse(&text).remove(0)).all_ops().count() <= 2002);
+        assert!(fused(chain(prelude, step, 2000)).all_ops().count() <= 2002);
     }
+}
+
+/// Each product is also the exponential of a sum, which is a second chain that is never the cheaper one.
+#[test]
+fn a_chain_with_a_second_spelling_takes_linear_time() {
+    let length = 30_000;
+    assert_eq!(fused(chain("%v0 = prim.exp %x", "prim.mul @, %v0", length)).all_ops().count(), length + 1);
 }

@@ -126,11 +126,11 @@ fn common_factor(g: &mut Graph, node: &Node) -> Option<Id> {
     let is_bounded =
         |class| [Unary::Erf, Unary::Tanh, Unary::Sigmoid].iter().find_map(|op| g.source(class, op.kind()));
     let is_gate = |class| Sum::of(g, class).affine(g, is_bounded).is_some();
-    let is_anchor =
-        |class, power| (power == 1.0 && (is_gate(class) || Mean::of(g, class).is_some())).then_some(class);
+    let is_anchor = |class| is_gate(class) || Mean::of(g, class).is_some();
     let anchored = |term, weight| {
         let product = Product::of(g, term).joined_to(weight, 1.0)?;
-        product.find(g, is_anchor).into_iter().find(|(_, common)| !common.terms.is_empty())
+        let factors = product.find(g, |class, power| (power == 1.0).then_some(class));
+        factors.into_iter().find(|(factor, common)| !common.terms.is_empty() && is_anchor(*factor))
     };
     let (anchor, common, partner, rest) =
         Sum::of_node(g, node)?.find(g, anchored).into_iter().find_map(|((anchor, common), others)| {

@@ -29,7 +29,7 @@ pub(super) static RULES: &[Rule] = &[
 
 /// The two products of which `sum` is the sum.
 fn two_products(g: &Graph, sum: &Sum) -> Option<[Product; 2]> {
-    let found = sum.find(g, |class, weight| Some((class, weight)));
+    let found = sum.find_beside(g, 1, |class, weight| Some((class, weight)));
     let (first, rest) = found.into_iter().find(|(_, rest)| rest.terms.len() == 1 && rest.constant == 0.0)?;
     let [a, b] = [first, rest.terms[0]].map(|(class, weight)| Product::of(g, class).joined_to(weight, 1.0));
     Some([a?, b?])

@@ -174,23 +174,35 @@ impl<A: Algebra> Terms<A> {
         g: &Graph,
         test: impl Fn(Id, f64) -> Option<T>,
     ) -> Vec<(T, Self)> {
-        let (mut found, mut seen) = (Vec::new(), SmallVec::<[(Id, f64, usize); 16]>::new());
+        self.find_beside(g, usize::MAX, test)
+    }
+
+    /// The same, for the terms that leave at most `max_others` others. Taking an op apart never makes them fewer,
+    /// so a small bound ends the search early.
+    pub(in crate::fusion) fn find_beside<T>(
+        &self,
+        g: &Graph,
+        max_others: usize,
+        test: impl Fn(Id, f64) -> Option<T>,
+    ) -> Vec<(T, Self)> {
+        let mut found = Vec::new();
+        let mut seen = SmallVec::<[(Id, f64, usize); 16]>::new();
         let mut queue: VecDeque<_> = self.picks().map(|(term, others)| (term, others, 0)).collect();
-        while let Some(((class, weight), others, path)) =
-            queue.pop_front().filter(|_| seen.len() < MAX_VISITS)
+        while let Some(((class, weight), others, path)) = queue.pop_front()
+            && seen.len() < MAX_VISITS
         {
             // The nodes of a class mostly lead to the same terms.
-            if seen.contains(&(class, weight, others.terms.len())) {
+            let visit = (class, weight, others.terms.len());
+            if others.terms.len() > max_others || seen.contains(&visit) {
                 continue;
             }
-            seen.push((class, weight, others.terms.len()));
-            for inner in self.openings(g, class, weight).take_while(|_| path < MAX_PATH) {
-                if inner.terms.len() + others.terms.len() <= A::MAX_TERMS {
-                    queue.extend(
-                        inner
-                            .picks()
-                            .filter_map(|(term, rest)| Some((term, others.merged(g, &rest)?, path + 1))),
-                    );
+            seen.push(visit);
+            for inner in self.openings(g, class, weight) {
+                if path == MAX_PATH || inner.terms.len() + others.terms.len() > A::MAX_TERMS {
+                    continue;
+                }
+                for (term, rest) in inner.picks() {
+                    queue.extend(others.merged(g, &rest).map(|others| (term, others, path + 1)));
                 }
             }
             found.extend(test(class, weight).map(|result| (result, others)));
@@ -329,14 +341,14 @@ impl Sum {
         }
     }
 
-    /// Each `(a, b, test(x))` for which this is `a + b x`.
+    /// The first `(a, b, test(x))` for which this is `a + b x`.
     pub(in crate::fusion) fn affine<T>(
         &self,
         g: &Graph,
         test: impl Fn(Id) -> Option<T>,
     ) -> Option<(f64, f64, T)> {
-        let found = self.find(g, |class, weight| Some((weight, test(class)?)));
-        let ((slope, result), rest) = found.into_iter().find(|(_, rest)| rest.terms.is_empty())?;
+        let found = self.find_beside(g, 0, |class, weight| Some((weight, test(class)?)));
+        let ((slope, result), rest) = found.into_iter().next()?;
         Some((rest.constant, slope, result))
     }
 }
