@@ -60,6 +60,11 @@ fn word_at(line: &str, index: usize) -> std::ops::Range<usize> {
 /// The end of a message about an unknown name: "; did you mean ...?", or nothing if no known name is like it.
 pub fn closest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     const LEAST_SIMILARITY: f64 = 0.6;
+    /// Comparing takes time and memory in the product of the two lengths.
+    const LONGEST_NAME: usize = 256;
+    if name.len() > LONGEST_NAME {
+        return String::new();
+    }
     let scored = known.into_iter().map(|known| (strsim::normalized_damerau_levenshtein(name, known), known));
     match scored.max_by(|a, b| a.0.total_cmp(&b.0)) {
         Some((similarity, known)) if similarity >= LEAST_SIMILARITY => format!("; did you mean `{known}`?"),

@@ -4,7 +4,7 @@ use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
 use cranelift_entity::{PrimaryMap, entity_impl};
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use smallvec::SmallVec;
 
 use crate::{Attr, Attrs, Guard, Location, OpKind, Symbol, Type, Types};
@@ -102,7 +102,7 @@ pub struct Function {
     pub loc: Location,
     pub params: Vec<Param>,
     pub outputs: Vec<Output>,
-    pub guards: Vec<Guard>,
+    pub guards: IndexSet<Guard>,
     ops: PrimaryMap<OpId, Operation>,
     values: PrimaryMap<Value, (Type, Definition)>,
     regions: PrimaryMap<RegionId, Region>,
@@ -117,7 +117,7 @@ impl Function {
             loc: Location::Unknown,
             params: Vec::new(),
             outputs: Vec::new(),
-            guards: Vec::new(),
+            guards: IndexSet::new(),
             ops: PrimaryMap::new(),
             values: PrimaryMap::new(),
             regions: PrimaryMap::from_iter([Region::default()]),
@@ -140,11 +140,8 @@ impl Function {
 
     /// Adds a guard, unless it always holds or is there already.
     pub fn add_guard(&mut self, guard: Guard) {
-        let same = |known: &Guard| {
-            (&known.lhs, known.relation, &known.rhs) == (&guard.lhs, guard.relation, &guard.rhs)
-        };
-        if !guard.is_trivial() && !self.guards.iter().any(same) {
-            self.guards.push(guard);
+        if !guard.is_trivial() {
+            self.guards.insert(guard);
         }
     }
 

@@ -1,8 +1,8 @@
 //! The text form, the verifier and the pass manager, on a dialect that allows anything.
 
 use eggfuse_ir::{
-    Attr, AttrDef, AttrKind, Builder, Dialect, Dim, Elem, Function, Module, OpDef, OperandDef, Pass,
-    PrintOptions, Type, attrs, print,
+    Attr, AttrDef, AttrKind, Bindings, Builder, Dialect, Dim, Elem, Function, Module, OpDef, OperandDef,
+    Pass, PrintOptions, Relation, Type, attrs, print,
 };
 
 const FREE: OpDef = OpDef {
@@ -178,6 +178,32 @@ fn long_chains_and_long_tokens_are_read() {
         "//{bytes}\nfunc @{bytes}(%0: f32) {{ {chain} t.any {{any = hex\"{bytes}\"}} return %{OPS} }}"
     );
     assert_eq!(parse(&parse(&text).to_string()).functions[0].body().ops.len(), OPS + 1);
+}
+
+#[test]
+fn many_guards_and_long_sums_take_linear_time() {
+    const COUNT: usize = 200_000;
+    let mut function = Function::new("f");
+    let mut b = Builder::new(&mut function);
+    for bound in (1..=COUNT).chain(1..=COUNT) {
+        b.guard(bound.into(), Relation::AtMost, Dim::symbol("n"));
+    }
+    assert_eq!(function.guards.len(), COUNT);
+    let sum: Dim = (0..COUNT).map(|index| Dim::symbol(format!("n{index}")) + 1).sum();
+    assert_eq!(sum.terms().count(), COUNT + 1);
+}
+
+#[test]
+fn a_guard_without_symbols_fails_with_a_whole_sentence() {
+    let module = parse("func @f() { guard 1 <= 0 return }");
+    let error = module.functions[0].guards[0].check(&Bindings::default()).unwrap_err();
+    assert_eq!(error.to_string(), "in.mlir:1:13: expected 1 <= 0, which never holds");
+}
+
+#[test]
+fn a_very_long_name_gets_no_suggestion() {
+    let known = "ab".repeat(1 << 16);
+    assert_eq!(eggfuse_ir::closest(&format!("{known}c"), [&*known]), "");
 }
 
 #[test]

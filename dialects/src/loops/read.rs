@@ -7,7 +7,7 @@
 //! - a step that writes a global touches only constant buffers;
 //! - each output is its own `loop.output`, or the parameter that it is tied to.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use cranelift_entity::{EntityRef, PrimaryMap};
 use eggfuse_ir::{Attr, Diagnostic, Dim, Elem, Form, Function, Operation, RegionId, Result, Shape, Value};
@@ -28,12 +28,14 @@ impl Program {
 
     /// A program with the interface of `function`, with buffers for its parameters and nothing else.
     pub fn with_interface_of(function: &Function) -> Program {
-        let (mut signature, mut buffers) = (Function::new(function.name.clone()), PrimaryMap::new());
+        let tied: HashSet<usize> = function.outputs.iter().filter_map(|output| output.tied).collect();
+        let mut signature = Function::new(function.name.clone());
+        let mut buffers = PrimaryMap::new();
         for (index, (param, ty)) in function.typed_params().enumerate() {
-            let (ty, tied) =
-                (ty.with_form(Form::Buffer), function.outputs.iter().any(|out| out.tied == Some(index)));
+            let ty = ty.with_form(Form::Buffer);
             signature.add_param(param.name.clone(), ty.clone());
-            buffers.push(Buffer { ty, storage: Storage::Param { tied }, loc: function.loc.clone() });
+            let storage = Storage::Param { tied: tied.contains(&index) };
+            buffers.push(Buffer { ty, storage, loc: function.loc.clone() });
         }
         signature.loc.clone_from(&function.loc);
         signature.params.clone_from(&function.params);
@@ -43,32 +45,16 @@ impl Program {
     }
 
     pub fn read(function: &Function) -> Result<Program> {
-        let at_function = |message: String| Diagnostic::at(&function.loc, message);
         if let Some((param, ty)) = function.typed_params().find(|(_, ty)| ty.form() != Form::Buffer) {
-            return Err(at_function(format!("expected a lowered function, but {:?} is {ty}", param.name)));
+            let message = format!("expected a lowered function, but {:?} is {ty}", param.name);
+            return Err(Diagnostic::at(&function.loc, message));
         }
         let program = Program::with_interface_of(function);
         let ids = function.body().args.iter().copied().zip(program.buffers.keys()).collect();
         let mut reader = Reader { function, program, ids };
         reader.program.steps = reader.steps(Function::BODY)?;
-        let Reader { mut program, ids, .. } = reader;
-        for (output, value) in function.outputs.iter().zip(&function.body().yields) {
-            let id = ids.get(value).copied().filter(|id| match output.tied {
-                Some(param) => id.index() == param,
-                None => program.buffers[*id].storage == Storage::Output && !program.outputs.contains(id),
-            });
-            let message =
-                || format!("expected {:?} to be its own loop.output, or its tied parameter", output.name);
-            program.outputs.push(id.ok_or_else(|| at_function(message()))?);
-        }
-        match program
-            .buffers
-            .iter()
-            .find(|(id, buffer)| buffer.storage == Storage::Output && !program.outputs.contains(id))
-        {
-            Some((_, buffer)) => Err(Diagnostic::at(&buffer.loc, "this loop.output is not returned")),
-            None => Ok(program),
-        }
+        reader.program.outputs = reader.outputs()?;
+        Ok(reader.program)
     }
 }
 
@@ -93,6 +79,29 @@ impl Reader<'_> {
             }
         }
         Ok(steps)
+    }
+
+    fn outputs(&self) -> Result<Vec<BufferId>> {
+        let (function, buffers) = (self.function, &self.program.buffers);
+        let mut outputs = Vec::new();
+        let mut returned = HashSet::new();
+        for (output, value) in function.outputs.iter().zip(&function.body().yields) {
+            let id = self.ids.get(value).copied().filter(|&id| match output.tied {
+                Some(param) => id.index() == param,
+                None => buffers[id].storage == Storage::Output && returned.insert(id),
+            });
+            let Some(id) = id else {
+                let name = &output.name;
+                let message = format!("expected {name:?} to be its own loop.output, or its tied parameter");
+                return Err(Diagnostic::at(&function.loc, message));
+            };
+            outputs.push(id);
+        }
+        match buffers.iter().find(|(id, buffer)| buffer.storage == Storage::Output && !returned.contains(id))
+        {
+            Some((_, buffer)) => Err(Diagnostic::at(&buffer.loc, "this loop.output is not returned")),
+            None => Ok(outputs),
+        }
     }
 
     fn storage(&self, op: &Operation) -> Option<Storage> {

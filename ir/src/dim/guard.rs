@@ -1,6 +1,7 @@
 //! The values of symbols in one call, and the conditions that a function puts on them.
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 
 use smallvec::SmallVec;
 
@@ -68,11 +69,15 @@ pub struct Guard {
     pub lhs: Dim,
     pub relation: Relation,
     pub rhs: Dim,
-    /// What needs it.
+    /// What needs it. It plays no part in comparing guards.
     pub loc: Location,
 }
 
 impl Guard {
+    fn condition(&self) -> (&Dim, Relation, &Dim) {
+        (&self.lhs, self.relation, &self.rhs)
+    }
+
     /// Whether it holds for every value of the symbols.
     pub fn is_trivial(&self) -> bool {
         match self.relation {
@@ -99,7 +104,25 @@ impl Guard {
             .filter(|(symbol, _)| used.contains(symbol))
             .map(|(symbol, value)| format!("{symbol} = {value}"))
             .collect();
-        Err(Diagnostic::at(&self.loc, format!("expected {self}, found {}", found.join(", "))))
+        let message = match &found[..] {
+            [] => format!("expected {self}, which never holds"),
+            _ => format!("expected {self}, found {}", found.join(", ")),
+        };
+        Err(Diagnostic::at(&self.loc, message))
+    }
+}
+
+impl PartialEq for Guard {
+    fn eq(&self, other: &Guard) -> bool {
+        self.condition() == other.condition()
+    }
+}
+
+impl Eq for Guard {}
+
+impl Hash for Guard {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.condition().hash(state);
     }
 }
 

@@ -330,7 +330,16 @@ impl Neg for &Dim {
 
 impl<T: Into<Dim>> std::iter::Sum<T> for Dim {
     fn sum<I: Iterator<Item = T>>(dims: I) -> Dim {
-        dims.fold(Dim::ZERO, Add::add)
+        // Adding one at a time would copy the terms so far for each.
+        let mut constant = 0i64;
+        let mut terms = Vec::new();
+        for dim in dims {
+            match dim.into().0 {
+                Repr::Constant(value) => constant = constant.saturating_add(value),
+                Repr::Sum(own) => terms.extend_from_slice(&own),
+            }
+        }
+        if terms.is_empty() { constant.into() } else { Dim::from_terms(terms) + constant }
     }
 }
 

@@ -50,7 +50,7 @@ impl<'t> Resolver<'_, '_, 't> {
         }
         for At { at, item: (guard, loc) } in function.guards {
             let loc = self.location(loc, at);
-            self.function.guards.push(Guard { loc, ..guard });
+            self.function.guards.insert(Guard { loc, ..guard });
         }
         function.ops.into_iter().try_for_each(|op| self.op(Function::BODY, op))?;
 

@@ -35,22 +35,19 @@ impl Simplifier<'_> {
 
     /// The progression in constant indices into an axis of `length`.
     fn listed(&self, indices: Value, length: &Dim) -> Option<Progression> {
-        let position = |index: Scalar| {
-            let Scalar::Int(index) = index else { return None };
+        let indices =
+            constant(self.b.function, indices, MAX_INDICES).filter(|indices| !indices.is_empty())?;
+        let position = |at: usize| {
+            let Scalar::Int(index) = indices.get(at) else { return None };
             let index = i64::try_from(index).ok()?;
             Some(if index < 0 { length + index } else { index.into() })
         };
-        let indices = constant(self.b.function, indices, MAX_INDICES)?;
-        let positions = indices.iter().map(position).collect::<Option<Vec<Dim>>>()?;
-        let start = positions.first()?.clone();
-        let repeats = positions.iter().take_while(|&position| *position == start).count();
-        let step = positions.get(repeats).map_or(Some(1), |next| (next - &start).as_constant())?;
-        let is_regular = positions.len() % repeats == 0
-            && positions
-                .iter()
-                .enumerate()
-                .all(|(at, position)| *position == &start + Dim::from(at / repeats) * step);
-        is_regular.then(|| Progression { start, step, count: (positions.len() / repeats).into(), repeats })
+        let (start, count) = (position(0)?, indices.len());
+        let repeats = (0..count).take_while(|&at| position(at).as_ref() == Some(&start)).count();
+        let step = if repeats < count { (position(repeats)? - &start).as_constant()? } else { 1 };
+        let is_regular = count % repeats == 0
+            && (0..count).all(|at| position(at) == Some(&start + Dim::from(at / repeats) * step));
+        is_regular.then(|| Progression { start, step, count: (count / repeats).into(), repeats })
     }
 
     /// The progression in indices computed from a `prim.iota`. It rises, and never counts from the end.

@@ -46,7 +46,9 @@ pub(crate) fn overwritten_values(function: &Function) -> HashSet<Value> {
         let mut state = last;
         while let Some(update) = function.producer(state).filter(|op| op.is(&prim::UPDATE_SLICE)) {
             state = update.operands[0];
-            overwritten.insert(state);
+            if !overwritten.insert(state) {
+                break;
+            }
         }
     }
     let views = [&prim::RESHAPE, &prim::TRANSPOSE, &prim::BROADCAST, &prim::SLICE, &prim::WINDOW];
