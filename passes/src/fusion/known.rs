@@ -9,10 +9,10 @@ use smallvec::{SmallVec, smallvec};
 
 use super::graph::{Facts, Node};
 
-/// Ramps are followed as if integers did not wrap. With no larger constant part, and no larger step or factor on a
-/// symbol, an i32 does not wrap until an axis has millions of elements.
-const MAX_START: u64 = 1 << 30;
-const MAX_SLOPE: u64 = 1 << 4;
+/// Ramps are followed as if integers did not wrap, so none may have a larger constant part, step or factor on a symbol.
+const MAX_COEFFICIENT: u64 = 1 << 30;
+/// With no larger step or factor, an i32 does not wrap until an axis has tens of millions of elements.
+const MAX_I32_SLOPE: u64 = 16;
 
 #[derive(Clone, Debug)]
 pub(super) enum Known {
@@ -45,7 +45,7 @@ impl Known {
             [x] => moved(node, x),
             _ => None,
         };
-        known.filter(|known| !matches!(known, Known::Ramp(ramp) if ramp.may_wrap()))
+        known.filter(|known| !matches!(known, Known::Ramp(ramp) if ramp.may_wrap(node.ty.elem())))
     }
 }
 
@@ -196,11 +196,12 @@ impl Ramp {
         })
     }
 
-    fn may_wrap(&self) -> bool {
+    fn may_wrap(&self, elem: Elem) -> bool {
+        let max_slope = if elem == Elem::I32 { MAX_I32_SLOPE } else { MAX_COEFFICIENT };
         let is_large = |(symbols, coefficient): (&[Atom], i64)| {
-            coefficient.unsigned_abs() > if symbols.is_empty() { MAX_START } else { MAX_SLOPE }
+            coefficient.unsigned_abs() > if symbols.is_empty() { MAX_COEFFICIENT } else { max_slope }
         };
-        self.start.terms().any(is_large) || self.steps.iter().any(|step| step.unsigned_abs() > MAX_SLOPE)
+        self.start.terms().any(is_large) || self.steps.iter().any(|step| step.unsigned_abs() > max_slope)
     }
 
     fn plus(&self, other: &Ramp, sign: i64) -> Option<Ramp> {
