@@ -5,6 +5,7 @@ mod constants;
 mod einsum;
 mod fold;
 mod fusion;
+mod in_place;
 mod redundancy;
 
 pub use canonicalize::canonicalize;

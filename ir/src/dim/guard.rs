@@ -1,61 +1,10 @@
-//! The values of symbols in one call, and the conditions that a function puts on them.
+//! The conditions that a function puts on its symbols.
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
 
-use smallvec::SmallVec;
-
-use super::{Dim, Symbol, bounds};
+use super::{Bindings, Dim};
 use crate::{Diagnostic, Location, Result};
-
-/// The value of each symbol in one call.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Bindings(SmallVec<[(Symbol, i64); 8]>);
-
-impl Bindings {
-    #[inline]
-    pub fn get(&self, symbol: &str) -> Option<i64> {
-        self.0.iter().find(|(name, _)| **name == *symbol).map(|&(_, value)| value)
-    }
-
-    /// Binds `symbol` unless it is bound already, and says whether it now has `value`.
-    /// A value that is negative, or above 2^31 - 1, is never bound.
-    pub fn bind(&mut self, symbol: &Symbol, value: i64) -> bool {
-        if self.get(symbol).is_none() && bounds::is_size(value) {
-            self.0.push((symbol.clone(), value));
-        }
-        self.get(symbol) == Some(value)
-    }
-
-    pub fn clear(&mut self) {
-        self.0.clear();
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = (&Symbol, i64)> {
-        self.0.iter().map(|(symbol, value)| (symbol, *value))
-    }
-
-    /// Evaluates `dim`, with a message for a failure.
-    pub fn value(&self, dim: &Dim) -> Result<i64, String> {
-        dim.evaluate(self).ok_or_else(|| format!("{dim} overflows, or has a symbol that no input binds"))
-    }
-
-    /// Evaluates a `dim` that must not be negative.
-    pub fn size(&self, dim: &Dim) -> Result<usize, String> {
-        let value = self.value(dim)?;
-        value.try_into().map_err(|_| format!("the size {dim} is negative: {value}"))
-    }
-}
-
-impl FromIterator<(Symbol, i64)> for Bindings {
-    fn from_iter<I: IntoIterator<Item = (Symbol, i64)>>(pairs: I) -> Bindings {
-        let mut bindings = Bindings::default();
-        for (symbol, value) in pairs {
-            bindings.bind(&symbol, value);
-        }
-        bindings
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Relation {

@@ -3,18 +3,21 @@
 //! A [`Dim`] is kept in one canonical form, so equal polynomials compare equal. Symbols stand for
 //! sizes and are never negative.
 
+mod arithmetic;
+mod bindings;
 mod bounds;
 mod display;
+mod division;
 mod guard;
 mod limits;
 
 use std::collections::BTreeMap;
-use std::ops::{Add, Mul, Neg, Sub};
 use std::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
 
-pub use guard::{Bindings, Guard, Relation};
+pub use bindings::Bindings;
+pub use guard::{Guard, Relation};
 
 pub type Symbol = Arc<str>;
 
@@ -67,16 +70,10 @@ impl Dim {
     }
 
     pub fn as_symbol(&self) -> Option<&Symbol> {
-        match &self.0 {
-            Repr::Sum(terms) => match &terms[..] {
-                [(atoms, 1)] => match &atoms[..] {
-                    [Atom::Symbol(symbol)] => Some(symbol),
-                    _ => None,
-                },
-                _ => None,
-            },
-            Repr::Constant(_) => None,
-        }
+        let Repr::Sum(terms) = &self.0 else { return None };
+        let [(atoms, 1)] = &terms[..] else { return None };
+        let [Atom::Symbol(symbol)] = &atoms[..] else { return None };
+        Some(symbol)
     }
 
     /// The terms of the polynomial, each a product of atoms and its coefficient.
@@ -101,102 +98,22 @@ impl Dim {
         }
     }
 
-    /// Splits into `quotient * divisor + remainder`, term by term, by polynomial long division.
-    pub fn div_rem(&self, divisor: &Dim) -> (Dim, Dim) {
-        let by_degree = |term: &(&[Atom], i64)| (term.0.len(), Monomial::from(term.0));
-        let Some((lead_atoms, lead)) = divisor.terms().max_by_key(by_degree) else {
-            return (Dim::ZERO, self.clone());
-        };
-        let (mut quotient, mut remainder, mut rest) = (Dim::ZERO, Dim::ZERO, self.clone());
-        // Each step removes the leading term, but may add many. Stopping early only leaves more remainder.
-        let most_parts = self.parts() + limits::MAX_PARTS;
-        for _ in 0..256 {
-            if rest.parts() > most_parts {
-                break;
-            }
-            let Some((atoms, coefficient)) = rest.terms().max_by_key(by_degree) else { break };
-            let whole = coefficient.checked_div(lead).filter(|&whole| whole != 0);
-            if let Some((atoms, whole)) = without(atoms, lead_atoms).zip(whole) {
-                let step = Dim::from_terms([(atoms, whole)]);
-                rest = rest - &step * divisor;
-                quotient = quotient + step;
-            } else {
-                let term = Dim::from_terms([(atoms.into(), coefficient)]);
-                rest = rest - &term;
-                remainder = remainder + term;
-            }
-        }
-        (quotient, remainder + rest)
-    }
-
-    /// The quotient, if `divisor` divides this polynomial.
-    pub fn exact_div(&self, divisor: &Dim) -> Option<Dim> {
-        let (quotient, remainder) = self.div_rem(divisor);
-        (remainder == 0 && *divisor != 0).then_some(quotient)
-    }
-
-    pub fn floor_div(&self, divisor: &Dim) -> Dim {
-        if let (Some(a), Some(b)) = (self.as_constant(), divisor.as_constant()) {
-            return floor_div(a, b).unwrap_or(i64::MAX).into();
-        }
-        if let Some(quotient) = self.exact_div(divisor) {
-            return quotient;
-        }
-        let Some(constant) = divisor.as_constant() else {
-            return Dim::from_atom(Atom::FloorDiv(self.clone(), divisor.clone()));
-        };
-        if constant == 0 {
-            return Dim::ZERO;
-        }
-        // Multiples of the divisor move out of the division, the constant term's included.
-        let whole = Dim::from_terms(self.terms().filter_map(|(atoms, coefficient)| {
-            let moves = atoms.is_empty() || coefficient.checked_rem(constant) == Some(0);
-            Some((atoms.into(), floor_div(coefficient, constant).filter(|_| moves)?))
-        }));
-        let rest = self - &whole * divisor;
-        if rest.as_constant().is_some() {
-            return whole + rest.floor_div(divisor);
-        }
-        // Divisions in a row, as by strided convolutions, become one.
-        let nested = rest.terms().find_map(|term| match term {
-            ([atom @ Atom::FloorDiv(inner, by)], 1) if constant > 0 && by.as_constant() > Some(0) => {
-                let offset = (&rest - Dim::from_atom(atom.clone())).as_constant()?;
-                let combined = by.as_constant()?.checked_mul(constant)?;
-                Some((inner + by * offset).floor_div(&combined.into()))
-            }
-            _ => None,
-        });
-        whole + nested.unwrap_or_else(|| Dim::from_atom(Atom::FloorDiv(rest, divisor.clone())))
-    }
-
-    /// For a positive divisor.
-    pub fn ceil_div(&self, divisor: &Dim) -> Dim {
-        (self + divisor - 1).floor_div(divisor)
-    }
-
     pub fn minimum(&self, other: &Dim) -> Dim {
-        match self.ordered(other) {
-            Ok((low, _)) => low.clone(),
-            Err((a, b)) => Dim::from_atom(Atom::Min(a, b)),
-        }
+        self.ordered(other).map_or_else(|| self.either(other, Atom::Min), |(low, _)| low.clone())
     }
 
     pub fn maximum(&self, other: &Dim) -> Dim {
-        match self.ordered(other) {
-            Ok((_, high)) => high.clone(),
-            Err((a, b)) => Dim::from_atom(Atom::Max(a, b)),
-        }
+        self.ordered(other).map_or_else(|| self.either(other, Atom::Max), |(_, high)| high.clone())
     }
 
-    /// The two in numeric order where that can be proved, else in canonical order.
-    fn ordered<'a>(&'a self, other: &'a Dim) -> Result<(&'a Dim, &'a Dim), (Dim, Dim)> {
-        if self.is_at_most(other) {
-            Ok((self, other))
-        } else if other.is_at_most(self) {
-            Ok((other, self))
-        } else {
-            Err((Ord::max(self, other).clone(), Ord::min(self, other).clone()))
-        }
+    /// The lesser and the greater, if their order can be proved.
+    fn ordered<'a>(&'a self, other: &'a Dim) -> Option<(&'a Dim, &'a Dim)> {
+        [(self, other), (other, self)].into_iter().find(|(low, high)| low.is_at_most(high))
+    }
+
+    /// A `min` or a `max`, with its arguments in canonical order.
+    fn either(&self, other: &Dim, atom: fn(Dim, Dim) -> Atom) -> Dim {
+        Dim::from_atom(atom(Ord::max(self, other).clone(), Ord::min(self, other).clone()))
     }
 
     /// Replaces the symbols for which `value` gives a dimension, and simplifies.
@@ -210,19 +127,6 @@ impl Dim {
         self.terms()
             .map(|(atoms, coefficient)| atoms.iter().map(replace).product::<Dim>() * coefficient)
             .sum()
-    }
-
-    /// The value under `bindings`; `None` for an unbound symbol or on overflow. Never allocates.
-    #[inline]
-    pub fn evaluate(&self, bindings: &Bindings) -> Option<i64> {
-        match &self.0 {
-            Repr::Constant(value) => Some(*value),
-            Repr::Sum(terms) => terms.iter().try_fold(0i64, |sum, (atoms, coefficient)| {
-                let product =
-                    atoms.iter().try_fold(*coefficient, |p, atom| p.checked_mul(atom.evaluate(bindings)?));
-                sum.checked_add(product?)
-            }),
-        }
     }
 
     fn from_atom(atom: Atom) -> Dim {
@@ -240,112 +144,6 @@ impl Dim {
             return Dim::constant(sum.into_values().next().unwrap_or(0));
         }
         Dim(Repr::Sum(sum.into_iter().collect()))
-    }
-
-    fn plus(&self, other: &Dim) -> Dim {
-        match (&self.0, &other.0) {
-            (Repr::Constant(a), Repr::Constant(b)) => a.saturating_add(*b).into(),
-            (Repr::Constant(0), _) => other.clone(),
-            (_, Repr::Constant(0)) => self.clone(),
-            _ => Dim::from_terms(self.terms().chain(other.terms()).map(|(atoms, c)| (atoms.into(), c))),
-        }
-    }
-
-    fn minus(&self, other: &Dim) -> Dim {
-        match (&self.0, &other.0) {
-            (Repr::Constant(a), Repr::Constant(b)) => a.saturating_sub(*b).into(),
-            _ => self.plus(&-other),
-        }
-    }
-
-    fn times(&self, other: &Dim) -> Dim {
-        match (&self.0, &other.0) {
-            (Repr::Constant(a), Repr::Constant(b)) => a.saturating_mul(*b).into(),
-            (Repr::Constant(1), _) => other.clone(),
-            (_, Repr::Constant(1)) => self.clone(),
-            _ => Dim::from_terms(self.terms().flat_map(|(left, a)| {
-                other.terms().map(move |(right, b)| {
-                    let mut atoms: Monomial = left.iter().chain(right).cloned().collect();
-                    atoms.sort();
-                    (atoms, a.saturating_mul(b))
-                })
-            })),
-        }
-    }
-}
-
-impl Atom {
-    fn evaluate(&self, bindings: &Bindings) -> Option<i64> {
-        match self {
-            Atom::Symbol(symbol) => bindings.get(symbol),
-            Atom::FloorDiv(a, b) => floor_div(a.evaluate(bindings)?, b.evaluate(bindings)?),
-            Atom::Min(a, b) => Some(a.evaluate(bindings)?.min(b.evaluate(bindings)?)),
-            Atom::Max(a, b) => Some(a.evaluate(bindings)?.max(b.evaluate(bindings)?)),
-        }
-    }
-}
-
-fn floor_div(a: i64, b: i64) -> Option<i64> {
-    if b == 0 {
-        return Some(0);
-    }
-    Some(a.checked_div(b)? - i64::from(a % b != 0 && (a < 0) != (b < 0)))
-}
-
-/// `atoms` less `factors`, if it holds them all.
-fn without(atoms: &[Atom], factors: &[Atom]) -> Option<Monomial> {
-    let mut rest = Monomial::from(atoms);
-    for factor in factors {
-        let at = rest.iter().position(|atom| atom == factor)?;
-        rest.remove(at);
-    }
-    Some(rest)
-}
-
-macro_rules! arithmetic {
-    ($($trait:ident $method:ident $by:ident),*) => {$(
-        impl<T: Into<Dim>> $trait<T> for &Dim {
-            type Output = Dim;
-            fn $method(self, other: T) -> Dim {
-                self.$by(&other.into())
-            }
-        }
-
-        impl<T: Into<Dim>> $trait<T> for Dim {
-            type Output = Dim;
-            fn $method(self, other: T) -> Dim {
-                self.$by(&other.into())
-            }
-        }
-    )*};
-}
-arithmetic!(Add add plus, Sub sub minus, Mul mul times);
-
-impl Neg for &Dim {
-    type Output = Dim;
-    fn neg(self) -> Dim {
-        self.times(&Dim::constant(-1))
-    }
-}
-
-impl<T: Into<Dim>> std::iter::Sum<T> for Dim {
-    fn sum<I: Iterator<Item = T>>(dims: I) -> Dim {
-        // Adding one at a time would copy the terms so far for each.
-        let mut constant = 0i64;
-        let mut terms = Vec::new();
-        for dim in dims {
-            match dim.into().0 {
-                Repr::Constant(value) => constant = constant.saturating_add(value),
-                Repr::Sum(own) => terms.extend_from_slice(&own),
-            }
-        }
-        if terms.is_empty() { constant.into() } else { Dim::from_terms(terms) + constant }
-    }
-}
-
-impl<T: Into<Dim>> std::iter::Product<T> for Dim {
-    fn product<I: Iterator<Item = T>>(dims: I) -> Dim {
-        dims.fold(Dim::ONE, Mul::mul)
     }
 }
 

@@ -13,6 +13,7 @@ use eggfuse_dialects::prim::{self, Binary, Unary};
 use eggfuse_ir::{Builder, Function, OpKind, Operation, Result, Rewritten, Scalar, Value};
 
 use crate::constants::{fill, splat};
+use crate::in_place::overwritten_values;
 
 /// A sweep collapses a chain of any length, so only what one rule builds for another waits for the next one.
 const MAX_SWEEPS: usize = 8;
@@ -35,29 +36,6 @@ pub fn canonicalize(function: &mut Function) -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// The values whose memory an in-place update will overwrite: earlier states of tied parameters, and views of them.
-pub(crate) fn overwritten_values(function: &Function) -> HashSet<Value> {
-    let mut overwritten = HashSet::new();
-    for (_, &last) in
-        function.outputs.iter().zip(&function.body().yields).filter(|(output, _)| output.tied.is_some())
-    {
-        let mut state = last;
-        while let Some(update) = function.producer(state).filter(|op| op.is(&prim::UPDATE_SLICE)) {
-            state = update.operands[0];
-            if !overwritten.insert(state) {
-                break;
-            }
-        }
-    }
-    let views = [&prim::RESHAPE, &prim::TRANSPOSE, &prim::BROADCAST, &prim::SLICE, &prim::WINDOW];
-    for op in function.all_ops() {
-        if views.contains(&op.kind) && overwritten.contains(&op.operands[0]) {
-            overwritten.insert(op.result());
-        }
-    }
-    overwritten
 }
 
 struct Simplifier<'a> {

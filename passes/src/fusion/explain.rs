@@ -7,8 +7,8 @@ use egg::{Id, Symbol};
 use eggfuse_ir::{Location, OpKind};
 use indexmap::{IndexMap, IndexSet};
 
-use super::extract::post_order;
 use super::region::{Change, Plan};
+use super::traversal::post_order;
 
 /// How many places are named for a group of repeated layers.
 const PLACES_SHOWN: usize = 2;

@@ -13,6 +13,7 @@ use eggfuse_dialects::prim::{self, Binary};
 use eggfuse_ir::OpKind;
 
 use super::graph::{Graph, INPUT, Node};
+use super::traversal::post_order;
 
 /// A change can enable one in a class that was looked at earlier.
 const MAX_ROUNDS: usize = 4;
@@ -224,29 +225,4 @@ fn components(g: &Graph) -> (Vec<Id>, Vec<usize>) {
         }));
     }
     (order, components)
-}
-
-/// The classes that `roots` reach, each after its successors. `enter` says whether a class is met for the first
-/// time, and is to be followed.
-pub(super) fn post_order<I: Iterator<Item = Id>>(
-    roots: impl IntoIterator<Item = Id>,
-    successors: impl Fn(Id) -> I,
-    mut enter: impl FnMut(Id) -> bool,
-) -> Vec<Id> {
-    let (mut order, mut path) = (Vec::new(), Vec::new());
-    for root in roots {
-        if enter(root) {
-            path.push((root, successors(root)));
-        }
-        while let Some((class, rest)) = path.last_mut() {
-            match rest.find(|&next| enter(next)) {
-                Some(next) => path.push((next, successors(next))),
-                None => {
-                    order.push(*class);
-                    path.pop();
-                }
-            }
-        }
-    }
-    order
 }

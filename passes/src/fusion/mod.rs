@@ -16,6 +16,7 @@ mod numerics;
 mod region;
 mod rules;
 mod saturate;
+mod traversal;
 mod trial;
 mod views;
 
@@ -25,7 +26,7 @@ use eggfuse_ir::{Diagnostic, Function, OpKind, Result};
 
 use indexmap::IndexMap;
 
-use crate::canonicalize::overwritten_values;
+use crate::in_place::overwritten_values;
 pub use dot::Drawing;
 pub use explain::Explanation;
 pub use numerics::Numerics;

@@ -6,10 +6,11 @@ use egg::Id;
 use eggfuse_dialects::prim;
 use eggfuse_ir::{Builder, Function, Location, OpKind, Operation, RegionId, Value, Values};
 
-use super::extract::{Extraction, post_order};
+use super::extract::Extraction;
 use super::graph::{Graph, INPUT, Node, Op, Operands};
 use super::rules::Rule;
 use super::saturate::saturate;
+use super::traversal::post_order;
 
 /// How many replaced ops are traced for one new op.
 const MAX_REPLACED: usize = 64;

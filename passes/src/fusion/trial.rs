@@ -8,9 +8,9 @@ use eggfuse_ir::{Bindings, Elem, Tensor};
 use rand::Rng;
 use rand::rngs::SmallRng;
 
-use super::extract::post_order;
 use super::graph::{Graph, INPUT};
 use super::numerics::Numerics;
+use super::traversal::post_order;
 
 /// ±100 is where `exp` overflows in f32.
 const SPECIALS: [f64; 11] =

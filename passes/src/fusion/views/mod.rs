@@ -6,7 +6,10 @@
 
 mod layout;
 mod polynomial;
+mod product;
+mod sum;
 mod terms;
 
 pub(super) use polynomial::Cubic;
-pub(super) use terms::{Product, Sum};
+pub(super) use product::Product;
+pub(super) use sum::Sum;

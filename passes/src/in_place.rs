@@ -1,0 +1,27 @@
+//! What an in-place update of a tied parameter means for the passes that move reads.
+
+use std::collections::HashSet;
+
+use eggfuse_dialects::prim;
+use eggfuse_ir::{Function, Value};
+
+/// The values whose memory an in-place update will overwrite: earlier states of tied parameters, and views of them.
+pub(crate) fn overwritten_values(function: &Function) -> HashSet<Value> {
+    let mut overwritten = HashSet::new();
+    let outputs = function.outputs.iter().zip(&function.body().yields);
+    for (_, &last) in outputs.filter(|(output, _)| output.tied.is_some()) {
+        let mut state = last;
+        while let Some(update) = function.producer(state).filter(|op| op.is(&prim::UPDATE_SLICE))
+            && overwritten.insert(update.operands[0])
+        {
+            state = update.operands[0];
+        }
+    }
+    let views = [&prim::RESHAPE, &prim::TRANSPOSE, &prim::BROADCAST, &prim::SLICE, &prim::WINDOW];
+    for op in function.all_ops() {
+        if views.contains(&op.kind) && overwritten.contains(&op.operands[0]) {
+            overwritten.insert(op.result());
+        }
+    }
+    overwritten
+}
