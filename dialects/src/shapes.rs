@@ -67,7 +67,7 @@ pub(crate) fn expect_broadcasts_to(name: &str, ty: &Type, to: &[Dim]) -> Result<
 }
 
 /// Row-major strides for reading `sizes` as a tensor of `rank` axes, with 0 wherever it broadcasts.
-pub fn broadcast_strides(sizes: &[usize], rank: usize) -> Strides {
+pub(crate) fn broadcast_strides(sizes: &[usize], rank: usize) -> Strides {
     let mut strides = Strides::from_elem(0, rank);
     let mut step = 1;
     for (stride, &size) in strides.iter_mut().rev().zip(sizes.iter().rev()) {

@@ -149,7 +149,7 @@ impl Function {
         self.regions.push(Region::default())
     }
 
-    pub fn add_argument(&mut self, region: RegionId, ty: Type) -> Value {
+    pub(crate) fn add_argument(&mut self, region: RegionId, ty: Type) -> Value {
         let value = self.values.push((ty, Definition::Argument(region)));
         self[region].args.push(value);
         value
@@ -172,7 +172,7 @@ impl Function {
     }
 
     /// The argument types and yielded types of each region, as inference wants them.
-    pub fn region_types(&self, regions: &[RegionId]) -> Vec<(Types, Types)> {
+    pub(crate) fn region_types(&self, regions: &[RegionId]) -> Vec<(Types, Types)> {
         regions
             .iter()
             .map(|&region| (self.types(&self[region].args), self.types(&self[region].yields)))
@@ -199,6 +199,12 @@ impl Function {
             Definition::Result(op) => Some(&self[op]),
             Definition::Argument(_) => None,
         }
+    }
+
+    /// Whether `op` only computes tensors from tensors, so that it may be moved, merged or replaced.
+    pub fn is_pure_on_tensors(&self, op: &Operation) -> bool {
+        let on_tensors = op.operands.iter().chain(&op.results).all(|&value| self.ty(value).is_tensor());
+        on_tensors && !op.kind.has_effects && op.regions.is_empty()
     }
 
     /// The operations of one region, in order.

@@ -120,6 +120,12 @@ impl Tensor {
         (0..self.len()).map(|index| self.get(index))
     }
 
+    /// Whether it has elements, and all have the same bits.
+    pub fn is_splat(&self) -> bool {
+        let mut elements = self.data.chunks(self.elem.bytes());
+        elements.next().is_some_and(|first| elements.all(|element| element == first))
+    }
+
     pub fn convert(&self, elem: Elem) -> Result<Tensor, String> {
         if elem == self.elem {
             Ok(self.clone())

@@ -9,7 +9,7 @@ use crate::{Bindings, Dim, Elem, Sizes};
 
 pub const MAX_RANK: usize = 16;
 /// The largest single tensor: 64 GiB.
-pub const MAX_TENSOR_BYTES: usize = 1 << 36;
+const MAX_TENSOR_BYTES: usize = 1 << 36;
 
 pub type Shape = SmallVec<[Dim; 4]>;
 
@@ -47,7 +47,7 @@ impl Type {
     }
 
     /// A type with no axes.
-    pub fn shapeless(form: Form, elem: Elem) -> Type {
+    fn shapeless(form: Form, elem: Elem) -> Type {
         Type { form, elem, shape: Arc::default() }
     }
 
@@ -136,7 +136,7 @@ impl Type {
     }
 }
 
-/// The number of elements in a shape, refused above [`MAX_TENSOR_BYTES`]. The other axes of an empty
+/// The number of elements in a shape, refused above 64 GiB. The other axes of an empty
 /// tensor are held to the limit too, so that its strides cannot overflow.
 pub fn element_count(elem: Elem, sizes: &[usize]) -> Result<usize, String> {
     match sizes.iter().try_fold(elem.bytes(), |bytes, &size| bytes.checked_mul(size.max(1))) {

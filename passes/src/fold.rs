@@ -24,9 +24,9 @@ pub fn fold_constants(function: &mut Function) -> Result<()> {
         };
         budget = rest;
         let Some(tensor) = evaluate(b.function, op) else { return Ok(Rewritten::Keep) };
-        let mut elements = tensor.data().chunks(tensor.elem().bytes());
-        let is_splat = elements.next().is_some_and(|first| elements.all(|element| element == first));
-        Ok(Some(if is_splat { fill(b, &tensor.ty(), tensor.get(0))? } else { b.constant(&tensor)? }).into())
+        let value =
+            if tensor.is_splat() { fill(b, &tensor.ty(), tensor.get(0))? } else { b.constant(&tensor)? };
+        Ok(Some(value).into())
     })?;
     function.remove_dead_ops();
     Ok(())
@@ -51,7 +51,9 @@ fn work(function: &Function, op: &Operation) -> Option<usize> {
         true => function.ty(op.operands[0]).shape().last()?.as_usize()?,
         false => 1,
     };
-    Some(op.operands.iter().map(count).sum::<Option<usize>>()? + count(op.results.first()?)? * depth)
+    let read = op.operands.iter().map(count).sum::<Option<usize>>()?;
+    let written = count(op.results.first()?)?;
+    Some(read + written * depth)
 }
 
 fn evaluate(function: &Function, op: &Operation) -> Option<Tensor> {

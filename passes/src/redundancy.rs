@@ -42,15 +42,11 @@ struct Expression {
 impl Expression {
     fn of(function: &Function, op: &Operation) -> Option<Expression> {
         // Two reads of a buffer may differ, and two buffers are never the same memory.
-        let on_tensors = op.operands.iter().chain(&op.results).all(|&value| function.ty(value).is_tensor());
-        if op.kind.has_effects || !op.regions.is_empty() || !on_tensors {
+        if !function.is_pure_on_tensors(op) {
             return None;
         }
         let mut operands = op.operands.clone();
-        // The order of a `max` or `min` decides between 0 and -0.
-        if Binary::of(op.kind)
-            .is_some_and(|op| op.is_commutative() && !matches!(op, Binary::Max | Binary::Min))
-        {
+        if Binary::of(op.kind).is_some_and(Binary::commutes_exactly) {
             operands.sort_unstable();
         }
         Some(Expression {

@@ -79,7 +79,7 @@ impl Node {
 }
 
 impl Inst {
-    pub fn operands_mut(&mut self) -> SmallVec<[&mut NodeId; 3]> {
+    fn operands_mut(&mut self) -> SmallVec<[&mut NodeId; 3]> {
         match self {
             Inst::Constant(_) | Inst::Index(_) | Inst::Accumulator(_) => smallvec![],
             Inst::Load { gather, .. } => gather.iter_mut().map(|(index, _)| index).collect(),
@@ -100,7 +100,7 @@ impl Inst {
         }
     }
 
-    pub fn access_mut(&mut self) -> Option<&mut Access> {
+    fn access_mut(&mut self) -> Option<&mut Access> {
         match self {
             Inst::Index(access) | Inst::Load { view: View { access, .. }, .. } => Some(access),
             _ => None,

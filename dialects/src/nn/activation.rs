@@ -1,6 +1,6 @@
 //! Activations, and their gated forms.
 
-use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
+use std::f64::consts::FRAC_1_SQRT_2;
 
 use eggfuse_ir::{AttrDef, AttrKind, Builder, Infer, OpDef, OperandDef, Result, Semantics, Types, Value};
 
@@ -8,6 +8,8 @@ use super::widened;
 use crate::prim::{Binary, Prim, Unary};
 use crate::shapes::expect_float;
 
+/// `2 √(2/π)`, for the form with a sigmoid.
+pub const TANH_GELU_SCALE: f64 = 1.595_769_121_605_730_8;
 pub const TANH_GELU_CUBIC: f64 = 0.044715;
 pub const QUICK_GELU_SCALE: f64 = 1.702;
 
@@ -63,7 +65,9 @@ pub static GEGLU: OpDef = OpDef {
 
 fn infer_floats(op: &Infer<'_>) -> Result<Types, String> {
     expect_float(op.tensor(0)?)?;
-    let (first, last) = (op.operands[0].clone(), op.tensor(op.operands.len() - 1)?.clone());
+    // That of a product, of the one operand with itself or of the gate with the other.
+    let first = op.operands[0].clone();
+    let last = op.tensor(op.operands.len() - 1)?.clone();
     (Binary::Mul.kind().infer)(&Infer { operands: &[first, last], ..*op })
 }
 
@@ -89,10 +93,9 @@ fn gelu(b: &mut Builder<'_>, x: Value) -> Result<Value> {
 
 /// Through `(1 + tanh y) / 2 = sigmoid(2y)`, which is cheaper and does not cancel.
 fn gelu_tanh(b: &mut Builder<'_>, x: Value) -> Result<Value> {
-    let scale = 2.0 * FRAC_2_PI.sqrt();
     let square = b.mul(x, x)?;
-    let quadratic = b.binary_scalar(Binary::Mul, square, scale * TANH_GELU_CUBIC)?;
-    let slope = b.binary_scalar(Binary::Add, quadratic, scale)?;
+    let quadratic = b.binary_scalar(Binary::Mul, square, TANH_GELU_SCALE * TANH_GELU_CUBIC)?;
+    let slope = b.binary_scalar(Binary::Add, quadratic, TANH_GELU_SCALE)?;
     let logit = b.mul(x, slope)?;
     times_sigmoid(b, x, logit)
 }

@@ -119,7 +119,7 @@ impl Attention {
 
 /// Splits the head axis of every operand into key heads and the query heads of each, so that grouping
 /// becomes plain broadcasting. Also gives the shape that the result has unsplit.
-pub fn split_grouped_heads(b: &mut Builder<'_>, operands: &[Value]) -> Result<(Values, Shape)> {
+fn split_grouped_heads(b: &mut Builder<'_>, operands: &[Value]) -> Result<(Values, Shape)> {
     let types = b.function.types(operands);
     let shape = result_shape(&types[0], &types[1], &types[2])?;
     let Some((key_heads, group)) = grouping(&types[0], &types[1], &types[2]) else {

@@ -9,8 +9,10 @@ mod rope;
 
 use eggfuse_ir::{Builder, Dialect, Result, Value, Values};
 
-pub use activation::{GEGLU, GELU, GELU_TANH, QUICK_GELU, QUICK_GELU_SCALE, SILU, SWIGLU, TANH_GELU_CUBIC};
-pub use attention::{ATTENTION, Attention, ZeroRows, split_grouped_heads};
+pub use activation::{
+    GEGLU, GELU, GELU_TANH, QUICK_GELU, QUICK_GELU_SCALE, SILU, SWIGLU, TANH_GELU_CUBIC, TANH_GELU_SCALE,
+};
+pub use attention::{ATTENTION, Attention, ZeroRows};
 pub use norm::{LAYER_NORM, RMS_NORM, SOFTMAX};
 pub use rope::ROPE;
 

@@ -1,7 +1,9 @@
 //! Ops without operands: literals, weights, and values made from dimensions.
 
+use std::cmp::Ordering;
+
 use eggfuse_ir::{
-    Attr, AttrDef, AttrKind, Attrs, Dim, Elem, Form, Infer, OpDef, Scalar, Semantics, Shape, Tensor,
+    Attr, AttrDef, AttrKind, Attrs, Elem, Form, Infer, OpDef, Scalar, Semantics, Shape, Sizes, Tensor,
     TensorMut, Type, Types, WeightRef, attrs,
 };
 use smallvec::smallvec;
@@ -39,7 +41,8 @@ pub static DIM: OpDef = OpDef {
     attrs: &[AttrDef::required("values", AttrKind::Dims)],
     declares_types: true,
     infer: |op| {
-        let (ty, count) = (op.declared(&[Form::Tensor])?, dim_values(op.attrs).len());
+        let ty = op.declared(&[Form::Tensor])?;
+        let count = dim_values(op.attrs).len();
         if ty.elem() != Elem::I64 || static_count(ty)? != count {
             return Err(format!("expected a result of {count} i64 elements, found {ty}"));
         }
@@ -69,11 +72,9 @@ pub static IOTA: OpDef = OpDef {
 /// The attributes of the `prim.constant` that holds `tensor`. Equal tensors get equal attributes.
 pub fn constant_attrs(tensor: &Tensor) -> Attrs {
     const LONGEST_LIST: usize = 64;
-    let mut elements = tensor.data().chunks(tensor.elem().bytes());
-    let is_splat = elements.next().is_some_and(|first| elements.all(|element| element == first));
     let literal = |value| literal(tensor.elem(), value);
     let value = match tensor.len() {
-        _ if is_splat => literal(tensor.get(0)),
+        _ if tensor.is_splat() => literal(tensor.get(0)),
         0..=LONGEST_LIST => tensor.iter().map(literal).collect::<Option<_>>().map(Attr::List),
         _ => None,
     };
@@ -82,7 +83,7 @@ pub fn constant_attrs(tensor: &Tensor) -> Attrs {
 
 /// The tensor that a `prim.constant` of type `ty` holds.
 pub fn constant_value(attrs: &Attrs, ty: &Type) -> Result<Tensor, String> {
-    let sizes = ty.static_sizes().ok_or_else(|| format!("expected a static shape, found {ty}"))?;
+    let sizes = static_sizes(ty)?;
     match attrs.get("value") {
         Some(Attr::Bytes(bytes)) => Tensor::new(ty.elem(), &sizes, bytes.clone()),
         _ => Tensor::build(ty.elem(), &sizes, |out| write_constant(attrs, out)),
@@ -116,9 +117,8 @@ fn literal(elem: Elem, value: Scalar) -> Option<Attr> {
 
 fn number(elem: Elem, attr: &Attr) -> Result<Scalar, String> {
     let (low, high) = elem.extremes();
-    let fits = |n: Scalar| {
-        n.compare(low) >= Some(std::cmp::Ordering::Equal) && high.compare(n).is_some_and(|o| o.is_ge())
-    };
+    let is_at_most = |a: Scalar, b: Scalar| a.compare(b).is_some_and(Ordering::is_le);
+    let fits = |n: Scalar| is_at_most(low, n) && is_at_most(n, high);
     match (attr, attr.as_int().map(Scalar::from)) {
         (Attr::Bool(flag), _) if elem == Elem::Bool => Ok((*flag).into()),
         (Attr::Float(bits), _) if elem.is_float() => Ok(f64::from_bits(*bits).into()),
@@ -129,9 +129,11 @@ fn number(elem: Elem, attr: &Attr) -> Result<Scalar, String> {
 }
 
 fn static_count(ty: &Type) -> Result<usize, String> {
-    ty.static_sizes()
-        .and(Dim::as_usize(&ty.element_count()))
-        .ok_or_else(|| format!("expected a static shape, found {ty}"))
+    Ok(static_sizes(ty)?.into_iter().fold(1, usize::saturating_mul))
+}
+
+fn static_sizes(ty: &Type) -> Result<Sizes, String> {
+    ty.static_sizes().ok_or_else(|| format!("expected a static shape, found {ty}"))
 }
 
 fn infer_constant(op: &Infer<'_>) -> Result<Types, String> {

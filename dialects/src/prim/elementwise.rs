@@ -78,6 +78,11 @@ pub static CAST: OpDef = OpDef {
     ..OpDef::DEFAULT
 };
 
+/// Whether each element of the result is a function of the operands' elements at its position, and cannot fail.
+pub fn is_elementwise(kind: OpKind) -> bool {
+    Unary::of(kind).is_some() || Binary::of(kind).is_some() || kind == &SELECT || kind == &CAST
+}
+
 impl Unary {
     /// The result's element type, if the op applies to `elem`.
     pub fn result_elem(self, elem: Elem) -> Option<Elem> {
@@ -141,9 +146,15 @@ impl Binary {
         }
     }
 
+    /// Up to the sign of a zero.
     pub fn is_commutative(self) -> bool {
         use Binary::*;
         matches!(self, Add | Mul | Max | Min | And | Or | Xor | Eq)
+    }
+
+    /// Bit for bit. The order of a `max` or `min` decides between 0 and -0.
+    pub fn commutes_exactly(self) -> bool {
+        self.is_commutative() && !matches!(self, Binary::Max | Binary::Min)
     }
 
     /// The result, before it is converted to the result's type.

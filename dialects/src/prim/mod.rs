@@ -15,7 +15,7 @@ pub use build::Prim;
 pub use constants::{CONSTANT, DIM, IOTA, WEIGHT, constant_attrs, constant_value, dim_values, weight_ref};
 pub use contraction::{EINSUM, MATMUL};
 pub use control::{IF, OPAQUE, cannot_run};
-pub use elementwise::{Binary, CAST, SELECT, Unary};
+pub use elementwise::{Binary, CAST, SELECT, Unary, is_elementwise};
 pub use indexing::{ARGSORT, CHECK_INDEX, GATHER, SCATTER, check_index};
 pub use layout::{BROADCAST, CONCAT, RESHAPE, SLICE, Slice, TRANSPOSE, UPDATE_SLICE, WINDOW, Window};
 pub use reduction::{CUMSUM, Reduction};

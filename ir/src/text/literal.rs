@@ -6,10 +6,8 @@ use bytes::Bytes;
 
 use super::ast::At;
 use super::lexer::is_word;
-use super::{TextError, VERSION};
+use super::{Read, TextError, VERSION};
 use crate::{Attr, Elem, Location};
-
-type Read<T> = Result<T, TextError>;
 
 pub(super) fn check_version(digits: At<&str>) -> Read<()> {
     let at = digits.at;

@@ -57,6 +57,8 @@ pub fn print(module: &Module, options: PrintOptions) -> String {
     std::fmt::from_fn(|f| write(f, module, options.locations)).to_string()
 }
 
+type Read<T> = Result<T, TextError>;
+
 /// A mistake at a byte offset of the text.
 #[derive(Clone, Debug, PartialEq)]
 struct TextError {

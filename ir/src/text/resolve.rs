@@ -8,13 +8,11 @@ use indexmap::IndexMap;
 use super::ast::{self, At, Dictionary, Name, Property};
 use super::literal::commas;
 use super::position::Positions;
-use super::{TextError, names};
+use super::{Read, TextError, names};
 use crate::{
     Attr, AttrKind, Attrs, Builder, Dialect, Function, Guard, Location, Module, OpKind, Output, Param,
     RegionId, Result, Type, Types, Value, Values, closest,
 };
-
-type Read<T> = Result<T, TextError>;
 
 pub(super) fn module(
     module: ast::Module<'_>,

@@ -1,11 +1,9 @@
 //! The grammar's actions for types and dimensions.
 
-use super::TextError;
 use super::ast::At;
 use super::literal;
+use super::{Read, TextError};
 use crate::{Dim, Elem, Type};
-
-type Read<T> = Result<T, TextError>;
 
 /// A type that is one word.
 pub(super) fn named(word: At<&str>) -> Read<Type> {

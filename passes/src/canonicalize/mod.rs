@@ -9,7 +9,7 @@ mod layout;
 
 use std::collections::HashSet;
 
-use eggfuse_dialects::prim::{self, Binary, Unary};
+use eggfuse_dialects::prim;
 use eggfuse_ir::{Builder, Function, OpKind, Operation, Result, Rewritten, Scalar, Value};
 
 use crate::constants::{fill, splat};
@@ -23,7 +23,8 @@ const MAX_STEPS: usize = 8;
 /// Merges chains of layout ops and casts, drops ops that change nothing, and inlines decided branches.
 pub fn canonicalize(function: &mut Function) -> Result<()> {
     for _ in 0..MAX_SWEEPS {
-        let (overwritten, mut changed) = (overwritten_values(function), false);
+        let overwritten = overwritten_values(function);
+        let mut changed = false;
         function.sweep(|b, op| {
             let b = Builder { function: b.function, region: b.region, loc: b.loc.clone() };
             let rewritten = Simplifier { b, overwritten: &overwritten }.rewrite(op);
@@ -75,7 +76,7 @@ impl Simplifier<'_> {
             kind if kind == &prim::SLICE => self.slice(op, &ty),
             kind if kind == &prim::CONCAT => self.concat(op),
             kind if kind == &prim::GATHER => self.gather(op, &ty),
-            kind if is_elementwise(kind) => self.elementwise(op, &ty),
+            kind if prim::is_elementwise(kind) => self.elementwise(op, &ty),
             _ => None,
         };
         // Symbolic sizes that are equal need not be written alike.
@@ -87,7 +88,8 @@ impl Simplifier<'_> {
             Some(&condition) => self.splat(condition)?.is_true(),
             None => op.attrs.dim("when").as_constant()? != 0,
         };
-        let (function, branch) = (&mut *self.b.function, op.regions[usize::from(!holds)]);
+        let function = &mut *self.b.function;
+        let branch = op.regions[if holds { 0 } else { 1 }];
         if function.types(&function[branch].yields) != function.types(&op.results) {
             return None;
         }
@@ -114,8 +116,4 @@ impl Simplifier<'_> {
     fn splat(&self, value: Value) -> Option<Scalar> {
         splat(self.b.function, value)
     }
-}
-
-fn is_elementwise(kind: OpKind) -> bool {
-    Unary::of(kind).is_some() || Binary::of(kind).is_some() || kind == &prim::SELECT || kind == &prim::CAST
 }

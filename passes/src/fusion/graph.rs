@@ -42,12 +42,11 @@ impl Node {
     }
 
     pub(super) fn is_commutative(&self) -> bool {
-        // The order of a `max` or `min` decides between 0 and -0.
-        self.binary().is_some_and(|op| op.is_commutative() && !matches!(op, Binary::Max | Binary::Min))
+        self.binary().is_some_and(Binary::commutes_exactly)
     }
 
     pub(super) fn is_elementwise(&self) -> bool {
-        self.unary().is_some() || self.binary().is_some() || self.is(&prim::SELECT) || self.is(&prim::CAST)
+        prim::is_elementwise(self.kind)
     }
 
     pub(super) fn is_layout(&self) -> bool {

@@ -46,10 +46,8 @@ impl Source {
         function[region].args.iter().for_each(|&arg| source.add_input(function, arg));
         let mut outside: Vec<Value> = function[region].yields.clone();
         for op in function.ops(region) {
-            let on_tensors =
-                op.operands.iter().chain(&op.results).all(|&value| function.ty(value).is_tensor());
-            let is_pure = !op.kind.has_effects && op.regions.is_empty() && op.results.len() == 1;
-            if on_tensors && is_pure && !op.operands.iter().any(|operand| overwritten.contains(operand)) {
+            let is_pure = function.is_pure_on_tensors(op) && op.results.len() == 1;
+            if is_pure && !op.operands.iter().any(|operand| overwritten.contains(operand)) {
                 source.add_op(function, op);
             } else {
                 outside.extend(function.uses_within(op));

@@ -1,9 +1,9 @@
 //! Activations. Each is `x` times a gate: a sigmoid, or the normal distribution function, of a polynomial in `x`.
 
-use std::f64::consts::{FRAC_2_PI, SQRT_2};
+use std::f64::consts::SQRT_2;
 
 use egg::Id;
-use eggfuse_dialects::nn::{self, QUICK_GELU_SCALE, TANH_GELU_CUBIC};
+use eggfuse_dialects::nn::{self, QUICK_GELU_SCALE, TANH_GELU_CUBIC, TANH_GELU_SCALE};
 use eggfuse_dialects::prim::Unary;
 use eggfuse_ir::{Attrs, Elem, OpKind, attrs};
 
@@ -64,10 +64,9 @@ fn logistic(g: &mut Graph, node: &Node, op: OpKind) -> Option<Id> {
 
 /// The linear and the cubic coefficient of the argument of an activation's gate.
 fn coefficients(op: OpKind) -> (f64, f64) {
-    let tanh_scale = 2.0 * FRAC_2_PI.sqrt();
     match op {
         _ if op == &nn::GELU => (1.0 / SQRT_2, 0.0),
-        _ if op == &nn::GELU_TANH => (tanh_scale, tanh_scale * TANH_GELU_CUBIC),
+        _ if op == &nn::GELU_TANH => (TANH_GELU_SCALE, TANH_GELU_SCALE * TANH_GELU_CUBIC),
         _ if op == &nn::QUICK_GELU => (QUICK_GELU_SCALE, 0.0),
         _ => (1.0, 0.0),
     }

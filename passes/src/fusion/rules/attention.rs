@@ -75,7 +75,7 @@ fn attend(g: &mut Graph, probabilities: Id, v: Id, elem: Elem) -> Option<Id> {
     }
     let (k, rank) = (g.transpose_matrices(keys)?, g.rank(probabilities).max(g.rank(v)));
     let mut operands = [q, k, v].into_iter().map(|x| g.with_rank(x, rank)).collect::<Option<Operands>>()?;
-    operands.extend(bias.or_else(|| keep.and_then(|_| g.scalar(g.elem(q), 0.0))).into_iter().chain(keep));
+    operands.extend(mask_operands(g, bias, keep, g.elem(q))?);
     let attrs =
         Attention { scale: shortened(elem, scale), causal: None, zero_rows: weights.zero_rows }.attrs();
     let mut result = g.op(&nn::ATTENTION, &operands, attrs.clone()).or_else(|| {
@@ -90,6 +90,12 @@ fn attend(g: &mut Graph, probabilities: Id, v: Id, elem: Elem) -> Option<Id> {
         result = g.op(node.kind, &node.operands, Attrs::default())?;
     }
     Some(result)
+}
+
+/// The operands after `v`. They are positional, so `keep` needs a bias before it.
+fn mask_operands(g: &mut Graph, bias: Option<Id>, keep: Option<Id>, elem: Elem) -> Option<Operands> {
+    let bias = if bias.is_none() && keep.is_some() { Some(g.scalar(elem, 0.0)?) } else { bias };
+    Some(bias.into_iter().chain(keep).collect())
 }
 
 fn scale(g: &mut Graph, node: &Node) -> Option<Id> {
@@ -191,8 +197,7 @@ fn causal(g: &mut Graph, node: &Node) -> Option<Id> {
     });
     attention.causal = Some(offset);
     let mut operands = Operands::from(&node.operands[..3]);
-    operands
-        .extend(bias.or_else(|| keep.and_then(|_| g.scalar(node.ty.elem(), 0.0))).into_iter().chain(keep));
+    operands.extend(mask_operands(g, bias, keep, node.ty.elem())?);
     g.op(node.kind, &operands, attention.attrs())
 }
 

@@ -66,10 +66,21 @@ const fn rule(
     }
 }
 
+/// How many elements the reduction `node` combines into one, if no symbol decides that.
+fn reduced_count(g: &Graph, node: &Node) -> Option<f64> {
+    let shape = g.shape(node.operands[0]);
+    node.attrs.indices("axes").iter().map(|&axis| Some(shape[axis].as_usize()? as f64)).product()
+}
+
 impl Rule {
     pub(super) fn of_identity(name: &str, numerics: Numerics, statement: &str, identity: Identity) -> Rule {
-        let (name, statement) = (name.to_owned().into(), statement.to_owned().into());
-        Rule { name, numerics, statement, is_preferred: true, body: Body::Identity(identity) }
+        Rule {
+            name: name.to_owned().into(),
+            numerics,
+            statement: statement.to_owned().into(),
+            is_preferred: true,
+            body: Body::Identity(identity),
+        }
     }
 
     /// The rules that eggfuse comes with, in the order in which they are tried.

@@ -7,7 +7,7 @@ use eggfuse_dialects::prim::{Binary, Reduction, Unary};
 use eggfuse_dialects::shapes::broadcasts_to;
 use eggfuse_ir::{Sizes, attrs};
 
-use super::{PRODUCTS, Rule, SUMS, rule};
+use super::{PRODUCTS, Rule, SUMS, reduced_count, rule};
 use crate::fusion::build::wider;
 use crate::fusion::graph::{Graph, Node};
 use crate::fusion::numerics::Numerics::{Exact, Rounding};
@@ -50,12 +50,7 @@ impl Mean {
         let node =
             g.as_op(class, Reduction::Mean.kind()).or_else(|| g.as_op(class, Reduction::Sum.kind()))?;
         let (x, axes) = (node.operands[0], node.attrs.indices("axes"));
-        let size = |&axis: &usize| Some(g.shape(x)[axis].as_usize()? as f64);
-        let factor = if node.is(Reduction::Sum.kind()) {
-            axes.iter().map(size).product::<Option<f64>>()?
-        } else {
-            1.0
-        };
+        let factor = if node.is(Reduction::Sum.kind()) { reduced_count(g, node)? } else { 1.0 };
         (factor > 0.0).then_some(Mean { factor, x, axes })
     }
 

@@ -6,7 +6,7 @@ use eggfuse_dialects::prim::{self, Binary, Reduction, Unary};
 use eggfuse_ir::{Attrs, Dim, Elem, Shape, Sizes, attrs};
 
 use super::scores::is_zero_or_one;
-use super::{PRODUCTS, Rule, rule};
+use super::{PRODUCTS, Rule, reduced_count, rule};
 use crate::fusion::graph::{Graph, Node};
 use crate::fusion::numerics::Numerics::Rounding;
 use crate::fusion::numerics::equal;
@@ -34,12 +34,7 @@ impl Normalizer {
     fn of(g: &Graph, class: Id) -> Option<Normalizer> {
         let sum = g.as_op(class, Reduction::Sum.kind()).or_else(|| g.as_op(class, Reduction::Mean.kind()))?;
         let (summed, axes) = (sum.operands[0], sum.attrs.indices("axes"));
-        let size = |&axis: &usize| Some(g.shape(summed)[axis].as_usize()? as f64);
-        let count = if sum.is(Reduction::Mean.kind()) {
-            axes.iter().map(size).product::<Option<f64>>()?
-        } else {
-            1.0
-        };
+        let count = if sum.is(Reduction::Mean.kind()) { reduced_count(g, sum)? } else { 1.0 };
         let exp = |exp, power| Some((exp, g.source(exp, Unary::Exp.kind()).filter(|_| power == 1.0)?));
         let ((exp, x), rest) =
             Product::of(g, summed).find(g, exp).into_iter().find(|(_, rest)| rest.terms.is_empty())?;
