@@ -83,7 +83,9 @@ impl Evaluator<'_> {
     fn take(&mut self, values: &[Value]) -> Vec<Tensor> {
         let tensors = values.iter().map(|value| self.values[value].clone()).collect();
         for value in values {
-            if *self.uses.entry(*value).and_modify(|uses| *uses -= 1).or_default() == 0 {
+            let uses = self.uses.get_mut(value).expect("every use was counted");
+            *uses -= 1;
+            if *uses == 0 {
                 self.values.remove(value);
             }
         }
@@ -97,12 +99,13 @@ impl Evaluator<'_> {
         }
         let unit = Type::opaque();
         let ty = op.results.first().map_or(&unit, |&result| self.function.ty(result));
-        Ok(vec![if op.is(&prim::WEIGHT) {
+        let result = if op.is(&prim::WEIGHT) {
             let bytes = self.weights.read(&prim::weight_ref(&op.attrs, ty))?;
             Tensor::new(ty.elem(), &ty.sizes(self.bindings)?, bytes)?
         } else {
             evaluate(op.kind, &op.attrs, &operands, ty, self.bindings)?
-        }])
+        };
+        Ok(vec![result])
     }
 
     fn branch(&mut self, op: &Operation, operands: &[Tensor]) -> Result<Vec<Tensor>> {

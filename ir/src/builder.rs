@@ -63,8 +63,14 @@ impl<'a> Builder<'a> {
             regions: &self.function.region_types(regions),
         };
         let types = kind.result_types(&infer).map_err(|message| self.error(message))?;
-        let (operands, regions, loc) = (operands.into(), regions.into(), self.loc.clone());
-        let op = Operation { kind, operands, results: Values::new(), attrs, regions, loc };
+        let op = Operation {
+            kind,
+            operands: operands.into(),
+            results: Values::new(),
+            attrs,
+            regions: regions.into(),
+            loc: self.loc.clone(),
+        };
         Ok(self.function.append(self.region, op, types))
     }
 

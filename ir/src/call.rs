@@ -17,9 +17,9 @@ impl Function {
             if (argument.elem, argument.sizes.len()) != (ty.elem(), ty.rank()) {
                 return Err(mismatch(param, ty, argument, ""));
             }
-            let count =
+            let bytes =
                 argument.sizes.iter().try_fold(ty.elem().bytes(), |bytes, &size| bytes.checked_mul(size));
-            if count != Some(argument.data.len()) {
+            if bytes != Some(argument.data.len()) {
                 return Err(mismatch(param, ty, argument, &format!(" in {} bytes", argument.data.len())));
             }
             for (dim, &size) in ty.shape().iter().zip(argument.sizes) {

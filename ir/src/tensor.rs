@@ -40,7 +40,8 @@ pub fn allocate_bytes(bytes: usize) -> Result<Vec<u8>, String> {
 
 impl Tensor {
     pub fn new(elem: Elem, sizes: &[usize], data: impl Into<Bytes>) -> Result<Tensor, String> {
-        let (data, expected) = (data.into(), element_count(elem, sizes)? * elem.bytes());
+        let data = data.into();
+        let expected = element_count(elem, sizes)? * elem.bytes();
         if data.len() != expected {
             return Err(format!("{sizes:?} {elem} takes {expected} bytes, found {}", data.len()));
         }

@@ -30,10 +30,13 @@ const MAX_TENSOR_OPS: usize = 1 << 20;
 impl Module {
     pub fn verify(&self) -> Result<()> {
         let mut names = HashSet::new();
-        self.functions.iter().try_for_each(|function| match names.insert(&function.name) {
-            true => function.verify(),
-            false => Err(Diagnostic::at(&function.loc, format!("@{} is already defined", function.name))),
-        })
+        for function in &self.functions {
+            if !names.insert(&function.name) {
+                return Err(Diagnostic::at(&function.loc, format!("@{} is already defined", function.name)));
+            }
+            function.verify()?;
+        }
+        Ok(())
     }
 }
 
@@ -50,20 +53,16 @@ impl Function {
             regions: EntitySet::new(),
         };
         for guard in &self.guards {
-            [&guard.lhs, &guard.rhs]
-                .into_iter()
-                .try_for_each(|dim| verifier.dim(dim))
-                .map_err(at(&guard.loc))?;
+            verifier.dim(&guard.lhs).and_then(|()| verifier.dim(&guard.rhs)).map_err(at(&guard.loc))?;
         }
         verifier.region(Function::BODY, &self.loc, 0)?;
         let mut on_tensors =
             self.all_ops().filter(|op| op.results.iter().any(|&value| self.ty(value).is_tensor()));
-        on_tensors.nth(MAX_TENSOR_OPS).map_or(Ok(()), |op| {
-            Err(Diagnostic::at(
-                &op.loc,
-                format!("the function has more ops than the limit of {MAX_TENSOR_OPS}"),
-            ))
-        })
+        if let Some(op) = on_tensors.nth(MAX_TENSOR_OPS) {
+            let message = format!("the function has more ops than the limit of {MAX_TENSOR_OPS}");
+            return Err(Diagnostic::at(&op.loc, message));
+        }
+        Ok(())
     }
 }
 
@@ -102,7 +101,8 @@ fn check_outputs(function: &Function) -> Result<(), String> {
         let Some(param) = function.params.get(index) else {
             return Err(format!("the output {:?} is tied to a parameter that does not exist", output.name));
         };
-        let (output, param, expected) = (&output.name, &param.name, function.ty(function.body().args[index]));
+        let (output, param) = (&output.name, &param.name);
+        let expected = function.ty(function.body().args[index]);
         if ty != expected {
             return Err(format!(
                 "expected the output {output:?}, tied to {param:?}, to be {expected}, found {ty}"
@@ -175,7 +175,11 @@ impl Verifier<'_> {
         }
         let mut attrs = Ok(());
         for (_, attr) in op.attrs.iter() {
-            attr.visit_dims(&mut |dim| attrs = attrs.clone().and_then(|()| self.dim(dim)));
+            attr.visit_dims(&mut |dim| {
+                if attrs.is_ok() {
+                    attrs = self.dim(dim);
+                }
+            });
         }
         attrs.and_then(|()| self.define(&op.results, Definition::Result(id))).map_err(mistake)
     }

@@ -30,12 +30,13 @@ pub(super) static ALLOC: OpDef = OpDef {
     doc: "A temporary in the arena. `live` is the first and the last step that need it, counting from 0, a \
           `loop.if` before its arms. Temporaries that are never live together share memory.",
     attrs: &[AttrDef::optional("live", AttrKind::Indices)],
-    infer: |op| match op.attrs.get("live").and_then(Attr::as_indices).as_deref() {
-        None => Ok(smallvec![op.declared(&[Form::Buffer, Form::Scratch])?.clone()]),
-        Some([first, last]) if first <= last => {
-            Ok(smallvec![op.declared(&[Form::Buffer, Form::Scratch])?.clone()])
+    infer: |op| {
+        if let Some(live) = op.attrs.get("live").and_then(Attr::as_indices)
+            && !matches!(live[..], [first, last] if first <= last)
+        {
+            return Err(format!("expected `live` to be [first, last], found {live:?}"));
         }
-        Some(live) => Err(format!("expected `live` to be [first, last], found {live:?}")),
+        Ok(smallvec![op.declared(&[Form::Buffer, Form::Scratch])?.clone()])
     },
     ..BUFFER
 };
@@ -93,13 +94,7 @@ pub(super) static ATTENTION: OpDef = OpDef {
         OperandDef::one("v"),
         OperandDef::variadic("more"),
     ],
-    attrs: {
-        const OWN: [AttrDef; 3] = Attention::ATTRS;
-        const fn own(index: usize) -> AttrDef {
-            AttrDef { ..OWN[index] }
-        }
-        &[EXTENTS, OFFSETS, STRIDE_LISTS, own(0), own(1), own(2)]
-    },
+    attrs: &[EXTENTS, OFFSETS, STRIDE_LISTS, Attention::SCALE, Attention::CAUSAL, Attention::ZERO_ROWS],
     infer: |op| {
         let buffers = expect_views(op, expect_rank(op, 4, MAX_BATCH_RANK + 4)? - 2)?;
         let elems = [Elem::F32, Elem::F32, Elem::F32, Elem::F32, Elem::F32, Elem::Bool];
@@ -225,11 +220,10 @@ pub(super) fn callee(attrs: &Attrs) -> Result<(OpKind, Attrs), String> {
         let def = kind.attrs.iter().find(|def| Some(def.name) == pair[0].as_str())?;
         Some((def.name, pair.get(1)?.clone()))
     };
-    let attrs = list.and_then(|list| list.chunks(2).map(entry).collect());
-    Ok((
-        kind,
-        attrs.ok_or_else(|| format!("expected `attrs` to list attributes of {name} as name, value, ..."))?,
-    ))
+    match list.and_then(|list| list.chunks(2).map(entry).collect()) {
+        Some(attrs) => Ok((kind, attrs)),
+        None => Err(format!("expected `attrs` to list attributes of {name} as name, value, ...")),
+    }
 }
 
 fn expect_scalar(ty: &Type, elem: Elem) -> Result<Types, String> {

@@ -139,7 +139,8 @@ pub struct Touch<'a> {
 impl Program {
     /// Every step, a branch before its arms. Positions in this list are what `live` counts in.
     pub fn all_steps(&self) -> Vec<&Step> {
-        let (mut steps, mut pending) = (Vec::new(), Vec::from_iter(self.steps.iter().rev()));
+        let mut steps = Vec::new();
+        let mut pending = Vec::from_iter(self.steps.iter().rev());
         while let Some(step) = pending.pop() {
             steps.push(step);
             if let Work::Branch(branch) = &step.work {
@@ -251,10 +252,9 @@ impl Work {
         let mut visit_access = |access: &Access, extents: &[Dim]| {
             access.strides.iter().chain([&access.offset]).chain(extents).for_each(&mut *visit);
         };
-        self.touches()
-            .iter()
-            .flat_map(|touch| &touch.range)
-            .for_each(|(access, extents)| visit_access(access, extents));
+        for (access, extents) in self.touches().iter().flat_map(|touch| &touch.range) {
+            visit_access(access, extents);
+        }
         if let Some((body, extents)) = self.body() {
             body.accesses().for_each(|access| visit_access(access, extents));
             for (_, node) in body.nodes() {

@@ -14,7 +14,7 @@ use eggfuse_ir::{Attr, Diagnostic, Dim, Elem, Form, Function, Operation, RegionI
 
 use super::{
     Access, AttentionCall, Body, Branch, Buffer, BufferId, Call, Condition, Inst, MAX_BODY_NODES, Matmul,
-    Nest, Node, NodeId, Program, Step, Storage, Store, View, Work, ops,
+    Nest, Node, NodeId, Program, Step, Storage, Store, Touch, View, Work, ops,
 };
 use crate::nn::Attention;
 use crate::prim::{self, Binary, Unary};
@@ -22,8 +22,8 @@ use crate::prim::{self, Binary, Unary};
 impl Program {
     /// Whether `function` has been lowered to this dialect.
     pub fn is_lowered(function: &Function) -> bool {
-        let interface = function.body().args.iter().chain(&function.body().yields);
-        interface.into_iter().any(|&value| function.ty(value).form() == Form::Buffer)
+        let mut interface = function.body().args.iter().chain(&function.body().yields);
+        interface.any(|&value| function.ty(value).form() == Form::Buffer)
     }
 
     /// A program with the interface of `function`, with buffers for its parameters and nothing else.
@@ -104,8 +104,12 @@ impl Reader<'_> {
         }
     }
 
+    /// `None` if `op` does not declare a buffer.
     fn storage(&self, op: &Operation) -> Option<Storage> {
-        matches!(self.function.ty(*op.results.first()?).form(), Form::Buffer | Form::Scratch).then_some(())?;
+        let form = self.function.ty(*op.results.first()?).form();
+        if !matches!(form, Form::Buffer | Form::Scratch) {
+            return None;
+        }
         Some(match op.kind {
             kind if kind == &ops::ALLOC => Storage::Arena {
                 live: op.attrs.get("live").and_then(Attr::as_indices).map(|live| live[0]..=live[1]),
@@ -125,8 +129,8 @@ impl Reader<'_> {
     fn work(&mut self, op: &Operation) -> Result<Work> {
         Ok(match op.kind {
             kind if kind == &ops::NEST => {
-                let (extents, tile) =
-                    (op.attrs.dims("extents"), op.attrs.get("tile").and_then(Attr::as_index));
+                let extents = op.attrs.dims("extents");
+                let tile = op.attrs.get("tile").and_then(Attr::as_index);
                 Work::Nest(Nest { body: self.body(op.regions[0], extents.len())?, extents, tile })
             }
             kind if kind == &ops::MATMUL => Work::Matmul(Box::new(self.matmul(op)?)),
@@ -156,23 +160,19 @@ impl Reader<'_> {
     }
 
     fn matmul(&self, op: &Operation) -> Result<Matmul> {
-        let ((mut rhs, scratch), extents) = (self.views(op)?, op.attrs.dims("extents"));
+        let (mut rhs, scratch) = self.views(op)?;
+        let lhs = rhs.remove(0);
+        let extents = op.attrs.dims("extents");
         let epilogue = self.body(op.regions[0], extents.len())?;
         if epilogue.nodes().any(|(_, node)| matches!(node.inst, Inst::Reduce(..) | Inst::CheckIndex { .. })) {
             return Err("a matmul's body cannot reduce or check an index".into());
         }
-        Ok(Matmul {
-            extents,
-            depth: op.attrs.dim("depth").clone(),
-            lhs: rhs.remove(0),
-            rhs,
-            epilogue,
-            scratch,
-        })
+        Ok(Matmul { extents, depth: op.attrs.dim("depth").clone(), lhs, rhs, epilogue, scratch })
     }
 
     fn attention(&self, op: &Operation) -> Result<AttentionCall> {
-        let ((views, scratch), extents) = (self.views(op)?, op.attrs.dims("extents"));
+        let (views, scratch) = self.views(op)?;
+        let extents = op.attrs.dims("extents");
         if views.iter().any(|view| view.access.strides.last() != Some(&Dim::ONE)) {
             return Err("expected the last stride of each operand to be 1".into());
         }
@@ -204,7 +204,8 @@ impl Reader<'_> {
             reader.ids.insert(product, reader.body.push(Elem::F32, Inst::Accumulator(side)));
         }
         self.function.ops(region).try_for_each(|op| reader.add(op).map_err(|error| error.or_at(&op.loc)))?;
-        let (body, uniform) = (&reader.body, reader.body.uniform_nodes());
+        let body = reader.body;
+        let uniform = body.uniform_nodes();
         if body.len() > MAX_BODY_NODES {
             return Err(
                 format!("expected at most {MAX_BODY_NODES} ops in a body, found {}", body.len()).into()
@@ -213,11 +214,12 @@ impl Reader<'_> {
         if body.stores.iter().any(|store| store.view.access.is_uniform() && !uniform[store.value.index()]) {
             return Err("a store with a last stride of 0 needs a value that is the same along the row".into());
         }
-        Ok(reader.body)
+        Ok(body)
     }
 
     fn check_writes(&self, work: &Work) -> Result<(), String> {
-        let (touches, storage) = (work.touches(), |id: BufferId| &self.program.buffers[id].storage);
+        let touches = work.touches();
+        let storage = |id: BufferId| &self.program.buffers[id].storage;
         for (at, written) in touches.iter().enumerate().filter(|(_, touch)| touch.writes) {
             match storage(written.buffer) {
                 Storage::Param { tied: false } | Storage::Weight(_) | Storage::Constant(_) => {
@@ -234,14 +236,11 @@ impl Reader<'_> {
                 }
                 _ => {}
             }
-            let others = touches
-                .iter()
-                .enumerate()
-                .filter(|&(other, touch)| other != at && touch.buffer == written.buffer);
-            if others
-                .into_iter()
-                .any(|(_, other)| other.writes || other.view.is_none() || other.range != written.range)
-            {
+            let is_own_load =
+                |touch: &Touch<'_>| !touch.writes && touch.view.is_some() && touch.range == written.range;
+            let mut others =
+                touches.iter().enumerate().filter(|&(other, _)| other != at).map(|(_, touch)| touch);
+            if others.any(|other| other.buffer == written.buffer && !is_own_load(other)) {
                 return Err(
                     "a step that writes a buffer may only load the very elements that it stores".into()
                 );

@@ -74,11 +74,8 @@ impl Writer<'_> {
         let (kind, mut operands, attrs): (OpKind, Values, _) = match &step.work {
             Work::Nest(nest) => {
                 regions.push(b.region(&[], |b, _| self.body(b, &nest.body, &[]))?);
-                (
-                    &ops::NEST,
-                    Values::new(),
-                    attrs! { extents: &nest.extents[..] }.with_optional("tile", nest.tile),
-                )
+                let attrs = attrs! { extents: &nest.extents[..] }.with_optional("tile", nest.tile);
+                (&ops::NEST, Values::new(), attrs)
             }
             Work::Matmul(matmul) => {
                 let products = vec![Type::scalar(Elem::F32); matmul.rhs.len()];
@@ -96,11 +93,8 @@ impl Writer<'_> {
                     Attr::list(call.attrs.iter().flat_map(|(name, value)| [name.into(), value.clone()]));
                 let attrs = attrs! { op: call.kind.name }
                     .with_optional("attrs", (!call.attrs.is_empty()).then_some(list));
-                (
-                    &ops::CALL,
-                    [&call.result].into_iter().chain(&call.operands).map(|&id| self.value(id)).collect(),
-                    attrs,
-                )
+                let buffers = [&call.result].into_iter().chain(&call.operands);
+                (&ops::CALL, buffers.map(|&id| self.value(id)).collect(), attrs)
             }
             Work::Branch(branch) => {
                 for arm in &branch.arms {

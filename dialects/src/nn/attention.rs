@@ -25,7 +25,7 @@ pub static ATTENTION: OpDef = OpDef {
         OperandDef::optional("bias"),
         OperandDef::optional("keep"),
     ],
-    attrs: &Attention::ATTRS,
+    attrs: &[Attention::SCALE, Attention::CAUSAL, Attention::ZERO_ROWS],
     infer,
     semantics: Semantics::Means(|b, operands, attrs| {
         Attention::of(attrs).unfused(b, operands, |b, scores| softmax(b, scores, b.rank(scores) - 1))
@@ -53,11 +53,9 @@ pub enum ZeroRows {
 type Softmax = fn(&mut Builder<'_>, Value) -> Result<Value>;
 
 impl Attention {
-    pub(crate) const ATTRS: [AttrDef; 3] = [
-        AttrDef::required("scale", AttrKind::Float),
-        AttrDef::optional("causal", AttrKind::Dim),
-        AttrDef::optional("zero_rows", AttrKind::OneOf(&["masked", "nan"])),
-    ];
+    pub(crate) const SCALE: AttrDef = AttrDef::required("scale", AttrKind::Float);
+    pub(crate) const CAUSAL: AttrDef = AttrDef::optional("causal", AttrKind::Dim);
+    pub(crate) const ZERO_ROWS: AttrDef = AttrDef::optional("zero_rows", AttrKind::OneOf(&["masked", "nan"]));
 
     pub fn of(attrs: &Attrs) -> Attention {
         let zero_rows = attrs.get("zero_rows").and_then(|rows| rows.as_str());

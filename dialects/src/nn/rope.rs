@@ -41,9 +41,11 @@ fn infer(op: &Infer<'_>) -> Result<Types, String> {
 }
 
 fn rope(b: &mut Builder<'_>, operands: &[Value], attrs: &Attrs) -> Result<Value> {
-    let (x, interleaved) = (operands[0], attrs.flag("interleaved"));
+    let (x, cos, sin) = (operands[0], operands[1], operands[2]);
+    let interleaved = attrs.flag("interleaved");
     let last = b.rank(x) - 1;
-    let (width, rotated) = (b.shape(x)[last].clone(), b.shape(operands[1])[b.rank(operands[1]) - 1].clone());
+    let width = b.shape(x)[last].clone();
+    let rotated = b.shape(cos)[b.rank(cos) - 1].clone();
     let pairs = rotated.floor_div(&2.into());
     let (second_start, step) = if interleaved { (Dim::ONE, 2) } else { (pairs.clone(), 1) };
     let mut members = |value: Value| -> Result<(Value, Value)> {
@@ -51,7 +53,7 @@ fn rope(b: &mut Builder<'_>, operands: &[Value], attrs: &Attrs) -> Result<Value>
         let second = Slice { start: second_start.clone(), ..first.clone() };
         Ok((b.strided_slice(value, &first)?, b.strided_slice(value, &second)?))
     };
-    let ((x0, x1), (cos0, cos1), (sin0, sin1)) = (members(x)?, members(operands[1])?, members(operands[2])?);
+    let ((x0, x1), (cos0, cos1), (sin0, sin1)) = (members(x)?, members(cos)?, members(sin)?);
     let products = [b.mul(x0, cos0)?, b.mul(x1, sin0)?, b.mul(x1, cos1)?, b.mul(x0, sin1)?];
     let mut parts = vec![b.sub(products[0], products[1])?, b.add(products[2], products[3])?];
     if interleaved {

@@ -139,7 +139,8 @@ pub trait Prim<'f> {
     /// The `[rows, columns]` booleans that are true where `column <= row + offset`.
     fn lower_triangle(&mut self, rows: &Dim, columns: &Dim, offset: &Dim) -> Result<Value> {
         let (row, column) = (self.iota(rows)?, self.iota(columns)?);
-        let (row, offset) = (self.unsqueeze(row, 1)?, self.dims(&[], std::slice::from_ref(offset))?);
+        let row = self.unsqueeze(row, 1)?;
+        let offset = self.dims(&[], std::slice::from_ref(offset))?;
         let last = self.add(row, offset)?;
         self.binary(Binary::Le, column, last)
     }

@@ -107,10 +107,8 @@ fn eval_scatter(op: &Eval<'_>, out: &mut TensorMut<'_>) -> Result<(), String> {
         let start = check_index(indices.get(row), length)? * inner;
         for column in 0..inner {
             let update = updates.get(row * inner + column);
-            out.set(
-                start + column,
-                combine.map_or(update, |combine| combine.apply(out.get(start + column), update)),
-            );
+            let value = combine.map_or(update, |combine| combine.apply(out.get(start + column), update));
+            out.set(start + column, value);
         }
     }
     Ok(())

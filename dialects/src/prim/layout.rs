@@ -52,12 +52,8 @@ pub static TRANSPOSE: OpDef = OpDef {
     },
     semantics: Semantics::Eval(|op, out| {
         let strides = strides_of(op.operands[0]);
-        copy_view(
-            op.operands[0],
-            op.attrs.indices("perm").iter().map(|&axis| strides[axis]).collect(),
-            0,
-            out,
-        )
+        let permuted = op.attrs.indices("perm").iter().map(|&axis| strides[axis]).collect();
+        copy_view(op.operands[0], permuted, 0, out)
     }),
     ..OpDef::DEFAULT
 };
@@ -144,7 +140,8 @@ pub static CONCAT: OpDef = OpDef {
         Ok(smallvec![op.operands[0].with_dim(axis, size)])
     },
     semantics: Semantics::Eval(|op, out| {
-        let (axis, mut start) = (op.attrs.index("axis"), 0);
+        let axis = op.attrs.index("axis");
+        let mut start = 0;
         for &part in op.operands {
             paste(part, axis, start, out);
             start += part.sizes[axis];
@@ -296,7 +293,10 @@ fn paste(part: TensorRef<'_>, axis: usize, start: usize, out: &mut TensorMut<'_>
     let (outer, length, inner) = split_at_axis(out.sizes, axis);
     let step = inner * out.elem.bytes();
     let run = part.sizes[axis] * step;
-    for index in 0..if run == 0 { 0 } else { outer } {
+    if run == 0 {
+        return;
+    }
+    for index in 0..outer {
         out.data[(index * length + start) * step..][..run].copy_from_slice(&part.data[index * run..][..run]);
     }
 }

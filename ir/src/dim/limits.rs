@@ -18,9 +18,8 @@ impl Dim {
     /// Refuses a shape with too large a dimension, or whose element count would be too large a polynomial.
     pub(crate) fn check_product_limits(shape: &[Dim]) -> Result<(), String> {
         shape.iter().try_for_each(Dim::check_limits)?;
-        if shape.iter().map(|dim| dim.terms().count().max(1)).fold(1, usize::saturating_mul)
-            > MAX_PRODUCT_TERMS
-        {
+        let terms = shape.iter().map(|dim| dim.terms().count().max(1)).fold(1, usize::saturating_mul);
+        if terms > MAX_PRODUCT_TERMS {
             return Err(format!(
                 "a shape multiplies out to more than the limit of {MAX_PRODUCT_TERMS} terms"
             ));

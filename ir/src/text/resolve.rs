@@ -124,7 +124,8 @@ impl<'t> Resolver<'_, '_, 't> {
     }
 
     fn region(&mut self, region: ast::Region<'t>) -> Read<RegionId> {
-        let (id, outer) = (self.function.add_region(), self.scope.len());
+        let id = self.function.add_region();
+        let outer = self.scope.len();
         region.args.into_iter().try_for_each(|argument| self.argument(id, argument))?;
         region.ops.into_iter().try_for_each(|op| self.op(id, op))?;
         if let Some(yielded) = region.yielded {

@@ -52,7 +52,8 @@ impl Simplifier<'_> {
 
     /// The progression in indices computed from a `prim.iota`. It rises, and never counts from the end.
     fn counted(&self, indices: Value, depth: usize) -> Option<Progression> {
-        let (op, depth) = (self.b.function.producer(indices)?, depth.checked_sub(1)?);
+        let op = self.b.function.producer(indices)?;
+        let depth = depth.checked_sub(1)?;
         if op.is(&prim::IOTA) {
             return Some(Progression {
                 start: Dim::ZERO,
@@ -65,7 +66,8 @@ impl Simplifier<'_> {
             let count = self.b.ty(indices).element_count();
             return self.counted(op.operands[0], depth).filter(|inner| inner.count == count);
         }
-        let (&[a, b], binary) = (&op.operands[..], Binary::of(op.kind)?) else { return None };
+        let binary = Binary::of(op.kind)?;
+        let (a, b) = (op.operands[0], op.operands[1]);
         let (x, by) = self.size(b).map(|by| (a, by)).or_else(|| Some((b, self.size(a)?)))?;
         let inner = self.counted(x, depth)?;
         match binary {

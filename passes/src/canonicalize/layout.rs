@@ -7,7 +7,7 @@ use eggfuse_ir::{Dim, Operation, Sizes, Type, Value};
 use super::Simplifier;
 use crate::constants::fill;
 
-/// A slice is looked up in no longer concat, so that many slices of one stay linear.
+/// How many parts of a concat are searched for a slice, so that many slices of one concat take linear time.
 const MAX_PARTS_SEARCHED: usize = 64;
 
 impl Simplifier<'_> {
@@ -48,7 +48,7 @@ impl Simplifier<'_> {
             return self.b.broadcast(source, ty.shape()).ok();
         }
         let repeats_nothing = broadcasts_to(trim_leading_ones(ty.shape()), &self.b.shape(x));
-        repeats_nothing.then(|| self.b.reshape(x, ty.shape()).ok())?
+        if repeats_nothing { self.b.reshape(x, ty.shape()).ok() } else { None }
     }
 
     pub(super) fn slice(&mut self, op: &Operation, ty: &Type) -> Option<Value> {
@@ -66,8 +66,8 @@ impl Simplifier<'_> {
             && let (source, first) = (inner.operands[0], Slice::of(&inner.attrs))
             && first.axis == slice.axis
         {
-            let (start, step) =
-                (first.start + &slice.start * first.step, first.step.checked_mul(slice.step)?);
+            let start = first.start + &slice.start * first.step;
+            let step = first.step.checked_mul(slice.step)?;
             return self.b.strided_slice(source, &Slice { start, step, ..slice }).ok();
         }
         // A slice along a broadcast axis is a shorter broadcast.
@@ -110,7 +110,8 @@ impl Simplifier<'_> {
         match parts[..] {
             [] => Some(op.operands[0]),
             [only] => Some(only),
-            _ => (parts.len() < op.operands.len()).then(|| self.b.concat(&parts, axis).ok())?,
+            _ if parts.len() < op.operands.len() => self.b.concat(&parts, axis).ok(),
+            _ => None,
         }
     }
 

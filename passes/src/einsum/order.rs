@@ -47,11 +47,13 @@ fn optimal(operands: &[Labels], output: Labels, sizes: &[f64]) -> Vec<Step> {
     for subset in 1..=all {
         labels[subset] = labels[subset & (subset - 1)] | operands[subset.trailing_zeros() as usize];
     }
+    // For each subset of the operands, its labels that the output or another operand needs.
     let kept: Vec<Labels> =
         (0..=all).map(|subset| labels[subset] & (output | labels[all ^ subset])).collect();
     // For each subset of the operands, the least cost of contracting it, and the left side of its last step.
     let mut best = vec![(0.0, 0); all + 1];
     for subset in (1..=all).filter(|subset| !subset.is_power_of_two()) {
+        // Each split is counted once: its left side has the lowest operand.
         let parts = std::iter::successors(Some(subset), |&part| (part != 0).then(|| (part - 1) & subset));
         let lefts = parts.skip(1).filter(|part| part & (1 << subset.trailing_zeros()) != 0);
         let costs = lefts.map(|left| {
@@ -65,8 +67,10 @@ fn optimal(operands: &[Labels], output: Labels, sizes: &[f64]) -> Vec<Step> {
     let mut subsets = vec![all];
     let mut next = 0;
     while let Some(&subset) = subsets.get(next) {
-        subsets
-            .extend([best[subset].1, subset ^ best[subset].1].iter().filter(|_| !subset.is_power_of_two()));
+        if !subset.is_power_of_two() {
+            let (_, left) = best[subset];
+            subsets.extend([left, subset ^ left]);
+        }
         next += 1;
     }
     // A part is a smaller number than its whole, so sorting puts each step after those that it needs.
@@ -83,6 +87,16 @@ fn optimal(operands: &[Labels], output: Labels, sizes: &[f64]) -> Vec<Step> {
     subsets.iter().map(step).collect()
 }
 
+/// Two terms that the greedy order could multiply next, by their positions in its window.
+struct Pair {
+    first: usize,
+    second: usize,
+    kept: Labels,
+    is_outer: bool,
+    /// The elements of the product, less those of the two terms.
+    growth: f64,
+}
+
 /// Each step takes the pair that shrinks the most, and an outer product only if there is nothing else.
 fn greedy(operands: &[Labels], output: Labels, sizes: &[f64]) -> Vec<Step> {
     let mut uses = vec![0usize; sizes.len()];
@@ -96,14 +110,13 @@ fn greedy(operands: &[Labels], output: Labels, sizes: &[f64]) -> Vec<Step> {
             let (a, b) = (window[first].1, window[second].1);
             let is_needed = |&label: &usize| uses[label] > 1 + (((a & b) >> label) & 1) as usize;
             let kept = members(a | b).filter(is_needed).fold(0, |set, label| set | 1 << label);
-            (a & b == 0, volume(kept, sizes) - volume(a, sizes) - volume(b, sizes), first, second, kept)
+            let growth = volume(kept, sizes) - volume(a, sizes) - volume(b, sizes);
+            Pair { first, second, kept, is_outer: a & b == 0, growth }
         });
-        let Some((_, _, first, second, kept)) =
-            candidates.min_by(|x, y| x.0.cmp(&y.0).then(x.1.total_cmp(&y.1)))
-        else {
-            return steps;
-        };
-        let ((right, b), (left, a)) = (window.remove(second), window[first]);
+        let best = candidates.min_by(|x, y| x.is_outer.cmp(&y.is_outer).then(x.growth.total_cmp(&y.growth)));
+        let Some(Pair { first, second, kept, .. }) = best else { return steps };
+        let (right, b) = window.remove(second);
+        let (left, a) = window[first];
         members(a).chain(members(b)).for_each(|label| uses[label] -= 1);
         members(kept).for_each(|label| uses[label] += 1);
         window[first] = (operands.len() + steps.len(), kept);

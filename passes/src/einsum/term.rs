@@ -42,9 +42,9 @@ impl Term {
     /// Takes the diagonal of each repeated label: every `n + 1`th element of its two axes, flattened.
     pub(super) fn diagonal(mut self, b: &mut Builder<'_>) -> Result<Term> {
         let repeat = |term: &Term| {
-            let pairs =
+            let mut pairs =
                 term.labels.iter().enumerate().filter_map(|(axis, &label)| Some((term.axis(label)?, axis)));
-            pairs.into_iter().find(|(first, second)| first != second)
+            pairs.find(|(first, second)| first != second)
         };
         while let Some((axis, second)) = repeat(&self) {
             let size = b.shape(self.value)[axis].clone();

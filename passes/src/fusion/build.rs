@@ -112,8 +112,7 @@ impl Graph {
 
     /// `x` with leading axes of size 1, up to `rank`.
     pub(super) fn with_rank(&mut self, x: Id, rank: usize) -> Option<Id> {
-        let ones =
-            std::iter::repeat_n(&Dim::ONE, rank.checked_sub(self.rank(x))?).cloned().collect::<Shape>();
+        let ones = Shape::from_elem(Dim::ONE, rank.checked_sub(self.rank(x))?);
         self.reshape(x, &[&ones, self.shape(x)].concat())
     }
 

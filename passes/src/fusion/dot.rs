@@ -67,12 +67,11 @@ fn write_function(out: &mut String, name: &str, function: &Function) -> fmt::Res
     }
     for op in function.all_ops() {
         let Some(&result) = op.results.first() else { continue };
-        let (label, is_fused) =
-            (label(&title(op.kind, &op.attrs), Some(function.ty(result))), op.kind.dialect() == "nn");
+        let label = label(&title(op.kind, &op.attrs), Some(function.ty(result)));
+        let is_fused = op.kind.dialect() == "nn";
         writeln!(out, "    {} [label={label}{}]", id(result), if is_fused { FUSED } else { "" })?;
-        for &operand in
-            op.operands.iter().chain(op.regions.iter().flat_map(|&region| &function[region].yields))
-        {
+        let yielded = op.regions.iter().flat_map(|&region| &function[region].yields);
+        for &operand in op.operands.iter().chain(yielded) {
             writeln!(out, "    {} -> {}", id(operand), id(result))?;
         }
     }
@@ -85,7 +84,8 @@ fn write_function(out: &mut String, name: &str, function: &Function) -> fmt::Res
 
 /// Each class is a dotted box, and the nodes that extraction chose are bold.
 fn write_egraph(out: &mut String, index: usize, plan: &Plan) -> fmt::Result {
-    let (egraph, name) = (&plan.graph.egraph, format!("egraph{index}"));
+    let egraph = &plan.graph.egraph;
+    let name = format!("egraph{index}");
     let count = egraph.total_number_of_nodes();
     writeln!(out, "  subgraph cluster_{name} {{\n    label=\"e-graph of region {index}\"")?;
     if count > MAX_NODES {
@@ -99,10 +99,9 @@ fn write_egraph(out: &mut String, index: usize, plan: &Plan) -> fmt::Result {
         for (at, node) in class.iter().enumerate() {
             let title = if node.is(&INPUT) { "input".into() } else { title(node.kind, &node.attrs) };
             let is_chosen = plan.extraction.is_live(class.id) && plan.extraction.node(class.id) == node;
-            let style =
-                [if node.is_fused() { FUSED } else { "" }, if is_chosen { ", penwidth=3" } else { "" }]
-                    .concat();
-            writeln!(out, "      {name}_{}_{at} [label={}{style}]", class.id, label(&title, None))?;
+            let fill = if node.is_fused() { FUSED } else { "" };
+            let border = if is_chosen { ", penwidth=3" } else { "" };
+            writeln!(out, "      {name}_{}_{at} [label={}{fill}{border}]", class.id, label(&title, None))?;
         }
         writeln!(out, "    }}")?;
     }

@@ -65,7 +65,8 @@ impl Explanation {
 
 /// The rules that united the replaced classes, and the classes built on the way, in the order that they did.
 fn chain(plan: &Plan, change: &Change, proofs: &HashMap<Id, Vec<(Id, Symbol)>>) -> Vec<Symbol> {
-    let (g, mut seen) = (&plan.graph, HashSet::new());
+    let g = &plan.graph;
+    let mut seen = HashSet::new();
     let operands = |class| g.nodes(class).iter().flat_map(|node| node.operands.iter().copied());
     let is_involved =
         |class| (change.replaced.contains(&class) || plan.origin(class).is_none()) && seen.insert(class);
@@ -77,7 +78,8 @@ fn chain(plan: &Plan, change: &Change, proofs: &HashMap<Id, Vec<(Id, Symbol)>>) 
 
 /// For each class of the source that is still computed and might have been part of a fused op, why it is not.
 fn near_misses(plan: &Plan, disabled: &[OpKind]) -> IndexMap<(Id, OpKind), String> {
-    let (g, mut misses) = (&plan.graph, IndexMap::new());
+    let g = &plan.graph;
+    let mut misses = IndexMap::new();
     for class in g.egraph.classes().map(|class| class.id).filter(|&class| plan.is_unchanged(class)) {
         let chosen = plan.extraction.node(class);
         if let Some(unused) = g.nodes(class).iter().find(|node| node.is_fused() && !chosen.is_fused()) {
@@ -123,12 +125,8 @@ impl fmt::Display for Explanation {
             writeln!(f, "  by rules  {}", rules.join(", "))?;
             let width = replaced.iter().map(|kind| kind.name.len()).max().unwrap_or(0);
             for (index, (kind, loc)) in replaced.iter().zip(&instances[0]).enumerate() {
-                writeln!(
-                    f,
-                    "  {:8}  {:width$} at {loc}",
-                    if index == 0 { "replaces" } else { "" },
-                    kind.name
-                )?;
+                let heading = if index == 0 { "replaces" } else { "" };
+                writeln!(f, "  {heading:8}  {:width$} at {loc}", kind.name)?;
             }
             if instances.len() > 1 {
                 write!(f, "  again at  ")?;

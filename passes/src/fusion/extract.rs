@@ -21,6 +21,9 @@ const MAX_ROUNDS: usize = 4;
 /// of it again at each link would take quadratic time.
 const MAX_REVIVED: usize = 256;
 
+/// More than any spelling in primitives costs.
+const DISABLED_COST: i64 = 1 << 32;
+
 /// The node that computes each class, and which classes the roots need.
 pub(super) struct Extraction {
     choices: Vec<Option<Node>>,
@@ -78,6 +81,7 @@ fn cost(g: &Graph, node: &Node) -> i64 {
 struct Search<'a> {
     g: &'a Graph,
     disabled: &'a [OpKind],
+    /// See [`Graph::outranked`].
     outranked: HashSet<Node>,
     extraction: Extraction,
     /// The classes, each after those that it may use, except within a component.
@@ -114,7 +118,7 @@ impl<'a> Search<'a> {
 
     fn cost(&self, node: &Node) -> i64 {
         match self.disabled.contains(&node.kind) {
-            true => 1 << 32,
+            true => DISABLED_COST,
             false => cost(self.g, node) + 2 * i64::from(self.outranked.contains(node)),
         }
     }
@@ -221,7 +225,11 @@ fn components(g: &Graph) -> (Vec<Id>, Vec<usize>) {
         let operands = |class: Id| g.egraph[class].iter().flat_map(|node| node.operands.iter().copied());
         order.extend(post_order([root], operands, |class| {
             let own = &mut components[usize::from(class)];
-            *own == usize::MAX && std::mem::replace(own, component) != component
+            let is_new = *own == usize::MAX;
+            if is_new {
+                *own = component;
+            }
+            is_new
         }));
     }
     (order, components)

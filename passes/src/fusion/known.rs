@@ -79,7 +79,8 @@ fn leaf(node: &Node) -> Option<Known> {
 
 fn stored_ramp(table: &Tensor) -> Option<Ramp> {
     let axis = table.sizes().iter().position(|&size| size == table.len() && is_index(table.elem()))?;
-    let (start, step) = (table.get(0).to_i64(), table.get(1).to_i64().checked_sub(table.get(0).to_i64())?);
+    let start = table.get(0).to_i64();
+    let step = table.get(1).to_i64().checked_sub(start)?;
     let mut steps: SmallVec<_> = smallvec![0; table.sizes().len()];
     steps[axis] = step;
     let is_even = (1..table.len())
@@ -88,7 +89,8 @@ fn stored_ramp(table: &Tensor) -> Option<Ramp> {
 }
 
 fn stored_triangle(table: &Tensor) -> Option<Triangle> {
-    let (&[.., rows, columns], inside) = (table.sizes(), table.get(0)) else { return None };
+    let &[.., rows, columns] = table.sizes() else { return None };
+    let inside = table.get(0);
     let width = (0..columns).find(|&column| table.get(column) != inside)?;
     let outside = table.get(width);
     let expected = |at: usize| if at % columns < at / columns % rows + width { inside } else { outside };
@@ -121,7 +123,14 @@ fn two_valued(node: &Node, operands: &[&Facts]) -> Option<Known> {
         node.ty.elem().convert(match (values, node.unary(), node.binary()) {
             (&[x], Some(op), _) => op.apply(operands[0].ty.elem(), x),
             (&[a, b], _, Some(op)) => op.apply(a, b),
-            (&[condition, a, b], ..) => [b, a][usize::from(condition.is_true())],
+            (&[condition, a, b], ..) => {
+                if condition.is_true() {
+                    a
+                } else {
+                    b
+                }
+            }
+            // A cast, which the conversion around this makes.
             _ => values[0],
         })
     };
@@ -148,6 +157,7 @@ fn of_ramps(node: &Node, operands: &[&Facts]) -> Option<Known> {
     }
 }
 
+/// What is known of `x` after the layout op `node`.
 fn moved(node: &Node, x: &Facts) -> Option<Known> {
     let slice = node.is(&prim::SLICE).then(|| Slice::of(&node.attrs));
     let is_broadcast = node.is(&prim::BROADCAST);
@@ -228,7 +238,8 @@ impl Ramp {
         {
             return None;
         }
-        let (start, is_lower) = (&self.start - bound, column < 0);
+        let start = &self.start - bound;
+        let is_lower = column < 0;
         let offset = if is_lower { start } else { -&start - 1 };
         Some(Triangle { offset, inside: is_lower.into(), outside: (!is_lower).into() })
     }

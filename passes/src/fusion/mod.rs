@@ -23,7 +23,6 @@ mod views;
 use std::collections::HashMap;
 
 use eggfuse_ir::{Diagnostic, Function, OpKind, Result};
-
 use indexmap::IndexMap;
 
 use crate::in_place::overwritten_values;
@@ -77,7 +76,9 @@ pub struct FusionReport {
 pub fn fuse(function: &mut Function, options: &FusionOptions) -> Result<FusionReport> {
     function.remove_dead_ops();
     let mut drawing = options.draw.then(Drawing::new);
-    drawing.iter_mut().for_each(|drawing| drawing.add_function("before", function));
+    if let Some(drawing) = &mut drawing {
+        drawing.add_function("before", function);
+    }
 
     let allowed = |rule: &&Rule| options.approximate || rule.numerics != Numerics::Approximate;
     let rules: Vec<&Rule> = Rule::built_in().iter().chain(&options.rules).filter(allowed).collect();
@@ -97,10 +98,16 @@ pub fn fuse(function: &mut Function, options: &FusionOptions) -> Result<FusionRe
     function.remove_dead_ops();
 
     let mut explanation = options.explain.then(Explanation::default);
-    for (index, plan) in plans.values().enumerate() {
-        explanation.iter_mut().for_each(|explanation| explanation.add(plan, &options.disabled));
-        drawing.iter_mut().for_each(|drawing| drawing.add_egraph(index, plan));
+    if let Some(explanation) = &mut explanation {
+        for plan in plans.values() {
+            explanation.add(plan, &options.disabled);
+        }
     }
-    drawing.iter_mut().for_each(|drawing| drawing.add_function("after", function));
+    if let Some(drawing) = &mut drawing {
+        for (index, plan) in plans.values().enumerate() {
+            drawing.add_egraph(index, plan);
+        }
+        drawing.add_function("after", function);
+    }
     Ok(FusionReport { is_saturated: plans.values().all(|plan| plan.is_saturated), explanation, drawing })
 }

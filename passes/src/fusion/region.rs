@@ -40,9 +40,13 @@ impl Source {
         overwritten: &HashSet<Value>,
         explain: bool,
     ) -> Source {
-        let (graph, classes) = (Graph::new(explain), HashMap::new());
-        let mut source =
-            Source { graph, classes, inputs: Vec::new(), origins: Vec::new(), roots: Vec::new() };
+        let mut source = Source {
+            graph: Graph::new(explain),
+            classes: HashMap::new(),
+            inputs: Vec::new(),
+            origins: Vec::new(),
+            roots: Vec::new(),
+        };
         function[region].args.iter().for_each(|&arg| source.add_input(function, arg));
         let mut outside: Vec<Value> = function[region].yields.clone();
         for op in function.ops(region) {
@@ -149,14 +153,13 @@ impl Plan {
                 *renamed.get(&input).unwrap_or(&input)
             } else {
                 let operands = node.operands.iter().map(|operand| self.values[operand]).collect();
-                let (attrs, loc) = (node.attrs.clone(), self.locate(class, root));
                 let op = Operation {
                     kind: node.kind,
                     operands,
                     results: Values::new(),
-                    attrs,
+                    attrs: node.attrs.clone(),
                     regions: Default::default(),
-                    loc,
+                    loc: self.locate(class, root),
                 };
                 let id = b.function.append(b.region, op, [node.ty.clone()].into());
                 b.function[id].result()

@@ -19,7 +19,9 @@ pub(super) fn saturate(g: &mut Graph, rules: &[&Rule]) -> bool {
     for _ in 0..MAX_ROUNDS {
         let mut changed = false;
         let mut pending: Vec<usize> = (0..g.egraph.nodes().len()).rev().collect();
-        while let Some(index) = pending.pop().filter(|_| g.egraph.total_size() <= max_nodes) {
+        while let Some(index) = pending.pop()
+            && g.egraph.total_size() <= max_nodes
+        {
             let known = g.egraph.nodes().len();
             changed |= rewrite(g, index.into(), rules);
             // What a rule has built comes next, so that the users of this node see it in its final form.
@@ -49,7 +51,9 @@ fn rewrite(g: &mut Graph, id: Id, rules: &[&Rule]) -> bool {
         let Some(equal) = rule.apply(g, &node).and_then(|equal| g.conform(equal, &node.ty)) else { continue };
         if !g.same(id, equal) {
             changed |= g.egraph.union_trusted(id, equal, &*rule.name);
-            g.outranked.extend(rule.is_preferred.then_some(id));
+            if rule.is_preferred {
+                g.outranked.push(id);
+            }
         }
         // Further rules improve the improved op. Applying them here too would build every subset of them.
         if node.is_fused() {

@@ -53,10 +53,10 @@ impl Trial<'_> {
     }
 
     fn evaluate(&self, g: &Graph, roots: [Id; 2]) -> Result<HashMap<Id, Tensor>, String> {
-        let (mut values, mut seen) = (HashMap::<Id, Tensor>::new(), HashSet::new());
-        for id in
-            post_order(roots, |id| g.egraph.id_to_node(id).operands.iter().copied(), |id| seen.insert(id))
-        {
+        let mut values = HashMap::<Id, Tensor>::new();
+        let mut seen = HashSet::new();
+        let operands = |id| g.egraph.id_to_node(id).operands.iter().copied();
+        for id in post_order(roots, operands, |id| seen.insert(id)) {
             let node = g.egraph.id_to_node(id);
             let operands: Vec<Tensor> = node.operands.iter().map(|operand| values[operand].clone()).collect();
             let value = match node.is(&INPUT) {

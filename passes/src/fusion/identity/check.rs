@@ -17,12 +17,14 @@ const SHAPED_TRIALS: usize = 128;
 impl Identity {
     /// An error is a type error or a counterexample.
     pub(in crate::fusion) fn check(&self, numerics: Numerics) -> Result<(), String> {
-        let (variables, mut rng) = (self.left.variables(), SmallRng::seed_from_u64(0));
+        let variables = self.left.variables();
+        let mut rng = SmallRng::seed_from_u64(0);
         for index in 0..SINGLE_TRIALS + SHAPED_TRIALS {
             let is_single = index < SINGLE_TRIALS;
             let elem = if index % 2 == 0 { Elem::F64 } else { Elem::F32 };
-            let has_specials =
-                numerics != Numerics::Approximate && if is_single { index >= 64 } else { index % 8 >= 6 };
+            // Ordinary values come first, since they make the plainest counterexample.
+            let is_special_trial = if is_single { index >= 64 } else { index % 8 >= 6 };
+            let has_specials = is_special_trial && numerics != Numerics::Approximate;
             // The last two sizes are equal, so that any variable can be an operand of a matmul.
             let size = if is_single { 1 } else { rng.random_range(2..6) };
             let sizes: Sizes = if is_single || rng.random() {
@@ -35,7 +37,8 @@ impl Identity {
             bindings.axes =
                 Some((axis..if rng.random_ratio(1, 4) { sizes.len() } else { axis + 1 }).collect());
 
-            let (mut g, mut inputs) = (Graph::new(false), Vec::new());
+            let mut g = Graph::new(false);
+            let mut inputs = Vec::new();
             for (&name, &is_boolean) in &variables {
                 let own: Sizes =
                     sizes.iter().map(|&size| if rng.random_ratio(1, 5) { 1 } else { size }).collect();
@@ -75,16 +78,15 @@ impl Identity {
             return Err(format!("expected both sides to be floats, found {}", g.elem(side)));
         }
         let ty: Type = g.ty(left).clone();
-        Ok([
-            left,
-            g.conform(right, &ty)
-                .ok_or_else(|| format!("the sides have the types {ty} and {}", g.ty(right)))?,
-        ])
+        match g.conform(right, &ty) {
+            Some(right) => Ok([left, right]),
+            None => Err(format!("the sides have the types {ty} and {}", g.ty(right))),
+        }
     }
 }
 
 fn show(tensor: &Tensor) -> String {
-    let values: Vec<_> = tensor.iter().map(|value| (value.to_f32()).to_string()).collect();
+    let values: Vec<_> = tensor.iter().map(|value| value.to_f32().to_string()).collect();
     match &values[..] {
         [only] => only.clone(),
         _ => format!("[{}] of shape {:?}", values.join(", "), tensor.sizes()),

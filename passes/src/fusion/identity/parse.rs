@@ -21,15 +21,10 @@ const INFIX: [&[(&str, Binary)]; 2] =
 /// The rules in `text`, each with its place. They are not tested here.
 pub(in crate::fusion) fn parse(text: &str, file: &str) -> Result<Vec<(Rule, Location)>> {
     let file: Arc<str> = file.into();
-    let lines = text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r')).zip(1..).map(
-        |(text, line)| {
-            let text = text.split_once("//").map_or(text, |(code, _)| code);
-            Line { file: file.clone(), line, text, rest: text.trim_start(), parts: 0 }
-        },
-    );
-    let mut lines = lines.filter(|line| !line.rest.is_empty());
-    let mut header =
-        lines.next().unwrap_or(Line { file: file.clone(), line: 1, text: "", rest: "", parts: 0 });
+    let lines = text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r'));
+    let mut lines =
+        lines.zip(1..).map(|(text, line)| Line::new(&file, line, text)).filter(|line| !line.rest.is_empty());
+    let mut header = lines.next().unwrap_or_else(|| Line::new(&file, 1, ""));
     if !header.eat(HEADER) {
         return Err(header.expected(&format!("`{HEADER} {VERSION}` on the first line")));
     }
@@ -63,6 +58,11 @@ struct Line<'a> {
 }
 
 impl<'a> Line<'a> {
+    fn new(file: &Arc<str>, line: u32, text: &'a str) -> Line<'a> {
+        let text = text.split_once("//").map_or(text, |(code, _comment)| code);
+        Line { file: file.clone(), line, text, rest: text.trim_start(), parts: 0 }
+    }
+
     fn loc(&self) -> Location {
         let column = self.text[..self.text.len() - self.rest.len()].chars().count() as u32 + 1;
         Location::Source { file: self.file.clone(), line: self.line, column }
@@ -78,7 +78,9 @@ impl<'a> Line<'a> {
     }
 
     fn eat(&mut self, token: &str) -> bool {
-        self.rest.strip_prefix(token).map(|rest| self.rest = rest.trim_start()).is_some()
+        let Some(rest) = self.rest.strip_prefix(token) else { return false };
+        self.rest = rest.trim_start();
+        true
     }
 
     fn expect(&mut self, token: &str) -> Result<()> {
@@ -94,11 +96,13 @@ impl<'a> Line<'a> {
 
     fn rule(mut self) -> Result<(Rule, Location)> {
         self.expect("rule ").map_err(|_| self.expected("`rule`"))?;
-        let (loc, name) = (self.loc(), self.word("-", "the rule's name")?);
+        let loc = self.loc();
+        let name = self.word("-", "the rule's name")?;
         let numerics = Numerics::ALL.into_iter().find(|numerics| self.eat(&numerics.to_string()));
         let numerics = numerics.ok_or_else(|| self.expected("`exact`, `rounding` or `approximate`"))?;
         self.expect(":")?;
-        let (statement, left) = (self.rest.trim_end(), self.expression(0)?);
+        let statement = self.rest.trim_end();
+        let left = self.expression(0)?;
         self.expect("=>")?;
         let right = self.expression(0)?;
         if !self.rest.is_empty() {
@@ -150,7 +154,8 @@ impl<'a> Line<'a> {
         if let Some(number) = self.number() {
             return Ok(Pattern::Number(number));
         }
-        let (loc, name) = (self.loc(), self.word(".", "a number, a variable or an op")?);
+        let loc = self.loc();
+        let name = self.word(".", "a number, a variable or an op")?;
         if !self.eat("(") {
             return Ok(if name == "inf" {
                 Pattern::Number(f64::INFINITY)
@@ -159,13 +164,8 @@ impl<'a> Line<'a> {
             });
         }
         let kind = ops().find(|kind| kind.mnemonic() == name || kind.name == name).ok_or_else(|| {
-            Diagnostic::at(
-                &loc,
-                format!(
-                    "a rule cannot use the op `{name}`{}",
-                    closest(name, ops().map(|kind| kind.mnemonic()))
-                ),
-            )
+            let hint = closest(name, ops().map(|kind| kind.mnemonic()));
+            Diagnostic::at(&loc, format!("a rule cannot use the op `{name}`{hint}"))
         })?;
         self.arguments(kind)
     }
@@ -187,18 +187,14 @@ impl<'a> Line<'a> {
             let is_next = |name: &&str| {
                 self.rest.strip_prefix(name).is_some_and(|rest| rest.trim_start().starts_with('='))
             };
-            match kind
-                .attrs
-                .iter()
-                .map(|attr| attr.name)
-                .filter(|&name| Some(name) != axes_attr(kind))
-                .find(is_next)
-            {
+            let names = kind.attrs.iter().map(|attr| attr.name);
+            match names.filter(|&name| Some(name) != axes_attr(kind)).find(is_next) {
                 Some(name) => {
                     self.expect(name).and_then(|()| self.expect("="))?;
-                    let value = self
-                        .number()
-                        .map_or_else(|| self.word("", "a value").map(Attr::from), |n| Ok(n.into()))?;
+                    let value = match self.number() {
+                        Some(number) => Attr::from(number),
+                        None => Attr::from(self.word("", "a value")?),
+                    };
                     attrs = attrs.with(name, value);
                 }
                 None => operands.push(self.expression(0)?),

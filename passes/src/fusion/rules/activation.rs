@@ -37,8 +37,9 @@ struct Gated {
 }
 
 fn gelu(g: &mut Graph, node: &Node) -> Option<Id> {
-    let gate =
-        |class, power| Some((class, (power == 1.0).then(|| affine_in(g, &Sum::of(g, class), Unary::Erf))??));
+    let gate = |class, power| {
+        if power == 1.0 { Some((class, affine_in(g, &Sum::of(g, class), Unary::Erf)?)) } else { None }
+    };
     let found = Product::of_node(g, node)?.find(g, gate);
     found.into_iter().filter(|((_, (a, ..)), _)| *a != 0.0).find_map(|((gate, (a, b, argument)), rest)| {
         if !equal(node.ty.elem(), a.abs(), b.abs()) {
@@ -116,7 +117,7 @@ impl Gated {
             }
             reason = format!("the gate's input is scaled by {found_linear:.6}, not {linear:.6}");
         }
-        is_nearest.then(|| g.decline(self.gate, op, reason))?
+        if is_nearest { g.decline(self.gate, op, reason) } else { None }
     }
 }
 
@@ -131,7 +132,7 @@ fn quick_gelu_from_silu(g: &mut Graph, node: &Node) -> Option<Id> {
         let (factor, x) = g.scaled(g.source(class, &nn::SILU).filter(|_| power == 1.0)?);
         is_named(g.elem(x), factor, QUICK_GELU_SCALE).then_some((factor, x))
     };
-    let ((factor, x), rest) = Product::of_node(g, node)?.find(g, silu).into_iter().next()?;
+    let ((factor, x), rest) = Product::of_node(g, node)?.first(g, silu)?;
     let mut rest = rest.joined_to(factor, 1.0)?.tidied(g);
     if !is_named(g.elem(x), rest.constant, 1.0) {
         return None;
@@ -146,7 +147,7 @@ fn reflection(g: &mut Graph, node: &Node) -> Option<Id> {
         let mut activations = [&nn::GELU, &nn::GELU_TANH, &nn::QUICK_GELU, &nn::SILU].into_iter();
         activations.find_map(|op| Some((op, g.source(class, op)?, weight)))
     };
-    let ((op, x, weight), rest) = Sum::of_node(g, node)?.find(g, activation).into_iter().next()?;
+    let ((op, x, weight), rest) = Sum::of_node(g, node)?.first(g, activation)?;
     // Where the sum has other terms, x is a residual rather than a part of the activation.
     rest.cancel(g, x, -weight).filter(Sum::is_neutral)?;
     let reflected = g.scale(x, -1.0).and_then(|x| g.op(op, &[x], Attrs::default()))?;

@@ -42,19 +42,24 @@ fn sigmoid(g: &mut Graph, factor: f64, slope: f64, x: Id) -> Option<Id> {
 
 fn sigmoid_from_tanh(g: &mut Graph, node: &Node) -> Option<Id> {
     let (a, b, x) = affine_in(g, &Sum::of_node(g, node)?, Unary::Tanh)?;
-    equal(node.ty.elem(), a.abs(), b.abs()).then(|| sigmoid(g, 2.0 * a, 2.0 * (b / a).signum(), x))?
+    if !equal(node.ty.elem(), a.abs(), b.abs()) {
+        return None;
+    }
+    sigmoid(g, 2.0 * a, 2.0 * (b / a).signum(), x)
 }
 
 fn sigmoid_from_exp(g: &mut Graph, node: &Node) -> Option<Id> {
     let denominator = |class, power| {
-        let (a, b, x) = (power == -1.0).then(|| affine_in(g, &Sum::of(g, class), Unary::Exp))??;
+        if power != -1.0 {
+            return None;
+        }
+        let (a, b, x) = affine_in(g, &Sum::of(g, class), Unary::Exp)?;
         equal(node.ty.elem(), a, b).then_some((a, x))
     };
-    let ((a, x), rest) = Product::of_node(g, node)?.find(g, denominator).into_iter().next()?;
+    let ((a, x), rest) = Product::of_node(g, node)?.first(g, denominator)?;
     let numerator =
         |class, power| g.source(class, Unary::Exp.kind()).filter(|&own| power == 1.0 && g.same(own, x));
-    let (slope, rest) =
-        rest.find(g, numerator).into_iter().next().map_or((-1.0, rest), |(_, rest)| (1.0, rest));
+    let (slope, rest) = rest.first(g, numerator).map_or((-1.0, rest), |(_, rest)| (1.0, rest));
     let sigmoid = sigmoid(g, 1.0, slope, x)?;
     rest.joined_to(a, -1.0)?.times(g, sigmoid)
 }
@@ -80,26 +85,28 @@ fn mean_from_sum(g: &mut Graph, node: &Node) -> Option<Id> {
         let size = g.as_op(g.source(size, &prim::RESHAPE).unwrap_or(size), &prim::DIM)?;
         prim::dim_values(&size.attrs).pop().filter(|_| size.ty.element_count() == 1)
     };
-    let (count, rest) = Product::of_node(g, node)?.find(g, count).into_iter().next()?;
+    let (count, rest) = Product::of_node(g, node)?.first(g, count)?;
     let sum = |class, power| {
         let sum = g.as_op(class, Reduction::Sum.kind()).filter(|_| power == 1.0)?;
         let sizes = sum.attrs.indices("axes").into_iter().map(|axis| &g.shape(sum.operands[0])[axis]);
         (sizes.product::<Dim>() == count).then(|| sum.clone())
     };
-    let (sum, rest) = rest.find(g, sum).into_iter().next()?;
+    let (sum, rest) = rest.first(g, sum)?;
     let mean = g.op(Reduction::Mean.kind(), &sum.operands, sum.attrs.clone())?;
     rest.times(g, mean)
 }
 
 fn matmul_from_sum(g: &mut Graph, node: &Node) -> Option<Id> {
-    let (product, rank) = (g.as_op(node.operands[0], Binary::Mul.kind())?.clone(), node.ty.rank());
+    let product = g.as_op(node.operands[0], Binary::Mul.kind())?.clone();
+    let rank = node.ty.rank();
     let [inner] = node.attrs.indices("axes")[..] else { return None };
     let size = |at: usize, axis: usize| {
         g.shape(product.operands[at]).iter().rev().nth(rank - 1 - axis).unwrap_or(&Dim::ONE).clone()
     };
     // The last axis that each operand alone has.
     let own = |at: usize| (0..rank).rfind(|&axis| size(at, axis) != 1 && size(1 - at, axis) == 1);
-    let (mut operands, mut axes) = (product.operands.clone(), [own(0)?, own(1)?]);
+    let mut operands = product.operands.clone();
+    let mut axes = [own(0)?, own(1)?];
     if size(0, inner) != size(1, inner) {
         return None;
     }
@@ -115,8 +122,8 @@ fn matmul_from_sum(g: &mut Graph, node: &Node) -> Option<Id> {
         shape.remove(batch.len());
         *x = g.reshape(arranged, &shape)?;
     }
-    let (matmul, order) =
-        (g.op(&prim::MATMUL, &operands, Attrs::default())?, [&batch[..], &[rows, columns, inner]].concat());
+    let matmul = g.op(&prim::MATMUL, &operands, Attrs::default())?;
+    let order = [&batch[..], &[rows, columns, inner]].concat();
     let shape: Shape = order.iter().map(|&axis| node.ty.shape()[axis].clone()).collect();
     g.reshape(matmul, &shape).and_then(|result| g.transpose(result, &inverse_permutation(&order)))
 }
@@ -140,7 +147,7 @@ fn common_factor(g: &mut Graph, node: &Node) -> Option<Id> {
                     Mean::of(g, anchor).map_or(Some(partner.clone()), |mean| partner.cancel(g, mean.x, 1.0));
                 expected?.terms.is_empty().then_some(partner)
             };
-            let (partner, rest) = others.find(g, partner).into_iter().next()?;
+            let (partner, rest) = others.first(g, partner)?;
             Some((anchor, common, partner, rest))
         })?;
     // With the partner positive, the sum reads as 1 + erf(x) or x - mean(x).
@@ -153,7 +160,8 @@ fn common_factor(g: &mut Graph, node: &Node) -> Option<Id> {
 
 fn layout_round_trip(g: &mut Graph, node: &Node) -> Option<Id> {
     const MAX_OPS: usize = 12;
-    laid_out(g, node.operands[0], node, &mut { MAX_OPS })
+    let mut budget = MAX_OPS;
+    laid_out(g, node.operands[0], node, &mut budget)
 }
 
 /// `layout` applied to `class`, if moving it down through the ops that compute `class` cancels it everywhere.
@@ -189,7 +197,8 @@ fn laid_out(g: &mut Graph, class: Id, layout: &Node, budget: &mut usize) -> Opti
     let operands = node.operands.iter().map(operand).collect::<Option<Operands>>()?;
     let attrs = match perm.as_ref().filter(|_| is_reduction(&node)) {
         Some(perm) => {
-            attrs! { axes: Attr::list((0..perm.len()).filter(|&axis| node.attrs.indices("axes").contains(&perm[axis]))) }
+            let axes = node.attrs.indices("axes");
+            attrs! { axes: Attr::list((0..perm.len()).filter(|&axis| axes.contains(&perm[axis]))) }
         }
         None => Attrs::default(),
     };
@@ -211,12 +220,14 @@ fn narrow(g: &mut Graph, node: &Node) -> Option<Id> {
 }
 
 fn epsilon_under_root(g: &mut Graph, node: &Node) -> Option<Id> {
+    /// 1e-5, and what it rounds to as an f32.
+    const MAX_EPSILON: f64 = 1.0001e-5;
     let [a, b] = [node.operands[0], node.operands[1]];
     let (root, epsilon) = g.number(b).map(|epsilon| (a, epsilon)).or_else(|| Some((b, g.number(a)?)))?;
     let (factor, root) = g.scaled(root);
     let x = g
         .source(root, Unary::Sqrt.kind())
-        .filter(|_| factor > 0.0 && epsilon > 0.0 && epsilon <= 1.0001e-5)?;
+        .filter(|_| factor > 0.0 && epsilon > 0.0 && epsilon <= MAX_EPSILON)?;
     let padded = g.binary_scalar(Binary::Add, x, (epsilon / factor).powi(2))?;
     let root = g.unary(Unary::Sqrt, padded)?;
     g.scale(root, factor)

@@ -49,7 +49,9 @@ fn explain_other_weights(g: &mut Graph, weights: Id) -> Option<Id> {
     if let Some(masked) = g.source(scores, Binary::Add.kind()) {
         scores = g.scaled(masked).1;
     }
-    g.as_op(scores, &prim::MATMUL)?.operands.iter().all(|&x| g.rank(x) > 2).then_some(())?;
+    if g.as_op(scores, &prim::MATMUL)?.operands.iter().any(|&x| g.rank(x) <= 2) {
+        return None;
+    }
     g.decline(
         weights,
         &nn::ATTENTION,
@@ -73,7 +75,8 @@ fn attend(g: &mut Graph, probabilities: Id, v: Id, elem: Elem) -> Option<Id> {
             "the keys and values are weights, which matmuls pack",
         );
     }
-    let (k, rank) = (g.transpose_matrices(keys)?, g.rank(probabilities).max(g.rank(v)));
+    let k = g.transpose_matrices(keys)?;
+    let rank = g.rank(probabilities).max(g.rank(v));
     let mut operands = [q, k, v].into_iter().map(|x| g.with_rank(x, rank)).collect::<Option<Operands>>()?;
     operands.extend(mask_operands(g, bias, keep, g.elem(q))?);
     let attrs =
@@ -99,21 +102,27 @@ fn mask_operands(g: &mut Graph, bias: Option<Id>, keep: Option<Id>, elem: Elem) 
 }
 
 fn scale(g: &mut Graph, node: &Node) -> Option<Id> {
-    let (mut operands, mut attention) = (node.operands.clone(), Attention::of(&node.attrs));
+    let mut operands = node.operands.clone();
+    let mut attention = Attention::of(&node.attrs);
     for x in &mut operands[..2] {
         if let Some((factor, unscaled)) = unscaled(g, *x, MAX_CHAIN) {
-            (attention.scale, *x) = (attention.scale * factor, unscaled);
+            attention.scale *= factor;
+            *x = unscaled;
         }
     }
     // Two roots of a scale do not multiply to it exactly.
-    let (elem, usual) =
-        (node.ty.elem(), matrix(g.ty(operands[0]))[1].as_usize().map(|depth| (depth as f64).powf(-0.5)));
-    attention.scale = shortened(
-        elem,
-        usual.filter(|&usual| equal(elem.widened(), attention.scale, usual)).unwrap_or(attention.scale),
-    );
-    (operands != node.operands && attention.scale.is_normal())
-        .then(|| g.op(node.kind, &operands, attention.attrs()))?
+    let elem = node.ty.elem();
+    let [_, depth] = matrix(g.ty(operands[0]));
+    if let Some(usual) = depth.as_usize().map(|depth| (depth as f64).powf(-0.5))
+        && equal(elem.widened(), attention.scale, usual)
+    {
+        attention.scale = usual;
+    }
+    attention.scale = shortened(elem, attention.scale);
+    if operands == node.operands || !attention.scale.is_normal() {
+        return None;
+    }
+    g.op(node.kind, &operands, attention.attrs())
 }
 
 /// `(c, y)` such that `x` is `c y`, where the product may lie under layout ops.
@@ -149,11 +158,12 @@ fn unmerged_batch(g: &mut Graph, node: &Node) -> Option<Id> {
         *x = g.with_rank(*x, finer.len() + 2)?;
     }
     let result = g.op(node.kind, &operands, node.attrs.clone())?;
-    (g.shape(result)[..finer.len()] == finer[..]).then(|| g.reshape(result, node.ty.shape()))?
+    if g.shape(result).starts_with(&finer) { g.reshape(result, node.ty.shape()) } else { None }
 }
 
 fn grouped_heads(g: &mut Graph, node: &Node) -> Option<Id> {
-    let (axis, mut operands) = (node.ty.rank().checked_sub(3)?, node.operands.clone());
+    let axis = node.ty.rank().checked_sub(3)?;
+    let mut operands = node.operands.clone();
     for x in &mut operands[1..3] {
         *x = unrepeated(g, *x, axis, MAX_CHAIN)?;
     }
@@ -163,7 +173,8 @@ fn grouped_heads(g: &mut Graph, node: &Node) -> Option<Id> {
 
 /// `x` with one of each run of equal neighbours along `axis`.
 fn unrepeated(g: &mut Graph, x: Id, axis: usize, chain: usize) -> Option<Id> {
-    let (ty, chain) = (g.ty(x).clone(), chain.checked_sub(1)?);
+    let ty = g.ty(x).clone();
+    let chain = chain.checked_sub(1)?;
     if let Some(transpose) = g.as_op(x, &prim::TRANSPOSE) {
         let perm = transpose.attrs.indices("perm");
         let inner = unrepeated(g, transpose.operands[0], perm[axis], chain)?;
@@ -224,9 +235,15 @@ fn without_causal_bias(g: &mut Graph, bias: Id, scores: &[Dim; 2]) -> Option<(Di
         return Some((mask.offset, if rest.is_neutral() { None } else { Some(rest.build(g)?) }));
     }
     let &[condition, shown, fill] = &g.as_op(bias, &prim::SELECT)?.operands[..] else { return None };
-    let (offset, rest) =
-        (g.number(fill)? == f64::NEG_INFINITY).then(|| without_causal_condition(g, condition, scores))??;
-    Some((offset, Some(rest.map_or(Some(shown), |rest| g.select(rest, shown, fill))?)))
+    if g.number(fill)? != f64::NEG_INFINITY {
+        return None;
+    }
+    let (offset, rest) = without_causal_condition(g, condition, scores)?;
+    let bias = match rest {
+        Some(rest) => g.select(rest, shown, fill)?,
+        None => shown,
+    };
+    Some((offset, Some(bias)))
 }
 
 /// The causal offset in a condition, and what else the condition asks.

@@ -119,7 +119,7 @@ fn variance_from_moments(g: &mut Graph, node: &Node) -> Option<Id> {
             let total = weight * outside * (between * mean.factor * own / inner).powi(2);
             (g.same(x, base) && equal(node.ty.elem(), total, -factor)).then_some(())
         };
-        let ((), rest) = rest.find(g, cancels).into_iter().next()?;
+        let (_, rest) = rest.first(g, cancels)?;
         Some((squares, factor, rest))
     })?;
     let centred = mean.centred(g)?;
@@ -148,11 +148,12 @@ fn mean_of_padded_squares(g: &mut Graph, node: &Node) -> Option<Id> {
 fn rms_norm(g: &mut Graph, node: &Node) -> Option<Id> {
     let product = Product::of_node(g, node)?;
     let padded = |class| Sum::of(g, class).affine(g, |class| Mean::of_squares(g, class));
-    let found = product.find(g, |class, power| Some((class, (power == -0.5).then(|| padded(class))??)));
+    let found =
+        product.find(g, |class, power| if power == -0.5 { Some((class, padded(class)?)) } else { None });
     if found.is_empty() && g.egraph.are_explanations_enabled() {
         return explain_divisor(g, &product);
     }
-    let root = found.first()?.0.0;
+    let &((root, _), _) = found.first()?;
     found.into_iter().find_map(|((class, (padding, weight, squares)), rest)| {
         let spread = weight * squares.factor;
         if spread <= 0.0 || padding < 0.0 || rest.terms.is_empty() {
@@ -174,7 +175,7 @@ fn rms_norm(g: &mut Graph, node: &Node) -> Option<Id> {
             && !equal(g.elem(x), spread * inner * inner, 1.0)
         {
             let reason = format!("the sum of squares is divided by {:.6} n, not by n", 1.0 / spread);
-            return (class == root).then(|| g.decline(root, op, reason))?;
+            return if class == root { g.decline(root, op, reason) } else { None };
         }
         let (x, inner) = if inner > 0.0 && !equal(g.elem(x), spread, 1.0) { (base, inner) } else { (x, 1.0) };
         let epsilon = shortened(g.elem(x), padding / (spread * inner * inner));
@@ -206,7 +207,7 @@ fn explain_divisor(g: &mut Graph, product: &Product) -> Option<Id> {
         };
         Some((class, reason))
     };
-    let ((class, reason), _) = product.find(g, reason).into_iter().next()?;
+    let ((class, reason), _) = product.first(g, reason)?;
     g.decline(class, &nn::RMS_NORM, reason)
 }
 
@@ -266,7 +267,7 @@ fn norm_unit_offset(g: &mut Graph, node: &Node) -> Option<Id> {
                     && other.operands.len() == 2
                     && g.same(other.operands[0], plain.operands[0])
             };
-            rest.find(g, |class, weight| norm(class, weight).filter(is_weighted)).into_iter().next()
+            rest.first(g, |class, weight| norm(class, weight).filter(is_weighted))
         })?;
     let weight = g.binary_scalar(Binary::Add, weighted.operands[1], 1.0)?;
     let norm = g.op(weighted.kind, &[weighted.operands[0], weight], weighted.attrs.clone())?;

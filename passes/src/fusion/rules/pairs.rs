@@ -89,7 +89,8 @@ impl Member {
 
     /// The rows whose pairs are `self` and `second`, if `join` would put them back as they were.
     pub(super) fn rejoined(&self, g: &mut Graph, second: &Member, join: Join, rows: &[Dim]) -> Option<Id> {
-        let (Slice { axis, start, size, step }, shape) = (self.slice.clone(), g.shape(self.source));
+        let Slice { axis, start, size, step } = self.slice.clone();
+        let shape = g.shape(self.source);
         let gap = &second.slice.start - &start;
         if !g.same(self.source, second.source)
             || second.slice != (Slice { start: &start + &gap, ..self.slice.clone() })
@@ -102,8 +103,15 @@ impl Member {
             Join::Neighbours => inner == 1 && gap == 1 && (step == 2 || size == 1),
             _ => gap == size && (step == 1 || size == 1) && Some(&(&size * inner * 2)) == rows.last(),
         };
-        let whole = is_rejoined.then(|| g.slice(self.source, axis, start, size * 2))??;
-        (g.ty(whole).element_count() == rows.iter().product::<Dim>()).then(|| g.reshape(whole, rows))?
+        if !is_rejoined {
+            return None;
+        }
+        let whole = g.slice(self.source, axis, start, size * 2)?;
+        if g.ty(whole).element_count() == rows.iter().product::<Dim>() {
+            g.reshape(whole, rows)
+        } else {
+            None
+        }
     }
 }
 
@@ -155,14 +163,14 @@ impl Swap {
             let axis = node.attrs.index("axis");
             let part = node.ty.with_dim(axis, 1);
             let join = Join::making(rows, part.shape(), axis)?;
-            return (g.shape(first)[axis] == 2 && *g.ty(first) == node.ty)
-                .then(|| g.reshape(first, rows))?
-                .map(|x| Swap { x, join, factors: [1.0; 2] });
+            if g.shape(first)[axis] != 2 || *g.ty(first) != node.ty {
+                return None;
+            }
+            return Some(Swap { x: g.reshape(first, rows)?, join, factors: [1.0; 2] });
         }
-        let (table, width) = (
-            g.table(node.operands[1])?,
-            rows.last()?.as_usize().filter(|&width| width % 2 == 0 && (2..=MAX_WIDTH).contains(&width))?,
-        );
+        let table = g.table(node.operands[1])?;
+        let width =
+            rows.last()?.as_usize().filter(|&width| width % 2 == 0 && (2..=MAX_WIDTH).contains(&width))?;
         [Join::Halves, Join::Neighbours].into_iter().find_map(|join| {
             let factors = match node.is(&prim::GATHER) {
                 true => {
@@ -224,5 +232,6 @@ pub(super) fn alternates(g: &Graph, class: Id, join: Join) -> bool {
         let (inner, x) = g.scaled(without_unit_axes(g, x).unwrap_or(x));
         (outer * inner, g.find(x))
     };
-    signed(a) == (-signed(b).0, signed(b).1)
+    let (factor, x) = signed(b);
+    signed(a) == (-factor, x)
 }

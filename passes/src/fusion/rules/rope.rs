@@ -16,6 +16,7 @@ use crate::fusion::graph::{Graph, Node};
 use crate::fusion::numerics::Numerics::{Exact, Rounding};
 use crate::fusion::views::{Product, Sum};
 
+/// How many parts of a concat are searched for two that make a rotation.
 const MAX_PARTS: usize = 8;
 const NO_SIGN: &str = "the two members of a pair are swapped, but neither is negated";
 
@@ -36,13 +37,14 @@ fn two_products(g: &Graph, sum: &Sum) -> Option<[Product; 2]> {
 }
 
 fn concat_of_products(g: &mut Graph, node: &Node) -> Option<Id> {
-    let (&[first, second], axis) = (&node.operands[..], node.attrs.index("axis")) else { return None };
+    let &[first, second] = &node.operands[..] else { return None };
+    let axis = node.attrs.index("axis");
     let part = Shape::from(g.shape(first));
     let factors = |product| {
         let member = |x, power| {
             Some((x, Member::of(g, x).filter(|_| power == 1.0 && g.shape(x) == &part[..])?.source))
         };
-        let ((x, source), table) = Product::of(g, product).find(g, member).into_iter().next()?;
+        let ((x, source), table) = Product::of(g, product).first(g, member)?;
         (!table.terms.is_empty()).then_some((x, source, table))
     };
     let ((a, source, mut s), (b, other, mut t)) = (factors(first)?, factors(second)?);
@@ -52,12 +54,14 @@ fn concat_of_products(g: &mut Graph, node: &Node) -> Option<Id> {
     // The signs go with the members, where they mark a rotation.
     let members = [g.scale(a, replace(&mut s.constant, 1.0))?, g.scale(b, replace(&mut t.constant, 1.0))?];
     let tables = [s.build(g)?, t.build(g)?];
-    let (members, tables) = (g.concat(&members, axis)?, Join::Halves.build(g, tables, &part)?);
+    let members = g.concat(&members, axis)?;
+    let tables = Join::Halves.build(g, tables, &part)?;
     g.binary(Binary::Mul, members, tables)
 }
 
 fn rope(g: &mut Graph, node: &Node) -> Option<Id> {
-    let (products, rows) = (two_products(g, &Sum::of_node(g, node)?)?, node.ty.shape());
+    let products = two_products(g, &Sum::of_node(g, node)?)?;
+    let rows = node.ty.shape();
     (0..2).find_map(|turned| {
         let candidate = |class, power| {
             Some((class, Swap::candidate(g, class).filter(|_| power == 1.0 && g.shape(class) == rows)?))
@@ -68,13 +72,13 @@ fn rope(g: &mut Graph, node: &Node) -> Option<Id> {
                 .cancel(g, x, 1.0)
                 .filter(|cos| !cos.terms.is_empty() && !sin.terms.is_empty())?;
             let is_rotation = factors[0] == -factors[1];
-            if !is_rotation
-                && (factors[0] != factors[1]
-                    || sin.find(g, |class, _| alternates(g, class, join).then_some(())).is_empty())
-            {
+            let has_signed_table =
+                || sin.first(g, |class, _| alternates(g, class, join).then_some(())).is_some();
+            if !(is_rotation || (factors[0] == factors[1] && has_signed_table())) {
                 return g.decline(class, &nn::ROPE, NO_SIGN);
             }
-            let (cos, mut sin) = (cos.build(g)?, sin.joined_to(factors[1], 1.0)?.build(g)?);
+            let cos = cos.build(g)?;
+            let mut sin = sin.joined_to(factors[1], 1.0)?.build(g)?;
             if !is_rotation {
                 // The table has the sign that `rotate` applies.
                 let width = rows.last()?.as_usize()?;
@@ -84,8 +88,10 @@ fn rope(g: &mut Graph, node: &Node) -> Option<Id> {
                 sin = g.constant(&signs.ok()?).and_then(|signs| g.binary(Binary::Mul, sin, signs))?;
             }
             let is_full_width = |table| g.shape(table).last() == rows.last();
-            (is_full_width(cos) && is_full_width(sin))
-                .then(|| g.op(&nn::ROPE, &[x, cos, sin], join.attrs()))?
+            if !is_full_width(cos) || !is_full_width(sin) {
+                return None;
+            }
+            g.op(&nn::ROPE, &[x, cos, sin], join.attrs())
         })
     })
 }
@@ -94,6 +100,8 @@ fn rope(g: &mut Graph, node: &Node) -> Option<Id> {
 #[derive(Clone)]
 struct Term {
     member: Id,
+    /// What the member is a slice of.
+    source: Id,
     table: Product,
 }
 
@@ -106,12 +114,15 @@ fn mixes(g: &Graph, class: Id) -> Vec<[Term; 2]> {
                 power == 1.0 && g.shape(member) == g.shape(class) && g.same(g.scaled(member).1, member);
             Some((member, Member::of(g, member).filter(|_| is_whole)?.source))
         };
-        product.find(g, member)
+        let found = product.find(g, member).into_iter();
+        found.map(|((member, source), table)| Term { member, source, table }).collect::<Vec<_>>()
     });
-    let pairs = first.iter().flat_map(|a| second.iter().map(move |b| [a, b]));
-    let pairs = pairs.filter(|[a, b]| g.same(a.0.1, b.0.1) && !g.same(a.0.0, b.0.0));
-    let terms = pairs.map(|pair| pair.map(|&((member, _), ref table)| Term { member, table: table.clone() }));
-    let mut mixes: Vec<_> = terms.flat_map(|[a, b]| [[a.clone(), b.clone()], [b, a]]).collect();
+    let mut mixes = Vec::new();
+    for a in &first {
+        for b in second.iter().filter(|b| g.same(a.source, b.source) && !g.same(a.member, b.member)) {
+            mixes.extend([[a.clone(), b.clone()], [b.clone(), a.clone()]]);
+        }
+    }
     // Where the tables are slices too, the rows are the ones that are not constant.
     mixes.sort_by_key(|[a, _]| g.facts(a.member).is_constant);
     mixes
@@ -145,7 +156,8 @@ fn by_members(g: &mut Graph, node: &Node) -> Option<Id> {
 
 /// The rows that `parts` make, as a rope.
 fn rotation(g: &mut Graph, parts: [Id; 2], join: Join) -> Option<Id> {
-    let (part, rows) = (Shape::from(g.shape(parts[0])), join.rows(g.shape(parts[0])));
+    let part = Shape::from(g.shape(parts[0]));
+    let rows = join.rows(&part);
     // The arithmetic may have been done before the parts got the axis on which they are stacked.
     let (width, batch) = rows.split_last()?;
     let flat = [batch, &[width.floor_div(&2.into())]].concat();
@@ -156,17 +168,15 @@ fn rotation(g: &mut Graph, parts: [Id; 2], join: Join) -> Option<Id> {
     let aligned =
         pairings.filter(|(upper, lower)| (0..2).all(|at| g.same(upper[at].member, lower[at].member)));
     let ratios = |(upper, lower): (&[Term; 2], &[Term; 2])| {
-        let (cos, sin) = (
-            table_ratio(g, &upper[0].table, &lower[1].table)?,
-            table_ratio(g, &upper[1].table, &lower[0].table)?,
-        );
+        let cos = table_ratio(g, &upper[0].table, &lower[1].table)?;
+        let sin = table_ratio(g, &upper[1].table, &lower[0].table)?;
         Some((upper.clone(), lower.clone(), (cos, sin)))
     };
     let candidates: Vec<_> = aligned.filter_map(ratios).collect();
     let Some(([a, b], [a_sin, b_cos], _)) =
         candidates.iter().find(|(.., ratios)| *ratios == (1.0, -1.0)).cloned()
     else {
-        return candidates.first().and_then(|_| g.decline(parts[0], &nn::ROPE, NO_SIGN));
+        return if candidates.is_empty() { None } else { g.decline(parts[0], &nn::ROPE, NO_SIGN) };
     };
     let stacked = |g: &mut Graph, x: Id| {
         let Some((last, batch)) = g.shape(x).split_last().filter(|_| is_flat) else { return Some(x) };
@@ -178,7 +188,7 @@ fn rotation(g: &mut Graph, parts: [Id; 2], join: Join) -> Option<Id> {
         join.build(g, parts, &part)
     };
     let (first, second) = (Member::of(g, a.member)?, Member::of(g, b.member)?);
-    let rejoined = (first.factor == second.factor).then(|| first.rejoined(g, &second, join, &rows)).flatten();
+    let rejoined = if first.factor == second.factor { first.rejoined(g, &second, join, &rows) } else { None };
     let x = match rejoined {
         Some(x) => g.scale(x, first.factor)?,
         None => joined(g, [a.member, b.member])?,
@@ -190,7 +200,8 @@ fn rotation(g: &mut Graph, parts: [Id; 2], join: Join) -> Option<Id> {
 }
 
 fn partial(g: &mut Graph, node: &Node) -> Option<Id> {
-    let (&[rotated, rest], axis) = (&node.operands[..], node.attrs.index("axis")) else { return None };
+    let &[rotated, rest] = &node.operands[..] else { return None };
+    let axis = node.attrs.index("axis");
     // Rotating pairs leaves a reshape into pairs, and one back.
     let unpaired = g
         .reshaped_from(rotated)

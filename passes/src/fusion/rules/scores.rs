@@ -1,7 +1,6 @@
 //! What happens to the scores of an attention between their matmul and their softmax.
 
 use egg::Id;
-
 use eggfuse_dialects::prim::{self, Binary, Unary};
 use eggfuse_ir::Elem;
 
@@ -24,8 +23,8 @@ pub(super) struct Scores {
 
 impl Scores {
     /// The scores that `class` is, or the op that an attention has no room for.
-    pub(super) fn of(g: &mut Graph, class: Id, whole: Elem) -> Result<Scores, Option<Node>> {
-        let (mut class, mut steps) = (class, Vec::new());
+    pub(super) fn of(g: &mut Graph, mut class: Id, whole: Elem) -> Result<Scores, Option<Node>> {
+        let mut steps = Vec::new();
         while steps.len() < MAX_OPS {
             let nodes = g.readings(class);
             if let Some(matmul) = nodes.iter().find(|node| node.is(&prim::MATMUL)) {
@@ -70,12 +69,11 @@ impl Scores {
             (Binary::Sub, _) if at == 1 => {
                 let minus_one = g.scalar(node.ty.elem(), -1.0)?;
                 self = self.scaled(g, Binary::Mul, minus_one)?;
-                Some(self.bias.map_or(Some(other), |bias| g.binary(Binary::Add, bias, other))?)
+                Some(joined(g, Binary::Add, self.bias, other)?)
             }
             (Binary::Add | Binary::Sub, bias) if g.number(other) == Some(0.0) => bias,
-            (Binary::Add, None) => Some(other),
             (Binary::Sub, None) => Some(g.scale(other, -1.0)?),
-            (Binary::Add | Binary::Sub, Some(bias)) => Some(g.binary(op, bias, other)?),
+            (Binary::Add | Binary::Sub, bias) => Some(joined(g, op, bias, other)?),
             // A floor at the lowest float only catches two masks that add up to -inf.
             (Binary::Max, Some(bias)) if hides(g.number(other)?) => Some(g.binary(op, bias, other)?),
             _ => return None,
@@ -105,9 +103,14 @@ impl Scores {
     }
 
     fn kept(mut self, g: &mut Graph, shown: Id) -> Option<Scores> {
-        self.keep = Some(self.keep.map_or(Some(shown), |keep| g.binary(Binary::And, keep, shown))?);
+        self.keep = Some(joined(g, Binary::And, self.keep, shown)?);
         Some(self)
     }
+}
+
+/// `so_far op next`, or `next` if there is nothing so far.
+fn joined(g: &mut Graph, op: Binary, so_far: Option<Id>, next: Id) -> Option<Id> {
+    so_far.map_or(Some(next), |so_far| g.binary(op, so_far, next))
 }
 
 /// The node and the operand that lead to a matmul of whole score matrices soonest.

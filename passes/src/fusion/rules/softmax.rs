@@ -12,6 +12,9 @@ use crate::fusion::numerics::Numerics::Rounding;
 use crate::fusion::numerics::equal;
 use crate::fusion::views::{Product, Sum};
 
+/// How many guards against an infinity may stand on the maximum that a softmax subtracts.
+const MAX_GUARDS: usize = 3;
+
 #[rustfmt::skip]
 pub(super) static RULES: &[Rule] = &[
     rule("exp-times-mask", Rounding, "exp(x) mask = exp(select(mask, x, -inf)) for a mask of zeros and ones", &[Binary::Mul.kind()], exp_times_mask),
@@ -49,7 +52,7 @@ impl Normalizer {
 
     /// Each normalizer that divides the product at `node`, with what is left of the product.
     fn dividing(g: &Graph, node: &Node) -> Vec<(Normalizer, Product)> {
-        let normalizer = |class, power| (power == -1.0).then(|| Normalizer::of(g, class))?;
+        let normalizer = |class, power| if power == -1.0 { Normalizer::of(g, class) } else { None };
         Product::of_node(g, node).map_or(Vec::new(), |product| product.find(g, normalizer))
     }
 
@@ -71,7 +74,8 @@ impl Normalizer {
 fn exp_times_mask(g: &mut Graph, node: &Node) -> Option<Id> {
     let at = node.operands.iter().position(|&mask| is_zero_or_one(g, mask))?;
     let x = g.source(node.operands[1 - at], Unary::Exp.kind())?;
-    let (shown, hidden) = (g.cast(node.operands[at], Elem::Bool)?, g.scalar(g.elem(x), f64::NEG_INFINITY)?);
+    let shown = g.cast(node.operands[at], Elem::Bool)?;
+    let hidden = g.scalar(g.elem(x), f64::NEG_INFINITY)?;
     g.select(shown, x, hidden).and_then(|masked| g.unary(Unary::Exp, masked))
 }
 
@@ -79,7 +83,7 @@ fn softmax(g: &mut Graph, node: &Node) -> Option<Id> {
     Normalizer::dividing(g, node).into_iter().find_map(|(sum, rest)| {
         let Some(rest) = rest.without(g, sum.exp, 1.0) else {
             let reason = "what is divided is not the exponential that is summed";
-            return (!rest.terms.is_empty()).then(|| g.decline(sum.class, &nn::SOFTMAX, reason))?;
+            return if rest.terms.is_empty() { None } else { g.decline(sum.class, &nn::SOFTMAX, reason) };
         };
         let softmax = sum.softmax(g)?;
         rest.joined_to(sum.factor, -1.0)?.times(g, softmax)
@@ -110,7 +114,7 @@ fn deferred(g: &mut Graph, node: &Node) -> Option<Id> {
             (weights.is_neutral() && g.shape(matmul.operands[0]) == g.shape(sum.exp))
                 .then_some(matmul.operands[1])
         };
-        let (v, rest) = rest.find(g, weighted).into_iter().next()?;
+        let (v, rest) = rest.first(g, weighted)?;
         let softmax = sum.softmax(g)?;
         let product = g.op(&prim::MATMUL, &[softmax, v], Attrs::default())?;
         rest.joined_to(sum.factor, -1.0)?.times(g, product)
@@ -120,8 +124,8 @@ fn deferred(g: &mut Graph, node: &Node) -> Option<Id> {
 /// Only a maximum of the input itself is dropped. Any other shift may be a mask that swamps a whole row.
 fn shift(g: &mut Graph, node: &Node) -> Option<Id> {
     let axis = node.attrs.index("axis");
-    let found =
-        Sum::of(g, node.operands[0]).find(g, |class, weight| Some((maximum_of(g, class, axis, 3)?, weight)));
+    let found = Sum::of(g, node.operands[0])
+        .find(g, |class, weight| Some((maximum_of(g, class, axis, MAX_GUARDS)?, weight)));
     let (_, rest) = found.into_iter().find(|&((x, weight), ref rest)| {
         // (x - max(x)) c does not overflow in a row that is all the lowest float, and x c may.
         let is_safe = -weight * g.scaled(x).0.abs() <= 1.0 + 1e-6;

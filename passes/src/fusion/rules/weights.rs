@@ -28,6 +28,8 @@ impl Condition {
                 g.source(class, &prim::CAST).filter(keeps_truth).or(g.source(class, &prim::BROADCAST))
             {
                 class = inner;
+            } else {
+                break;
             }
         }
         Condition { class: g.find(class), holds }
@@ -66,7 +68,8 @@ pub(super) struct Weights {
 
 impl Weights {
     pub(super) fn of(g: &mut Graph, weights: Id, whole: Elem) -> Option<Weights> {
-        let (mut class, mut steps) = (weights, Vec::new());
+        let mut class = weights;
+        let mut steps = Vec::new();
         let softmax = loop {
             let nodes = g.readings(class);
             if let Some(softmax) = nodes.iter().rfind(|node| node.is(&nn::SOFTMAX)) {
@@ -82,7 +85,8 @@ impl Weights {
             class = node.operands[at];
             steps.push((node.clone(), at));
         };
-        let (anchor, scores) = (softmax_beneath(g, class), unshifted(g, class, &softmax));
+        let anchor = softmax_beneath(g, class);
+        let scores = unshifted(g, class, &softmax);
         g.distance(scores, &prim::MATMUL)?;
         if softmax.attrs.index("axis") + 1 != softmax.ty.rank() {
             let is_over_queries = softmax.attrs.index("axis") + 2 == softmax.ty.rank();
@@ -125,7 +129,8 @@ impl Weights {
             }
             _ => return None,
         };
-        (*matrix(g.ty(other))[1] == 1).then(|| self.row_ops.push((node.clone(), at)))
+        let [_, columns] = matrix(g.ty(other));
+        (*columns == 1).then(|| self.row_ops.push((node.clone(), at)))
     }
 
     /// Recognises the guards against rows in which every key is masked.

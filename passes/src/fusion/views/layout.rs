@@ -15,8 +15,9 @@ const MAX_VISITS: usize = 48;
 impl Graph {
     /// The fewest elementwise and layout ops between `class` and an op of this kind.
     pub(in crate::fusion) fn distance(&self, class: Id, kind: OpKind) -> Option<usize> {
-        let (mut reached, mut next) = (vec![(self.find(class), 0)], 0);
-        while let Some(&(class, distance)) = reached.get(next).filter(|_| next < MAX_VISITS) {
+        let mut reached = vec![(self.find(class), 0)];
+        for next in 0..MAX_VISITS {
+            let &(class, distance) = reached.get(next)?;
             if self.as_op(class, kind).is_some() {
                 return Some(distance);
             }
@@ -29,7 +30,6 @@ impl Graph {
                     reached.push((operand, distance + 1));
                 }
             }
-            next += 1;
         }
         None
     }
@@ -79,7 +79,8 @@ impl Graph {
     }
 
     fn moved_under_matmul(&mut self, layout: &Node, node: &Node, perm: Option<Sizes>) -> Option<Node> {
-        let (mut operands, rank) = (node.operands.clone(), node.ty.rank());
+        let mut operands = node.operands.clone();
+        let rank = node.ty.rank();
         if let Some(perm) = perm {
             if perm[rank - 2..].iter().any(|&axis| axis < rank - 2) {
                 return None;
@@ -91,12 +92,10 @@ impl Graph {
                 operands.reverse();
             }
         } else {
-            let batch = layout
-                .ty
-                .shape()
-                .split_last_chunk::<2>()
-                .filter(|_| matrix(&layout.ty) == matrix(&node.ty))?
-                .0;
+            let (batch, _) = layout.ty.shape().split_last_chunk::<2>()?;
+            if matrix(&layout.ty) != matrix(&node.ty) {
+                return None;
+            }
             for x in &mut operands {
                 let own = &self.shape(*x)[self.rank(*x) - 2..];
                 let (from, to) = ([&node.ty.shape()[..rank - 2], own].concat(), [batch, own].concat());

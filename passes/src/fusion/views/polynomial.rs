@@ -16,8 +16,11 @@ pub(in crate::fusion) struct Cubic(pub [f64; 4]);
 impl Cubic {
     /// Each `x` that `class` is a cubic in, outermost first.
     pub(in crate::fusion) fn readings(g: &Graph, class: Id) -> Vec<(Id, Cubic)> {
-        let (mut variables, mut next) = (vec![g.find(class)], 0);
-        while let Some(&variable) = variables.get(next).filter(|_| variables.len() < MAX_VARIABLES) {
+        let mut variables = vec![g.find(class)];
+        let mut next = 0;
+        while let Some(&variable) = variables.get(next)
+            && variables.len() < MAX_VARIABLES
+        {
             let nodes = g.nodes(variable).iter().filter(|node| is_arithmetic(g, node));
             for operand in nodes.flat_map(|node| &node.operands).map(|&operand| g.find(operand)) {
                 if g.number(operand).is_none() && !variables.contains(&operand) {
