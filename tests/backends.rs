@@ -160,26 +160,3 @@ fn only_the_branch_that_is_taken_runs() {
         );
     }
 }
-
-#[test]
-fn loops_that_leave_their_buffers_are_refused() {
-    for (offset, stride, found) in
-        [(1, 1, "from 1 to 8"), (0, -1, "from -7 to 0"), (0, 1i64 << 40, "from 0 to")]
-    {
-        let text = format!(
-            "func @main(%x: buffer<n x f32>) {{
-              %y = loop.output : buffer<n x f32>
-              loop.nest {{extents = [n]}} () {{
-                %value = loop.load %x {{offset = {offset}, strides = [{stride}]}}
-                loop.store %value, %y {{strides = [1]}}
-              }}
-              return %y
-            }}",
-        );
-        for backend in BACKENDS {
-            let error =
-                run_model(&compile(&text, backend), &[("x", &uniform(&[8], 0))]).unwrap_err().to_string();
-            assert!(error.starts_with("<text>:3:") && error.contains(found), "{error}");
-        }
-    }
-}

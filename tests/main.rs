@@ -11,6 +11,7 @@ mod graphs;
 mod ir_opt;
 mod library;
 mod limits;
+mod loops;
 mod models;
 mod snapshots;
 mod support;

@@ -149,7 +149,8 @@ impl Loader<'_> {
         else {
             return Ok(None);
         };
-        bounds::check(&matrix.access, &shape, self.extents.length(side.buffer)?, &unbound)?;
+        let (offset, strides) = matrix.access.evaluate(&unbound)?;
+        bounds::expect_within(offset, &strides, &sizes, self.extents.length(side.buffer)?)?;
         let sizes = [sizes[0], sizes[1]];
         let key = weight_of(executable, side.buffer).map(|weight| MatrixKey {
             weight,

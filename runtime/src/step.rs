@@ -36,7 +36,7 @@ impl Extents {
     }
 }
 
-/// A step whose accesses all lie within their buffers.
+/// A step whose accesses all lie within their buffers, and whose points write distinct elements.
 pub(crate) enum Fitted {
     Nest(BoundKernel),
     Matmul(Box<native::Matmul>),

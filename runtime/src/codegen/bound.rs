@@ -107,8 +107,8 @@ impl BoundKernel {
     /// depend on the number of threads. Fails if an index that comes from data is out of range.
     ///
     /// # Safety
-    /// Each access, with a gather's index anywhere in its range, lies inside its buffer at `addresses`. Nothing
-    /// else uses the elements that are stored, and different buffers do not overlap there.
+    /// Each access, with a gather's index anywhere in its range, lies inside its buffer at `addresses`. No two
+    /// points store one element, nothing else uses those that are stored, and buffers do not overlap there.
     pub unsafe fn run(&self, addresses: &Addresses, pool: &Pool) -> Result<(), Diagnostic> {
         let Tasks { all_rows, rows, columns } = self.tasks;
         let across = self.columns.div_ceil(columns).max(1);
