@@ -1,8 +1,8 @@
 //! Hand-written loop IR can ask for anything. It runs as it is written, or it is refused.
 
-use eggfuse::Backend;
+use eggfuse::{Backend, Model, Options, Precision, ir};
 
-use crate::models::{compile, run_model, uniform};
+use crate::models::{compile, floats, run_model, uniform};
 
 const BACKENDS: [Backend; 2] = [Backend::Native, Backend::Interp];
 
@@ -49,4 +49,82 @@ fn a_store_that_reaches_an_element_twice_is_refused() {
         );
         assert_refused(&text, "expected a store whose axes do not overlap");
     }
+}
+
+/// A function with one matmul of `%a` by itself, whose products go to `%y`, which is declared by `result`.
+fn matmul(result: &str, attrs: &str) -> String {
+    format!(
+        "func @main(%x: buffer<8 x f32>) {{
+          %a = prim.constant {{value = [1.0, 2.0]}} : buffer<2 x f32>
+          %y = {result}
+          loop.matmul %a, %a {{{attrs}}} (%product: f32) {{
+            loop.store %product, %y {{strides = [1, 1]}}
+          }}
+          return {}
+        }}",
+        if result.starts_with("loop.output") { "%y" } else { "" }
+    )
+}
+
+fn load(text: &str, options: &Options) -> eggfuse::Result<Model> {
+    Model::from_module(&ir::Module::parse(text).unwrap(), options)
+}
+
+#[test]
+fn a_kernel_that_writes_a_global_is_refused() {
+    let text =
+        matmul("loop.global : buffer<1 x f32>", "extents = [1, 1], depth = 2, strides = [[0, 1], [1, 0]]");
+    let error = load(&text, &Options::new()).unwrap_err().to_string();
+    assert!(error.starts_with("<text>:4:") && error.contains("cannot write a loop.global"), "{error}");
+}
+
+#[test]
+fn a_stride_that_is_never_taken_may_be_of_any_size() {
+    let attrs = format!("extents = [1, 2], depth = 1, strides = [[{0}, {0}], [{0}, 1]]", i64::MAX);
+    for backend in BACKENDS {
+        let model = compile(&matmul("loop.output : buffer<2 x f32>", &attrs), backend);
+        assert_eq!(floats(&run_model(&model, &[("x", &uniform(&[8], 0))]).unwrap()[0]), [1.0, 2.0]);
+    }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn scratch_that_no_machine_has_is_refused() {
+    let attrs = format!("extents = [{}, 1], depth = {}, strides = [[0, 0], [0, 0]]", 1u64 << 33, 1u64 << 35);
+    let text = matmul("loop.alloc : buffer<8589934592 x f16>", &attrs).replace("%a, %a", "%x, %x");
+    let model = load(&text, &Options::new().precision(Precision::Bf16)).unwrap();
+    let error = run_model(&model, &[("x", &uniform(&[8], 0))]).unwrap_err().to_string();
+    assert!(error.contains("out of memory"), "{error}");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn weights_that_would_not_fit_once_packed_are_refused() {
+    // A thousand matrices of about 2^32 elements, all views of one number.
+    let mut text = "func @main(%x: buffer<8 x f32>) {
+        %w = prim.constant {value = [1.0]} : buffer<1 x f32>\n"
+        .to_owned();
+    for depth in 65_000..66_000 {
+        let attrs = format!("extents = [1, 65536], depth = {depth}, strides = [[0, 0], [0, 0]]");
+        text += &format!("loop.matmul %x, %w {{{attrs}}} (%product{depth}: f32) {{}}\n");
+    }
+    let error = load(&(text + "return }"), &Options::new()).unwrap_err().to_string();
+    assert!(error.contains("out of memory: the packed weights"), "{error}");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn the_interpreter_refuses_a_row_that_it_cannot_hold() {
+    let text = r#"func @main(%x: buffer<8 x f32>) {
+      %y = loop.output : buffer<1 x i64>
+      loop.nest {extents = [68719476736]} () {
+        %index = loop.index {strides = [1]}
+        %square = prim.mul %index, %index
+        %sum = loop.reduce %square {kind = "sum"}
+        loop.store %sum, %y {strides = [0]}
+      }
+      return %y
+    }"#;
+    let error = run_model(&compile(text, Backend::Interp), &[("x", &uniform(&[8], 0))]).unwrap_err();
+    assert!(error.to_string().contains("out of memory"), "{error}");
 }

@@ -36,6 +36,6 @@ pub use pass::{Pass, PassReport};
 pub use rewrite::Rewritten;
 pub use tensor::{Sizes, Tensor, TensorMut, TensorRef, allocate_bytes};
 pub use text::{PrintOptions, parse, print};
-pub use types::{Form, MAX_RANK, Shape, Type, element_count, show_shape};
+pub use types::{Form, MAX_RANK, MAX_TENSOR_BYTES, Shape, Type, element_count, show_shape};
 pub use verify::MAX_REGION_DEPTH;
 pub use weights::{NoWeights, WeightRef, WeightSource};

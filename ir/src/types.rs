@@ -9,7 +9,7 @@ use crate::{Bindings, Dim, Elem, Sizes};
 
 pub const MAX_RANK: usize = 16;
 /// The largest single tensor: 64 GiB.
-const MAX_TENSOR_BYTES: usize = 1 << 36;
+pub const MAX_TENSOR_BYTES: usize = 1 << 36;
 
 pub type Shape = SmallVec<[Dim; 4]>;
 

@@ -1,16 +1,18 @@
 //! The work done once, at load: reading weights, computing globals and packing matrices for the GEMM.
 #![expect(unsafe_code)]
 
+use std::collections::HashSet;
+
 use bytes::Bytes;
 use cranelift_entity::SecondaryMap;
-use eggfuse_dialects::loops::{BufferId, Matmul, Storage, View, Work};
+use eggfuse_dialects::loops::{Buffer, BufferId, Matmul, Storage, View, Work};
 use eggfuse_dialects::prim;
 use eggfuse_ir::{Bindings, Form, Result, WeightRef, WeightSource, allocate_bytes};
 use eggfuse_kernels::PackedMatrix;
 
 use crate::bounds;
 use crate::executable::{Compiled, Executable};
-use crate::machine::{Engine, MatrixKey};
+use crate::machine::{Engine, MatrixLayout};
 use crate::memory::Memory;
 use crate::native::Operand;
 use crate::step::{Extents, Fitted};
@@ -28,13 +30,8 @@ enum Contents {
 impl Constants {
     /// Goes through the steps in order, and lets go of each buffer that no call needs as soon as it can.
     pub(crate) fn load(executable: &mut Executable, weights: &dyn WeightSource) -> Result<Constants> {
-        let made = executable
-            .buffers
-            .values()
-            .filter(|buffer| matches!(buffer.storage, Storage::Global | Storage::Constant(_)));
-        let bytes =
-            made.filter_map(|buffer| Some(buffer.ty.element_count().as_usize()? * buffer.ty.elem().bytes()));
-        bounds::expect_memory(bytes.sum(), "the constants")?;
+        bounds::expect_memory(computed_bytes(executable), "the constants")?;
+        bounds::expect_memory(least_packed_bytes(executable), "the packed weights")?;
         let mut loader = Loader {
             weights,
             constants: Constants::default(),
@@ -68,28 +65,33 @@ struct Loader<'a> {
     constants: Constants,
     memory: Memory,
     extents: Extents,
+    /// Whether a call reads the buffer itself, and not only a packed copy of it.
     read_by_calls: SecondaryMap<BufferId, bool>,
 }
 
 impl Loader<'_> {
+    /// Does what of a step is done at load, and gives [`Compiled::packed`].
     fn step(&mut self, executable: &Executable, step: &Compiled) -> Result<Vec<Option<PackedMatrix>>> {
-        let is_constant = |id: BufferId| executable.buffers[id].storage.is_constant();
-        for id in step.reaches.iter().map(|reach| reach.buffer).filter(|&id| is_constant(id)) {
-            self.fetch(executable, id).map_err(|error| error.or_at(&executable.buffers[id].loc))?;
+        for id in step.reaches.iter().map(|reach| reach.buffer) {
+            let buffer = &executable.buffers[id];
+            if buffer.storage.is_constant() {
+                self.fetch(executable, id).map_err(|error| error.or_at(&buffer.loc))?;
+            } else if step.runs_at_load {
+                return Err("a kernel cannot write a loop.global, since its scratch lies in the arena".into());
+            }
         }
-        let mut packed = Vec::new();
         if step.runs_at_load {
             let bindings = Bindings::default();
             let fitted = Fitted::new(executable, step, &self.extents, &bindings)?;
-            // SAFETY: such a step touches only constant buffers, which are in place, and it is fitted to them.
+            // SAFETY: the step is fitted to its buffers. Each is in place, and a global has memory of its own.
             unsafe { fitted.run(executable, step, &self.extents, &bindings, &self.memory)? };
-        } else if let Work::Matmul(matmul) = &step.work {
-            packed =
-                matmul.rhs.iter().map(|side| self.pack(executable, matmul, side)).collect::<Result<_>>()?;
         }
-        Ok(packed)
+        let pack =
+            |matrix: Option<ConstantMatrix>| matrix.map(|matrix| self.pack(executable, matrix)).transpose();
+        ConstantMatrix::all_of(executable, step).into_iter().map(pack).collect()
     }
 
+    /// Releases what the step at `position` was the last to need.
     fn let_go(&mut self, executable: &Executable, position: usize) {
         let step = &executable.steps[position];
         for (index, reach) in step.reaches.iter().enumerate() {
@@ -134,32 +136,65 @@ impl Loader<'_> {
         Ok(())
     }
 
-    /// `None` unless `side` is the same matrix for the whole batch and in every call.
-    fn pack(&self, executable: &Executable, matmul: &Matmul, side: &View) -> Result<Option<PackedMatrix>> {
-        let (buffer, unbound) = (&executable.buffers[side.buffer], Bindings::default());
-        let (batch_strides, strides) = side.access.strides.split_at(matmul.batch().len());
-        let matrix = side.with_access(side.access.with_strides(strides));
-        let shape = [matmul.depth.clone(), matmul.columns().clone()];
-        let is_fixed = buffer.storage.is_constant() && batch_strides.iter().all(|stride| *stride == 0);
-        if !is_fixed || executable.machine.engine == Engine::Interpreter {
-            return Ok(None);
-        }
-        let (Ok(operand), Ok(sizes)) =
-            (Operand::new(&matrix, buffer.ty.elem(), &unbound), bounds::extents(&shape, &unbound))
-        else {
-            return Ok(None);
-        };
-        let (offset, strides) = matrix.access.evaluate(&unbound)?;
-        bounds::expect_within(offset, &strides, &sizes, self.extents.length(side.buffer)?)?;
-        let sizes = [sizes[0], sizes[1]];
-        let key = weight_of(executable, side.buffer).map(|weight| MatrixKey {
-            weight,
-            layout: operand.layout(),
-            sizes,
-        });
+    fn pack(&self, executable: &Executable, matrix: ConstantMatrix) -> Result<PackedMatrix> {
+        let ConstantMatrix { buffer, layout } = matrix;
+        bounds::expect_within(layout.offset, &layout.strides, &layout.sizes, self.extents.length(buffer)?)?;
+        let source = Operand::at(buffer, layout.elem, layout.offset, &layout.strides).view(&self.memory);
+        let key = weight_of(executable, buffer).map(|weight| (weight, layout));
         // SAFETY: the buffer is in place, and the matrix lies within it.
-        unsafe { executable.machine.pack(key, &operand.view(&self.memory), sizes).map(Some) }
+        unsafe { executable.machine.pack(key, &source, layout.sizes) }
     }
+}
+
+/// A matmul's right-hand side that is the same matrix for the whole batch and in every call.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct ConstantMatrix {
+    buffer: BufferId,
+    layout: MatrixLayout,
+}
+
+impl ConstantMatrix {
+    /// One entry for each right-hand side, if the step runs on the GEMM.
+    fn all_of(executable: &Executable, step: &Compiled) -> Vec<Option<ConstantMatrix>> {
+        match &step.work {
+            Work::Matmul(matmul) if executable.machine.engine != Engine::Interpreter => {
+                matmul.rhs.iter().map(|side| ConstantMatrix::of(executable, matmul, side)).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    fn of(executable: &Executable, matmul: &Matmul, side: &View) -> Option<ConstantMatrix> {
+        let buffer = &executable.buffers[side.buffer];
+        let (batch_strides, strides) = side.access.strides.split_at(matmul.batch().len());
+        if !buffer.storage.is_constant() || batch_strides.iter().any(|stride| *stride != 0) {
+            return None;
+        }
+        let unbound = Bindings::default();
+        let (offset, strides) = side.access.with_strides(strides).evaluate(&unbound).ok()?;
+        let sizes = bounds::extents(&[matmul.depth.clone(), matmul.columns().clone()], &unbound).ok()?;
+        let layout = MatrixLayout {
+            elem: buffer.ty.elem(),
+            offset,
+            strides: [strides[0], strides[1]],
+            sizes: [sizes[0], sizes[1]],
+        };
+        Some(ConstantMatrix { buffer: side.buffer, layout })
+    }
+}
+
+/// Of the globals and the constants. Weights stay in their files.
+fn computed_bytes(executable: &Executable) -> usize {
+    let is_computed = |buffer: &&Buffer| matches!(buffer.storage, Storage::Global | Storage::Constant(_));
+    let bytes = |buffer: &Buffer| Some(buffer.ty.element_count().as_usize()? * buffer.ty.elem().bytes());
+    executable.buffers.values().filter(is_computed).filter_map(bytes).sum()
+}
+
+/// A packed element takes 16 bits or more. A view may repeat its elements, so this can far exceed the files.
+fn least_packed_bytes(executable: &Executable) -> usize {
+    let sides = executable.steps.iter().flat_map(|step| ConstantMatrix::all_of(executable, step));
+    let matrices: HashSet<ConstantMatrix> = sides.flatten().collect();
+    matrices.iter().map(|matrix| 2 * matrix.layout.sizes.iter().product::<usize>()).sum()
 }
 
 fn weight_of(executable: &Executable, id: BufferId) -> Option<WeightRef> {

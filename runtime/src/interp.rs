@@ -108,6 +108,8 @@ impl<'a> Interpreter<'a> {
             return Ok(());
         }
         let uniform = body.uniform_nodes();
+        let per_lane = uniform.iter().filter(|&&is_uniform| !is_uniform).count() * size_of::<Scalar>();
+        bounds::expect_memory(lanes * per_lane, "the interpreter's values for one row")?;
         let mut row = Row { index: 0, outer, lanes, values: vec![Vec::new(); body.len()] };
         for index in 0..outer.iter().product() {
             row.index = index;

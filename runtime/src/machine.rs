@@ -36,11 +36,14 @@ struct Packing {
 }
 
 /// A matrix within a weight, so that it is packed once however many steps and executables use it.
-#[derive(PartialEq, Eq, Hash)]
-pub(crate) struct MatrixKey {
-    pub weight: WeightRef,
-    /// The element type, the offset and the two strides.
-    pub layout: (Elem, [isize; 3]),
+type MatrixKey = (WeightRef, MatrixLayout);
+
+/// Where a matrix lies within its buffer, in elements.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct MatrixLayout {
+    pub elem: Elem,
+    pub offset: isize,
+    pub strides: [isize; 2],
     pub sizes: [usize; 2],
 }
 

@@ -3,7 +3,7 @@
 
 use eggfuse_dialects::loops::{self, BufferId, Inst, MAX_MATMUL_SIDES};
 use eggfuse_dialects::nn::ZeroRows;
-use eggfuse_ir::{Bindings, Elem, Sizes};
+use eggfuse_ir::{Bindings, Elem, MAX_TENSOR_BYTES, Sizes};
 use eggfuse_kernels as kernels;
 use kernels::{AttentionShape, FloatType, Gemm, GemmShape, Output, PackedMatrix, Rhs, Rows, Strides, Tile};
 use smallvec::SmallVec;
@@ -23,16 +23,19 @@ pub(crate) struct Operand {
 }
 
 impl Operand {
-    pub(crate) fn new(view: &loops::View, elem: Elem, bindings: &Bindings) -> Result<Operand, String> {
+    fn new(view: &loops::View, elem: Elem, bindings: &Bindings) -> Result<Operand, String> {
         let (offset, strides) = view.access.evaluate(bindings)?;
-        let (batch, &[row, col]) =
-            strides.split_last_chunk().expect("a kernel's operand has two axes or more");
-        Ok(Operand { buffer: view.buffer, elem, offset, strides: Strides::new(batch, row, col) })
+        Ok(Operand::at(view.buffer, elem, offset, &strides))
     }
 
-    /// What tells one matrix within a buffer from another.
-    pub(crate) fn layout(&self) -> (Elem, [isize; 3]) {
-        (self.elem, [self.offset, self.strides.row, self.strides.col])
+    pub(crate) fn at(buffer: BufferId, elem: Elem, offset: isize, strides: &[isize]) -> Operand {
+        // A stride longer than any buffer passes the bounds check only if it is never taken, as on an axis of
+        // size 1. It could still overflow in a kernel's arithmetic.
+        let tame = |&stride: &isize| if stride.unsigned_abs() > MAX_TENSOR_BYTES { 0 } else { stride };
+        let strides: SmallVec<[isize; 8]> = strides.iter().map(tame).collect();
+        let (batch, &[row, col]) =
+            strides.split_last_chunk().expect("a kernel's operand has two axes or more");
+        Operand { buffer, elem, offset, strides: Strides::new(batch, row, col) }
     }
 
     fn start(&self, memory: &Memory) -> *mut u8 {

@@ -43,12 +43,15 @@ impl Plan {
         for (fitted, step) in self.steps.iter_mut().zip(&executable.steps) {
             fitted.take_if(|_| is_stale(step.symbols));
         }
+        let at_buffer = |id: BufferId, message: String| Diagnostic::at(&executable.buffers[id].loc, message);
         let mut output_bytes = 0;
-        for (&id, buffer) in executable.outputs.iter().map(|id| (id, &executable.buffers[*id])) {
-            let length = self.extents.length(id).map_err(|message| Diagnostic::at(&buffer.loc, message))?;
+        for &id in &executable.outputs {
+            let buffer = &executable.buffers[id];
+            let length = self.extents.length(id).map_err(|message| at_buffer(id, message))?;
             // State is the caller's, and a cache takes up only the part that is filled.
-            output_bytes +=
-                if buffer.storage == Storage::Output { length * buffer.ty.elem().bytes() } else { 0 };
+            if buffer.storage == Storage::Output {
+                output_bytes += length * buffer.ty.elem().bytes();
+            }
         }
 
         let mut needed = SecondaryMap::with_capacity(executable.buffers.len());
@@ -56,12 +59,14 @@ impl Plan {
         let blocks = blocks(executable, &needed);
         let has_moved = !was_complete || blocks != self.layout.blocks;
         if has_moved {
+            // Scratch has no limit of its own, and the layout adds sizes up.
+            for block in &blocks {
+                expect_memory(block.bytes, "this buffer's contents")
+                    .map_err(|message| at_buffer(block.buffer, message))?;
+            }
             self.layout = Layout::new(blocks);
             check_layout(&self.layout, &executable.uses).map_err(|(id, message)| {
-                Diagnostic::at(
-                    &executable.buffers[id].loc,
-                    format!("this buffer's place is unsafe: {message}"),
-                )
+                at_buffer(id, format!("this buffer's place is unsafe: {message}"))
             })?;
         }
         expect_memory(self.layout.arena_bytes + output_bytes, "the temporaries and outputs")?;
