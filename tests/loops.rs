@@ -2,7 +2,7 @@
 
 use eggfuse::{Backend, Model, Options, Precision, ir};
 
-use crate::models::{compile, floats, run_model, uniform};
+use crate::models::{assert_close, compile, floats, run_model, uniform};
 
 const BACKENDS: [Backend; 2] = [Backend::Native, Backend::Interp];
 
@@ -127,4 +127,35 @@ fn the_interpreter_refuses_a_row_that_it_cannot_hold() {
     }"#;
     let error = run_model(&compile(text, Backend::Interp), &[("x", &uniform(&[8], 0))]).unwrap_err();
     assert!(error.to_string().contains("out of memory"), "{error}");
+}
+
+#[test]
+fn loop_passes_keep_a_read_before_the_write_that_follows_it() {
+    let nest = |from: &str, op: &str, to: &str| {
+        format!(
+            "loop.nest {{extents = [8]}} () {{
+               %read_{op} = loop.load {from} {{strides = [1]}}
+               %{op} = prim.{op} %read_{op}
+               loop.store %{op}, {to} {{strides = [1]}}
+             }}"
+        )
+    };
+    let steps =
+        [nest("%x", "neg", "%a"), nest("%a", "exp", "%b"), nest("%x", "abs", "%a"), nest("%b", "tanh", "%y")];
+    let text = format!(
+        "func @main(%x: buffer<8 x f32>) {{
+          %a = loop.alloc : buffer<8 x f32>
+          %b = loop.alloc : buffer<8 x f32>
+          %y = loop.output : buffer<8 x f32>
+          {}
+          return %y
+        }}",
+        steps.join("\n")
+    );
+    let mut module = ir::Module::parse(&text).unwrap();
+    module.run_passes("lower").unwrap();
+    let x = uniform(&[8], 0);
+    let outputs = run_model(&Model::from_module(&module, &Options::new()).unwrap(), &[("x", &x)]).unwrap();
+    let expected: Vec<_> = floats(&x).iter().map(|x| (-x).exp().tanh()).collect();
+    assert_close(floats(&outputs[0]), &expected, "after the passes");
 }

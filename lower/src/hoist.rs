@@ -15,6 +15,7 @@ pub(crate) fn hoist_constants(program: &mut Program) {
             let [result] = usage::writes(&step.work)[..] else { continue };
             let is_constant = usage::reads(&step.work).iter().all(|&id| buffers[id].storage.is_constant())
                 && buffers[result].storage == Storage::UNPLANNED
+                && !usage[result].is_mutable
                 && buffers[result].ty.static_sizes().is_some()
                 && is_static(&step.work);
             let count = constant_writers.entry(result).or_insert(0);

@@ -1,20 +1,34 @@
 //! Which steps read and write each buffer.
 
 use cranelift_entity::SecondaryMap;
-use eggfuse_dialects::loops::{BufferId, Program, Work};
+use eggfuse_dialects::loops::{BufferId, Program, Storage, Work};
 
 /// How many steps of the whole program read and write each buffer.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Usage {
     pub readers: usize,
     pub writers: usize,
+    /// Whether steps may see different contents, so that one that touches it must keep its place. That is so
+    /// of state, and of a buffer that is written once it has been read.
+    pub is_mutable: bool,
 }
 
-pub(crate) fn usage(program: &Program) -> SecondaryMap<BufferId, Usage> {
-    let mut usage = SecondaryMap::<BufferId, Usage>::new();
+/// For each buffer.
+pub(crate) type Usages = SecondaryMap<BufferId, Usage>;
+
+pub(crate) fn usage(program: &Program) -> Usages {
+    let mut usage = Usages::new();
+    for (id, buffer) in &program.buffers {
+        usage[id].is_mutable = buffer.storage == Storage::Param { tied: true };
+    }
     for step in program.all_steps() {
-        reads(&step.work).into_iter().for_each(|buffer| usage[buffer].readers += 1);
-        writes(&step.work).into_iter().for_each(|buffer| usage[buffer].writers += 1);
+        for id in reads(&step.work) {
+            usage[id].readers += 1;
+        }
+        for id in writes(&step.work) {
+            usage[id].writers += 1;
+            usage[id].is_mutable |= usage[id].readers > 0;
+        }
     }
     usage
 }

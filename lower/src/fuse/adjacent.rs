@@ -2,12 +2,11 @@
 //!
 //! This covers a value that must reach memory anyway, such as a residual sum that is both kept and normalised.
 
-use cranelift_entity::SecondaryMap;
-use eggfuse_dialects::loops::{Body, BufferId, Inst, Nest, Program, Step, Work};
+use eggfuse_dialects::loops::{Body, Inst, Nest, Program, Step, Work};
 
-use super::Buffers;
 use super::append::{absorb, appended, can_write_early};
-use crate::usage::{self, Usage};
+use super::{Buffers, store_to};
+use crate::usage::{self, Usages};
 
 pub(crate) fn merge_loops(program: &mut Program) {
     let mut usage = usage::usage(program);
@@ -27,21 +26,13 @@ pub(crate) fn merge_loops(program: &mut Program) {
     });
 }
 
-fn join(
-    first: &Nest,
-    second: &Nest,
-    buffers: &Buffers,
-    usage: &SecondaryMap<BufferId, Usage>,
-) -> Option<Body> {
-    let store_to = |id: BufferId| first.body.stores.iter().find(|store| store.view.buffer == id);
-    let stored = first.body.stores.iter().chain(&second.body.stores).map(|store| store.view.buffer);
+fn join(first: &Nest, second: &Nest, buffers: &Buffers, usage: &Usages) -> Option<Body> {
+    let mut stores = first.body.stores.iter().chain(&second.body.stores);
+    let can_move = stores.all(|store| can_write_early(store.view.buffer, buffers, usage));
+    let reads_first = second.body.loads().any(|(view, _)| store_to(&first.body, view.buffer).is_some());
     // Beside a reduction, an index would be checked even for a row that is empty.
     let checks = first.body.nodes().any(|(_, node)| matches!(node.inst, Inst::CheckIndex { .. }));
-    if first.extents != second.extents
-        || checks
-        || !stored.into_iter().all(|id| can_write_early(id, buffers, usage))
-        || !second.body.loads().any(|(view, _)| store_to(view.buffer).is_some())
-    {
+    if first.extents != second.extents || checks || !can_move || !reads_first {
         return None;
     }
     appended(&first.body, &second.body, buffers, usage)

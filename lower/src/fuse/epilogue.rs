@@ -2,14 +2,13 @@
 
 use std::collections::HashMap;
 
-use cranelift_entity::SecondaryMap;
 use eggfuse_dialects::loops::{Access, Body, BufferId, Inst, Matmul, Nest, Program, Work};
 use eggfuse_ir::Dim;
 
 use super::append::{absorb, appended, can_write_early};
-use super::{Buffers, is_state};
+use super::{Buffers, loads_mutable, store_to};
 use crate::access;
-use crate::usage::{self, Usage};
+use crate::usage::{self, Usages};
 
 pub(crate) fn fuse_epilogues(program: &mut Program) {
     let mut usage = usage::usage(program);
@@ -37,23 +36,17 @@ pub(crate) fn fuse_epilogues(program: &mut Program) {
     });
 }
 
-fn extended_epilogue(
-    matmul: &Matmul,
-    nest: &Nest,
-    buffers: &Buffers,
-    usage: &SecondaryMap<BufferId, Usage>,
-) -> Option<Body> {
-    let stores = &matmul.epilogue.stores;
-    let store_to = |id: BufferId| stores.iter().find(|store| store.view.buffer == id);
+fn extended_epilogue(matmul: &Matmul, nest: &Nest, buffers: &Buffers, usage: &Usages) -> Option<Body> {
     let is_plain =
         !nest.body.nodes().any(|(_, node)| matches!(node.inst, Inst::Reduce(..) | Inst::CheckIndex { .. }));
-    let can_move = !nest.body.loads().any(|(view, _)| is_state(buffers, view.buffer))
+    let can_move = !loads_mutable(&nest.body, usage)
         && nest.body.stores.iter().all(|store| can_write_early(store.view.buffer, buffers, usage));
     if !is_plain || !can_move {
         return None;
     }
     // The nest's loops, in the order in which it reads the product, are the matmul's loops reshaped.
-    let (product, _) = nest.body.loads().find(|(view, _)| store_to(view.buffer).is_some())?;
+    let (product, _) =
+        nest.body.loads().find(|(view, _)| store_to(&matmul.epilogue, view.buffer).is_some())?;
     let order = access::dense_order(&product.access, &nest.extents, &matmul.extents.iter().product())?;
     let extents = access::select(&nest.extents, &order);
     let moved =

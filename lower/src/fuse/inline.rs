@@ -5,14 +5,13 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use cranelift_entity::SecondaryMap;
 use eggfuse_dialects::loops::{Access, Body, BufferId, Inst, Nest, Program, Step, Storage, Work};
 use eggfuse_dialects::prim::{Binary, Unary};
 use eggfuse_ir::{Dim, Elem, Location, Shape};
 
-use super::{Buffers, fits, forward, is_state};
+use super::{Buffers, fits, forward, loads_mutable};
 use crate::access;
-use crate::usage::{self, Usage};
+use crate::usage::{self, Usages};
 
 pub(crate) fn fuse_elementwise(program: &mut Program) {
     fuse(program, false);
@@ -35,7 +34,7 @@ fn fuse(program: &mut Program, reductions: bool) {
 struct Block<'a> {
     steps: &'a mut [Step],
     buffers: &'a Buffers,
-    usage: &'a mut SecondaryMap<BufferId, Usage>,
+    usage: &'a mut Usages,
     /// The steps visited so far that read each buffer.
     readers: HashMap<BufferId, BTreeSet<usize>>,
 }
@@ -68,7 +67,7 @@ impl Block<'_> {
         let readers = self.readers.get(&id).filter(|readers| readers.len() == usage.readers)?;
         let is_movable = self.buffers[id].storage == Storage::UNPLANNED
             && usage.writers == 1
-            && !nest.body.loads().any(|(view, _)| is_state(self.buffers, view.buffer));
+            && !loads_mutable(&nest.body, self.usage);
         if !is_movable || (nest.body.reduces() && !reductions) || (readers.len() > 1 && !is_cheap(&nest.body))
         {
             return None;

@@ -7,10 +7,11 @@ mod inline;
 mod siblings;
 
 use cranelift_entity::PrimaryMap;
-use eggfuse_dialects::loops::{Body, Buffer, BufferId, Inst, MAX_BODY_NODES, NodeId, Storage};
+use eggfuse_dialects::loops::{Body, Buffer, BufferId, Inst, MAX_BODY_NODES, NodeId, Store};
 use eggfuse_dialects::prim::{Binary, Unary};
 use eggfuse_ir::Elem;
 
+use crate::usage::Usages;
 pub(crate) use adjacent::merge_loops;
 pub(crate) use epilogue::fuse_epilogues;
 pub(crate) use inline::{fuse_elementwise, fuse_reductions};
@@ -25,9 +26,13 @@ fn fits(body: &Body) -> bool {
     body.len() <= MAX_BODY_NODES / 2 && body.loads().count() + body.stores.len() <= MAX_STREAMS
 }
 
-/// State changes during a run, so a step that touches it must keep its place.
-fn is_state(buffers: &Buffers, id: BufferId) -> bool {
-    buffers[id].storage == Storage::Param { tied: true }
+/// The store of `body` to a buffer, of which there is at most one.
+fn store_to(body: &Body, id: BufferId) -> Option<&Store> {
+    body.stores.iter().find(|store| store.view.buffer == id)
+}
+
+fn loads_mutable(body: &Body, usage: &Usages) -> bool {
+    body.loads().any(|(view, _)| usage[view.buffer].is_mutable)
 }
 
 /// What `consumer` sees in place of loading `value` from a buffer of `stored`. 16-bit floats stay unrounded

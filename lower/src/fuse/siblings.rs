@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use eggfuse_dialects::loops::{BufferId, Inst, MAX_MATMUL_SIDES, Matmul, Program, Step, View, Work};
 use eggfuse_ir::{Dim, Elem, Location, Shape};
 
-use super::is_state;
+use super::{Buffers, fits};
 use crate::usage;
 
 /// What must be equal for two matmuls to merge.
@@ -21,38 +21,42 @@ struct Key {
     rhs_is_constant: bool,
 }
 
+impl Key {
+    fn of(matmul: &Matmul, buffers: &Buffers) -> Key {
+        let rhs = &buffers[matmul.rhs[0].buffer];
+        Key {
+            lhs: matmul.lhs.clone(),
+            extents: matmul.extents.clone(),
+            depth: matmul.depth.clone(),
+            rhs_elem: rhs.ty.elem(),
+            rhs_is_constant: rhs.storage.is_constant(),
+        }
+    }
+}
+
 pub(crate) fn merge_matmuls(program: &mut Program) {
     let usage = usage::usage(program);
     program.rewrite_blocks(|steps, buffers| {
-        let (mut hosts, mut written_at) = (HashMap::<Key, usize>::new(), HashMap::<BufferId, usize>::new());
+        // Positions in `steps`: of the latest matmul with each key, and of the latest write to each buffer.
+        let mut hosts = HashMap::<Key, usize>::new();
+        let mut written_at = HashMap::<BufferId, usize>::new();
         for step in std::mem::take(steps) {
             let (reads, writes) = (usage::reads(&step.work), usage::writes_within(&step.work));
             let mut position = steps.len();
             if let Work::Matmul(matmul) = &step.work {
-                let rhs = &buffers[matmul.rhs[0].buffer];
-                let (lhs, extents, depth) =
-                    (matmul.lhs.clone(), matmul.extents.clone(), matmul.depth.clone());
-                let key = Key {
-                    lhs,
-                    extents,
-                    depth,
-                    rhs_elem: rhs.ty.elem(),
-                    rhs_is_constant: rhs.storage.is_constant(),
-                };
-                let can_move = !reads.iter().chain(&writes).any(|&id| is_state(buffers, id))
+                let can_move = !reads.iter().chain(&writes).any(|&id| usage[id].is_mutable)
                     && writes.iter().all(|&id| usage[id].writers == 1);
                 let is_ready_at =
                     |host: usize| reads.iter().all(|id| written_at.get(id).is_none_or(|&at| at < host));
-                let host = hosts.entry(key).or_insert(position);
-                if *host < position
+                let key = Key::of(matmul, buffers);
+                if let Some(&host) = hosts.get(&key)
                     && can_move
-                    && is_ready_at(*host)
-                    && merge(&mut steps[*host], matmul, &step.loc)
+                    && is_ready_at(host)
+                    && merge(&mut steps[host], matmul, &step.loc)
                 {
-                    position = *host;
-                } else {
-                    *host = position;
+                    position = host;
                 }
+                hosts.insert(key, position);
             }
             written_at.extend(writes.into_iter().map(|id| (id, position)));
             if position == steps.len() {
@@ -72,7 +76,7 @@ fn merge(host: &mut Step, guest: &Matmul, loc: &Location) -> bool {
         Some(body.add(node))
     });
     epilogue.stores.extend(stores.into_iter().flatten());
-    if sides + guest.rhs.len() > MAX_MATMUL_SIDES || !super::fits(&epilogue) {
+    if sides + guest.rhs.len() > MAX_MATMUL_SIDES || !fits(&epilogue) {
         return false;
     }
     matmul.epilogue = epilogue;
