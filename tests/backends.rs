@@ -160,3 +160,21 @@ fn only_the_branch_that_is_taken_runs() {
         );
     }
 }
+
+#[test]
+fn a_bad_constant_index_does_no_harm_in_a_branch_that_is_not_taken() {
+    let text = "func @main(%flag: tensor<i1>, %x: tensor<2 x 2 x f32>) {
+        %y = prim.if %flag : tensor<2 x 2 x f32> () {
+          %table = prim.constant {value = [1.0, 2.0, 3.0, 4.0]} : tensor<2 x 2 x f32>
+          %indices = prim.constant {value = [0, 7]} : tensor<2 x i64>
+          %rows = prim.gather %table, %indices {axis = 0}
+          %product = prim.matmul %x, %rows
+          yield %product
+        } () {
+          yield %x
+        }
+        return %y
+    }";
+    let (no, x) = (Tensor::new(&[], &[false]).unwrap(), uniform(&[2, 2], 0));
+    on_every_backend(text, &[("flag", &no), ("x", &x)], floats(&x));
+}

@@ -2,12 +2,14 @@
 
 use std::collections::HashMap;
 
-use eggfuse_dialects::loops::{Program, Storage, Work};
+use eggfuse_dialects::loops::{Inst, Program, Storage, Work};
 
 use crate::usage;
 
 pub(crate) fn hoist_constants(program: &mut Program) {
     let usage = usage::usage(program);
+    // Every block but the first is an arm of a branch.
+    let mut is_in_branch = false;
     program.rewrite_blocks(|steps, buffers| {
         // A buffer is constant once all of its writers have turned out to be, within one block.
         let mut constant_writers = HashMap::new();
@@ -17,14 +19,22 @@ pub(crate) fn hoist_constants(program: &mut Program) {
                 && buffers[result].storage == Storage::UNPLANNED
                 && !usage[result].is_mutable
                 && buffers[result].ty.static_sizes().is_some()
-                && is_static(&step.work);
+                && is_static(&step.work)
+                && !(is_in_branch && can_fail(&step.work));
             let count = constant_writers.entry(result).or_insert(0);
             *count += usize::from(is_constant);
             if *count == usage[result].writers {
                 buffers[result].storage = Storage::Global;
             }
         }
+        is_in_branch = true;
     });
+}
+
+/// Such a step must wait until its branch is taken.
+fn can_fail(work: &Work) -> bool {
+    let Work::Nest(nest) = work else { return true };
+    nest.body.nodes().any(|(_, node)| matches!(node.inst, Inst::CheckIndex { .. }))
 }
 
 /// Whether a step does the same in every call. Kernels are left out: their scratch is in the arena.
