@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use cranelift_entity::SecondaryMap;
 use eggfuse_dialects::loops::{BufferId, Program};
 
-use super::{ALIGNMENT, Layout};
+use super::layout::{ALIGNMENT, Layout};
 
 /// The first and the last step that really touch each buffer.
 pub struct Uses(SecondaryMap<BufferId, Option<(usize, usize)>>);
@@ -75,6 +75,20 @@ mod tests {
         let layout = Layout::new(blocks);
         assert_eq!((layout.arena_bytes, layout.peak_live_bytes), (4032 + 960, 4032 + 960));
         assert_eq!(check_layout(&layout, &uses), Ok(()));
+    }
+
+    #[test]
+    fn many_blocks_that_are_live_at_once_are_placed_in_good_time() {
+        const COUNT: usize = 200_000;
+        let (mut blocks, mut spans) = (Vec::new(), SecondaryMap::new());
+        for index in 0..COUNT {
+            let (buffer, last) = (BufferId::new(index), index + index * 7919 % (COUNT / 4));
+            blocks.push(Block { buffer, bytes: index * 31 % 1000, live: index..=last });
+            spans[buffer] = Some((index, last));
+        }
+        let layout = Layout::new(blocks);
+        assert_eq!(check_layout(&layout, &Uses(spans)), Ok(()));
+        assert!(layout.arena_bytes <= layout.peak_live_bytes * 5 / 4);
     }
 
     #[test]

@@ -5,8 +5,13 @@ use std::ops::{Range, RangeInclusive};
 
 use eggfuse_dialects::loops::BufferId;
 
+use super::sweep::place_in_step_order;
+
 /// A cache line, and the widest vector.
-pub const ALIGNMENT: usize = 64;
+pub(super) const ALIGNMENT: usize = 64;
+
+/// Greedy placement visits each block at each step of its life, which is quadratic if many are live at once.
+const GREEDY_VISITS_PER_STEP: usize = 64;
 
 /// A temporary in one call.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,41 +36,27 @@ pub struct Layout {
 type Priority<'a> = &'a dyn Fn(&Block) -> (usize, usize);
 
 impl Block {
-    fn padded(&self) -> usize {
+    pub(super) fn padded(&self) -> usize {
         self.bytes.next_multiple_of(ALIGNMENT)
+    }
+
+    fn steps(&self) -> usize {
+        self.live.clone().count()
     }
 }
 
 impl Layout {
-    /// Tries a few orders of greedy placement, until one reaches the lower bound.
+    /// Places the blocks so that no two overlap while both are live.
     pub fn new(blocks: Vec<Block>) -> Layout {
-        let steps = blocks.iter().map(|block| block.live.end() + 1).max().unwrap_or(0);
-        let mut load = vec![0; steps];
-        for block in &blocks {
-            load[block.live.clone()].iter_mut().for_each(|bytes| *bytes += block.padded());
-        }
+        let load = load_at_each_step(&blocks);
         let peak_live_bytes = load.iter().copied().max().unwrap_or(0);
-        let length = |block: &Block| block.live.clone().count();
-        let busiest = |block: &Block| load[block.live.clone()].iter().copied().max().unwrap_or(0);
-        let priorities: [Priority<'_>; 3] =
-            [&|block| (block.bytes, length(block)), &|block| (length(block), block.bytes), &|block| {
-                (busiest(block), length(block))
-            }];
-        let (mut offsets, mut arena_bytes) = (Vec::new(), usize::MAX);
-        for priority in priorities {
-            let mut order: Vec<usize> = (0..blocks.len()).collect();
-            order.sort_by_cached_key(|&index| Reverse(priority(&blocks[index])));
-            let placed = place(&blocks, &order, steps);
-            let end =
-                placed.iter().zip(&blocks).map(|(offset, block)| offset + block.padded()).max().unwrap_or(0);
-            if end < arena_bytes {
-                (offsets, arena_bytes) = (placed, end);
-            }
-            if arena_bytes == peak_live_bytes {
-                break;
-            }
-        }
-        Layout { blocks, offsets, arena_bytes, peak_live_bytes }
+        let visits: usize = blocks.iter().map(Block::steps).sum();
+        let offsets = if visits <= GREEDY_VISITS_PER_STEP * load.len().max(1024) {
+            place_greedily(&blocks, &load, peak_live_bytes)
+        } else {
+            place_in_step_order(&blocks)
+        };
+        Layout { arena_bytes: highest_end(&blocks, &offsets), blocks, offsets, peak_live_bytes }
     }
 
     /// Each block with the bytes of the arena that it takes.
@@ -74,13 +65,56 @@ impl Layout {
     }
 }
 
+/// The bytes that are live at each step.
+fn load_at_each_step(blocks: &[Block]) -> Vec<usize> {
+    let steps = blocks.iter().map(|block| block.live.end() + 1).max().unwrap_or(0);
+    let (mut starting, mut ending) = (vec![0; steps], vec![0; steps]);
+    for block in blocks {
+        starting[*block.live.start()] += block.padded();
+        ending[*block.live.end()] += block.padded();
+    }
+    let (mut load, mut carried) = (Vec::with_capacity(steps), 0);
+    for (starting, ending) in starting.into_iter().zip(ending) {
+        load.push(carried + starting);
+        carried = carried + starting - ending;
+    }
+    load
+}
+
+fn highest_end(blocks: &[Block], offsets: &[usize]) -> usize {
+    blocks.iter().zip(offsets).map(|(block, offset)| offset + block.padded()).max().unwrap_or(0)
+}
+
+/// Tries a few orders, until one reaches the lower bound, and gives the offsets of the best.
+fn place_greedily(blocks: &[Block], load: &[usize], lower_bound: usize) -> Vec<usize> {
+    let peak_during = |block: &Block| load[block.live.clone()].iter().copied().max().unwrap_or(0);
+    let largest: Priority<'_> = &|block| (block.bytes, block.steps());
+    let longest: Priority<'_> = &|block| (block.steps(), block.bytes);
+    let busiest: Priority<'_> = &|block| (peak_during(block), block.steps());
+    let (mut best, mut best_end) = (Vec::new(), usize::MAX);
+    for priority in [largest, longest, busiest] {
+        let mut order: Vec<usize> = (0..blocks.len()).collect();
+        order.sort_by_cached_key(|&index| Reverse(priority(&blocks[index])));
+        let offsets = place(blocks, &order, load.len());
+        let end = highest_end(blocks, &offsets);
+        if end < best_end {
+            (best, best_end) = (offsets, end);
+        }
+        if best_end == lower_bound {
+            break;
+        }
+    }
+    best
+}
+
 /// Puts each block, in `order`, at the lowest offset that is free while it is live.
 fn place(blocks: &[Block], order: &[usize], steps: usize) -> Vec<usize> {
     let mut offsets = vec![0; blocks.len()];
     // What is taken at each step, sorted, with touching ranges joined so that the lists stay short.
     let mut taken: Vec<Vec<Range<usize>>> = vec![Vec::new(); steps];
     for &index in order.iter().filter(|&&index| blocks[index].bytes > 0) {
-        let (during, bytes) = (&mut taken[blocks[index].live.clone()], blocks[index].padded());
+        let bytes = blocks[index].padded();
+        let during = &mut taken[blocks[index].live.clone()];
         let mut offset = 0;
         while let Some(end) = during
             .iter()
@@ -95,7 +129,9 @@ fn place(blocks: &[Block], order: &[usize], steps: usize) -> Vec<usize> {
             ranges.insert(ranges.partition_point(|range| range.start < offset), offset..offset + bytes);
             ranges.dedup_by(|next, previous| {
                 let touches = previous.end == next.start;
-                previous.end = if touches { next.end } else { previous.end };
+                if touches {
+                    previous.end = next.end;
+                }
                 touches
             });
         }

@@ -4,8 +4,9 @@
 mod check;
 mod layout;
 mod lifetimes;
+mod sweep;
 
 pub use check::{Uses, check_layout};
-pub use layout::{ALIGNMENT, Block, Layout};
+pub use layout::{Block, Layout};
 pub use lifetimes::add_scratch;
 pub(crate) use lifetimes::plan_lifetimes;
