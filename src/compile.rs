@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use eggfuse_dialects::loops::Program;
-use eggfuse_dialects::reference;
-use eggfuse_ir::{Bindings, Diagnostic, Elem, Function, Module, Pass, TensorRef, WeightSource};
-use eggfuse_runtime::{Cpu, Engine, Executable, Machine, Pool, StepProfile};
+use eggfuse_ir::{Elem, Function, Module, Pass, TensorRef, WeightSource};
+use eggfuse_runtime::{AcceptedCall, Cpu, Engine, Executable, Machine, Pool};
 use smallvec::SmallVec;
 
+use crate::error::misfit;
 use crate::fusions::Fusions;
-use crate::model::Arguments;
-use crate::{Backend, DType, Error, ErrorKind, Options, Precision, Result, Tensor, TensorViewMut, pipeline};
+use crate::run::{Arguments, Run};
+use crate::{Backend, Error, ErrorKind, Options, Precision, Result, pipeline};
 
 /// Compiles any number of functions that share weights and threads.
 #[derive(Clone)]
@@ -22,12 +22,12 @@ pub(crate) struct Compiler {
 }
 
 pub(crate) struct Compiled {
-    code: Code,
+    pub code: Code,
     #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only the command line shows them"))]
     pub fusions: Fusions,
 }
 
-enum Code {
+pub(crate) enum Code {
     Graph(Box<Function>, Arc<dyn WeightSource>),
     Loops(Box<Executable>),
 }
@@ -56,20 +56,21 @@ impl Compiler {
     }
 
     pub(crate) fn compile(&self, function: &Function) -> eggfuse_ir::Result<Compiled> {
+        let loops = |function: &Function| -> eggfuse_ir::Result<Compiled> {
+            let code = Code::Loops(Box::new(self.executable(function)?));
+            Ok(Compiled { code, fusions: Fusions::of(function) })
+        };
         // Loops have no graph to go back to, so their reference is the interpreter.
-        if self.backend == Backend::Reference && !Program::is_lowered(function) {
+        if Program::is_lowered(function) {
+            return loops(function);
+        }
+        if self.backend == Backend::Reference {
             let code = Code::Graph(Box::new(function.clone()), Arc::clone(&self.weights));
             return Ok(Compiled { code, fusions: Fusions::default() });
         }
         let mut module = Module::from(function.clone());
-        if !Program::is_lowered(function) {
-            module.run_passes(&self.passes, |_| ())?;
-        }
-        let function = &module.functions[0];
-        Ok(Compiled {
-            code: Code::Loops(Box::new(self.executable(function)?)),
-            fusions: Fusions::of(function),
-        })
+        module.run_passes(&self.passes, |_| ())?;
+        loops(&module.functions[0])
     }
 
     /// Lowers a function as it stands, without looking for fusions.
@@ -87,49 +88,9 @@ impl Compiled {
         }
     }
 
-    /// Checks the inputs' shapes, and the guards that the function was compiled under.
-    pub(crate) fn accepts(&self, inputs: &[TensorRef<'_>]) -> eggfuse_ir::Result<()> {
-        self.signature().bind(inputs.iter().copied(), &mut Bindings::default())
-    }
-
-    pub(crate) fn run(&self, inputs: &[TensorRef<'_>]) -> Result<Vec<Tensor>> {
-        match &self.code {
-            Code::Graph(function, weights) => {
-                let inputs: Result<Vec<_>, _> = inputs.iter().map(TensorRef::to_tensor).collect();
-                let outputs =
-                    reference::run(function, &inputs.map_err(misfit)?, &**weights).map_err(misfit)?;
-                outputs.iter().map(|output| Tensor::from_ir(output.view())).collect()
-            }
-            Code::Loops(executable) => {
-                let mut call = executable.prepare(inputs.iter().copied()).map_err(misfit)?;
-                let outputs = call.outputs().map(|(elem, sizes)| Tensor::zeros(DType::of(elem), sizes));
-                let mut outputs = outputs.collect::<Result<Vec<_>>>()?;
-                let places = outputs.iter_mut().map(Tensor::as_bytes_mut);
-                call.run(inputs.iter().map(|input| input.data), places, None).map_err(misfit)?;
-                Ok(outputs)
-            }
-        }
-    }
-
-    pub(crate) fn run_into(
-        &self,
-        inputs: &[TensorRef<'_>],
-        places: &mut [TensorViewMut<'_>],
-        profile: Option<&mut Vec<StepProfile>>,
-    ) -> Result<()> {
-        let Code::Loops(executable) = &self.code else {
-            let outputs = self.run(inputs)?;
-            self.check_places(outputs.iter().map(|output| (output.dtype().elem(), output.shape())), places)?;
-            places
-                .iter_mut()
-                .zip(outputs)
-                .for_each(|(place, output)| place.data.copy_from_slice(output.as_bytes()));
-            return Ok(());
-        };
-        let mut call = executable.prepare(inputs.iter().copied()).map_err(misfit)?;
-        self.check_places(call.outputs(), places)?;
-        let places = places.iter_mut().map(|place| &mut *place.data);
-        call.run(inputs.iter().map(|input| input.data), places, profile).map_err(misfit)
+    /// Begins a run, if `inputs` suit the parameters and the guards that the function was compiled under.
+    pub(crate) fn accept<'a>(&'a self, inputs: &'a [TensorRef<'a>]) -> eggfuse_ir::Result<Run<'a>> {
+        Run::new(self, inputs)
     }
 
     /// Runs a function whose last parameters are f32 tensors of `sizes`, which lie side by side in `state` and
@@ -145,53 +106,18 @@ impl Compiled {
         let mut arguments = Arguments::from_slice(inputs);
         arguments.extend(state.chunks(bytes).map(|data| TensorRef { elem: Elem::F32, sizes, data }));
         let Code::Loops(executable) = &self.code else {
-            let results = self.run(&arguments)?;
+            let results = self.accept(&arguments).map_err(misfit)?.outputs()?;
             drop(arguments);
             let places = [output].into_iter().chain(state.chunks_mut(bytes));
             places.zip(results).for_each(|(place, result)| place.copy_from_slice(result.as_bytes()));
             return Ok(());
         };
-        let mut call = executable.prepare(arguments.iter().copied()).map_err(misfit)?;
+        let mut call =
+            executable.accept(arguments.iter().copied()).and_then(AcceptedCall::fit).map_err(misfit)?;
+        // State is given as empty, which says that its output already holds it.
         let given = (0..arguments.len()).map(|index| inputs.get(index).map_or(&[][..], |input| input.data));
         drop(arguments);
         let places: SmallVec<[_; 256]> = [output].into_iter().chain(state.chunks_mut(bytes)).collect();
         call.run(given, places.into_iter(), None).map_err(misfit)
     }
-
-    /// The size of the arena for `inputs`, and the most of it that is live at once.
-    #[cfg(feature = "cli")]
-    pub(crate) fn arena_use(&self, inputs: &[TensorRef<'_>]) -> Result<(usize, usize)> {
-        let Code::Loops(executable) = &self.code else { return Ok((0, 0)) };
-        let call = executable.prepare(inputs.iter().copied()).map_err(misfit)?;
-        Ok((call.layout().arena_bytes, call.layout().peak_live_bytes))
-    }
-
-    fn check_places<'a>(
-        &self,
-        outputs: impl ExactSizeIterator<Item = (Elem, &'a [usize])>,
-        places: &[TensorViewMut<'_>],
-    ) -> Result<()> {
-        if outputs.len() != places.len() {
-            return Err(misfit(format!(
-                "expected places for {} outputs, found {}",
-                outputs.len(),
-                places.len()
-            )));
-        }
-        for (((elem, sizes), place), output) in outputs.zip(places).zip(&self.signature().outputs) {
-            if (elem, sizes) != (place.elem, &place.shape[..]) {
-                let (expected, found) = (DType::of(elem), DType::of(place.elem));
-                let (name, shape) = (&output.name, &place.shape);
-                return Err(misfit(format!(
-                    "output {name:?}: expected {expected}{sizes:?}, found {found}{shape:?}"
-                )));
-            }
-        }
-        Ok(())
-    }
-}
-
-/// What goes wrong in a run of a function that compiled is due to its inputs.
-pub(crate) fn misfit(diagnostic: impl Into<Diagnostic>) -> Error {
-    Error::new(ErrorKind::Input, diagnostic)
 }

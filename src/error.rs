@@ -67,3 +67,8 @@ impl fmt::Display for Error {
 }
 
 impl std::error::Error for Error {}
+
+/// An error that is the fault of a run's inputs, as anything is that goes wrong in a function that compiled.
+pub(crate) fn misfit(diagnostic: impl Into<Diagnostic>) -> Error {
+    Error::new(ErrorKind::Input, diagnostic)
+}

@@ -33,6 +33,7 @@ mod model;
 mod options;
 mod pipeline;
 mod replace;
+mod run;
 mod signature;
 mod tensor;
 mod variants;

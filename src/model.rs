@@ -6,16 +6,14 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use eggfuse_formats::onnx;
 use eggfuse_ir::{TensorRef, closest};
-use smallvec::SmallVec;
 
-use crate::compile::{Compiled, Compiler, misfit};
+use crate::compile::{Compiled, Compiler};
+use crate::error::misfit;
 use crate::load::{self, Loaded, Source};
+use crate::run::{Arguments, Run};
 use crate::signature::Signature;
 use crate::variants::{self, Variants};
 use crate::{ErrorKind, Options, Result, Tensor, TensorInfo, TensorView, TensorViewMut};
-
-/// A model's inputs in its own order. There is room for a large decoder's past keys and values.
-pub(crate) type Arguments<'a> = SmallVec<[TensorRef<'a>; 256]>;
 
 /// A compiled model. It serves inputs of every shape, and any number of threads may run it at once.
 ///
@@ -122,7 +120,7 @@ impl Model {
     /// Runs the model on inputs given by name, and gives its outputs in the order of [`Model::outputs`].
     /// An ONNX input that has an initialiser may be given too, and overrides it.
     pub fn run(&self, inputs: &[(&str, TensorView<'_>)]) -> Result<Vec<Tensor>> {
-        self.with_compiled(inputs, |compiled, arguments| compiled.run(arguments))
+        self.with_run(inputs, |run| run.outputs())
     }
 
     /// As [`Model::run`], but writes the outputs to places of the right types and shapes. With the shapes of
@@ -143,20 +141,20 @@ impl Model {
         inputs: &[(&str, TensorView<'_>)],
         outputs: &mut [TensorViewMut<'_>],
     ) -> Result<()> {
-        self.with_compiled(inputs, |compiled, arguments| compiled.run_into(arguments, outputs, None))
+        self.with_run(inputs, |run| run.write_to(outputs, None))
     }
 
-    /// Calls `run` with the inputs in order, and the code that suits them.
-    pub(crate) fn with_compiled<T>(
+    /// Hands `finish` a run on `inputs` of the code that suits them.
+    pub(crate) fn with_run<T>(
         &self,
         inputs: &[(&str, TensorView<'_>)],
-        run: impl FnOnce(&Compiled, &[TensorRef<'_>]) -> Result<T>,
+        finish: impl FnOnce(Run<'_>) -> Result<T>,
     ) -> Result<T> {
         let overridden = self.overridden_by(inputs)?;
-        let (model, mut arguments) = (overridden.as_deref().unwrap_or(self), Arguments::new());
+        let model = overridden.as_deref().unwrap_or(self);
+        let mut arguments = Arguments::new();
         model.arrange(inputs, &mut arguments)?;
-        let outcome = model.compiled_for(&arguments).and_then(|compiled| run(&compiled, &arguments));
-        outcome.map_err(|error| self.source.quote(error))
+        model.dispatch(&arguments, finish).map_err(|error| self.source.quote(error))
     }
 
     /// ONNX lets an input have an initialiser as its default. It is compiled as a weight until a run gives it.
@@ -185,17 +183,27 @@ impl Model {
         Ok(last.clone())
     }
 
-    fn compiled_for(&self, arguments: &[TensorRef<'_>]) -> Result<Arc<Compiled>> {
+    fn dispatch<T>(
+        &self,
+        arguments: &[TensorRef<'_>],
+        finish: impl FnOnce(Run<'_>) -> Result<T>,
+    ) -> Result<T> {
         let Some(variants) = &self.variants else {
-            return Ok(self.general.clone().expect("only an ONNX model needs its inputs to compile"));
+            let general = self.general.as_ref().expect("only an ONNX model needs its inputs to compile");
+            return finish(general.accept(arguments).map_err(misfit)?);
         };
-        let general = || self.general.clone().filter(|general| general.accepts(arguments).is_ok());
-        variants
-            .known(arguments)
-            .or_else(general)
-            .map_or_else(|| variants.compile(&self.compiler, &self.inputs, arguments), Ok)
+        // The general code comes last, because a refusal allocates its message.
+        for compiled in variants.matching(arguments).iter().chain(&self.general) {
+            if let Ok(run) = compiled.accept(arguments) {
+                variants.note_use(compiled);
+                return finish(run);
+            }
+        }
+        let compiled = variants.compile(&self.compiler, &self.inputs, arguments)?;
+        finish(compiled.accept(arguments).map_err(misfit)?)
     }
 
+    /// Puts `inputs` in the model's order, and checks what of their types is known before a run.
     fn arrange<'a>(&self, inputs: &'a [(&str, TensorView<'_>)], arguments: &mut Arguments<'a>) -> Result<()> {
         let names = || self.inputs.iter().map(TensorInfo::name);
         let named = |index: usize, name: &str| inputs.get(index).filter(|(given, _)| *given == name);

@@ -1,12 +1,14 @@
 //! An ONNX model compiles once for all shapes, unless a shape depends on an input's value or a guard fails.
 //! Then it is imported again with those inputs fixed, and the last few such variants are kept.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use eggfuse_formats::onnx::{self, ImportError, Specialization};
 use eggfuse_ir::{Diagnostic, Function, TensorRef};
+use smallvec::SmallVec;
 
-use crate::compile::{Compiled, Compiler, misfit};
+use crate::compile::{Compiled, Compiler};
+use crate::error::misfit;
 use crate::{Error, ErrorKind, Result, TensorInfo};
 
 const KEPT: usize = 16;
@@ -52,9 +54,11 @@ impl Key {
             match fixed {
                 Fixed::Nothing => {}
                 Fixed::Shape(sizes) => {
-                    drop(specialization.shapes.insert(info.name().into(), sizes[..].into()))
+                    specialization.shapes.insert(info.name().into(), sizes[..].into());
                 }
-                Fixed::Value(value) => drop(specialization.values.insert(info.name().into(), value.clone())),
+                Fixed::Value(value) => {
+                    specialization.values.insert(info.name().into(), value.clone());
+                }
             }
         }
         specialization
@@ -75,14 +79,23 @@ impl Variants {
         Variants { model, known: Mutex::default() }
     }
 
-    /// A variant that was compiled before and accepts `inputs`.
-    pub(crate) fn known(&self, inputs: &[TensorRef<'_>]) -> Option<Arc<Compiled>> {
-        let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
-        let found = known
-            .iter()
-            .rposition(|(key, compiled)| key.matches(inputs) && compiled.accepts(inputs).is_ok())?;
-        known[found..].rotate_left(1);
-        known.last().map(|(_, compiled)| Arc::clone(compiled))
+    /// The variants whose fixed shapes and values are those of `inputs`, the most recently used first.
+    pub(crate) fn matching(&self, inputs: &[TensorRef<'_>]) -> SmallVec<[Arc<Compiled>; KEPT]> {
+        let known = self.known();
+        let matching = known.iter().rev().filter(|(key, _)| key.matches(inputs));
+        matching.map(|(_, compiled)| Arc::clone(compiled)).collect()
+    }
+
+    /// Makes `used` the last to be dropped, if it is one of these.
+    pub(crate) fn note_use(&self, used: &Arc<Compiled>) {
+        let mut known = self.known();
+        if let Some(position) = known.iter().position(|(_, compiled)| Arc::ptr_eq(compiled, used)) {
+            known[position..].rotate_left(1);
+        }
+    }
+
+    fn known(&self) -> MutexGuard<'_, Vec<(Key, Arc<Compiled>)>> {
+        self.known.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Compiles the most general variant that accepts `inputs`.
@@ -95,15 +108,10 @@ impl Variants {
         let mut key = Key(vec![Fixed::Nothing; inputs.len()]);
         let compiled = loop {
             let failure: Diagnostic = match self.model.import(&key.specialization(infos)) {
-                Ok(module) => {
-                    let function = &module.functions[0];
-                    let fits = function.bind(inputs.iter().copied(), &mut Default::default());
-                    let compiled = fits.and_then(|()| compiler.compile(function));
-                    match compiled.and_then(|compiled| compiled.accepts(inputs).map(|()| compiled)) {
-                        Ok(compiled) => break Arc::new(compiled),
-                        Err(error) => error,
-                    }
-                }
+                Ok(module) => match compile_for(compiler, &module.functions[0], inputs) {
+                    Ok(compiled) => break Arc::new(compiled),
+                    Err(error) => error,
+                },
                 Err(ImportError::NeedsValue(names)) => {
                     fix_values(&mut key, &names, infos, inputs)?;
                     continue;
@@ -115,7 +123,7 @@ impl Variants {
             }
             key.fix_shapes(inputs);
         };
-        let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut known = self.known();
         if known.len() == KEPT {
             known.remove(0);
         }
@@ -124,11 +132,24 @@ impl Variants {
     }
 }
 
+/// Lowering may add guards, so the inputs are checked after compiling as well as before.
+fn compile_for(
+    compiler: &Compiler,
+    function: &Function,
+    inputs: &[TensorRef<'_>],
+) -> eggfuse_ir::Result<Compiled> {
+    function.bind(inputs.iter().copied(), &mut Default::default())?;
+    let compiled = compiler.compile(function)?;
+    compiled.accept(inputs)?;
+    Ok(compiled)
+}
+
 fn fix_values(key: &mut Key, names: &[String], infos: &[TensorInfo], inputs: &[TensorRef<'_>]) -> Result<()> {
     let mut progressed = false;
     for ((fixed, info), input) in key.0.iter_mut().zip(infos).zip(inputs) {
         if names.iter().any(|name| name == info.name()) && !matches!(fixed, Fixed::Value(_)) {
-            (*fixed, progressed) = (Fixed::Value(input.to_tensor().map_err(misfit)?), true);
+            *fixed = Fixed::Value(input.to_tensor().map_err(misfit)?);
+            progressed = true;
         }
     }
     if progressed {

@@ -18,6 +18,7 @@ use crate::profile::StepProfile;
 
 /// What a call needs for itself. It is kept for the next one.
 pub(crate) struct Workspace {
+    /// The sizes of this call, which the plan may not be fitted to yet.
     requested: Bindings,
     plan: Plan,
     /// It only grows, so that changing shapes do not churn memory.
@@ -34,31 +35,31 @@ pub struct Call<'a> {
     workspace: Option<Workspace>,
 }
 
-impl<'a> Call<'a> {
+/// A call whose inputs have the shapes and meet the guards that the executable asks for.
+pub struct AcceptedCall<'a>(Call<'a>);
+
+impl<'a> AcceptedCall<'a> {
     pub(crate) fn new<'i>(
         executable: &'a Executable,
         inputs: impl ExactSizeIterator<Item = TensorRef<'i>> + Clone,
-    ) -> Result<Call<'a>> {
+    ) -> Result<AcceptedCall<'a>> {
         let idle = executable.idle.lock().unwrap_or_else(PoisonError::into_inner).pop();
         let mut call = Call { executable, workspace: idle };
-        let workspace = call.workspace.get_or_insert_with(|| {
-            let mut memory = Memory::new(executable.buffers.len());
-            executable.constants.place(&mut memory);
-            Workspace {
-                requested: Bindings::default(),
-                plan: Plan::default(),
-                arena: None,
-                arena_moved: true,
-                memory,
-            }
-        });
+        let workspace = call.workspace.get_or_insert_with(|| Workspace::new(executable));
         executable.signature.bind(inputs, &mut workspace.requested)?;
-        if workspace.plan.refit(executable, &workspace.requested)? {
-            workspace.arena_moved = true;
-        }
-        Ok(call)
+        Ok(AcceptedCall(call))
     }
 
+    /// Fits the program to the inputs. With the shapes of the call before, it allocates nothing.
+    pub fn fit(self) -> Result<Call<'a>> {
+        let AcceptedCall(mut call) = self;
+        let workspace = call.workspace.as_mut().expect("the call is alive");
+        workspace.arena_moved |= workspace.plan.refit(call.executable, &workspace.requested)?;
+        Ok(call)
+    }
+}
+
+impl Call<'_> {
     fn plan(&self) -> &Plan {
         &self.workspace.as_ref().expect("the call is alive").plan
     }
@@ -76,7 +77,7 @@ impl<'a> Call<'a> {
         &self.plan().layout
     }
 
-    /// Runs the program on the bytes of the inputs that it was prepared for. An output that is tied to an
+    /// Runs the program on the bytes of the inputs that it was fitted to. An output that is tied to an
     /// input starts as a copy of it; if that input is given as empty, the output already holds the state.
     pub fn run<'i, 'o>(
         &mut self,
@@ -84,7 +85,8 @@ impl<'a> Call<'a> {
         outputs: impl ExactSizeIterator<Item = &'o mut [u8]>,
         mut profile: Option<&mut Vec<StepProfile>>,
     ) -> Result<()> {
-        let (executable, workspace) = (self.executable, self.workspace.as_mut().expect("the call is alive"));
+        let executable = self.executable;
+        let workspace = self.workspace.as_mut().expect("the call is alive");
         workspace.place_temporaries()?;
         workspace.place_arguments(executable, inputs, outputs)?;
         // SAFETY: the constants live in the executable, the temporaries in the arena, and the caller's slices
@@ -100,6 +102,18 @@ impl Drop for Call<'_> {
 }
 
 impl Workspace {
+    fn new(executable: &Executable) -> Workspace {
+        let mut memory = Memory::new(executable.buffers.len());
+        executable.constants.place(&mut memory);
+        Workspace {
+            requested: Bindings::default(),
+            plan: Plan::default(),
+            arena: None,
+            arena_moved: true,
+            memory,
+        }
+    }
+
     fn place_temporaries(&mut self) -> Result<()> {
         let layout = &self.plan.layout;
         if self.arena_moved {

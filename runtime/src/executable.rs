@@ -10,7 +10,7 @@ use eggfuse_kernels::PackedMatrix;
 use eggfuse_lower::memory::{self, Layout, Uses};
 
 use crate::bounds::Reach;
-use crate::call::{Call, Workspace};
+use crate::call::{AcceptedCall, Workspace};
 use crate::codegen::Kernel;
 use crate::constants::Constants;
 use crate::machine::{Engine, Machine};
@@ -97,12 +97,12 @@ impl Executable {
         &self.signature
     }
 
-    /// Fits the program to `inputs`. With the shapes of the call before, it allocates nothing.
-    pub fn prepare<'a>(
+    /// Begins a call, if the shapes of `inputs` suit the signature and its guards.
+    pub fn accept<'a>(
         &self,
         inputs: impl ExactSizeIterator<Item = TensorRef<'a>> + Clone,
-    ) -> Result<Call<'_>> {
-        Call::new(self, inputs)
+    ) -> Result<AcceptedCall<'_>> {
+        AcceptedCall::new(self, inputs)
     }
 
     /// Where the temporaries would lie in the arena in a call with these sizes.

@@ -16,7 +16,7 @@ mod plan;
 mod profile;
 mod step;
 
-pub use call::Call;
+pub use call::{AcceptedCall, Call};
 pub use eggfuse_kernels::{Cpu, Isa, Pool, Precision};
 pub use executable::Executable;
 pub use machine::{Engine, Machine};

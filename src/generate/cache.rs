@@ -6,7 +6,7 @@ use eggfuse_ir::{Elem, TensorRef};
 use memmap2::{MmapMut, MmapOptions};
 
 use super::Generator;
-use crate::model::Arguments;
+use crate::run::Arguments;
 use crate::{Error, Result};
 
 /// The most tokens in one step: enough rows to keep a matmul busy, and few enough to keep the arena small.

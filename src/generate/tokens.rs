@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::sampling::Sampler;
 use super::{Cache, Generator, Sampling};
-use crate::compile::misfit;
+use crate::error::misfit;
 use crate::{Result, load};
 
 /// The tokens that follow a prompt, up to but without the one that ends the text. It owns their KV cache,

@@ -66,8 +66,7 @@ impl Bench {
 
         let mut places: Vec<_> = outputs.iter_mut().map(Tensor::view_mut).collect();
         let times = self.time(|| model.run_into(&inputs, &mut places))?;
-        let (arena, peak_live) =
-            model.with_compiled(&inputs, |compiled, arguments| compiled.arena_use(arguments))?;
+        let (arena, peak_live) = model.with_run(&inputs, |run| run.arena_use())?;
         let [median, least] = [times[times.len() / 2], times[0]].map(milliseconds);
         let report = if self.json {
             let machine = model.compiler.machine();

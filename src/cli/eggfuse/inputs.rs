@@ -9,7 +9,7 @@ use eggfuse_ir::Elem;
 use super::seeded;
 use crate::cli::dims::DimArgs;
 use crate::cli::output;
-use crate::compile::misfit;
+use crate::error::misfit;
 use crate::{DType, Error, Model, Result, Tensor, TensorInfo, TensorView};
 
 #[derive(Args)]

@@ -18,9 +18,7 @@ pub(super) fn measure(model: &Model, inputs: &[(&str, TensorView<'_>)]) -> Resul
     let mut places: Vec<_> = outputs.iter_mut().map(|output| output.view_mut()).collect();
     while best.is_none() || start.elapsed() < ENOUGH {
         let mut steps = Vec::new();
-        model.with_compiled(inputs, |compiled, arguments| {
-            compiled.run_into(arguments, &mut places, Some(&mut steps))
-        })?;
+        model.with_run(inputs, |run| run.write_to(&mut places, Some(&mut steps)))?;
         best = best.into_iter().chain([steps]).min_by_key(|steps| total(steps));
     }
     Ok(best.unwrap_or_default())

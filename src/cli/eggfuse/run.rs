@@ -69,7 +69,7 @@ impl Run {
             let _ = writeln!(report, "{} = {tensor:?}", info.name().escape_debug());
         }
         if self.model.backend != Backend::Reference {
-            let fused = model.with_compiled(&inputs, |compiled, _| Ok(compiled.fusions.to_string()))?;
+            let fused = model.with_run(&inputs, |run| Ok(run.compiled.fusions.to_string()))?;
             let _ = writeln!(report, "fused: {fused}");
         }
         let (loading, running) = (1e3 * loading.as_secs_f64(), 1e3 * running.as_secs_f64());

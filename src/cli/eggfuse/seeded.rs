@@ -2,7 +2,7 @@
 
 use crate::cli::dims::{self, DimArgs};
 use crate::cli::output;
-use crate::compile::misfit;
+use crate::error::misfit;
 use crate::{Model, Result, Tensor};
 use eggfuse_ir::{Bindings, Function, Scalar};
 use rand::rngs::SmallRng;

@@ -6,7 +6,7 @@ use clap::Args;
 use serde_json::json;
 
 use super::ModelArgs;
-use crate::compile::misfit;
+use crate::error::misfit;
 use crate::generate::Cache;
 use crate::{Generator, Result};
 

@@ -9,7 +9,7 @@ use std::path::Path;
 use eggfuse_formats::checkpoint::read_text;
 
 use super::{Generator, Sampling, Tokens};
-use crate::compile::misfit;
+use crate::error::misfit;
 use crate::{Error, Result, load};
 use pieces::Pieces;
 pub use template::Message;
