@@ -7,6 +7,9 @@ use eggfuse_passes::FusionOptions;
 
 use crate::{Error, ErrorKind, Result};
 
+/// Each thread has scratch of its own in the arena, whether or not there is a core for it.
+pub(crate) const MAX_THREADS: u16 = 4096;
+
 /// Choices for loading a model. The defaults fuse everything and run in f32 on every physical core.
 ///
 /// ```
@@ -40,9 +43,9 @@ impl Options {
     }
 
     /// The threads that work on one run, its caller included. 0, the default, is one for each physical core
-    /// that the process may use. The results do not depend on it.
+    /// that the process may use. More than 4096 count as 4096. The results do not depend on it.
     pub fn threads(self, threads: usize) -> Options {
-        Options { threads, ..self }
+        Options { threads: threads.min(MAX_THREADS.into()), ..self }
     }
 
     /// Switches one fusion on or off, whatever a checkpoint's `config.json` says. `name` is that of an `nn` op,

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use eggfuse::{Backend, Tensor};
+use eggfuse::{Backend, Model, Options, Tensor, ir};
 
 use crate::models::{compile, floats, run_model};
 use crate::support::{EGGFUSE, ir_opt, run};
@@ -40,4 +40,13 @@ fn a_run_that_needs_more_memory_than_there_is_is_refused() {
     let outputs: Vec<_> = (1..=1000).map(|index| format!("%v{index}")).collect();
     run(EGGFUSE, &["run", "/dev/stdin"], format!("{text} return {} }}", outputs.join(", ")))
         .fails(1, "out of memory");
+}
+
+#[test]
+fn any_number_of_threads_may_be_asked_for() {
+    let module =
+        ir::Module::parse("func @main(%x: tensor<2 x 2 x f32>) { %y = prim.matmul %x, %x return %y }");
+    let model = Model::from_module(&module.unwrap(), &Options::new().threads(usize::MAX)).unwrap();
+    let x = Tensor::new(&[2, 2], &[1f32, 2.0, 3.0, 4.0]).unwrap();
+    assert_eq!(floats(&run_model(&model, &[("x", &x)]).unwrap()[0]), [7.0, 10.0, 15.0, 22.0]);
 }

@@ -24,6 +24,7 @@ use inputs::Inputs;
 
 use super::switches::FusionArgs;
 use super::{output, usage};
+use crate::options::MAX_THREADS;
 use crate::{Backend, Model, Options, Precision, Result};
 
 const EXAMPLES: &str = "\
@@ -64,7 +65,7 @@ struct ModelArgs {
     #[arg(long, default_value_t, value_parser = choice::<Precision>(Precision::WORDS))]
     precision: Precision,
     /// The default is one for each physical core
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=4096))]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=i64::from(MAX_THREADS)))]
     threads: Option<u16>,
     #[command(flatten)]
     fusions: FusionArgs,
