@@ -38,7 +38,8 @@ pub(crate) fn reshape(access: &Access, from: &[Dim], to: &[Dim]) -> Option<Acces
 /// once. Axes of size 1 are left out.
 pub(crate) fn dense_order(access: &Access, extents: &[Dim], count: &Dim) -> Option<Vec<usize>> {
     let mut left: Vec<usize> = (0..extents.len()).filter(|&axis| extents[axis] != 1).collect();
-    let (mut order, mut step) = (Vec::new(), Dim::ONE);
+    let mut order = Vec::new();
+    let mut step = Dim::ONE;
     while !left.is_empty() {
         let axis = left.remove(left.iter().rposition(|&axis| access.strides[axis] == step)?);
         step = step * &extents[axis];
@@ -47,6 +48,7 @@ pub(crate) fn dense_order(access: &Access, extents: &[Dim], count: &Dim) -> Opti
     (access.offset == 0 && step == *count).then_some(order)
 }
 
+/// The extents of `axes`, in that order.
 pub(crate) fn select(extents: &[Dim], axes: &[usize]) -> Shape {
     axes.iter().map(|&axis| extents[axis].clone()).collect()
 }
@@ -55,13 +57,15 @@ pub(crate) fn select(extents: &[Dim], axes: &[usize]) -> Shape {
 /// every access allows. The row of a body that reduces is left as it is.
 pub(crate) fn coalesce(body: &Body, extents: &[Dim], axes: &[usize]) -> (Body, Shape) {
     let row = body.reduces().then(|| extents.len() - 1);
+    // For each new loop, its extent and the innermost of the axes that it is made of.
     let (mut merged, mut kept) = (Shape::new(), Vec::<usize>::new());
     for &axis in axes.iter().filter(|&&axis| extents[axis] != 1 && Some(axis) != row) {
         let continues =
             |outer: usize| body.accesses().all(|a| a.strides[outer] == &a.strides[axis] * &extents[axis]);
         match kept.last_mut().zip(merged.last_mut()) {
             Some((outer, extent)) if continues(*outer) => {
-                (*outer, *extent) = (axis, &*extent * &extents[axis])
+                *outer = axis;
+                *extent = &*extent * &extents[axis];
             }
             _ => {
                 kept.push(axis);
@@ -84,8 +88,8 @@ pub(crate) fn delinearize(access: &Access, extents: &[Dim], shape: &[Dim]) -> Op
     for (axis, size) in shape.iter().enumerate() {
         let step: Dim = shape[axis + 1..].iter().product();
         let take = |dim: &mut Dim| {
-            let quotient;
-            (quotient, *dim) = dim.div_rem(&step);
+            let (quotient, remainder) = dim.div_rem(&step);
+            *dim = remainder;
             quotient
         };
         let index =
@@ -102,12 +106,14 @@ pub(crate) fn delinearize(access: &Access, extents: &[Dim], shape: &[Dim]) -> Op
 fn stays_within(index: &Access, extents: &[Dim], size: &Dim) -> bool {
     let (mut low, mut high) = (index.offset.clone(), index.offset.clone());
     for (stride, extent) in index.strides.iter().zip(extents) {
-        let end = match () {
-            _ if Dim::ZERO.is_at_most(stride) => &mut high,
-            _ if stride.is_at_most(&Dim::ZERO) => &mut low,
-            _ => return false,
-        };
-        *end = &*end + stride * (extent - 1);
+        let span = stride * (extent - 1);
+        if Dim::ZERO.is_at_most(stride) {
+            high = high + span;
+        } else if stride.is_at_most(&Dim::ZERO) {
+            low = low + span;
+        } else {
+            return false;
+        }
     }
     Dim::ZERO.is_at_most(&low) && high.is_below(size)
 }

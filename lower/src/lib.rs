@@ -12,10 +12,13 @@ pub mod memory;
 mod tile;
 mod usage;
 
-use eggfuse_dialects::loops::Program;
+use cranelift_entity::PrimaryMap;
+use eggfuse_dialects::loops::{Buffer, BufferId, Program};
 use eggfuse_ir::{Function, Result};
 
 pub use convert::convert_to_loops;
+
+type Buffers = PrimaryMap<BufferId, Buffer>;
 
 /// What lowering knows of a CPU. It tunes the result, which runs on any CPU.
 #[derive(Clone, Copy, Debug)]

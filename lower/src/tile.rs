@@ -1,41 +1,42 @@
 //! Shapes each nest for the machine: rows as long as possible, in tasks that fit the cache.
 
-use eggfuse_dialects::loops::{Inst, Nest, Program, Work};
+use eggfuse_dialects::loops::{Body, Inst, Nest, Program, Work};
 use eggfuse_ir::Dim;
 
-use crate::{Target, access};
+use crate::{Buffers, Target, access};
 
 pub(crate) fn tile_loops(program: &mut Program, target: &Target) {
     program.rewrite_blocks(|steps, buffers| {
         for step in steps {
             if let Some(body) = step.work.body_mut() {
-                // A store rounds anyway.
-                for index in 0..body.stores.len() {
-                    let store = &body.stores[index];
-                    match body[store.value].inst {
-                        Inst::Round(to, x) if to == buffers[store.view.buffer].ty.elem() => {
-                            body.stores[index].value = x
-                        }
-                        _ => {}
-                    }
-                }
-                *body = body.rebuild(|body, node| Some(body.add(node))).expect("every node is placed");
+                leave_rounding_to_stores(body, buffers);
             }
             if let Work::Nest(nest) = &mut step.work {
-                (nest.body, nest.extents) =
-                    access::coalesce(&nest.body, &nest.extents, &Vec::from_iter(0..nest.extents.len()));
-                let views = nest
-                    .body
-                    .loads()
-                    .map(|(view, _)| view)
-                    .chain(nest.body.stores.iter().map(|store| &store.view));
-                let streamed = views
-                    .filter(|view| !view.access.is_uniform())
-                    .map(|view| buffers[view.buffer].ty.elem().bytes());
-                nest.tile = task_points(nest, streamed.sum(), target);
+                let axes: Vec<usize> = (0..nest.extents.len()).collect();
+                (nest.body, nest.extents) = access::coalesce(&nest.body, &nest.extents, &axes);
+                nest.tile = task_points(nest, streamed_bytes(&nest.body, buffers), target);
             }
         }
     });
+}
+
+/// A store rounds to its buffer's type anyway.
+fn leave_rounding_to_stores(body: &mut Body, buffers: &Buffers) {
+    for index in 0..body.stores.len() {
+        let store = &body.stores[index];
+        if let Inst::Round(to, unrounded) = body[store.value].inst
+            && to == buffers[store.view.buffer].ty.elem()
+        {
+            body.stores[index].value = unrounded;
+        }
+    }
+    *body = body.rebuild(|body, node| Some(body.add(node))).expect("every node is placed");
+}
+
+/// What each point loads and stores, apart from what is the same for a whole row.
+fn streamed_bytes(body: &Body, buffers: &Buffers) -> usize {
+    let views = body.loads().map(|(view, _)| view).chain(body.stores.iter().map(|store| &store.view));
+    views.filter(|view| !view.access.is_uniform()).map(|view| buffers[view.buffer].ty.elem().bytes()).sum()
 }
 
 /// A task streams about twice the L1 cache: enough to hide the cost of claiming it, and few enough points that a

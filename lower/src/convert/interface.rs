@@ -63,7 +63,8 @@ impl Converter<'_> {
         });
         let whole = if fills_temporary { result.clone() } else { self.materialize(result) };
         let id = whole.view().expect("it is in memory").buffer;
-        (self.program.buffers[id].ty, self.program.buffers[id].storage) = (ty, Storage::Output);
+        self.program.buffers[id].ty = ty;
+        self.program.buffers[id].storage = Storage::Output;
         id
     }
 }
@@ -72,8 +73,11 @@ impl Converter<'_> {
 fn updates_between(function: &Function, param: Value, mut result: Value) -> Option<Vec<Value>> {
     let mut updates = Vec::new();
     while let Definition::Result(op) = function.definition(result) {
+        if !function[op].is(&prim::UPDATE_SLICE) {
+            return None;
+        }
         updates.push(result);
-        result = *function[op].operands.first().filter(|_| function[op].is(&prim::UPDATE_SLICE))?;
+        result = function[op].operands[0];
     }
     (result == param).then_some(updates)
 }

@@ -16,15 +16,16 @@ impl Converter<'_> {
         if ty.elem().widened() != Elem::F32 || batch.len() > MAX_BATCH_RANK {
             return self.matmul_as_loops(&a.broadcast_batch(batch), &b.broadcast_batch(batch), ty);
         }
-        let (mut a, mut b) =
-            (self.in_memory(a).broadcast_batch(batch), self.in_memory(b).broadcast_batch(batch));
+        let mut a = self.in_memory(a).broadcast_batch(batch);
+        let mut b = self.in_memory(b).broadcast_batch(batch);
         let (depth, columns) = (b.shape()[batch.len()].clone(), b.shape()[batch.len() + 1].clone());
         let rows: Dim = ty.shape()[..=batch.len()].iter().product();
         let shares_rhs = b.access.strides[..batch.len()].iter().all(|stride| *stride == 0);
         // With one right-hand side for the whole batch, the batch is just more rows.
         let (result, target) = match a.reshape(&[rows.clone(), depth.clone()]).filter(|_| shares_rhs) {
             Some(flat) => {
-                (a, b) = (flat, b.transpose(&[batch.len(), batch.len() + 1]));
+                a = flat;
+                b = b.transpose(&[batch.len(), batch.len() + 1]);
                 let result = self.temporary(ty);
                 let target = self.reshape(&result, &[rows, columns]);
                 (result, target)
@@ -51,7 +52,10 @@ impl Converter<'_> {
 
     /// For the types that the GEMM lacks: one row for each result, summed over the inner axis.
     fn matmul_as_loops(&mut self, a: &Operand, b: &Operand, ty: &Type) -> Operand {
-        let (result, elem, m) = (self.temporary(ty), ty.elem().widened(), ty.rank() - 2);
+        let result = self.temporary(ty);
+        let elem = ty.elem().widened();
+        // The loops are `[batch.., m, n, depth]`, and this is the axis of the first after the batch.
+        let m = ty.rank() - 2;
         let extents = [ty.shape(), &a.shape()[m + 1..]].concat();
         let (mut a_access, mut b_access) = (a.access.clone(), b.access.clone());
         a_access.strides.insert(m + 1, Dim::ZERO);
@@ -76,10 +80,17 @@ impl Converter<'_> {
             let rows = if is_mask { self.mask_rows(x, &scores) } else { self.dense_rows(x) };
             views.push(with_unit_lanes(&groups.spread(&rows)));
         }
-        let [queries, keys, depth, width] = [(0, 2), (1, 2), (0, 1), (2, 1)]
-            .map(|(operand, back)| inputs[operand].shape()[rank - back].clone());
-        let (batch, attention) = (groups.batch, Attention::of(&op.attrs));
-        let call = AttentionCall { batch, queries, keys, depth, width, views, attention, scratch: None };
+        let [q, k, v] = [0, 1, 2].map(|index| inputs[index].shape());
+        let call = AttentionCall {
+            batch: groups.batch,
+            queries: q[rank - 2].clone(),
+            keys: k[rank - 2].clone(),
+            depth: q[rank - 1].clone(),
+            width: v[rank - 1].clone(),
+            views,
+            attention: Attention::of(&op.attrs),
+            scratch: None,
+        };
         self.push(Work::Attention(Box::new(call)));
         if ty.elem() == Elem::F32 { result } else { self.materialize(&Operand { ty: ty.clone(), ..result }) }
     }
@@ -97,6 +108,7 @@ impl Converter<'_> {
         self.materialize(&wide.through(x.access.clone(), &distinct)).broadcast(x.shape())
     }
 
+    /// A bias or a mask as [`Self::dense_rows`], over the shape of `scores`.
     fn mask_rows(&mut self, mask: &Operand, scores: &Type) -> Operand {
         let mut shape = Shape::from(scores.shape());
         let (last, padding) = (shape.len() - 1, shape.len() - mask.ty.rank());
@@ -108,10 +120,10 @@ impl Converter<'_> {
 
     /// A buffer for a kernel's result, laid out so that a transpose that follows it leaves memory in order.
     fn kernel_result(&mut self, op: &Operation, ty: &Type) -> Operand {
-        let user =
-            self.sole_users.get(&op.result()).copied().flatten().filter(|user| user.is(&prim::TRANSPOSE));
-        match user.map(|user| user.attrs.indices("perm")).filter(|perm| perm.last() == Some(&(ty.rank() - 1)))
-        {
+        let user = self.sole_users.get(&op.result()).copied().flatten();
+        let perm = user.filter(|user| user.is(&prim::TRANSPOSE)).map(|user| user.attrs.indices("perm"));
+        // A kernel writes whole rows, so the last axis must stay last.
+        match perm.filter(|perm| perm.last() == Some(&(ty.rank() - 1))) {
             Some(perm) => {
                 let transposed = self.temporary(&ty.with_shape(access::select(ty.shape(), &perm)));
                 transposed.transpose(&inverse_permutation(&perm))
@@ -121,7 +133,8 @@ impl Converter<'_> {
     }
 
     pub(super) fn call(&mut self, op: &Operation, inputs: &[Operand], ty: &Type) -> Operand {
-        let (operands, result) = (inputs.iter().map(|x| self.whole_buffer(x)).collect(), self.temporary(ty));
+        let operands = inputs.iter().map(|x| self.whole_buffer(x)).collect();
+        let result = self.temporary(ty);
         let call =
             Call { kind: op.kind, attrs: op.attrs.clone(), operands, result: self.whole_buffer(&result) };
         self.push(Work::Call(call));
@@ -137,21 +150,22 @@ struct Groups {
 
 impl Groups {
     fn of(batch: &[Dim], k: &Operand) -> Groups {
-        let split = batch.split_last().and_then(|(heads, outer)| {
-            let key_heads =
-                Some(&k.shape()[outer.len()]).filter(|key_heads| **key_heads != 1 && *key_heads != heads)?;
-            Some(([outer, &[key_heads.clone(), heads.exact_div(key_heads)?]].concat(), key_heads.clone()))
-        });
-        match split {
-            Some((batch, key_heads)) => Groups { batch: batch.into(), key_heads: Some(key_heads) },
-            None => Groups { batch: batch.into(), key_heads: None },
+        let unsplit = Groups { batch: batch.into(), key_heads: None };
+        let Some((heads, outer)) = batch.split_last() else { return unsplit };
+        let key_heads = &k.shape()[outer.len()];
+        if *key_heads == 1 || key_heads == heads {
+            return unsplit;
         }
+        let Some(group) = heads.exact_div(key_heads) else { return unsplit };
+        let batch = outer.iter().cloned().chain([key_heads.clone(), group]).collect();
+        Groups { batch, key_heads: Some(key_heads.clone()) }
     }
 
     /// `x` over all of the batch axes.
     fn spread(&self, x: &Operand) -> Operand {
         let Some(key_heads) = &self.key_heads else { return x.broadcast_batch(&self.batch) };
-        let (axis, mut access) = (self.batch.len() - 2, x.access.clone());
+        let axis = self.batch.len() - 2;
+        let mut access = x.access.clone();
         if x.shape()[axis] == *key_heads {
             access.strides.insert(axis + 1, Dim::ZERO);
         } else {

@@ -86,18 +86,22 @@ impl<'a> Converter<'a> {
             return Err(prim::cannot_run(&op.attrs).into());
         }
         let inputs = op.operands.iter().map(|&value| self.operand(value)).collect::<Result<Vec<_>>>()?;
-        match (&self.function.types(&op.results)[..], op.kind) {
-            (types, kind) if kind == &prim::IF => self.branch(op, &inputs, types),
-            ([ty], _) if ty.is_tensor() => {
-                Ok(vec![match self.literal(op, ty)?.or_else(|| self.view(op, &inputs, ty)) {
-                    Some(free) => free,
-                    None => self.compute(op, &inputs, ty)?,
-                }])
-            }
-            _ => Err(format!("expected an op on tensors, found {}", op.kind.name).into()),
+        let types = self.function.types(&op.results);
+        if op.is(&prim::IF) {
+            return self.branch(op, &inputs, &types);
         }
+        let ty = match &types[..] {
+            [ty] if ty.is_tensor() => ty,
+            _ => return Err(format!("expected an op on tensors, found {}", op.kind.name).into()),
+        };
+        let result = match self.literal(op, ty)?.or_else(|| self.view(op, &inputs, ty)) {
+            Some(result) => result,
+            None => self.compute(op, &inputs, ty)?,
+        };
+        Ok(vec![result])
     }
 
+    /// The result of an op that has no operands.
     fn literal(&mut self, op: &Operation, ty: &Type) -> Result<Option<Operand>> {
         Ok(Some(match op.kind {
             kind if kind == &prim::WEIGHT => self.declare(ty, Storage::Weight(op.attrs.clone())),
@@ -139,19 +143,19 @@ impl<'a> Converter<'a> {
         let is_elementwise = Unary::of(op.kind).is_some()
             || Binary::of(op.kind).is_some()
             || [&prim::SELECT, &prim::CAST, &prim::CHECK_INDEX].contains(&op.kind);
-        Ok(match (op.kind, Reduction::of(op.kind)) {
+        if let Some(reduction) = Reduction::of(op.kind) {
+            return Ok(self.reduce(reduction, &inputs[0], &op.attrs.indices("axes"), ty));
+        }
+        Ok(match op.kind {
             _ if is_elementwise => self.elementwise(op, inputs, ty),
-            (_, Some(reduction)) => self.reduce(reduction, &inputs[0], &op.attrs.indices("axes"), ty),
-            (kind, _) if kind == &prim::CONCAT => self.concat(inputs, op.attrs.index("axis"), ty),
-            (kind, _) if kind == &prim::GATHER => {
-                self.gather(&inputs[0], &inputs[1], op.attrs.index("axis"), ty)
-            }
-            (kind, _) if kind == &prim::UPDATE_SLICE => self.update_slice(op, &inputs[0], &inputs[1]),
-            (kind, _) if kind == &prim::MATMUL => self.matmul(op, &inputs[0], &inputs[1], ty),
-            (kind, _) if kind == &nn::ATTENTION => self.attention(op, inputs, ty),
-            (kind, _) if kind == &prim::EINSUM => return Err("run --einsum-to-matmul before lowering".into()),
-            (kind, _) if matches!(kind.semantics, Semantics::Eval(_)) => self.call(op, inputs, ty),
-            (kind, _) => return Err(format!("cannot lower {}", kind.name).into()),
+            kind if kind == &prim::CONCAT => self.concat(inputs, op.attrs.index("axis"), ty),
+            kind if kind == &prim::GATHER => self.gather(&inputs[0], &inputs[1], op.attrs.index("axis"), ty),
+            kind if kind == &prim::UPDATE_SLICE => self.update_slice(op, &inputs[0], &inputs[1]),
+            kind if kind == &prim::MATMUL => self.matmul(op, &inputs[0], &inputs[1], ty),
+            kind if kind == &nn::ATTENTION => self.attention(op, inputs, ty),
+            kind if kind == &prim::EINSUM => return Err("run --einsum-to-matmul before lowering".into()),
+            kind if matches!(kind.semantics, Semantics::Eval(_)) => self.call(op, inputs, ty),
+            kind => return Err(format!("cannot lower {}", kind.name).into()),
         })
     }
 
@@ -161,6 +165,7 @@ impl<'a> Converter<'a> {
             [flag] => (Condition::Flag(self.whole_buffer(flag)), [outer.clone(), outer.clone()]),
             _ => {
                 let when = op.attrs.dim("when");
+                // 1 if `when` is not 0, and otherwise 0.
                 let taken = when.maximum(&-when).minimum(&Dim::ONE);
                 (Condition::When(when.clone()), [&outer * &taken, &outer * (Dim::ONE - taken)])
             }
@@ -186,7 +191,8 @@ impl<'a> Converter<'a> {
             }
             *arm = std::mem::take(&mut self.program.steps);
         }
-        (self.program.steps, self.reached) = (before, outer);
+        self.program.steps = before;
+        self.reached = outer;
         self.push(Work::Branch(Branch { condition, arms }));
         Ok(results)
     }
@@ -212,6 +218,7 @@ impl<'a> Converter<'a> {
         x.slice(slice)
     }
 
+    /// Adds a guard, which holds trivially in a call whose dimensions do not lead to this block.
     fn guard(&mut self, lhs: Dim, relation: Relation, rhs: Dim) {
         let guard = Guard { lhs, relation, rhs, loc: self.loc.clone() };
         if !guard.is_trivial() {

@@ -59,6 +59,7 @@ impl Converter<'_> {
         x.reshape(shape).unwrap_or_else(|| self.materialize(x).through(Access::contiguous(shape), shape))
     }
 
+    /// A tensor whose elements are `values`.
     pub(super) fn dimensions(&mut self, values: &[Dim], ty: &Type) -> Operand {
         let element = |value: &Dim, ty: &Type| Operand::repeated(Source::Index, value.clone(), ty);
         if let [only] = values {
@@ -70,7 +71,7 @@ impl Converter<'_> {
     }
 
     pub(super) fn elementwise(&mut self, op: &Operation, inputs: &[Operand], ty: &Type) -> Operand {
-        let (result, elem) = (self.temporary(ty), ty.elem().widened());
+        let result = self.temporary(ty);
         self.fill(&result, |body| {
             let x: Vec<NodeId> = inputs.iter().map(|input| input.broadcast(ty.shape()).load(body)).collect();
             let inst = match (Unary::of(op.kind), Binary::of(op.kind)) {
@@ -83,7 +84,7 @@ impl Converter<'_> {
                     Inst::CheckIndex { index: x[0], size: op.attrs.dim("size").clone(), loc: op.loc.clone() }
                 }
             };
-            body.push(elem, inst)
+            body.push(ty.elem().widened(), inst)
         });
         result
     }
@@ -98,6 +99,7 @@ impl Converter<'_> {
         let finish = |body: &mut Body, total| {
             if reduction == Reduction::Mean { mean(body, total, &count, extents.len()) } else { total }
         };
+        // A few elements that do not lie along one row are combined one by one, which saves a copy.
         match reduced.ty.static_sizes().filter(|_| ordered.reshape(&extents).is_none()) {
             Some(sizes) if (1..=MAX_UNROLLED).contains(&sizes.iter().product()) => self.fill(&rows, |body| {
                 let total = unrolled(body, reduction, &x.transpose(&kept), &reduced.access, &sizes);
@@ -117,20 +119,21 @@ impl Converter<'_> {
     }
 
     pub(super) fn concat(&mut self, parts: &[Operand], axis: usize, ty: &Type) -> Operand {
-        let (result, mut start) = (self.temporary(ty), Dim::ZERO);
+        let result = self.temporary(ty);
+        let mut start = Dim::ZERO;
         for part in parts {
             let size = part.shape()[axis].clone();
-            self.copy(
-                part,
-                &result.slice(&Slice { axis, start: start.clone(), size: size.clone(), step: 1 }),
-            );
+            let slice = Slice { axis, start: start.clone(), size: size.clone(), step: 1 };
+            self.copy(part, &result.slice(&slice));
             start = start + size;
         }
         result
     }
 
     pub(super) fn gather(&mut self, x: &Operand, indices: &Operand, axis: usize, ty: &Type) -> Operand {
-        let (x, result, loc) = (self.in_memory(x), self.temporary(ty), self.loc.clone());
+        let x = self.in_memory(x);
+        let result = self.temporary(ty);
+        let loc = self.loc.clone();
         let mut view = x.view().expect("it is in memory");
         let stride = view.access.strides.remove(axis);
         view.access.strides.insert_many(axis, std::iter::repeat_n(Dim::ZERO, indices.ty.rank()));

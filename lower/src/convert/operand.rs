@@ -68,12 +68,11 @@ impl Operand {
 
     /// The same source, read through `access` as a tensor of `shape`.
     pub(super) fn through(&self, mut access: Access, shape: &[Dim]) -> Operand {
-        access
-            .strides
-            .iter_mut()
-            .zip(shape)
-            .filter(|(_, size)| **size == 1)
-            .for_each(|(stride, _)| *stride = Dim::ZERO);
+        for (stride, size) in access.strides.iter_mut().zip(shape) {
+            if *size == 1 {
+                *stride = Dim::ZERO;
+            }
+        }
         Operand { source: self.source, access, ty: self.ty.with_shape(shape) }
     }
 

@@ -25,9 +25,12 @@ fn fuse(program: &mut Program, reductions: bool) {
     let mut usage = usage::usage(program);
     program.rewrite_blocks(|steps, buffers| {
         let mut block = Block { steps, buffers, usage: &mut usage, readers: HashMap::new() };
-        let mut kept: Vec<bool> =
-            (0..block.steps.len()).rev().map(|index| block.visit(index, reductions)).collect();
-        steps.retain(|_| kept.pop() == Some(true));
+        let mut is_needed = vec![true; block.steps.len()];
+        for index in (0..is_needed.len()).rev() {
+            is_needed[index] = block.visit(index, reductions);
+        }
+        let mut is_needed = is_needed.into_iter();
+        steps.retain(|_| is_needed.next() == Some(true));
     });
 }
 
@@ -44,8 +47,11 @@ impl Block<'_> {
     fn visit(&mut self, index: usize, reductions: bool) -> bool {
         let inputs = usage::reads(&self.steps[index].work);
         let fused = self.fused_readers(index, reductions);
-        let heirs: Vec<usize> =
-            fused.as_ref().map_or(vec![index], |fused| fused.iter().map(|(at, _)| *at).collect());
+        // The steps that read its inputs from now on.
+        let heirs: Vec<usize> = match &fused {
+            Some(fused) => fused.iter().map(|&(reader, _)| reader).collect(),
+            None => vec![index],
+        };
         for input in inputs {
             let readers = self.readers.entry(input).or_default();
             let added = heirs.iter().filter(|&&heir| readers.insert(heir)).count();
@@ -63,7 +69,9 @@ impl Block<'_> {
     fn fused_readers(&self, index: usize, reductions: bool) -> Option<Vec<(usize, Body)>> {
         let Work::Nest(nest) = &self.steps[index].work else { return None };
         let [store] = &nest.body.stores[..] else { return None };
-        let (id, usage) = (store.view.buffer, self.usage[store.view.buffer]);
+        let id = store.view.buffer;
+        let usage = self.usage[id];
+        // All of its readers must come later in this block.
         let readers = self.readers.get(&id).filter(|readers| readers.len() == usage.readers)?;
         let is_movable = self.buffers[id].storage == Storage::UNPLANNED
             && usage.writers == 1
@@ -111,13 +119,10 @@ struct Producer {
 impl Producer {
     fn of(nest: &Nest, buffers: &Buffers) -> Option<Producer> {
         let view = &nest.body.stores[0].view;
-        let (ty, rank) = (&buffers[view.buffer].ty, nest.extents.len());
+        let ty = &buffers[view.buffer].ty;
         let reduces = nest.body.reduces();
-        let order = access::dense_order(
-            &view.access,
-            &nest.extents[..rank - usize::from(reduces)],
-            &ty.element_count(),
-        )?;
+        let stored_extents = &nest.extents[..nest.extents.len() - usize::from(reduces)];
+        let order = access::dense_order(&view.access, stored_extents, &ty.element_count())?;
         if reduces && !view.access.is_uniform() {
             return None;
         }

@@ -6,18 +6,16 @@ mod epilogue;
 mod inline;
 mod siblings;
 
-use cranelift_entity::PrimaryMap;
-use eggfuse_dialects::loops::{Body, Buffer, BufferId, Inst, MAX_BODY_NODES, NodeId, Store};
+use eggfuse_dialects::loops::{Body, BufferId, Inst, MAX_BODY_NODES, NodeId, Store};
 use eggfuse_dialects::prim::{Binary, Unary};
 use eggfuse_ir::Elem;
 
+use crate::Buffers;
 use crate::usage::Usages;
 pub(crate) use adjacent::merge_loops;
 pub(crate) use epilogue::fuse_epilogues;
 pub(crate) use inline::{fuse_elementwise, fuse_reductions};
 pub(crate) use siblings::merge_matmuls;
-
-type Buffers = PrimaryMap<BufferId, Buffer>;
 
 /// Beyond this many memory streams, a loop runs out of address registers and gains little more.
 const MAX_STREAMS: usize = 12;

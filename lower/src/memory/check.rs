@@ -39,7 +39,9 @@ pub fn check_layout(layout: &Layout, uses: &Uses) -> Result<(), (BufferId, Strin
             events.push((*span.end(), true, range.start, range.end, block.buffer));
         }
     }
+    // At each step, what starts there is claimed before anything is released.
     events.sort_unstable();
+    // The end of each block in use, by its start. They are disjoint, so only the nearest can overlap a new one.
     let mut in_use = BTreeMap::new();
     for (step, is_release, start, end, buffer) in events {
         if is_release {

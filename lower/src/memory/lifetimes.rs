@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use cranelift_entity::SecondaryMap;
-use eggfuse_dialects::loops::{Buffer, BufferId, Inst, Program, Step, Storage, Store, View, Work};
+use eggfuse_dialects::loops::{Buffer, BufferId, Inst, Program, Step, Storage, Store, Touch, View, Work};
 use eggfuse_ir::Type;
 
 use super::Uses;
@@ -51,32 +51,27 @@ fn in_place_pairs(program: &Program) -> SecondaryMap<BufferId, Option<BufferId>>
     let mut shared = SecondaryMap::<BufferId, Option<BufferId>>::new();
     for (position, step) in steps.iter().enumerate() {
         let Some((body, extents)) = step.work.body() else { continue };
-        let (touches, mut taken) = (step.work.touches(), Vec::new());
+        let (touches, reads) = (step.work.touches(), usage::reads(&step.work));
+        let mut taken = Vec::new();
         for Store { view: target, .. } in &body.stores {
-            let fills = access::dense_order(&target.access, extents, &contents(target.buffer).1).is_some();
-            if !fills
-                || !is_free(target.buffer)
-                || usage[target.buffer].writers > 1
-                || usage::reads(&step.work).contains(&target.buffer)
-            {
+            let (_, count) = contents(target.buffer);
+            let fills = access::dense_order(&target.access, extents, &count).is_some();
+            let is_new = usage[target.buffer].writers == 1 && !reads.contains(&target.buffer);
+            if !fills || !is_new || !is_free(target.buffer) {
                 continue;
             }
+            let loads_what_is_stored = |touch: &Touch<'_>| {
+                !touch.writes && touch.view.is_some_and(|view| view.access == target.access)
+            };
             let is_replaceable = |id: BufferId| {
-                let loads_what_is_stored = |view: &View| view.access == target.access;
                 is_free(id)
                     && contents(id) == contents(target.buffer)
                     && uses.span(id).is_some_and(|span| *span.end() == position)
-                    && touches
-                        .iter()
-                        .filter(|t| t.buffer == id)
-                        .all(|t| !t.writes && t.view.is_some_and(loads_what_is_stored))
+                    && touches.iter().filter(|touch| touch.buffer == id).all(loads_what_is_stored)
                     && !body.loads().any(|(view, gathers)| gathers && view.buffer == id)
             };
-            if let Some(source) = body
-                .loads()
-                .map(|(view, _)| view.buffer)
-                .find(|id| !taken.contains(id) && is_replaceable(*id))
-            {
+            let mut sources = body.loads().map(|(view, _)| view.buffer);
+            if let Some(source) = sources.find(|&id| !taken.contains(&id) && is_replaceable(id)) {
                 taken.push(source);
                 shared[target.buffer] = Some(shared[source].unwrap_or(source));
             }
