@@ -130,7 +130,9 @@ impl Workspace {
             self.arena_moved = false;
         }
         // As floats these bytes are NaNs, so a read of anything that was never written shows in the tests.
-        if let (true, Some(arena)) = (cfg!(debug_assertions), &self.arena) {
+        if cfg!(debug_assertions)
+            && let Some(arena) = &self.arena
+        {
             // SAFETY: the arena holds that many bytes, and nothing uses them between runs.
             unsafe { arena.as_mut_ptr().write_bytes(0xff, layout.arena_bytes) };
         }

@@ -16,6 +16,7 @@ use crate::constants::Constants;
 use crate::machine::{Engine, Machine};
 use crate::plan::Plan;
 
+/// A lowered program with its weights in place. Any number of calls may be in progress at once.
 pub struct Executable {
     pub(crate) machine: Arc<Machine>,
     pub(crate) signature: Function,

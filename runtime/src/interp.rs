@@ -67,8 +67,8 @@ impl<'a> Interpreter<'a> {
 
     /// A copy of what `view` sees, with floats as f32.
     fn tensor(&self, view: &View, extents: &[Dim]) -> Result<Tensor> {
-        let (sizes, (offset, strides)) =
-            (bounds::extents(extents, self.bindings)?, view.access.evaluate(self.bindings)?);
+        let sizes = bounds::extents(extents, self.bindings)?;
+        let (offset, strides) = view.access.evaluate(self.bindings)?;
         let mut offsets = Offsets::new(&sizes, strides, offset);
         let mut next =
             |_| self.read(view.buffer, offsets.next().expect("there is an offset for each element"));
@@ -119,7 +119,8 @@ impl<'a> Interpreter<'a> {
             }
             for store in &body.stores {
                 let at = self.locate(&store.view.access, &row)?;
-                for lane in 0..if store.view.access.is_uniform() { 1 } else { lanes } {
+                let count = if store.view.access.is_uniform() { 1 } else { lanes };
+                for lane in 0..count {
                     self.write(store.view.buffer, at(lane) as usize, row.get(store.value, lane));
                 }
             }
@@ -129,7 +130,8 @@ impl<'a> Interpreter<'a> {
 
     /// The value of `access` at each lane of `row`.
     fn locate(&self, access: &Access, row: &Row<'_>) -> Result<impl Fn(usize) -> isize + use<>> {
-        let ((mut start, strides), mut rest) = (access.evaluate(self.bindings)?, row.index);
+        let (mut start, strides) = access.evaluate(self.bindings)?;
+        let mut rest = row.index;
         for (&extent, &stride) in row.outer.iter().zip(&strides).rev() {
             start = start.wrapping_add(stride.wrapping_mul((rest % extent) as isize));
             rest /= extent;
@@ -157,10 +159,10 @@ impl<'a> Interpreter<'a> {
             }
             Inst::Load { view, gather } => {
                 let at = self.locate(&view.access, row)?;
-                let gather = gather
-                    .as_ref()
-                    .map(|(index, stride)| self.bindings.value(stride).map(|stride| (*index, stride)));
-                let gather = gather.transpose()?;
+                let gather = match gather {
+                    Some((index, stride)) => Some((*index, self.bindings.value(stride)?)),
+                    None => None,
+                };
                 let jump = |lane| gather.map_or(0, |(index, stride)| row.get(index, lane).to_i64() * stride);
                 each(&|lane| self.read(view.buffer, (at(lane) + jump(lane) as isize) as usize))
             }

@@ -145,10 +145,16 @@ pub(crate) struct Attention {
     scratch: BufferId,
 }
 
+/// The positions of the optional operands.
+const BIAS: usize = 4;
+const KEEP: usize = 5;
+
 impl Attention {
     pub(crate) fn new(call: &loops::AttentionCall, bindings: &Bindings) -> Result<Attention, String> {
-        const KEEP: usize = 5;
-        call.operands().try_for_each(|(_, extents)| bounds::extents(&extents, bindings).map(drop))?;
+        // The kernel multiplies these sizes together, so each operand is held to the limit on a tensor.
+        for (_, extents) in call.operands() {
+            bounds::extents(&extents, bindings)?;
+        }
         let dims = call.batch.iter().chain([&call.queries, &call.keys, &call.depth, &call.width]);
         let operand =
             |(index, view)| Operand::new(view, if index == KEEP { Elem::Bool } else { Elem::F32 }, bindings);
@@ -186,8 +192,8 @@ impl Attention {
             q: self.operands[1].rows(memory),
             k: self.operands[2].rows(memory),
             v: self.operands[3].rows(memory),
-            bias: self.operands.get(4).map(|bias| bias.rows(memory)),
-            keep: self.operands.get(5).map(|keep| keep.rows(memory)),
+            bias: self.operands.get(BIAS).map(|bias| bias.rows(memory)),
+            keep: self.operands.get(KEEP).map(|keep| keep.rows(memory)),
             scale: self.scale,
             causal_offset: self.causal_offset,
             zero_rows: self.zero_rows,

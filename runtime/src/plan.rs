@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use cranelift_entity::SecondaryMap;
-use eggfuse_dialects::loops::{Branch, Buffer, BufferId, Condition, Storage, Work};
+use eggfuse_dialects::loops::{Branch, BufferId, Condition, Storage, Work};
 use eggfuse_ir::{Bindings, Diagnostic, Form, Result};
 use eggfuse_lower::memory::{Block, Layout, check_layout};
 
@@ -34,10 +34,10 @@ impl Plan {
         }
         let is_stale = |symbols| !was_complete || symbols & changed != 0;
         self.bindings.clone_from(bindings);
-        for (id, buffer) in
-            executable.buffers.iter().filter(|(id, _)| is_stale(executable.buffer_symbols[*id]))
-        {
-            self.extents.measure(id, &buffer.ty, bindings);
+        for (id, buffer) in &executable.buffers {
+            if is_stale(executable.buffer_symbols[id]) {
+                self.extents.measure(id, &buffer.ty, bindings);
+            }
         }
         self.steps.resize_with(executable.steps.len(), || None);
         for (fitted, step) in self.steps.iter_mut().zip(&executable.steps) {
@@ -110,15 +110,18 @@ impl Plan {
     }
 }
 
+/// The temporaries that some step uses. A lifetime in the IR is taken at its word here, and checked afterwards.
 fn blocks(executable: &Executable, needed: &SecondaryMap<BufferId, usize>) -> Vec<Block> {
-    let block = |(buffer, declared): (BufferId, &Buffer)| {
-        let (Storage::Arena { live }, Some(used)) = (&declared.storage, executable.uses.span(buffer)) else {
-            return None;
-        };
+    let mut blocks = Vec::new();
+    for (buffer, declared) in &executable.buffers {
+        let Storage::Arena { live } = &declared.storage else { continue };
+        let Some(used) = executable.uses.span(buffer) else { continue };
         let last_step = executable.steps.len() - 1;
-        let live =
-            live.as_ref().map_or(used, |live| last_step.min(*live.start())..=last_step.min(*live.end()));
-        Some(Block { buffer, bytes: needed[buffer], live })
-    };
-    executable.buffers.iter().filter_map(block).collect()
+        let live = match live {
+            Some(live) => last_step.min(*live.start())..=last_step.min(*live.end()),
+            None => used,
+        };
+        blocks.push(Block { buffer, bytes: needed[buffer], live });
+    }
+    blocks
 }

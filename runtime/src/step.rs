@@ -23,11 +23,8 @@ impl Extents {
     }
 
     pub(crate) fn sizes(&self, id: BufferId) -> Result<&[usize], String> {
-        self.0[id]
-            .as_ref()
-            .expect("buffers are measured before they are used")
-            .as_deref()
-            .map_err(String::clone)
+        let measured = self.0[id].as_ref().expect("buffers are measured before they are used");
+        measured.as_deref().map_err(String::clone)
     }
 
     /// In elements.

@@ -10,7 +10,7 @@ use super::streams::StreamId;
 
 /// Where each buffer starts, for one call.
 #[derive(Clone, Debug)]
-pub struct Addresses(Vec<*mut u8>);
+pub(crate) struct Addresses(Vec<*mut u8>);
 
 // SAFETY: these are only numbers until an unsafe function, with its own conditions, follows them.
 unsafe impl Send for Addresses {}
@@ -19,15 +19,15 @@ unsafe impl Sync for Addresses {}
 
 impl Addresses {
     /// All null.
-    pub fn new(buffer_count: usize) -> Addresses {
+    pub(crate) fn new(buffer_count: usize) -> Addresses {
         Addresses(vec![std::ptr::null_mut(); buffer_count])
     }
 
-    pub fn set(&mut self, buffer: BufferId, address: *mut u8) {
+    pub(crate) fn set(&mut self, buffer: BufferId, address: *mut u8) {
         self.0[buffer.index()] = address;
     }
 
-    pub fn get(&self, buffer: BufferId) -> *mut u8 {
+    pub(crate) fn get(&self, buffer: BufferId) -> *mut u8 {
         self.0[buffer.index()]
     }
 }

@@ -14,7 +14,7 @@ use super::streams::{MAX_STREAMS, Origin};
 
 /// A kernel that is ready to run.
 #[derive(Clone)]
-pub struct BoundKernel {
+pub(crate) struct BoundKernel {
     kernel: Kernel,
     /// The axes outside a block, innermost first.
     outer: Sizes,
@@ -28,6 +28,9 @@ pub struct BoundKernel {
 /// The entries of a stream's layout before its outer steps.
 const INNER_ENTRIES: usize = 4;
 
+/// A block of fewer points costs more to start than to run, so the longest axis gives its rows instead.
+const SMALL_BLOCK: usize = 128;
+
 /// A grid over all the rows, whatever their outer indices. It does not depend on the number of threads.
 #[derive(Clone, Copy)]
 struct Tasks {
@@ -39,7 +42,7 @@ struct Tasks {
 
 impl Kernel {
     /// Evaluates offsets and strides. `tile` is the nest's; for an epilogue, `extents` are the matmul's.
-    pub fn bind(
+    pub(crate) fn bind(
         &self,
         extents: &[usize],
         tile: Option<usize>,
@@ -53,7 +56,7 @@ impl Kernel {
         };
         let mut axes: Sizes = (0..leading.len()).rev().collect();
         // Only nests have tiles; an epilogue's rows are the matmul's.
-        if tile.is_some() && leading.last().is_some_and(|rows| rows.saturating_mul(columns) < 128) {
+        if tile.is_some() && leading.last().is_some_and(|rows| rows.saturating_mul(columns) < SMALL_BLOCK) {
             axes.sort_by_key(|&axis| std::cmp::Reverse(leading[axis]));
         }
         let (row_axis, outer) = (axes.first().copied(), axes.get(1..).unwrap_or_default());
@@ -92,11 +95,14 @@ impl Kernel {
         // Whole cache lines of any element type, and whole turns of an unrolled loop.
         const GRAIN: usize = 64;
         let Some(points) = tile else { return Tasks { all_rows, rows: all_rows.max(1), columns } };
-        let columns = match () {
-            _ if self.whole_rows => columns,
+        let columns = if self.whole_rows {
+            columns
+        } else if transposes {
             // A narrow task uses all of each cache line that it reads across.
-            _ if transposes => columns.min(GRAIN),
-            _ => columns.div_ceil(columns.div_ceil(points.max(GRAIN))).next_multiple_of(GRAIN).min(columns),
+            columns.min(GRAIN)
+        } else {
+            let parts = columns.div_ceil(points.max(GRAIN));
+            columns.div_ceil(parts).next_multiple_of(GRAIN).min(columns)
         };
         Tasks { all_rows, rows: (points / columns).max(1), columns }
     }
@@ -109,7 +115,7 @@ impl BoundKernel {
     /// # Safety
     /// Each access, with a gather's index anywhere in its range, lies inside its buffer at `addresses`. No two
     /// points store one element, nothing else uses those that are stored, and buffers do not overlap there.
-    pub unsafe fn run(&self, addresses: &Addresses, pool: &Pool) -> Result<(), Diagnostic> {
+    pub(crate) unsafe fn run(&self, addresses: &Addresses, pool: &Pool) -> Result<(), Diagnostic> {
         let Tasks { all_rows, rows, columns } = self.tasks;
         let across = self.columns.div_ceil(columns).max(1);
         let first_fault = Mutex::new(None::<(usize, Fault)>);
@@ -120,7 +126,9 @@ impl BoundKernel {
             // SAFETY: the caller's promise; tasks share no point.
             if let Err(fault) = unsafe { self.run_rows(addresses, rows, columns) } {
                 let mut first = first_fault.lock().unwrap_or_else(PoisonError::into_inner);
-                *first = first.filter(|&(earlier, _)| earlier < task).or(Some((task, fault)));
+                if first.is_none_or(|(other, _)| task < other) {
+                    *first = Some((task, fault));
+                }
             }
         });
         match first_fault.into_inner().unwrap_or_else(PoisonError::into_inner) {
@@ -133,7 +141,7 @@ impl BoundKernel {
     ///
     /// # Safety
     /// As for [`BoundKernel::run`]. The kernel was bound with no `tile` to the extents of the matmul that made `tile`.
-    pub unsafe fn run_tile(&self, addresses: &Addresses, tile: &Tile) {
+    pub(crate) unsafe fn run_tile(&self, addresses: &Addresses, tile: &Tile) {
         let mut cursors = [MaybeUninit::uninit(); MAX_STREAMS];
         let cursors = self.place(&mut cursors, addresses, [tile.batch, tile.row0, tile.col0], Some(tile));
         // SAFETY: the caller's promise.
@@ -185,8 +193,8 @@ impl BoundKernel {
                 Origin::Buffer(buffer) => affine(addresses.get(buffer)),
                 Origin::Index | Origin::Limit(_) => affine(std::ptr::null_mut()),
                 Origin::Accumulator(side) => {
-                    let (tile, unit) =
-                        (tile.expect("only an epilogue has accumulators"), source.unit as isize);
+                    let tile = tile.expect("only an epilogue has accumulators");
+                    let unit = source.unit as isize;
                     let at = tile.data[side].cast_mut().cast();
                     Cursor {
                         at,

@@ -1,9 +1,9 @@
 //! Runs loop bodies as vector code.
 //!
-//! A body is compiled once, whatever the shapes, into a [`Kernel`]: its [`Schedule`] of passes over a row, and
+//! A body is compiled once, whatever the shapes, into a [`Kernel`]: its schedule of passes over a row, and
 //! code that follows it. Binding a kernel to dimension values fixes strides and parallel tasks. Running hands
-//! the code one [`Block`] of rows at a time.
-#![allow(unsafe_code)]
+//! the code one block of rows at a time.
+#![expect(unsafe_code)]
 
 mod block;
 mod bound;
@@ -21,9 +21,9 @@ use eggfuse_dialects::loops::{Body, BufferId};
 use eggfuse_ir::Elem;
 use eggfuse_kernels::Isa;
 
-pub use block::Addresses;
+pub(crate) use block::Addresses;
 use block::{Block, Fault};
-pub use bound::BoundKernel;
+pub(crate) use bound::BoundKernel;
 #[cfg(target_arch = "x86_64")]
 use jit::MachineCode;
 use schedule::Schedule;
@@ -66,7 +66,8 @@ impl Compiler {
     pub fn compile(&mut self, body: &Body, elem_of: &dyn Fn(BufferId) -> Elem) -> Kernel {
         let (graph, sources) = Graph::of(body, elem_of);
         let schedule = Schedule::of(graph);
-        let (whole_rows, cost) = (schedule.needs_whole_rows(), 1000 * schedule.cost() / self.isa.lanes());
+        let whole_rows = schedule.needs_whole_rows();
+        let cost = 1000 * schedule.cost() / self.isa.lanes();
         let code = self
             .compiled
             .entry(schedule)
@@ -76,11 +77,6 @@ impl Compiler {
 }
 
 impl Kernel {
-    /// Whether the JIT compiled it.
-    pub fn is_machine_code(&self) -> bool {
-        self.machine_code().is_some()
-    }
-
     /// The x86-64 instructions, if the JIT compiled it.
     pub fn machine_code(&self) -> Option<&[u8]> {
         match &*self.code {

@@ -92,6 +92,7 @@ impl Schedule {
     }
 }
 
+/// Whether computing it again costs more than a store and a load.
 fn is_dear(op: Op) -> bool {
     use Unary::*;
     matches!(
@@ -148,6 +149,7 @@ impl Planner<'_> {
         let is_computed = |value: ValueId| !matches!(self.ops[value], Op::Load(_));
         let value =
             (0..needed.len()).rfind(|&value| is_costly[value] && needed[value] && is_computed(value))?;
+        // What the later passes would still need, if this value needed nothing.
         let original = self.ops[value];
         self.ops[value] = Op::Constant([0; 8]);
         let needed = self.needed(later, level + 1);
@@ -164,6 +166,7 @@ impl Planner<'_> {
             && self.graph.streams[stream] == Stream { elem: Elem::F32, spacing: Spacing::Dense }
     }
 
+    /// Whether any of the `needed` values is loaded from the buffer that `stream` is in.
     fn loads_from(&self, needed: &[bool], stream: StreamId) -> bool {
         self.ops.iter().zip(needed).any(|(op, &needed)| {
             needed && matches!(*op, Op::Load(own) if self.graph.aliases[own] == self.graph.aliases[stream])

@@ -59,7 +59,10 @@ fn the_jit_and_strips_round_elementary_functions_alike() {
         let machines = [machine(Engine::Jit, isa, 1), machine(Engine::Strips, isa, 2)];
         for seed in seeds() {
             let case = case(seed, Mix::Functions);
-            assert!(compile(&case.text, isa).is_machine_code(), "the JIT declined seed {seed} on {isa}");
+            assert!(
+                compile(&case.text, isa).machine_code().is_some(),
+                "the JIT declined seed {seed} on {isa}"
+            );
             let [jit, strips] = machines
                 .each_ref()
                 .map(|machine| run(machine, &case.text, &case.inputs, &case.outputs).unwrap());

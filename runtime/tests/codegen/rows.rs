@@ -69,7 +69,9 @@ fn more_live_values_than_registers_are_spilled() {
             writeln!(body, "%s{at} = prim.sub %v{at}, %s{} : f32", at + 1).unwrap();
         }
         let text = rows_function(&(body + "loop.store %s0, %y ROW"));
-        assert!(Isa::available().all(|isa| super::compile(&text, isa).is_machine_code() == has_jit(isa)));
+        assert!(
+            Isa::available().all(|isa| super::compile(&text, isa).machine_code().is_some() == has_jit(isa))
+        );
         assert_close_to_the_interpreter(&text, &waves(3, 101));
     }
 }

@@ -32,10 +32,11 @@ pub(super) struct Tail {
 }
 
 impl Frame {
-    /// Sets the parts that code reads before it writes them.
+    /// Sets the parts that code reads before it writes them, for rows whose tail has `count` lanes.
     #[inline]
     pub(super) fn prepare(frame: &mut MaybeUninit<Frame>, count: usize) -> *mut Frame {
-        let (frame, lanes) = (frame.as_mut_ptr(), std::array::from_fn(|lane| -i32::from(lane < count)));
+        let frame = frame.as_mut_ptr();
+        let lanes = std::array::from_fn(|lane| -i32::from(lane < count));
         // SAFETY: these are fields of memory that is borrowed mutably.
         unsafe {
             (&raw mut (*frame).staging).write(Vector::default());

@@ -73,8 +73,10 @@ impl<'a> Writer<'a> {
     }
 
     fn pass(&mut self, pass: &Pass) -> Option<()> {
-        self.totals =
-            Some(pass.folds.len()).filter(|totals| totals + FEWEST_REGISTERS <= self.registers.len())?;
+        self.totals = pass.folds.len();
+        if self.totals + FEWEST_REGISTERS > self.registers.len() {
+            return None;
+        }
         self.piece(&self.translator(1).before(pass), false)?;
         if pass.folds.is_empty() && pass.stores.is_empty() {
             return Some(());

@@ -148,8 +148,10 @@ impl Recorder {
         let (zero, one) = (Kind::Constant(0), Kind::Constant(1f32.to_bits()));
         let predicate = if choices == [one, zero] {
             predicate
+        } else if choices == [zero, one] {
+            predicate.negated()
         } else {
-            (choices == [zero, one]).then(|| predicate.negated())?
+            return None;
         };
         Some(Comparison(predicate, operand(0), operand(1)))
     }

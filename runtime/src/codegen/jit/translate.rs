@@ -27,10 +27,11 @@ impl<'a> Translator<'a> {
             values: vec![None; schedule.values.len()],
         };
         // Constants need not pass through the frame.
-        let uniform = schedule.passes.iter().flat_map(|pass| &pass.uniform);
-        uniform
-            .filter(|(_, op)| matches!(op, Op::Constant(_)))
-            .for_each(|&(value, op)| _ = piece.define(value, op));
+        for &(value, op) in schedule.passes.iter().flat_map(|pass| &pass.uniform) {
+            if matches!(op, Op::Constant(_)) {
+                piece.define(value, op);
+            }
+        }
         piece
     }
 
@@ -52,7 +53,9 @@ impl<'a> Translator<'a> {
             self.define(value, op);
         }
         for (index, fold) in pass.folds.iter().enumerate() {
-            let (a, op, mut operand) = (&self.recorder, fold.reduction.combiner(), self.value(fold.operand));
+            let a = &self.recorder;
+            let op = fold.reduction.combiner();
+            let mut operand = self.value(fold.operand);
             if is_tail {
                 operand = a.each(Kind::PadTail, [operand, self.identity(fold)]);
             }

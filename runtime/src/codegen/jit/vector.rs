@@ -162,6 +162,8 @@ impl Assembler {
     }
 }
 
+/// Computes again, by `slow`, each result that is NaN.
+///
 /// # Safety
 /// Each pointer is to `lanes` floats of its own.
 unsafe extern "sysv64" fn repair(
@@ -173,9 +175,9 @@ unsafe extern "sysv64" fn repair(
     // SAFETY: the caller's promise.
     let (results, x) =
         unsafe { (std::slice::from_raw_parts_mut(results, lanes), std::slice::from_raw_parts(x, lanes)) };
-    results
-        .iter_mut()
-        .zip(x)
-        .filter(|(result, _)| result.is_nan())
-        .for_each(|(result, &x)| *result = slow(x));
+    for (result, &x) in results.iter_mut().zip(x) {
+        if result.is_nan() {
+            *result = slow(x);
+        }
+    }
 }

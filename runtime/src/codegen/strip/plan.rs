@@ -100,6 +100,7 @@ impl Planner<'_> {
         );
         steps.extend(pass.stores.iter().map(|&(value, stream)| (Step::Store(stream), None, vec![value])));
 
+        // A uniform operand is spread once for all the strips. Any other gives up its slot after its last use.
         let (mut spread, mut last_use) = (HashMap::new(), HashMap::new());
         for (at, (step, _, operands)) in steps.iter().enumerate() {
             for &operand in operands {
