@@ -114,8 +114,8 @@ impl Exportable {
     }
 
     pub(crate) fn to_bytes(&self) -> Result<Vec<u8>> {
-        let (export, mut bytes) = (self.export()?, Vec::new());
-        let written = export.write_model(None, &mut bytes).map_err(load::invalid)?;
+        let mut bytes = Vec::new();
+        let written = self.export()?.write_model(None, &mut bytes).map_err(load::invalid)?;
         written.map(|()| bytes).map_err(|cause| Error::io("write", "the model", cause))
     }
 

@@ -25,7 +25,10 @@ use crate::{ErrorKind, OnnxOptions, Options, Result, pipeline};
 /// # Ok::<(), eggfuse::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Module(pub(crate) Loaded, Option<Origin>);
+pub struct Module {
+    pub(crate) loaded: Loaded,
+    origin: Option<Origin>,
+}
 
 /// The ONNX model that a module was read from, and the passes since.
 #[derive(Clone)]
@@ -58,7 +61,7 @@ impl Module {
     }
 
     pub(crate) fn new(loaded: Loaded) -> Module {
-        Module(loaded, None)
+        Module { loaded, origin: None }
     }
 
     fn import(model: onnx::Model, source: Source) -> Result<Module> {
@@ -68,16 +71,16 @@ impl Module {
             // The nodes whose shapes depend on the inputs stay opaque, so that the model can still be written back.
             Err(_) => Exportable::import(&model, source, &OnnxOptions::new())?.loaded,
         };
-        Ok(Module(loaded, Some(Origin { model, passes: Vec::new() })))
+        Ok(Module { loaded, origin: Some(Origin { model, passes: Vec::new() }) })
     }
 
     /// Runs passes, named as for `ir-opt --pass-pipeline`: `"canonicalize,cse"`, `"fuse,lower"`.
     /// After an error the module is as it was.
     pub fn run_passes(&mut self, pipeline: &str) -> Result<()> {
-        let fusion = Options::new().over(&self.0.module)?.fusion_options()?;
+        let fusion = Options::new().over(&self.loaded.module)?.fusion_options()?;
         let passes = pipeline::parse(pipeline, &pipeline::fusion(fusion))?;
-        self.0.module = transformed(&self.0, &passes)?;
-        if let Some(origin) = &mut self.1 {
+        self.loaded.module = transformed(&self.loaded, &passes)?;
+        if let Some(origin) = &mut self.origin {
             origin.passes.extend(passes);
         }
         Ok(())
@@ -124,8 +127,8 @@ impl Module {
     /// An import for running loses what an export must keep, such as which weights a caller may override. So the
     /// passes run again, on an import that is for export.
     fn exportable(&self, options: &OnnxOptions) -> Result<Exportable> {
-        let Some(origin) = &self.1 else { return Exportable::new(self.0.clone(), options) };
-        let mut exportable = Exportable::import(&origin.model, self.0.source.clone(), options)?;
+        let Some(origin) = &self.origin else { return Exportable::new(self.loaded.clone(), options) };
+        let mut exportable = Exportable::import(&origin.model, self.loaded.source.clone(), options)?;
         exportable.loaded.module = transformed(&exportable.loaded, &origin.passes)?;
         Ok(exportable)
     }
@@ -139,12 +142,12 @@ fn transformed(loaded: &Loaded, passes: &[Pass]) -> Result<eggfuse_ir::Module> {
 
 impl fmt::Display for Module {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.module.fmt(f)
+        self.loaded.module.fmt(f)
     }
 }
 
 impl fmt::Debug for Module {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Module").field("source", &self.0.source.name).finish_non_exhaustive()
+        f.debug_struct("Module").field("source", &self.loaded.source.name).finish_non_exhaustive()
     }
 }

@@ -66,7 +66,7 @@ impl Model {
 
     /// Compiles the function `@main` of a module at any level, or else its first.
     pub fn from_module(module: &crate::ir::Module, options: &Options) -> Result<Model> {
-        Model::from_loaded(module.0.clone(), options)
+        Model::from_loaded(module.loaded.clone(), options)
     }
 
     fn from_loaded(loaded: Loaded, options: &Options) -> Result<Model> {
@@ -159,15 +159,12 @@ impl Model {
 
     /// ONNX lets an input have an initialiser as its default. It is compiled as a weight until a run gives it.
     fn overridden_by(&self, inputs: &[(&str, TensorView<'_>)]) -> Result<Option<Arc<Model>>> {
-        let Some(Variants { model, .. }) =
-            self.variants.as_ref().filter(|_| inputs.len() > self.inputs.len())
-        else {
+        let Some(Variants { model, .. }) = &self.variants else { return Ok(None) };
+        if inputs.len() <= self.inputs.len() {
             return Ok(None);
-        };
-        let (names, mut last) = (
-            inputs.iter().map(|(name, _)| *name),
-            self.overridden.lock().unwrap_or_else(PoisonError::into_inner),
-        );
+        }
+        let names = inputs.iter().map(|(name, _)| *name);
+        let mut last = self.overridden.lock().unwrap_or_else(PoisonError::into_inner);
         let suits = |last: &Arc<Model>| {
             last.inputs.len() == inputs.len()
                 && last.inputs.iter().all(|info| names.clone().any(|name| name == info.name()))
@@ -206,14 +203,11 @@ impl Model {
     /// Puts `inputs` in the model's order, and checks what of their types is known before a run.
     fn arrange<'a>(&self, inputs: &'a [(&str, TensorView<'_>)], arguments: &mut Arguments<'a>) -> Result<()> {
         let names = || self.inputs.iter().map(TensorInfo::name);
-        let named = |index: usize, name: &str| inputs.get(index).filter(|(given, _)| *given == name);
         for (index, info) in self.inputs.iter().enumerate() {
             let name = info.name();
-            let Some((_, view)) =
-                named(index, name).or_else(|| inputs.iter().find(|(given, _)| *given == name))
-            else {
-                break;
-            };
+            // Inputs usually come in order, which saves the search.
+            let mut candidates = inputs.get(index).into_iter().chain(inputs);
+            let Some((_, view)) = candidates.find(|(given, _)| *given == name) else { break };
             if !info.admits(view.dtype(), view.shape()) {
                 return Err(misfit(format!(
                     "input {name:?}: expected {info}, found {}{:?}",

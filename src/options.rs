@@ -83,7 +83,7 @@ impl Options {
 }
 
 fn fused_op(name: &str) -> Result<OpKind> {
-    let ops = || nn::DIALECT.tables.iter().copied().flatten().copied();
+    let ops = || nn::DIALECT.ops();
     let names = || ops().map(|op| op.mnemonic()).collect::<Vec<_>>();
     ops().find(|op| op.mnemonic() == name).ok_or_else(|| unknown(name, &names()))
 }

@@ -51,11 +51,11 @@ impl Signature {
             TensorInfo::new(&port.name, port.elem.unwrap_or(Elem::F32), port.dims.as_deref())
         };
         let mut outputs: Vec<_> = model.outputs().iter().map(info).collect();
-        for (output, inferred) in
-            outputs.iter_mut().zip(imported.into_iter().flat_map(|f| Signature::of(f).outputs))
-        {
-            if inferred.shape.is_some() {
-                (output.dtype, output.shape) = (inferred.dtype, output.shape.take().or(inferred.shape));
+        let inferred = imported.map_or(Vec::new(), |function| Signature::of(function).outputs);
+        for (output, inferred) in outputs.iter_mut().zip(inferred) {
+            if let Some(shape) = inferred.shape {
+                output.dtype = inferred.dtype;
+                output.shape.get_or_insert(shape);
             }
         }
         Signature { inputs: model.inputs().iter().map(info).collect(), outputs }

@@ -4,6 +4,7 @@ use std::fmt;
 
 use eggfuse_ir::{Elem, Sizes, TensorRef, allocate_bytes, element_count};
 
+use crate::error::misfit;
 use crate::{DType, Element, Error, ErrorKind, Result};
 
 /// Vector loads and stores are fastest when they do not cross a cache line.
@@ -42,7 +43,7 @@ pub struct TensorViewMut<'a> {
 }
 
 fn byte_count(elem: Elem, shape: &[usize]) -> Result<usize> {
-    Ok(element_count(elem, shape).map_err(|message| Error::new(ErrorKind::Input, message))? * elem.bytes())
+    Ok(element_count(elem, shape).map_err(misfit)? * elem.bytes())
 }
 
 fn expect_length(dtype: DType, shape: &[usize], found: usize) -> Result<()> {
@@ -53,10 +54,7 @@ fn expect_length(dtype: DType, shape: &[usize], found: usize) -> Result<()> {
     let (count, size) = (expected / dtype.bytes(), dtype.bytes());
     let found =
         if found.is_multiple_of(size) { (found / size).to_string() } else { format!("{found} bytes") };
-    Err(Error::new(
-        ErrorKind::Input,
-        format!("expected {count} elements for the shape {shape:?}, found {found}"),
-    ))
+    Err(misfit(format!("expected {count} elements for the shape {shape:?}, found {found}")))
 }
 
 impl Tensor {
@@ -68,8 +66,7 @@ impl Tensor {
     /// A tensor of zeros, if there is memory for it.
     pub fn zeros(dtype: DType, shape: &[usize]) -> Result<Tensor> {
         let length = byte_count(dtype.elem(), shape)?;
-        let mut storage =
-            allocate_bytes(length + ALIGNMENT).map_err(|message| Error::new(ErrorKind::Input, message))?;
+        let mut storage = allocate_bytes(length + ALIGNMENT).map_err(misfit)?;
         let start = storage.as_ptr().addr().wrapping_neg() % ALIGNMENT;
         storage.truncate(start + length);
         Ok(Tensor { elem: dtype.elem(), shape: shape.into(), storage, start })
@@ -144,7 +141,8 @@ impl fmt::Debug for Tensor {
         let tensor = self.as_ir();
         write!(f, "{}{:?} [", self.dtype(), self.shape())?;
         for index in 0..tensor.len().min(SHOWN) {
-            let (separator, value) = (if index > 0 { ", " } else { "" }, tensor.get(index));
+            let separator = if index > 0 { ", " } else { "" };
+            let value = tensor.get(index);
             match self.elem.widened() {
                 Elem::F32 => write!(f, "{separator}{:?}", value.to_f32())?,
                 _ => write!(f, "{separator}{value}")?,
@@ -163,11 +161,10 @@ impl<'a> TensorView<'a> {
     /// Borrows little-endian bytes, which need no alignment.
     pub fn from_bytes(dtype: DType, shape: &[usize], data: &'a [u8]) -> Result<TensorView<'a>> {
         expect_length(dtype, shape, data.len())?;
-        if let Some(byte) = data.iter().take_while(|_| dtype == DType::Bool).find(|&&byte| byte > 1) {
-            return Err(Error::new(
-                ErrorKind::Input,
-                format!("expected booleans to be 0 or 1, found {byte}"),
-            ));
+        if dtype == DType::Bool
+            && let Some(byte) = data.iter().find(|&&byte| byte > 1)
+        {
+            return Err(misfit(format!("expected booleans to be 0 or 1, found {byte}")));
         }
         Ok(TensorView { elem: dtype.elem(), shape: shape.into(), data })
     }

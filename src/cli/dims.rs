@@ -31,15 +31,15 @@ impl DimArgs {
     /// A size for each symbol of `function`.
     pub(super) fn bindings(&self, function: &Function) -> Result<Bindings> {
         let mut symbols: Vec<&Symbol> = Vec::new();
+        // The symbols that a boolean binds, which can only be 0 or 1.
         let mut flags = Vec::new();
         for (param, ty) in function.typed_params() {
             symbols.extend(ty.shape().iter().filter_map(Dim::as_symbol).chain(&param.binds));
             flags.extend(param.binds.as_ref().filter(|_| !ty.elem().is_integer()));
         }
-        if let Some((name, _)) =
-            self.dim.iter().find(|(name, _)| symbols.iter().all(|symbol| ***symbol != **name))
-        {
-            let hint = closest(name, symbols.iter().map(|symbol| &***symbol));
+        let names: Vec<&str> = symbols.iter().map(|symbol| symbol.as_ref()).collect();
+        if let Some((name, _)) = self.dim.iter().find(|(name, _)| !names.contains(&name.as_str())) {
+            let hint = closest(name, names);
             return Err(usage(format!("--dim: the model has no dimension called {name:?}{hint}")));
         }
         let with_default = |default: i64| -> Bindings {
@@ -52,15 +52,13 @@ impl DimArgs {
         };
         let is_allowed =
             |bindings: &Bindings| function.guards.iter().all(|guard| guard.check(bindings).is_ok());
-        Ok(DEFAULT_SIZES
-            .map(with_default)
-            .into_iter()
-            .find(is_allowed)
-            .unwrap_or_else(|| with_default(DEFAULT_SIZES[0])))
+        let allowed = DEFAULT_SIZES.into_iter().map(with_default).find(is_allowed);
+        Ok(allowed.unwrap_or_else(|| with_default(DEFAULT_SIZES[0])))
     }
 }
 
-/// `batch=1, sequence=64`.
-pub(super) fn show(bindings: &Bindings) -> String {
-    bindings.iter().map(|(symbol, size)| format!("{symbol}={size}")).collect::<Vec<_>>().join(", ")
+/// ` with batch=1, sequence=64`, given the word `with`. Empty if there are no symbols.
+pub(super) fn clause(word: &str, bindings: &Bindings) -> String {
+    let sizes: Vec<_> = bindings.iter().map(|(symbol, size)| format!("{symbol}={size}")).collect();
+    if sizes.is_empty() { String::new() } else { format!(" {word} {}", sizes.join(", ")) }
 }

@@ -24,13 +24,11 @@ pub(super) fn check(source: &Source, found: Option<Error>) -> Result<()> {
                 .iter()
                 .any(|part| matches!(part, Location::Source { line, .. } if *line as usize == expected))
         };
-        match expectations
-            .iter()
-            .position(|expected| is_on(expected.line) && message.contains(expected.message))
-        {
-            Some(index) => drop(expectations.remove(index)),
-            None => return Err(mistake(source, loc, format!("unexpected error: {message}"))),
-        }
+        let is_met = |expected: &Expectation<'_>| is_on(expected.line) && message.contains(expected.message);
+        let Some(index) = expectations.iter().position(is_met) else {
+            return Err(mistake(source, loc, format!("unexpected error: {message}")));
+        };
+        expectations.remove(index);
     }
     match expectations.first() {
         Some(Expectation { comment, message, .. }) => {

@@ -3,10 +3,9 @@
 use std::path::Path;
 
 use clap::Args;
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use super::eggfuse::{InputArgs, compare};
-use super::{output, usage};
+use super::{choice, output, usage};
 use crate::export::{Exportable, Saved};
 use crate::load::{self, Loaded, Source};
 use crate::{Backend, Error, ErrorKind, Model, OnnxOptions, OnnxTarget, Options, Precision, Result, ir};
@@ -15,7 +14,7 @@ use crate::{Backend, Error, ErrorKind, Model, OnnxOptions, OnnxTarget, Options, 
 #[command(next_help_heading = "Writing ONNX (-o FILE.onnx)")]
 pub(super) struct ExportArgs {
     /// Which operators to use [default: standard]
-    #[arg(long, value_name = "TARGET", value_parser = PossibleValuesParser::new(OnnxTarget::WORDS).try_map(|word| word.parse::<OnnxTarget>()))]
+    #[arg(long, value_name = "TARGET", value_parser = choice::<OnnxTarget>(OnnxTarget::WORDS))]
     onnx_target: Option<OnnxTarget>,
     /// The highest opset to write; a fused op that it has no operator for is expanded
     #[arg(long, value_name = "N")]
@@ -45,8 +44,10 @@ impl ExportArgs {
     }
 
     pub(super) fn read(&self, original: &Original<'_>) -> Result<Exportable> {
-        let options = OnnxOptions::new().target(self.onnx_target.unwrap_or_default());
-        let options = self.opset.into_iter().fold(options, OnnxOptions::opset);
+        let mut options = OnnxOptions::new().target(self.onnx_target.unwrap_or_default());
+        if let Some(opset) = self.opset {
+            options = options.opset(opset);
+        }
         match original {
             Original::Onnx(path) => {
                 Exportable::import(&load::open_onnx(path)?, Source::named(path.display()), &options)
@@ -95,8 +96,10 @@ impl ExportArgs {
 }
 
 fn summary(before: &str, Saved { report, data }: &Saved, path: &Path) -> String {
-    let files =
-        data.iter().fold(path.display().to_string(), |model, data| format!("{model} and {}", data.display()));
+    let files = match data {
+        Some(data) => format!("{} and {}", path.display(), data.display()),
+        None => path.display().to_string(),
+    };
     let fused: Vec<_> = report.fused.iter().map(|(kind, count)| format!("{count} {kind}")).collect();
     let mut lines = vec![
         format!("wrote {files}: {before} before, {} nodes after, opset {}", report.nodes, report.opset),

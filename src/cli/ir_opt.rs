@@ -211,11 +211,12 @@ impl Driver<'_> {
 
     /// Loads, runs the passes and prints.
     fn transform(&mut self, load: impl FnOnce() -> Result<Loaded>) -> Result<String> {
-        let (mut loaded, style) = (self.timed("(read)", load)?, self.style());
+        let mut loaded = self.timed("(read)", load)?;
         self.run_passes(&mut loaded)?;
         if let Some(style) = self.options.print_memory_plan {
             return memory_plan::render(loaded, &self.options.export.inputs.dims, style);
         }
+        let style = self.style();
         Ok(self.timed("(print)", || eggfuse_ir::print(&loaded.module, style)))
     }
 
@@ -224,7 +225,8 @@ impl Driver<'_> {
     }
 
     fn run_passes(&mut self, Loaded { module, source, .. }: &mut Loaded) -> Result<()> {
-        let (style, mut verifying) = (self.style(), Duration::ZERO);
+        let style = self.style();
+        let mut verifying = Duration::ZERO;
         let fusion = self.fusion.pass(&self.options.fusions.options().over(module)?)?;
         let passes = requested_passes(self.matches, &fusion)?;
         let observe = |report: PassReport<'_>| {

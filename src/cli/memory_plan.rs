@@ -23,16 +23,15 @@ pub(super) enum Style {
 pub(super) fn render(mut loaded: Loaded, dims: &DimArgs, style: Style) -> Result<String> {
     let failure = |error| loaded.source.error(ErrorKind::Model, error);
     loaded.module.run_passes(&pipeline::lower(), |_| ()).map_err(failure)?;
-    let (function, compiler) =
-        (loaded.entry()?, Compiler::new(&Options::new().threads(1), Arc::clone(&loaded.weights))?);
-    let (executable, bindings) = (compiler.executable(function).map_err(failure)?, dims.bindings(function)?);
+    let function = loaded.entry()?;
+    let compiler = Compiler::new(&Options::new().threads(1), Arc::clone(&loaded.weights))?;
+    let executable = compiler.executable(function).map_err(failure)?;
+    let bindings = dims.bindings(function)?;
     let layout = executable.layout(&bindings).map_err(failure)?;
-    let sizes =
-        Some(dims::show(&bindings)).filter(|sizes| !sizes.is_empty()).map(|sizes| format!(" for {sizes}"));
     let heading = format!(
         "arena of {} bytes{}, of which at most {} are live at once",
         layout.arena_bytes,
-        sizes.unwrap_or_default(),
+        dims::clause("for", &bindings),
         layout.peak_live_bytes
     );
     Ok(match style {

@@ -12,6 +12,7 @@ mod switches;
 
 use std::ffi::OsString;
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{ArgMatches, Command};
 
 pub use eggfuse::eggfuse;
@@ -38,6 +39,14 @@ fn run(
         Err(help) => output::print(help.to_string().as_bytes()),
     };
     outcome.map_or_else(|error| fail(&error), |()| SUCCESS)
+}
+
+/// Parses one of `words`, which `--help` then lists.
+fn choice<T>(words: &'static [&'static str]) -> impl TypedValueParser<Value = T>
+where
+    T: std::str::FromStr<Err = Error> + Clone + Send + Sync + 'static,
+{
+    PossibleValuesParser::new(words).try_map(|word| word.parse::<T>())
 }
 
 fn usage(message: impl Into<String>) -> Error {

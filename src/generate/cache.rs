@@ -50,8 +50,8 @@ impl Cache {
     pub(crate) fn extend(&mut self, tokens: &[u32]) -> Result<()> {
         let length = self.ids.len() + tokens.len();
         // Chunks of one size share a plan, and leave no short one that reads all the weights for little.
-        let chunk = tokens.len().div_ceil(tokens.len().div_ceil(CHUNK).max(1)).max(1);
-        for tokens in tokens.chunks(chunk) {
+        let steps = tokens.len().div_ceil(CHUNK).max(1);
+        for tokens in tokens.chunks(tokens.len().div_ceil(steps).max(1)) {
             let past = self.ids.len();
             self.ids.extend(tokens.iter().map(|&token| i64::from(token)));
             self.step(past, length).inspect_err(|_| self.ids.truncate(past))?;
@@ -59,6 +59,7 @@ impl Cache {
         Ok(())
     }
 
+    /// Reads the ids from `past` on, of a text that will have `length` when all its chunks are read.
     fn step(&mut self, past: usize, length: usize) -> Result<()> {
         let decoder = &self.generator.0;
         let (id_sizes, cache_sizes) = ([1, self.ids.len() - past], decoder.config.cache_sizes());

@@ -98,22 +98,23 @@ impl Sampler {
         if !highest.is_finite() || logits.iter().any(|logit| logit.is_nan()) {
             return None;
         }
-        let (Sampling { temperature, top_k, top_p, .. }, candidates) = (&self.settings, &mut self.candidates);
-        if *temperature == 0.0 {
+        let Sampling { temperature, top_k, top_p, .. } = self.settings;
+        if temperature == 0.0 {
             return logits.iter().position(|&logit| logit == highest).map(|token| token as u32);
         }
         let likeliest_first = |a: &(f32, u32), b: &(f32, u32)| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1));
+        let candidates = &mut self.candidates;
         candidates.clear();
         candidates.extend(logits.iter().copied().zip(0..));
-        if (1..logits.len()).contains(top_k) {
-            candidates.select_nth_unstable_by(*top_k, likeliest_first);
-            candidates.truncate(*top_k);
+        if (1..logits.len()).contains(&top_k) {
+            candidates.select_nth_unstable_by(top_k, likeliest_first);
+            candidates.truncate(top_k);
         }
-        if *top_p < 1.0 {
+        if top_p < 1.0 {
             candidates.sort_unstable_by(likeliest_first);
         }
         candidates.iter_mut().for_each(|(logit, _)| *logit = ((*logit - highest) / temperature).exp());
-        candidates.truncate(reaching(candidates, f64::from(*top_p)) + 1);
+        candidates.truncate(reaching(candidates, f64::from(top_p)) + 1);
         Some(candidates[reaching(candidates, 1.0 - self.random.random::<f64>())].1)
     }
 }
@@ -121,7 +122,8 @@ impl Sampler {
 /// The position at which the running sum of the weights reaches `share` of their total.
 fn reaching(candidates: &[(f32, u32)], share: f64) -> usize {
     let weights = || candidates.iter().map(|&(weight, _)| f64::from(weight));
-    let (goal, mut sum) = (share * weights().sum::<f64>(), 0.0);
+    let goal = share * weights().sum::<f64>();
+    let mut sum = 0.0;
     let reaches = |weight| {
         sum += weight;
         sum >= goal

@@ -59,7 +59,9 @@ impl Tokens {
             )));
         }
         self.cache.rewind_to(prompt);
-        (self.text, self.prompt_length, self.finish) = (prompt.to_vec(), prompt.len(), None);
+        self.text = prompt.to_vec();
+        self.prompt_length = prompt.len();
+        self.finish = None;
         Ok(())
     }
 
@@ -87,6 +89,16 @@ impl Tokens {
         &self.cache.generator
     }
 
+    fn limit_reached(&self) -> Option<Finish> {
+        if self.generated().len() == self.sampler.settings.max_tokens {
+            Some(Finish::MaxTokens)
+        } else if self.text.len() > self.generator().context_length() {
+            Some(Finish::ContextFull)
+        } else {
+            None
+        }
+    }
+
     fn choose(&mut self) -> Result<u32> {
         self.cache.extend(&self.text[self.cache.len()..])?;
         self.sampler.choose(&self.cache.logits).ok_or_else(|| {
@@ -100,26 +112,26 @@ impl Iterator for Tokens {
     type Item = Result<u32>;
 
     fn next(&mut self) -> Option<Result<u32>> {
-        let (finish, item) = if self.finish.is_some() {
+        if self.finish.is_none() {
+            self.finish = self.limit_reached();
+        }
+        if self.finish.is_some() {
             return None;
-        } else if self.generated().len() == self.sampler.settings.max_tokens {
-            (Finish::MaxTokens, None)
-        } else if self.text.len() > self.generator().context_length() {
-            (Finish::ContextFull, None)
-        } else {
-            match self.choose() {
-                Ok(token) if self.generator().0.config.end_tokens.contains(&token) => {
-                    (Finish::EndToken, None)
-                }
-                Ok(token) => {
-                    self.text.push(token);
-                    return Some(Ok(token));
-                }
-                Err(error) => (Finish::Error, Some(Err(error))),
+        }
+        match self.choose() {
+            Ok(token) if self.generator().0.config.end_tokens.contains(&token) => {
+                self.finish = Some(Finish::EndToken);
+                None
             }
-        };
-        self.finish = Some(finish);
-        item
+            Ok(token) => {
+                self.text.push(token);
+                Some(Ok(token))
+            }
+            Err(error) => {
+                self.finish = Some(Finish::Error);
+                Some(Err(error))
+            }
+        }
     }
 }
 

@@ -9,6 +9,8 @@
 
 use std::fs::{self, File};
 use std::io;
+#[cfg(unix)]
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use super::variable;
@@ -69,7 +71,8 @@ impl Cache {
         if self.reference(revision).as_deref() == Some(commit) {
             return Ok(());
         }
-        let (path, _lock) = (self.folder.join("refs").join(revision), self.lock("refs")?);
+        let _lock = self.lock("refs")?;
+        let path = self.folder.join("refs").join(revision);
         let partial = self.folder.join("refs.incomplete");
         create(&path, |path| fs::write(&partial, commit).and_then(|()| fs::rename(&partial, path)))
     }
@@ -95,7 +98,8 @@ impl Cache {
         etag: &str,
         complete: impl FnOnce(&mut File) -> Result<()>,
     ) -> Result<()> {
-        let (blob, _lock) = (self.folder.join("blobs").join(etag), self.lock(etag)?);
+        let _lock = self.lock(etag)?;
+        let blob = self.folder.join("blobs").join(etag);
         if !blob.is_file() {
             let path = blob.with_file_name(format!("{etag}.incomplete"));
             let mut partial = create(&path, open)?;
@@ -133,9 +137,6 @@ fn create<'a, T>(path: &'a Path, make: impl FnOnce(&'a Path) -> io::Result<T>) -
 fn open(path: &Path) -> io::Result<File> {
     File::options().create(true).truncate(false).write(true).open(path)
 }
-
-#[cfg(unix)]
-use std::os::unix::fs::symlink;
 
 #[cfg(not(unix))]
 fn symlink(_: &str, _: &Path) -> io::Result<()> {

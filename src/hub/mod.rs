@@ -133,9 +133,10 @@ impl<'a> Snapshot<'a> {
         if path.is_file() {
             return Ok(Some(path));
         }
-        let (Ok(client), false) = (&self.client, self.cache.is_absent(&self.commit, file)) else {
+        let Ok(client) = &self.client else { return Ok(None) };
+        if self.cache.is_absent(&self.commit, file) {
             return Ok(None);
-        };
+        }
         let remote = match client.describe(&self.commit, file) {
             Ok(remote) => remote,
             Err(Failure::NotFound) => {

@@ -59,14 +59,19 @@ impl Generate {
             Some(prompt) => Box::new([Ok(prompt)].into_iter()),
             None => Box::new(typed_lines()),
         };
-        let (mut messages, mut last) = (Vec::from_iter(self.system.map(Message::system)), None::<Text>);
+        let mut messages = Vec::from_iter(self.system.map(Message::system));
+        // The answer before, whose cache the next turn of a chat goes on from.
+        let mut last: Option<Text> = None;
         for prompt in prompts {
             let prompt = prompt.map_err(|cause| Error::io("read", "standard input", cause))?;
             messages.push(Message::user(&prompt));
             let text = match last.take() {
                 _ if !is_chat => generator.complete(&prompt, &sampling)?,
                 None => generator.chat(&messages, &sampling)?,
-                Some(mut text) => text.restart(&messages).map(|()| text)?,
+                Some(mut text) => {
+                    text.restart(&messages)?;
+                    text
+                }
             };
             let Some(answer) = stream(last.insert(text))? else { break };
             messages.push(Message::assistant(answer));
@@ -75,10 +80,15 @@ impl Generate {
     }
 
     fn sampling(&self) -> Result<Sampling> {
-        let sampling = Sampling::new().temperature(self.temperature).top_k(self.top_k).top_p(self.top_p);
-        let sampling = self.max_tokens.into_iter().fold(sampling, Sampling::max_tokens);
-        let sampling = self.seed.into_iter().fold(sampling, Sampling::seed);
-        sampling.check().map(|()| sampling)
+        let mut sampling = Sampling::new().temperature(self.temperature).top_k(self.top_k).top_p(self.top_p);
+        if let Some(max_tokens) = self.max_tokens {
+            sampling = sampling.max_tokens(max_tokens);
+        }
+        if let Some(seed) = self.seed {
+            sampling = sampling.seed(seed);
+        }
+        sampling.check()?;
+        Ok(sampling)
     }
 }
 
@@ -99,18 +109,23 @@ fn typed_lines() -> impl Iterator<Item = io::Result<String>> {
 
 /// Prints the text as it comes, and then its figures. Gives all of it, or `None` if nobody reads it any more.
 fn stream(text: &mut Text) -> Result<Option<String>> {
-    let (start, mut first, mut answer) = (Instant::now(), None, String::new());
+    let start = Instant::now();
+    let mut answer = String::new();
+    // When the first piece came, and how many tokens it took.
+    let mut first_piece = None;
     while let Some(piece) = text.next().transpose()? {
-        first.get_or_insert((Instant::now(), text.tokens().generated().len()));
+        first_piece.get_or_insert((Instant::now(), text.tokens().generated().len()));
         if !output::offer(piece.as_bytes())? {
             return Ok(None);
         }
         answer.push_str(&piece);
     }
-    let (tokens, end) = (text.tokens(), Instant::now());
-    let (count, (first, early)) = (tokens.generated().len(), first.unwrap_or((end, usize::MAX)));
+    let end = Instant::now();
     output::print(b"\n")?;
-    let rate = match count.saturating_sub(early) {
+    let tokens = text.tokens();
+    let count = tokens.generated().len();
+    let (first, untimed) = first_piece.unwrap_or((end, count));
+    let rate = match count - untimed {
         0 => String::new(),
         timed => format!(" at {:.1} tokens/s", timed as f64 / (end - first).as_secs_f64()),
     };

@@ -97,23 +97,22 @@ fn read_argument(argument: &str, model: &Model) -> Result<Named> {
     let split = by_model.or_else(|| argument.split_once('=').filter(|_| !Path::new(argument).exists()));
     let (name, file) = split.map_or((None, argument), |(name, file)| (Some(name), file));
     let mut arrays = arrays::read(Path::new(file)).map_err(misfit)?;
-    if let (Some(name), true) = (name, arrays.len() != 1) {
+    if let Some(name) = name
+        && arrays.len() != 1
+    {
         arrays.retain(|(own, _)| own.as_deref() == Some(name));
         if arrays.is_empty() {
             return Err(misfit(format!("{file}: expected one array, or one called {name:?}")));
         }
     }
-    let only_input = Some(model.inputs())
-        .filter(|infos| infos.len() == 1 && arrays.len() == 1)
-        .map(|infos| infos[0].name());
-    let named = arrays.into_iter().map(|(own, array)| {
-        let name = name.or(only_input).map(str::to_owned).or(own);
-        Ok((
-            name.ok_or_else(|| misfit(format!("{file}: the array has no name; write --input NAME={file}")))?,
-            array,
-        ))
-    });
-    named.collect()
+    // One array for a model with one input needs no name.
+    let name = match (name, model.inputs(), arrays.len()) {
+        (None, [only], 1) => Some(only.name()),
+        _ => name,
+    };
+    let nameless = || misfit(format!("{file}: the array has no name; write --input NAME={file}"));
+    let named = |(own, array)| Ok((name.map(str::to_owned).or(own).ok_or_else(nameless)?, array));
+    arrays.into_iter().map(named).collect()
 }
 
 /// Converts what NumPy's defaults tend to leave. Any other mismatch is left for the model to refuse.

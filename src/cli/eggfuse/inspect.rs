@@ -29,7 +29,8 @@ struct Report(String);
 
 impl Inspect {
     pub(super) fn run(self) -> Result<()> {
-        let (model, mut report) = (load::locate(&self.model)?, Report::default());
+        let model = load::locate(&self.model)?;
+        let mut report = Report::default();
         let outcome = if load::is_onnx(&model) {
             report.onnx(&load::open_onnx(&model)?)
         } else {

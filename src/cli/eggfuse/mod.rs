@@ -14,7 +14,6 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, CommandFactory, FromArgMatches, Parser};
 use eggfuse_runtime::Machine;
 
@@ -23,7 +22,7 @@ pub(super) use inputs::InputArgs;
 use inputs::Inputs;
 
 use super::switches::FusionArgs;
-use super::{output, usage};
+use super::{choice, output, usage};
 use crate::options::MAX_THREADS;
 use crate::{Backend, Model, Options, Precision, Result};
 
@@ -75,13 +74,10 @@ impl ModelArgs {
     /// The model, its inputs, and the time that loading the model took.
     fn load_with_inputs(&self, inputs: &InputArgs) -> Result<(Model, Inputs, Duration)> {
         let start = Instant::now();
-        let (model, loading) = (self.load()?, start.elapsed());
+        let model = Model::load_with(&self.model, &self.options())?;
+        let loading = start.elapsed();
         let inputs = inputs.read(&model)?;
         Ok((model, inputs, loading))
-    }
-
-    fn load(&self) -> Result<Model> {
-        Model::load_with(&self.model, &self.options())
     }
 
     /// What runs the model: `avx512, 2 threads`.
@@ -100,13 +96,6 @@ impl ModelArgs {
             .precision(self.precision)
             .threads(self.threads.map_or(0, usize::from))
     }
-}
-
-fn choice<T>(words: &'static [&'static str]) -> impl TypedValueParser<Value = T>
-where
-    T: std::str::FromStr<Err = crate::Error> + Clone + Send + Sync + 'static,
-{
-    PossibleValuesParser::new(words).try_map(|word| word.parse::<T>())
 }
 
 /// Runs `eggfuse` and gives its exit code. The first argument is the program's name.

@@ -13,13 +13,16 @@ use crate::{Model, Result, TensorView};
 /// The fastest of a few warm runs, which is the one that other processes disturbed least.
 pub(super) fn measure(model: &Model, inputs: &[(&str, TensorView<'_>)]) -> Result<Vec<StepProfile>> {
     const ENOUGH: Duration = Duration::from_millis(500);
-    let (start, mut best) = (Instant::now(), None::<Vec<StepProfile>>);
+    let start = Instant::now();
+    let mut best: Option<Vec<StepProfile>> = None;
     let mut outputs = model.run(inputs)?;
     let mut places: Vec<_> = outputs.iter_mut().map(|output| output.view_mut()).collect();
     while best.is_none() || start.elapsed() < ENOUGH {
         let mut steps = Vec::new();
         model.with_run(inputs, |run| run.write_to(&mut places, Some(&mut steps)))?;
-        best = best.into_iter().chain([steps]).min_by_key(|steps| total(steps));
+        if best.as_ref().is_none_or(|best| total(&steps) < total(best)) {
+            best = Some(steps);
+        }
     }
     Ok(best.unwrap_or_default())
 }
@@ -39,12 +42,13 @@ pub(super) fn table(steps: &[StepProfile]) -> String {
         "{:>9} {:>6} {:>5} {:>8} {:>7}  {:32} from\n",
         "ms", "share", "calls", "GFLOP/s", "GB/s", "kernel"
     );
+    let all_seconds = total(steps).as_secs_f64().max(f64::MIN_POSITIVE);
     let mut row = |calls: &[&StepProfile], name: &str, source: &str| {
         let seconds = total(calls.iter().copied()).as_secs_f64().max(f64::MIN_POSITIVE);
         let rate = |amount: fn(&StepProfile) -> f64| {
             calls.iter().map(|step| amount(step)).sum::<f64>() / seconds / 1e9
         };
-        let share = 100.0 * seconds / total(steps).as_secs_f64().max(f64::MIN_POSITIVE);
+        let share = 100.0 * seconds / all_seconds;
         let (flops, bytes) = (rate(|step| step.operations), rate(|step| step.bytes));
         let line = format!(
             "{:9.3} {share:5.1}% {:5} {flops:8.1} {bytes:7.1}  {name:32} {source}",

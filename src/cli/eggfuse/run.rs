@@ -92,9 +92,9 @@ impl Run {
             if self.profile {
                 output::print(profile::table(&steps).as_bytes())?;
             }
-            self.trace
-                .iter()
-                .try_for_each(|path| output::write_file(path, profile::trace(&steps).as_bytes()))?;
+            if let Some(path) = &self.trace {
+                output::write_file(path, profile::trace(&steps).as_bytes())?;
+            }
         }
         Ok(())
     }

@@ -1,12 +1,13 @@
 //! Made-up inputs, the same in every run.
 
+use eggfuse_ir::{Bindings, Function, Scalar};
+use rand::rngs::SmallRng;
+use rand::{Rng, SeedableRng};
+
 use crate::cli::dims::{self, DimArgs};
 use crate::cli::output;
 use crate::error::misfit;
 use crate::{Model, Result, Tensor};
-use eggfuse_ir::{Bindings, Function, Scalar};
-use rand::rngs::SmallRng;
-use rand::{Rng, SeedableRng};
 
 pub(super) fn inputs(model: &Model, dims: &DimArgs) -> Result<Vec<(String, Tensor)>> {
     let Some(general) = &model.general else {
@@ -14,26 +15,22 @@ pub(super) fn inputs(model: &Model, dims: &DimArgs) -> Result<Vec<(String, Tenso
             "this model's shapes depend on its inputs, so they cannot be made up; give --input or --inputs",
         ));
     };
-    let (function, bindings) = (general.signature(), dims.bindings(general.signature())?);
+    let function = general.signature();
+    let bindings = dims.bindings(function)?;
     if !function.params.is_empty() {
-        let sizes = Some(dims::show(&bindings))
-            .filter(|sizes| !sizes.is_empty())
-            .map(|sizes| format!(" with {sizes}"));
-        output::note(format_args!(
-            "note: no inputs were given, so using seeded ones{}",
-            sizes.unwrap_or_default()
-        ));
+        let sizes = dims::clause("with", &bindings);
+        output::note(format_args!("note: no inputs were given, so using seeded ones{sizes}"));
     }
     tensors(function, &bindings)
 }
 
 /// Floats have mean 0 and variance 1. Integers are 0 or 1, which any table has rows for, and a mask hides nothing.
-pub(in crate::cli) fn tensors(function: &Function, bindings: &Bindings) -> Result<Vec<(String, Tensor)>> {
+fn tensors(function: &Function, bindings: &Bindings) -> Result<Vec<(String, Tensor)>> {
     let limit = 3f64.sqrt();
     let made_up = function.typed_params().zip(0..).map(|((param, ty), seed)| {
         let mut random = SmallRng::seed_from_u64(seed);
-        let (size, is_mask) =
-            (param.binds.as_ref().and_then(|symbol| bindings.get(symbol)), param.name.contains("mask"));
+        let size = param.binds.as_ref().and_then(|symbol| bindings.get(symbol));
+        let is_mask = param.name.contains("mask");
         let element = |_| match size {
             Some(size) => Scalar::from(size),
             None if ty.elem().is_float() => random.random_range(-limit..limit).into(),

@@ -74,7 +74,8 @@ fn rate(generator: &Generator, count: usize, at_once: usize, runs: u32) -> Resul
     Cache::new(generator)?.extend(&tokens[..at_once])?;
     let mut times = Vec::new();
     for _ in 0..runs {
-        let (mut cache, start) = (Cache::new(generator)?, Instant::now());
+        let mut cache = Cache::new(generator)?;
+        let start = Instant::now();
         tokens.chunks(at_once).try_for_each(|tokens| cache.extend(tokens))?;
         times.push(start.elapsed());
     }
