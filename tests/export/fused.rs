@@ -110,6 +110,22 @@ fn a_mask_that_replaces_scores_still_hides_a_nan() {
 }
 
 #[test]
+fn a_query_that_sees_no_key_may_hold_a_nan() {
+    let first_query = [(0, 0..4, f32::NAN)];
+    for (keep, causal) in
+        [("[false, false, false, false]", ""), ("[false, true, true, true]", ", causal = 0")]
+    {
+        let body = format!(
+            "%keep = prim.constant {{value = {keep}}} : tensor<4 x i1> \
+             %y = nn.attention %q, %k, %v, %bias, %keep {{scale = 0.5{causal}}}"
+        );
+        assert_keeps_meaning(&body, &first_query);
+    }
+    let late_keys = "%y = nn.attention %q, %k, %v {scale = 0.5, causal = -1, zero_rows = \"masked\"}";
+    assert_keeps_meaning(late_keys, &first_query);
+}
+
+#[test]
 fn rope_is_one_operator_only_if_its_pairs_share_their_entries() {
     let halves = "%t = prim.concat %a, %a {axis = 1}";
     let neighbours = "%r = prim.reshape %a : tensor<n x 2 x 1 x f32>  %b = prim.broadcast %r : tensor<n x 2 x 2 x f32> \

@@ -25,9 +25,12 @@ impl Selector<'_, '_> {
         let batch = &result[..result.len().saturating_sub(3)];
         let mut heads = self.heads(&op.operands, &result)?;
         let [q, k, _] = heads.operands.map(|x| self.head_major_shape(heads, x));
-        if let Some(&keep) = op.operands.get(4) {
-            let keep = self.batched(keep, batch, false)?;
+        let keep = op.operands.get(4).map(|&keep| self.batched(keep, batch, false)).transpose()?;
+        if let Some(keep) = keep {
             heads.operands[1] = self.kept_keys(heads, keep)?;
+        }
+        if let Some(sighted) = self.sighted_queries(&attention, keep, [&q[2], &k[2]])? {
+            heads.operands[0] = self.sighted_only(heads, sighted)?;
         }
 
         // ONNX Runtime's own operator is no faster, and has neither grouped heads nor rows of zeros.
@@ -109,6 +112,17 @@ impl Selector<'_, '_> {
         }
         let (keep, zero) = (self.transpose(keep, &perm)?, self.scalar(self.b.elem(keys), 0.0)?);
         Ok(self.select(keep, keys, zero)?)
+    }
+
+    /// The queries, with zeros for those that are not `sighted`, for the same reason.
+    fn sighted_only(&mut self, heads: Heads, sighted: Value) -> Result<Value> {
+        let queries = heads.operands[0];
+        let mut sighted = self.with_rank(sighted, 4)?;
+        if heads.tokens_first {
+            sighted = self.transpose(sighted, &SWAP_HEADS)?;
+        }
+        let zero = self.scalar(self.b.elem(queries), 0.0)?;
+        self.select(sighted, queries, zero)
     }
 
     /// The node. Its result has joined heads if the tokens come first.

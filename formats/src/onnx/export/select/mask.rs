@@ -53,6 +53,26 @@ impl Selector<'_, '_> {
         Ok(Some(mask))
     }
 
+    /// A column that tells which queries have a score that neither `keep` nor causality replaces; `None` if all do.
+    pub(super) fn sighted_queries(
+        &mut self,
+        attention: &Attention,
+        keep: Option<Value>,
+        [queries, keys]: [&Dim; 2],
+    ) -> Result<Option<Value>> {
+        let Some(mut scored) = keep else {
+            let offset = attention.causal.as_ref().filter(|offset| !Dim::ZERO.is_at_most(offset));
+            return offset.map(|offset| self.lower_triangle(queries, &Dim::ONE, offset)).transpose();
+        };
+        if let Some(offset) = &attention.causal {
+            let visible = self.lower_triangle(queries, keys, offset)?;
+            scored = self.binary(Binary::And, scored, visible)?;
+        }
+        let ones = self.cast(scored, Elem::F32)?;
+        let count = self.reduce(Reduction::Sum, ones, &[3])?;
+        self.cast(count, Elem::Bool).map(Some)
+    }
+
     /// `false` if no element of `value` can be `x`.
     fn may_hold(&self, value: Value, x: f64, depth: usize) -> bool {
         let function = &*self.b.function;
