@@ -6,8 +6,8 @@
 use std::collections::HashMap;
 
 use eggfuse_dialects::prim::{Binary, Reduction, Unary};
-use eggfuse_dialects::{prim, reference};
-use eggfuse_ir::{Bindings, Elem, Function, Operation, Tensor, TensorRef, Value};
+use eggfuse_dialects::{nn, prim, reference};
+use eggfuse_ir::{Bindings, Elem, Function, OpKind, Operation, Scalar, Tensor, TensorRef, Value};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
@@ -16,10 +16,14 @@ use super::Case;
 const NOISY_RUNS: u64 = 3;
 const SAFETY_FACTOR: f64 = 8.0;
 
+type Values = HashMap<Value, Tensor>;
+
 pub(super) struct Expected {
     pub tensor: Tensor,
     /// Absolute. Infinite where rounding decides whether a value is finite at all.
     pub tolerance: f64,
+    /// False if a query may be infinite. ONNX's `Attention` cannot hide the scores that this gives.
+    pub holds_in_onnx: bool,
 }
 
 impl Expected {
@@ -70,13 +74,31 @@ pub(super) fn is_exact(function: &Function, value: Value) -> bool {
 }
 
 /// Fused code may give a number where the source overflows, since it computes in f32 and in stabler forms.
-fn overflows(op: &Operation, values: &HashMap<Value, Tensor>) -> bool {
-    let is_finite =
-        |value: &Value| !values[value].is_empty() && values[value].iter().all(|x| x.to_f64().is_finite());
-    !op.operands.is_empty()
-        && op.operands.iter().all(is_finite)
-        && !values[&op.result()].is_empty()
-        && !is_finite(&op.result())
+fn overflows(function: &Function, op: &Operation, values: &Values, bindings: &Bindings) -> bool {
+    let (result, operands) = (&values[&op.result()], op.operands.iter().map(|operand| &values[operand]));
+    if op.operands.is_empty() || operands.clone().any(Tensor::is_empty) || result.iter().all(is_finite) {
+        return false;
+    }
+    // A NaN or an infinity that the op merely passes on is no overflow, but must not hide one beside it.
+    let finite_operands: Vec<_> = operands.map(finite_or_one).collect();
+    let own = reference::evaluate(op.kind, &op.attrs, &finite_operands, function.ty(op.result()), bindings);
+    own.unwrap().iter().zip(result.iter()).any(|(own, actual)| !is_finite(own) && !is_finite(actual))
+}
+
+fn is_finite(x: Scalar) -> bool {
+    x.to_f64().is_finite()
+}
+
+fn finite_or_one(x: &Tensor) -> Tensor {
+    let element = |index| if is_finite(x.get(index)) { x.get(index) } else { Scalar::Float(1.0) };
+    Tensor::from_fn(x.elem(), x.sizes(), element).unwrap()
+}
+
+/// Whether an op of one of these kinds has an infinity among its first `operands`.
+fn is_given_infinity(function: &Function, values: &Values, kinds: &[OpKind], operands: usize) -> bool {
+    let factors = function.all_ops().filter(|op| kinds.contains(&op.kind));
+    let mut factors = factors.flat_map(|op| op.operands.iter().take(operands));
+    factors.any(|factor| values[factor].iter().any(|x| x.to_f64().is_infinite()))
 }
 
 /// For each run, each output.
@@ -85,30 +107,39 @@ pub(super) fn outputs(case: &Case) -> Vec<Vec<Expected>> {
     let run = |inputs: &Vec<Tensor>| {
         let plain = evaluate(function, inputs, None);
         let noisy: Vec<_> = (0..NOISY_RUNS).map(|seed| evaluate(function, inputs, Some(seed))).collect();
-        let overflows = function.all_ops().any(|op| overflows(op, &plain));
+        let bindings = bind(function, inputs);
+        // An einsum chooses its order, and `inf a + inf b` can be NaN where `inf (a + b)` is not.
+        let is_open = function.all_ops().any(|op| overflows(function, op, &plain, &bindings))
+            || is_given_infinity(function, &plain, &[&prim::EINSUM], usize::MAX);
+        let holds_in_onnx = !is_given_infinity(function, &plain, &[&prim::MATMUL, &nn::ATTENTION], 1);
         let expected = |value: &Value| {
             let tensor = plain[value].clone();
             let distances = noisy.iter().flat_map(|other| {
                 (0..tensor.len()).map(|at| distance(tensor.view(), other[value].view(), at))
             });
-            let spread = if overflows && !is_exact(function, *value) {
+            let spread = if is_open && !is_exact(function, *value) {
                 f64::INFINITY
             } else {
                 distances.fold(0.0, f64::max)
             };
-            Expected { tolerance: SAFETY_FACTOR * spread, tensor }
+            Expected { tolerance: SAFETY_FACTOR * spread, tensor, holds_in_onnx }
         };
         function.body().yields.iter().map(expected).collect()
     };
     case.runs.iter().map(run).collect()
 }
 
-/// Every value of the function, with noise from a seed if there is one.
-pub(super) fn evaluate(function: &Function, inputs: &[Tensor], noise: Option<u64>) -> HashMap<Value, Tensor> {
-    let (mut bindings, mut random) = (Bindings::default(), noise.map(SmallRng::seed_from_u64));
+fn bind(function: &Function, inputs: &[Tensor]) -> Bindings {
+    let mut bindings = Bindings::default();
     function.bind(inputs.iter().map(Tensor::view), &mut bindings).unwrap();
-    let mut values: HashMap<_, _> =
-        function.body().args.iter().copied().zip(inputs.iter().cloned()).collect();
+    bindings
+}
+
+/// Every value of the function, with noise from a seed if there is one.
+pub(super) fn evaluate(function: &Function, inputs: &[Tensor], noise: Option<u64>) -> Values {
+    let bindings = bind(function, inputs);
+    let mut random = noise.map(SmallRng::seed_from_u64);
+    let mut values: Values = function.body().args.iter().copied().zip(inputs.iter().cloned()).collect();
     for op in function.ops(Function::BODY) {
         let narrows = op.is(&prim::CAST) && !is_exact(function, op.result());
         let mut random = random.as_mut().filter(|_| narrows || rounds(function, op));

@@ -22,6 +22,26 @@ struct Case {
     runs: Vec<Vec<Tensor>>,
 }
 
+/// How much the comparisons could have caught.
+#[derive(Debug, Default)]
+struct Tally {
+    outputs: usize,
+    /// With a tolerance under 0.1%.
+    sharp: usize,
+    /// Compared by type and shape alone.
+    open: usize,
+    not_through_onnx: usize,
+}
+
+impl Tally {
+    fn add(&mut self, output: &expect::Expected) {
+        self.outputs += 1;
+        self.sharp += usize::from(output.is_sharp());
+        self.open += usize::from(output.tolerance.is_infinite());
+        self.not_through_onnx += usize::from(!output.holds_in_onnx);
+    }
+}
+
 fn seeds() -> Range<u64> {
     let Ok(range) = std::env::var("EGGFUSE_GRAPHS") else { return 0..400 };
     let (first, end) = range.split_once("..").expect("EGGFUSE_GRAPHS is FIRST..END");
@@ -31,12 +51,12 @@ fn seeds() -> Range<u64> {
 #[test]
 fn random_graphs_keep_their_answers() {
     const MOST_FAILURES: usize = 12;
-    let (mut failures, mut outputs, mut sharp) = (0, 0, 0);
+    let mut failures = 0;
+    let mut tally = Tally::default();
     for seed in seeds() {
         let case = generate::case(seed);
         let expected = expect::outputs(&case);
-        outputs += expected.iter().flatten().count();
-        sharp += expected.iter().flatten().filter(|output| output.is_sharp()).count();
+        expected.iter().flatten().for_each(|output| tally.add(output));
         if let Err(failure) = routes::check(&case, &expected, seed) {
             let (small, failure) = shrink::shrink(case, failure, seed);
             eprintln!("seed {seed}: {failure}\n{}inputs: {:#?}\n", routes::text(&small.function), small.runs);
@@ -46,7 +66,10 @@ fn random_graphs_keep_their_answers() {
             routes::save(&case, &expected, &std::path::Path::new(&folder).join(seed.to_string()));
         }
     }
-    eprintln!("{} graphs; {sharp} of {outputs} outputs had a tolerance under 0.1%", seeds().count());
+    eprintln!("{} graphs: {tally:?}", seeds().count());
     assert_eq!(failures, 0);
-    assert!(outputs < 100 || 2 * sharp > outputs, "the tolerances have become too loose to catch much");
+    assert!(
+        tally.outputs < 100 || 2 * tally.sharp > tally.outputs,
+        "the tolerances have become too loose to catch much"
+    );
 }

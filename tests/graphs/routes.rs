@@ -15,6 +15,8 @@ use super::expect::Expected;
 
 type Route = fn(ir::Module, u64) -> eggfuse::Result<Model>;
 
+const THROUGH_ONNX: &str = "ONNX, then native";
+
 const ROUTES: [(&str, Route); 4] = [
     ("native", |module, _| Model::from_module(&module, &options(Backend::Native))),
     ("some tensor passes, then the reference", |module, seed| {
@@ -31,9 +33,7 @@ const ROUTES: [(&str, Route); 4] = [
         );
         Model::from_module(&through_text(module, &passes)?, &options(Backend::Interp))
     }),
-    ("ONNX, then native", |module, seed| {
-        Model::from_onnx_bytes(onnx(module, seed)?, &options(Backend::Native))
-    }),
+    (THROUGH_ONNX, |module, seed| Model::from_onnx_bytes(onnx(module, seed)?, &options(Backend::Native))),
 ];
 
 fn options(backend: Backend) -> Options {
@@ -71,7 +71,10 @@ pub(super) fn check(case: &Case, expected: &[Vec<Expected>], seed: u64) -> Resul
     ROUTES.iter().try_for_each(|(name, route)| {
         let follow = || {
             let model = route(module.clone(), seed).map_err(|error| error.to_string())?;
-            case.runs.iter().zip(expected).try_for_each(|(inputs, expected)| run(&model, inputs, expected))
+            let applies = |output: &Expected| output.holds_in_onnx || *name != THROUGH_ONNX;
+            let mut runs =
+                case.runs.iter().zip(expected).filter(|(_, expected)| expected.iter().all(applies));
+            runs.try_for_each(|(inputs, expected)| run(&model, inputs, expected))
         };
         let outcome = catch_unwind(AssertUnwindSafe(follow)).unwrap_or_else(|_| Err("panicked".into()));
         outcome.map_err(|message| format!("{name}: {message}"))
