@@ -1,31 +1,12 @@
 //! A warm run allocates nothing, on any thread. This is a binary of its own, so that no other test is counted.
-#![expect(unsafe_code)]
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::alloc::System;
 
 use eggfuse::{Dimension, Model, Options, Tensor};
-
-static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
-
-struct Counting;
-
-// SAFETY: it hands every request to the system's allocator.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.fetch_add(1, SeqCst);
-        // SAFETY: the caller's promise.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        // SAFETY: the caller's promise.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
+use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 
 #[global_allocator]
-static ALLOCATOR: Counting = Counting;
+static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 
 #[test]
 fn a_warm_run_allocates_nothing() {
@@ -43,9 +24,9 @@ fn a_warm_run_allocates_nothing() {
         let mut places: Vec<_> = outputs.iter_mut().map(Tensor::view_mut).collect();
         // A thread allocates as it starts, which a busy machine may put off.
         let counts = [(); 5].map(|()| {
-            let before = ALLOCATIONS.load(SeqCst);
+            let region = Region::new(ALLOCATOR);
             (0..4).for_each(|_| model.run_into(&inputs, &mut places).unwrap());
-            ALLOCATIONS.load(SeqCst) - before
+            region.change().bytes_allocated
         });
         assert_eq!(counts[2..], [0; 3], "with {sequence} positions");
     }

@@ -1,35 +1,17 @@
 //! Kernels allocate nothing, on any thread. The count is global, so this file has only one test.
 #![allow(unsafe_code)]
 
-use std::alloc::{GlobalAlloc, Layout, System};
+use std::alloc::System;
 use std::sync::Barrier;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use eggfuse_kernels::{
     AlignedBytes, Attention, AttentionShape, Cpu, FloatType, Gemm, GemmShape, Output, Packer, Pool,
     Precision, Rhs, Rows, Strides, View,
 };
-
-static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
-
-struct Counting;
-
-// SAFETY: it passes every request on to the system's allocator.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.fetch_add(1, SeqCst);
-        // SAFETY: the caller's promise.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        // SAFETY: the caller's promise.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
+use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 
 #[global_allocator]
-static ALLOCATOR: Counting = Counting;
+static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 
 #[test]
 fn kernels_do_not_allocate() {
@@ -65,7 +47,7 @@ fn kernels_do_not_allocate() {
     pool.run(pool.threads(), &|_, _| _ = started.wait());
     std::thread::sleep(std::time::Duration::from_millis(100));
 
-    let before = ALLOCATIONS.load(SeqCst);
+    let region = Region::new(ALLOCATOR);
     // SAFETY: every operand is at most `SIZE` square, and only kernels read the scratch.
     unsafe {
         gemm.run(&cpu, &pool, scratch.as_scratch());
@@ -73,5 +55,5 @@ fn kernels_do_not_allocate() {
         attention(2).run(&cpu, &pool, scratch.as_scratch());
         attention(SIZE).run(&cpu, &pool, scratch.as_scratch());
     }
-    assert_eq!(ALLOCATIONS.load(SeqCst), before);
+    assert_eq!(region.change().bytes_allocated, 0);
 }
