@@ -10,8 +10,10 @@ pub mod math;
 mod memory;
 mod microkernel;
 mod pool;
+mod prefetch;
 mod scratch;
 pub mod simd;
+mod split;
 mod view;
 
 pub use attention::{Attention, AttentionShape, Rows, ZeroRows};

@@ -6,11 +6,11 @@
 #[cfg(target_arch = "x86_64")]
 use std::arch::x86_64::__m512;
 use std::hint::black_box;
-use std::ops::Range;
 
 use half::f16;
 
 use crate::Isa;
+use crate::prefetch::{CACHE_LINE, prefetch};
 #[cfg(target_arch = "x86_64")]
 use crate::simd::{Avx512, Avx512Bf16};
 use crate::simd::{Element, Simd};
@@ -19,7 +19,6 @@ use crate::simd::{Element, Simd};
 pub(crate) const STRIP_ROWS: usize = 6;
 /// The most columns in any instruction set's panel, and a multiple of each one's.
 pub(crate) const MAX_PANEL_COLS: usize = 64;
-pub(crate) const CACHE_LINE: usize = 64;
 
 /// The vectors across a panel: as many as leave a strip's sums in registers.
 const fn panel_vectors(isa: Isa) -> usize {
@@ -28,59 +27,6 @@ const fn panel_vectors(isa: Isa) -> usize {
 
 pub(crate) const fn panel_cols(isa: Isa) -> usize {
     panel_vectors(isa) * isa.lanes()
-}
-
-/// Cuts `0..len` into `parts` ranges whose lengths differ by at most one.
-#[derive(Clone, Copy)]
-pub(crate) struct EvenSplit {
-    pub(crate) parts: usize,
-    shortest: usize,
-    longer_parts: usize,
-}
-
-impl EvenSplit {
-    pub(crate) fn new(len: usize, parts: usize) -> EvenSplit {
-        let parts = parts.max(1);
-        EvenSplit { parts, shortest: len / parts, longer_parts: len % parts }
-    }
-
-    /// The fewest parts, at least one, that are no longer than `longest`.
-    pub(crate) fn at_most(len: usize, longest: usize) -> EvenSplit {
-        EvenSplit::new(len, len.div_ceil(longest))
-    }
-
-    #[inline]
-    pub(crate) fn start(&self, part: usize) -> usize {
-        part * self.shortest + part.min(self.longer_parts)
-    }
-
-    #[inline]
-    pub(crate) fn range(&self, part: usize) -> Range<usize> {
-        self.start(part)..self.start(part + 1)
-    }
-}
-
-/// Asks for the cache line at `address`, which may be anything, to be brought into L2.
-#[inline(always)]
-fn prefetch<T>(address: *const T) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: every x86-64 CPU has SSE, and a prefetch cannot fault.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
-    }
-    #[cfg(target_arch = "aarch64")]
-    // SAFETY: a prefetch cannot fault.
-    unsafe {
-        std::arch::asm!("prfm pldl2keep, [{0}]", in(reg) address, options(readonly, nostack, preserves_flags));
-    }
-    let _ = address;
-}
-
-#[inline(always)]
-pub(crate) fn prefetch_row(row: *const f32, len: usize) {
-    for line in 0..(len * size_of::<f32>()).div_ceil(CACHE_LINE) {
-        prefetch(row.wrapping_byte_add(line * CACHE_LINE));
-    }
 }
 
 /// `to = from + A * B` for one strip.

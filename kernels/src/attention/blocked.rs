@@ -12,11 +12,11 @@ use super::skip::{BiasOutline, Findings};
 use super::softmax::{column_max, kept, normalise, weigh_column, weight};
 use super::{Attention, AttentionShape, Head, Matrix, skip};
 use crate::copy::{Source, Target, copy_block};
-use crate::microkernel::{
-    CACHE_LINE, Encoding, EvenSplit, MAX_PANEL_COLS, Panel, STRIP_ROWS, Strip, panel_cols,
-};
+use crate::microkernel::{Encoding, MAX_PANEL_COLS, Panel, STRIP_ROWS, Strip, panel_cols};
+use crate::prefetch::CACHE_LINE;
 use crate::scratch::Layout;
 use crate::simd::{Kernel, Simd};
+use crate::split::EvenSplit;
 use crate::view::AssertSync;
 use crate::{Cpu, Isa, Pool};
 
@@ -34,7 +34,7 @@ struct Buffers {
     scores: usize,
     /// A block of `bias` or of `keep`.
     mask: usize,
-
+    /// The weighted sum of the values so far.
     weighted: usize,
     /// One row each: the largest score so far, and the sum of the weights relative to it.
     max: usize,
@@ -50,7 +50,6 @@ impl Buffers {
             queries: rows(shape.depth),
             scores: rows(BLOCK_KEYS),
             mask: rows(BLOCK_KEYS),
-
             weighted: rows(shape.value_depth),
             max: rows(1),
             total: rows(1),

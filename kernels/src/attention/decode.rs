@@ -8,9 +8,9 @@ use std::ops::Range;
 use super::softmax::{kept, normalise, weight};
 use super::{Attention, AttentionShape, Head};
 use crate::copy::Source;
-use crate::microkernel::EvenSplit;
-use crate::microkernel::prefetch_row;
+use crate::prefetch::prefetch_row;
 use crate::simd::{Kernel, MAX_LANES, Simd};
+use crate::split::EvenSplit;
 use crate::view::AssertSync;
 use crate::{Cpu, Pool};
 

@@ -8,7 +8,8 @@ use half::f16;
 
 use super::Precision;
 use crate::copy::{Target, copy_view};
-use crate::microkernel::{CACHE_LINE, Encoding, MAX_PANEL_COLS, Panel, panel_cols};
+use crate::microkernel::{Encoding, MAX_PANEL_COLS, Panel, panel_cols};
+use crate::prefetch::CACHE_LINE;
 use crate::simd::{Element, Kernel, Simd};
 use crate::view::AssertSync;
 use crate::{AlignedBytes, Cpu, FloatType, Isa, OutOfMemory, Pool, View};

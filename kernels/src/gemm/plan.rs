@@ -4,9 +4,10 @@ use std::ops::Range;
 
 use super::{Gemm, GemmShape, MAX_RHS, Rhs};
 use crate::Cpu;
-use crate::microkernel::{EvenSplit, MAX_PANEL_COLS, STRIP_ROWS};
+use crate::microkernel::{MAX_PANEL_COLS, STRIP_ROWS};
 use crate::scratch::Layout;
 use crate::simd::MAX_LANES;
+use crate::split::EvenSplit;
 
 /// The columns of a task, and of the tiles that it hands out.
 pub(super) const TILE_COLS: usize = MAX_PANEL_COLS;

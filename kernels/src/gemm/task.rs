@@ -6,10 +6,10 @@ use std::ptr::null;
 use super::plan::{Place, Plan, TILE_COLS, TILE_STRIPS, pairs_row_stride};
 use super::{Gemm, MAX_RHS, Output, Rhs, Tile};
 use crate::copy::{Target, copy_block, copy_view};
-use crate::microkernel::{
-    CACHE_LINE, Encoding, EvenSplit, Panel, STRIP_ROWS, Strip, panel_cols, prefetch_row,
-};
+use crate::microkernel::{Encoding, Panel, STRIP_ROWS, Strip, panel_cols};
+use crate::prefetch::{CACHE_LINE, prefetch_row};
 use crate::simd::{Kernel, Simd};
+use crate::split::EvenSplit;
 use crate::{Strides, View};
 
 /// Up to this many rows, B is read too few times to repay packing it.
