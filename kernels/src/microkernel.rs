@@ -10,7 +10,7 @@ use std::hint::black_box;
 use half::f16;
 
 use crate::Isa;
-use crate::prefetch::{CACHE_LINE, prefetch};
+use crate::prefetch::{Ahead, CACHE_LINE, Level, prefetch};
 #[cfg(target_arch = "x86_64")]
 use crate::simd::{Avx512, Avx512Bf16};
 use crate::simd::{Element, Simd};
@@ -19,6 +19,10 @@ use crate::simd::{Element, Simd};
 pub(crate) const STRIP_ROWS: usize = 6;
 /// The most columns in any instruction set's panel, and a multiple of each one's.
 pub(crate) const MAX_PANEL_COLS: usize = 64;
+/// A panel of more bytes than this comes from L2 for each strip.
+const L1_PANEL_BYTES: usize = 16 << 10;
+/// How far ahead such a panel is fetched, where its rows are too wide for the hardware's prefetcher to keep up.
+const NEAR_ROWS: isize = 6;
 
 /// The vectors across a panel: as many as leave a strip's sums in registers.
 const fn panel_vectors(isa: Isa) -> usize {
@@ -48,9 +52,7 @@ pub(crate) struct Strip {
     pub(crate) from_stride: isize,
     pub(crate) to: *mut f32,
     pub(crate) to_stride: isize,
-    /// Memory that will be needed later, and how many bytes of it to ask for at each step in depth.
-    pub(crate) ahead: *const u8,
-    pub(crate) ahead_step: isize,
+    pub(crate) ahead: Ahead,
 }
 
 /// Rows of B, one panel wide.
@@ -227,10 +229,14 @@ impl Strip {
                     }
                 }
             }
-            if row_bytes > CACHE_LINE && self.ahead_step > CACHE_LINE as isize {
-                self.accumulate::<S, ROWS, VECTORS, B>(unit, &mut sums, row_bytes.div_ceil(CACHE_LINE));
+            // Each call is a loop of its own, with a constant number of prefetches.
+            let is_wide = row_bytes > CACHE_LINE;
+            if is_wide && self.ahead.whole_rows {
+                self.accumulate::<S, ROWS, VECTORS, B>(unit, &mut sums, row_bytes, 0);
+            } else if is_wide && self.depth * row_bytes > L1_PANEL_BYTES {
+                self.accumulate::<S, ROWS, VECTORS, B>(unit, &mut sums, CACHE_LINE, row_bytes);
             } else {
-                self.accumulate::<S, ROWS, VECTORS, B>(unit, &mut sums, 1);
+                self.accumulate::<S, ROWS, VECTORS, B>(unit, &mut sums, CACHE_LINE, 0);
             }
             let (to, to_stride) = (self.to, self.to_stride);
             for (row, sums) in sums.iter().enumerate() {
@@ -241,24 +247,24 @@ impl Strip {
         }
     }
 
+    /// Each step prefetches `ahead_bytes` of what lies ahead, and `near_bytes` of a coming row of B.
     #[inline(always)]
     unsafe fn accumulate<S: Simd, const ROWS: usize, const VECTORS: usize, const B: u8>(
         &self,
         unit: impl Multiplier<S>,
         sums: &mut [[S::V; VECTORS]; ROWS],
-        lines_ahead: usize,
+        ahead_bytes: usize,
+        near_bytes: usize,
     ) {
         let simd = unit.simd();
-        let Strip { a, a_strides, b: Panel { data: mut b, row_bytes, .. }, mut ahead, ahead_step, .. } =
-            *self;
+        let Strip { a, a_strides, b: Panel { data: mut b, row_bytes, .. }, mut ahead, .. } = *self;
         // Opaque pointers share one index; otherwise the compiler spends an addition on each row.
         let a_rows: [_; ROWS] =
             black_box(std::array::from_fn(|row| a.wrapping_offset(row as isize * a_strides[0])));
         let mut a_index = 0;
         for _ in 0..self.depth {
-            for line in 0..lines_ahead {
-                prefetch(ahead.wrapping_add(line * CACHE_LINE));
-            }
+            prefetch(ahead.start, ahead_bytes, Level::L2);
+            prefetch(b.wrapping_offset(NEAR_ROWS * row_bytes), near_bytes, Level::L1);
             // SAFETY: as in `multiply`.
             let b_row = unsafe { load_panel_row::<S, VECTORS, B>(simd, b) };
             for (a_row, sums) in a_rows.iter().zip(sums.iter_mut()) {
@@ -270,7 +276,7 @@ impl Strip {
             }
             a_index += a_strides[1];
             b = b.wrapping_offset(row_bytes);
-            ahead = ahead.wrapping_offset(ahead_step);
+            ahead = ahead.advanced(ahead.step);
         }
     }
 }

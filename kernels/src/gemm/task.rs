@@ -7,7 +7,7 @@ use super::plan::{Place, Plan, TILE_COLS, TILE_STRIPS, pairs_row_stride};
 use super::{Gemm, MAX_RHS, Output, Rhs, Tile};
 use crate::copy::{Target, copy_block, copy_view};
 use crate::microkernel::{Encoding, Panel, STRIP_ROWS, Strip, panel_cols};
-use crate::prefetch::{CACHE_LINE, prefetch_row};
+use crate::prefetch::{Ahead, CACHE_LINE, prefetch_row};
 use crate::simd::{Kernel, Simd};
 use crate::split::EvenSplit;
 use crate::{Strides, View};
@@ -35,9 +35,8 @@ struct Chunk {
     first_panel: Panel,
     panel_bytes: usize,
     /// What to prefetch meanwhile, for the first panel; panels lie `ahead_panel_bytes` apart.
-    ahead: *const u8,
+    ahead: Ahead,
     ahead_panel_bytes: usize,
-    ahead_step: isize,
 }
 
 impl Kernel for Task<'_> {
@@ -100,13 +99,13 @@ impl<'a> Task<'a> {
             }
         };
         let mut chunk =
-            Chunk { first_panel, panel_bytes, ahead: first_panel.data, ahead_panel_bytes: 0, ahead_step: 0 };
+            Chunk { first_panel, panel_bytes, ahead: Ahead::idle(first_panel.data), ahead_panel_bytes: 0 };
         let (rhs, part, col) = self.following(rhs, part);
         if let Rhs::Packed(matrix) = self.gemm.rhs[rhs] {
             let next = matrix.panel(self.plan.chunks[rhs].start(part), col);
-            chunk.ahead = next.data;
+            let step = next.row_bytes.unsigned_abs().div_ceil(self.strips.parts);
+            chunk.ahead = Ahead { start: next.data, step: step as isize, whole_rows: step > CACHE_LINE };
             chunk.ahead_panel_bytes = matrix.panel_bytes();
-            chunk.ahead_step = next.row_bytes.unsigned_abs().div_ceil(self.strips.parts) as isize;
         }
         chunk
     }
@@ -166,20 +165,20 @@ impl<'a> Task<'a> {
     }
 
     /// A transposed A is read a few values to a page, which no hardware prefetcher follows. These are the cache
-    /// lines at which the tile after `rows` starts, each with the bytes from one step in depth to the next.
+    /// lines at which the tile after `rows` starts.
     fn next_columns_of_a(
         &self,
         a: &View,
         rows: &Range<usize>,
         depth: &Range<usize>,
-    ) -> impl Iterator<Item = (*const u8, isize)> + use<> {
+    ) -> impl Iterator<Item = Ahead> + use<> {
         let (row, k) =
             if rows.end < self.place.rows.len() { (rows.end, depth.start) } else { (0, depth.end) };
         let (start, size) =
             (a.advanced(a.strides.offset(self.place.rows.start + row, k)).data, a.element.bytes());
         let bytes = if a.strides.row == 1 { TILE_STRIPS * STRIP_ROWS * size + CACHE_LINE } else { 0 };
         let step = a.strides.col * size as isize;
-        (0..bytes).step_by(CACHE_LINE).map(move |line| (start.wrapping_add(line), step))
+        (0..bytes).step_by(CACHE_LINE).map(move |line| Ahead::lines(start.wrapping_add(line), step))
     }
 
     /// As [`Task::rows_of_a`], in pairs of `bf16`, from this row of the block and this pair on.
@@ -203,7 +202,7 @@ impl<'a> Task<'a> {
         let width = panel_cols(S::ISA);
         let depth = self.plan.chunks[rhs].range(part);
         let rows = self.strips.start(strips.start)..self.strips.start(strips.end);
-        let mut next_columns = self.next_columns_of_a(a, &rows, &depth).filter(|_| chunk.ahead_step == 0);
+        let mut next_columns = self.next_columns_of_a(a, &rows, &depth).filter(|_| chunk.ahead.step == 0);
         let (a, a_strides) = match chunk.first_panel.encoding {
             Encoding::Bf16Pairs => self.pairs_of_a(rows.start, depth.start),
             _ => self.rows_of_a(simd, a, &rows, &depth),
@@ -217,7 +216,7 @@ impl<'a> Task<'a> {
         for strip in strips {
             let strip_rows = self.strips.range(strip);
             let row = (strip_rows.start - rows.start) as isize;
-            let ahead = chunk.ahead.wrapping_offset((strip * depth.len()) as isize * chunk.ahead_step);
+            let ahead = chunk.ahead.advanced((strip * depth.len()) as isize * chunk.ahead.step);
             if direct.is_some() {
                 for row in row..row + strip_rows.len() as isize {
                     prefetch_row(to.wrapping_offset(row * to_stride), self.cols);
@@ -226,9 +225,7 @@ impl<'a> Task<'a> {
             for panel in 0..self.cols.div_ceil(width) {
                 let col = panel * width;
                 let b = chunk.first_panel.data.wrapping_add(panel * chunk.panel_bytes);
-                let (ahead, ahead_step) = next_columns
-                    .next()
-                    .unwrap_or((ahead.wrapping_add(panel * chunk.ahead_panel_bytes), chunk.ahead_step));
+                let ahead = ahead.advanced((panel * chunk.ahead_panel_bytes) as isize);
                 let strip = Strip {
                     rows: strip_rows.len(),
                     vectors: width.min(self.cols - col).div_ceil(S::LANES),
@@ -240,8 +237,7 @@ impl<'a> Task<'a> {
                     from_stride: TILE_COLS as isize,
                     to: to.wrapping_offset(row * to_stride + col as isize),
                     to_stride,
-                    ahead,
-                    ahead_step,
+                    ahead: next_columns.next().unwrap_or(ahead),
                 };
                 // SAFETY: the strip lies in A and the chunk; the output is written only in whole vectors.
                 unsafe { strip.multiply(simd) };
@@ -322,8 +318,8 @@ fn unpacked_chunk<S: Simd>(view: &View) -> Chunk {
     Chunk {
         first_panel: Panel { data: view.data, encoding: Encoding::F32, row_bytes },
         panel_bytes,
-        ahead: view.data.wrapping_offset(UNPACKED_ROWS_AHEAD * row_bytes),
+        ahead: Ahead { start: view.data, step: row_bytes, whole_rows: true }
+            .advanced(UNPACKED_ROWS_AHEAD * row_bytes),
         ahead_panel_bytes: panel_bytes,
-        ahead_step: row_bytes,
     }
 }

@@ -10,25 +10,24 @@ use crate::simd::Arith;
 pub fn exp<A: Arith>(a: &A, x: A::V) -> A::V {
     // Beyond these bounds the result rounds to 0 or to infinity. NaN passes as the second operand.
     let x = a.min(a.splat(89.0), a.max(a.splat(-104.0), x));
-    let (fraction, exponent) = split_exp(a, x);
-    a.ldexp(fraction, exponent)
+    let n = a.sub(a.fma(x, a.splat(LOG2_E), a.splat(ROUNDER)), a.splat(ROUNDER));
+    a.ldexp(exp_near_zero(a, remainder(a, x, n)), n)
 }
 
 /// `e^x` for a softmax's `x <= 0` or NaN. It is 0 below -64, which a sum with the largest term,
 /// `e^0`, cannot notice, and which keeps slow subnormal numbers out of later products.
 #[inline(always)]
 pub fn exp_nonpositive<A: Arith>(a: &A, x: A::V) -> A::V {
-    let negligible = a.lt(x, a.splat(-64.0));
-    let (fraction, exponent) = split_exp(a, a.max(a.splat(-64.0), x));
-    a.select(negligible, a.splat(0.0), a.mul(fraction, a.pow2(exponent)))
+    // The lowest bits of `biased` are the exponent field of 2^n. Below the bound it holds anything.
+    let biased = a.fma(x, a.splat(LOG2_E), a.splat(ROUNDER + 127.0));
+    let fraction = exp_near_zero(a, remainder(a, x, a.sub(biased, a.splat(ROUNDER + 127.0))));
+    a.select(a.lt(x, a.splat(-64.0)), a.splat(0.0), a.mul(fraction, a.shl(biased, 23)))
 }
 
-/// `(f, n)` with `e^x = f * 2^n` and `n` whole.
+/// `x - n ln(2)` for a whole `n`, so that `e^x` is `2^n` times its exponential.
 #[inline(always)]
-fn split_exp<A: Arith>(a: &A, x: A::V) -> (A::V, A::V) {
-    let n = a.sub(a.fma(x, a.splat(LOG2_E), a.splat(ROUNDER)), a.splat(ROUNDER));
-    let r = a.fma(n, a.splat(-LN_2_LOW), a.fma(n, a.splat(-LN_2_HIGH), x));
-    (exp_near_zero(a, r), n)
+fn remainder<A: Arith>(a: &A, x: A::V, n: A::V) -> A::V {
+    a.fma(n, a.splat(-LN_2_LOW), a.fma(n, a.splat(-LN_2_HIGH), x))
 }
 
 /// A minimax fit of `e^r` on `|r| <= ln(2) / 2`.
