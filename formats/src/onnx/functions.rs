@@ -3,17 +3,20 @@
 use std::collections::HashMap;
 
 use eggfuse_ir::{Diagnostic, MAX_REGION_DEPTH, Result};
+use prost::Message;
 
 use super::import::location;
 use super::proto::{AttributeProto, FunctionProto, GraphProto, NodeProto};
 
 /// Functions that call each other twice over would otherwise expand exponentially.
 const MAX_INLINED_NODES: usize = 1 << 20;
+/// Of their names and attributes.
+const MAX_INLINED_BYTES: usize = 1 << 30;
 
 /// `graph` with no calls left in it.
 pub(super) fn inline(graph: &GraphProto, functions: &[FunctionProto]) -> Result<GraphProto> {
     let functions = functions.iter().map(|f| ((&*f.domain, &*f.name, &*f.overload), f)).collect();
-    let mut inliner = Inliner { functions, inlined_nodes: 0 };
+    let mut inliner = Inliner { functions, inlined_nodes: 0, inlined_bytes: 0 };
     let mut graph = graph.clone();
     graph.node = inliner.expand(std::mem::take(&mut graph.node), 0)?;
     Ok(graph)
@@ -22,6 +25,7 @@ pub(super) fn inline(graph: &GraphProto, functions: &[FunctionProto]) -> Result<
 struct Inliner<'a> {
     functions: HashMap<(&'a str, &'a str, &'a str), &'a FunctionProto>,
     inlined_nodes: usize,
+    inlined_bytes: usize,
 }
 
 impl Inliner<'_> {
@@ -48,12 +52,19 @@ impl Inliner<'_> {
         Ok(expanded)
     }
 
-    /// Counts the nodes that `call` stands for, before any of them is made.
+    /// Counts the nodes that `call` stands for and their bytes, before any of them is made.
     fn count(&mut self, call: &Call<'_>) -> Result<()> {
         for count in call.node_counts() {
             self.inlined_nodes += count;
             if self.inlined_nodes > MAX_INLINED_NODES {
                 let message = format!("functions expand to more than {MAX_INLINED_NODES} nodes");
+                return Err(Diagnostic::at(&location(call.node), message));
+            }
+        }
+        for bytes in call.byte_counts() {
+            self.inlined_bytes += bytes;
+            if self.inlined_bytes > MAX_INLINED_BYTES {
+                let message = format!("functions expand to more than {MAX_INLINED_BYTES} bytes");
                 return Err(Diagnostic::at(&location(call.node), message));
             }
         }
@@ -89,6 +100,19 @@ impl<'a> Call<'a> {
         let given = nodes().flat_map(|node| &node.attribute).filter_map(|attribute| self.given(attribute));
         let copies = given.flat_map(AttributeProto::subgraphs).map(GraphProto::node_count);
         std::iter::once(1).chain(nodes().map(|_| 1)).chain(copies)
+    }
+
+    /// Numbers that add up to about the memory of the body: each node's own, and what the call puts into it.
+    fn byte_counts(&self) -> impl Iterator<Item = usize> {
+        let renamed = |name: &String| self.arguments.get(&**name).unwrap_or(&&*self.function.name).len();
+        self.function.node.iter().flat_map(NodeProto::with_nested).flat_map(move |node| {
+            let names = node.input.iter().chain(&node.output).map(renamed);
+            let given = node.attribute.iter().filter_map(|attribute| self.given(attribute));
+            [node.encoded_len(), label(self.node).len()]
+                .into_iter()
+                .chain(names)
+                .chain(given.map(Message::encoded_len))
+        })
     }
 
     fn body(&self) -> Vec<NodeProto> {

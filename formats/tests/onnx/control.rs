@@ -182,6 +182,16 @@ fn the_graphs_that_a_function_copies_count_towards_the_limit() {
 }
 
 #[test]
+fn the_attributes_that_a_function_copies_count_towards_the_limit() {
+    let large = AttributeProto { floats: vec![0.0; 1 << 20], ..AttributeProto::default() };
+    let reference = AttributeProto { ref_attr_name: "table".into(), ..AttributeProto::default() };
+    let copy = |index| node(&format!("y{index} = acme.Apply x"), [("table", reference.clone())]);
+    let graph = Graph::default().node_with("y = local.Leak x", [("table", large)]).outputs("y");
+    let error = Model::from_bytes(with_function(graph, (0..300).map(copy).collect())).err().unwrap();
+    assert_says(&error.message, "functions expand to more than 1073741824 bytes");
+}
+
+#[test]
 fn a_malformed_graph_names_the_node() {
     let refused = |graph: Graph| refusal(&graph.outputs("y").model(18), &Specialization::default());
     let cycle = Graph::default().node("y = Neg a").node("a = Neg b").node("b = Neg a");
