@@ -1,7 +1,7 @@
 //! Receiving one file, with a progress bar, from wherever an earlier try stopped.
 
 use std::fs::File;
-use std::io::{self, BufReader, Seek, SeekFrom};
+use std::io::{self, BufReader, Read, Seek, SeekFrom};
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
@@ -59,7 +59,10 @@ fn receive(
     partial.seek(SeekFrom::Start(start))?;
     bar.set_position(start);
     bar.reset_eta();
-    let mut body = BufReader::with_capacity(1 << 18, bar.wrap_read(response.into_body().into_reader()));
+    // One byte too many shows that the file is too long, without filling the disk.
+    let most = remote.size.map_or(u64::MAX, |size| (size - start).saturating_add(1));
+    let mut body =
+        BufReader::with_capacity(1 << 18, bar.wrap_read(response.into_body().into_reader().take(most)));
     let length = start + io::copy(&mut body, partial)?;
     match remote.size {
         Some(size) if size != length => Err(io::Error::other(format!("expected {size} bytes"))),

@@ -27,6 +27,8 @@ struct State {
     requests: Vec<String>,
     /// No byte of a safetensors file from this offset on is sent.
     cut: Option<usize>,
+    /// The size that a redirect announces for a safetensors file, if not its own.
+    linked_size: Option<usize>,
     commit: Option<&'static str>,
     etag: Option<&'static str>,
     status: Option<u16>,
@@ -111,6 +113,7 @@ fn answer(mut stream: TcpStream, state: &Mutex<State>) {
                 (if start.is_some() { 206 } else { 200 }, headers, &file[from..end])
             } else if is_large {
                 let moved = redirect(format!("{}/moved", state.storage));
+                let size = state.linked_size.unwrap_or(size);
                 (302, format!("{moved}\r\nx-linked-etag: \"{etag}\"\r\nx-linked-size: {size}"), &[])
             } else {
                 (307, redirect("/moved".into()), &[])
@@ -170,6 +173,13 @@ fn an_interrupted_download_is_not_used_and_goes_on_where_it_stopped() {
 }
 
 /// A protobuf field of fewer than 128 bytes.
+#[test]
+fn a_download_stops_at_the_size_that_was_announced() {
+    let hub = Hub::start(Tiny::new(json!({})).files(1));
+    hub.state().linked_size = Some(100);
+    hub.inspect(MODEL, false).fails(1, "stopped after 101 bytes: expected 100 bytes");
+}
+
 fn field(number: u8, parts: &[&[u8]]) -> Vec<u8> {
     [&[number << 3 | 2, parts.concat().len() as u8], &parts.concat()[..]].concat()
 }
