@@ -23,15 +23,10 @@ class Bundle:
         if path.is_dir():
             folder, entry = path, "."
             names = [file.name for file in path.iterdir() if file.suffix in (".json", ".safetensors")]
+            names += _native.shards(path)
         else:
             folder, entry = path.parent, path.name
             names = [entry, *(_native.external_data(path) if path.suffix.lower() == ".onnx" else [])]
-        # Loading refuses such a name if the model uses it, and it must never choose where a file is unpacked.
-        names = [
-            name
-            for name in names
-            if Path(os.path.abspath(folder / name)).is_relative_to(os.path.abspath(folder))
-        ]
         names = [os.path.relpath(folder / name, folder) for name in names]
         return cls(entry, {name: (folder / name).read_bytes() for name in names})
 

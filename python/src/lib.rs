@@ -49,7 +49,7 @@ mod _native {
         fuse::{fuse_to_bytes, fuse_to_file},
         generate::{Generator, Text},
         ir_opt_main,
-        session::{Model, Tensor, external_data},
+        session::{Model, Tensor, external_data, shards},
     };
 
     #[pymodule_export]

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use eggfuse::{Dimension, TensorInfo, TensorView};
+use eggfuse_formats::checkpoint;
 use pyo3::buffer::PyBuffer;
 use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
@@ -80,12 +81,19 @@ impl Model {
     }
 }
 
-/// The files that an ONNX model keeps weights in, relative to its folder.
+/// The files that an ONNX model keeps weights in, relative to its folder. None of them lies outside it.
 #[pyfunction]
 pub fn external_data(path: PathBuf) -> PyResult<Vec<String>> {
     let model = eggfuse_formats::onnx::Model::open(&path)
         .map_err(|error| PyRuntimeError::new_err(error.to_string()))?;
-    Ok(model.external_files().into_iter().map(str::to_owned).collect())
+    Ok(model.readable_external_files().into_iter().map(str::to_owned).collect())
+}
+
+/// The files that a checkpoint's index lists, relative to its folder.
+#[pyfunction]
+pub fn shards(folder: PathBuf) -> PyResult<Vec<String>> {
+    let names = checkpoint::shard_names(&folder.join(checkpoint::INDEX)).map_err(PyRuntimeError::new_err)?;
+    Ok(names.into_iter().flatten().collect())
 }
 
 /// Empty unless the buffer is contiguous, which the length check that follows then refuses.

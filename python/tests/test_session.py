@@ -113,6 +113,18 @@ def test_a_pickle_holds_the_model(layer, feed, tmp_path, external):
     assert same(pickle.loads(pickle.dumps(pickle.loads(pickled))).run(None, feed), expected)
 
 
+def test_a_pickle_holds_no_file_from_outside_the_models_folder(layer, tmp_path):
+    (folder := tmp_path / "model").mkdir()
+    (tmp_path / "outside").write_bytes(b"not the model's")
+    (folder / "link").symlink_to(tmp_path / "outside")
+    model = onnx.ModelProto.FromString(layer.SerializeToString())
+    unused = model.graph.initializer.add(name="unused", data_type=onnx.TensorProto.UINT8, dims=[1])
+    unused.data_location = onnx.TensorProto.EXTERNAL
+    unused.external_data.add(key="location", value="link")
+    (folder / "m.onnx").write_bytes(model.SerializeToString())
+    assert b"not the model's" not in pickle.dumps(eggfuse.InferenceSession(folder / "m.onnx"))
+
+
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_a_forked_child_can_run_even_if_a_run_was_in_progress(minilm):
     session, feed = eggfuse.InferenceSession(minilm), tokens(1, 16)

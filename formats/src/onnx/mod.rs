@@ -150,6 +150,14 @@ impl Model {
         entries.filter(|entry| entry.key == "location").map(|entry| &*entry.value).collect()
     }
 
+    /// Those of them that exist and that it may read.
+    pub fn readable_external_files(&self) -> BTreeSet<&str> {
+        let Some(model) = &self.storage.path else { return BTreeSet::new() };
+        let mut files = self.external_files();
+        files.retain(|location| storage::external_path(model, location).is_ok());
+        files
+    }
+
     pub fn outputs(&self) -> &[Port] {
         &self.outputs
     }

@@ -58,7 +58,7 @@ impl Storage {
 ///
 /// The hub's cache makes both files links into one folder of blobs, so the folder that the model itself
 /// resolves to counts too.
-fn external_path(model: &Path, location: &str) -> Result<PathBuf, String> {
+pub(super) fn external_path(model: &Path, location: &str) -> Result<PathBuf, String> {
     let outside = || format!("the external data {location:?} is outside the model's folder");
     let mut depth = 0usize;
     for component in Path::new(location).components() {
