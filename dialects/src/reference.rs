@@ -63,11 +63,7 @@ impl Evaluator<'_> {
         bindings: &Bindings,
         weights: &dyn WeightSource,
     ) -> Result<Vec<Tensor>> {
-        let mut uses = HashMap::new();
-        for region in function.regions_within(Function::BODY) {
-            let used = function.ops(region).flat_map(|op| &op.operands).chain(&function[region].yields);
-            used.for_each(|&value| *uses.entry(value).or_default() += 1);
-        }
+        let uses = function.use_counts();
         let values = function.body().args.iter().copied().zip(inputs.iter().cloned()).collect();
         Evaluator { function, bindings, weights, values, uses }.region(Function::BODY)
     }

@@ -1,5 +1,6 @@
 //! Modules, functions, and the arenas that hold their operations, values and regions.
 
+use std::collections::HashMap;
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
@@ -221,6 +222,17 @@ impl Function {
             next += 1;
         }
         regions
+    }
+
+    /// How often each value is an operand or is yielded. One that never is has no entry.
+    pub fn use_counts(&self) -> HashMap<Value, usize> {
+        let mut uses = HashMap::new();
+        for region in self.regions_within(Function::BODY) {
+            for &value in self.ops(region).flat_map(|op| &op.operands).chain(&self[region].yields) {
+                *uses.entry(value).or_default() += 1;
+            }
+        }
+        uses
     }
 
     /// Every live operation, region by region.

@@ -10,7 +10,7 @@ use std::collections::{HashMap, HashSet};
 use cranelift_entity::SecondaryMap;
 use eggfuse_dialects::loops::{Access, Branch, Buffer, BufferId, Condition, Program, Step, Storage, Work};
 use eggfuse_dialects::nn;
-use eggfuse_dialects::prim::{self, Binary, Reduction, Slice, Unary, Window};
+use eggfuse_dialects::prim::{self, Reduction, Slice, Window};
 use eggfuse_ir::{
     Attr, Dim, Elem, Form, Function, Guard, Location, Operation, RegionId, Relation, Result, Semantics, Type,
     Value,
@@ -140,9 +140,7 @@ impl<'a> Converter<'a> {
     }
 
     fn compute(&mut self, op: &Operation, inputs: &[Operand], ty: &Type) -> Result<Operand> {
-        let is_elementwise = Unary::of(op.kind).is_some()
-            || Binary::of(op.kind).is_some()
-            || [&prim::SELECT, &prim::CAST, &prim::CHECK_INDEX].contains(&op.kind);
+        let is_elementwise = prim::is_elementwise(op.kind) || op.is(&prim::CHECK_INDEX);
         if let Some(reduction) = Reduction::of(op.kind) {
             return Ok(self.reduce(reduction, &inputs[0], &op.attrs.indices("axes"), ty));
         }

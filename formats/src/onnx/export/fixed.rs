@@ -23,7 +23,7 @@ pub(super) struct Fixed<'a> {
 impl<'a> Fixed<'a> {
     pub(super) fn of(function: &Function, weights: &'a dyn WeightSource) -> Result<Fixed<'a>> {
         let mut fixed = Fixed { weights, values: HashMap::new() };
-        let uses = use_counts(function);
+        let uses = function.use_counts();
         for op in function.all_ops() {
             let Some(count) = fixed.folded_count(function, op, &uses) else { continue };
             if count > SMALL || !op.operands.iter().all(|operand| fixed.values[operand].is_some()) {
@@ -118,14 +118,4 @@ impl<'a> Fixed<'a> {
         }
         ops
     }
-}
-
-/// How often each value is an operand or is yielded.
-pub(super) fn use_counts(function: &Function) -> HashMap<Value, usize> {
-    let mut uses = HashMap::new();
-    for region in function.regions_within(Function::BODY) {
-        let used = function.ops(region).flat_map(|op| &op.operands).chain(&function[region].yields);
-        used.for_each(|&value| *uses.entry(value).or_default() += 1);
-    }
-    uses
 }

@@ -6,6 +6,7 @@ use eggfuse_dialects::shapes::broadcasts_to;
 use eggfuse_ir::{Attrs, Dim, Operation, Result, Shape, Value, attrs};
 
 use super::{Declined, SWAP_HEADS, Selector, decline, node};
+use crate::heads::repeat_heads;
 
 /// Queries, keys and values of rank 4.
 #[derive(Clone, Copy)]
@@ -156,13 +157,8 @@ impl Selector<'_, '_> {
         let (token_axis, head_axis) = if heads.tokens_first { (1, 2) } else { (2, 1) };
         let zeroed = self.binary_scalar(Binary::Mul, v, 0.0)?;
         let mut row = self.reduce(Reduction::Sum, zeroed, &[token_axis])?;
-        let (ty, query_heads) = (self.b.ty(row), self.b.shape(q)[head_axis].clone());
-        if ty.shape()[head_axis] != query_heads {
-            let spaced = self.unsqueeze(row, head_axis + 1)?;
-            let group = query_heads.floor_div(&ty.shape()[head_axis]);
-            let copies = self.broadcast(spaced, self.b.ty(spaced).with_dim(head_axis + 1, group).shape())?;
-            row = self.reshape(copies, ty.with_dim(head_axis, query_heads).shape())?;
-        }
+        let query_heads = self.b.shape(q)[head_axis].clone();
+        row = repeat_heads(self.b, row, head_axis, &query_heads)?;
         if heads.tokens_first {
             row = self.join_heads(row)?;
         }

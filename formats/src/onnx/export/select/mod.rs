@@ -19,7 +19,7 @@ use eggfuse_ir::{
 use smallvec::smallvec;
 
 use super::Report;
-use super::fixed::{Fixed, use_counts};
+use super::fixed::Fixed;
 use super::opset::Opsets;
 use crate::heads::SWAP_HEADS;
 
@@ -70,7 +70,7 @@ pub(super) fn select(
     for_onnx_runtime: bool,
 ) -> Result<Report> {
     let fixed = Fixed::of(function, weights)?;
-    let uses = use_counts(function);
+    let uses = function.use_counts();
     let mut report = Report::default();
     let norms = function.all_ops().filter(|op| op.is(&nn::LAYER_NORM) || op.is(&nn::RMS_NORM));
     let normalised: HashSet<Value> = norms.map(|op| op.operands[0]).collect();

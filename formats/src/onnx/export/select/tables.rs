@@ -1,7 +1,7 @@
 //! `nn.rope` has a table entry for each element, and `RotaryEmbedding` one for each pair. The narrow table is found
 //! by following how the wide one was made, which also proves that both members of a pair have the same entry.
 
-use eggfuse_dialects::prim::{self, Binary, Prim, Slice, Unary};
+use eggfuse_dialects::prim::{self, Prim, Slice};
 use eggfuse_ir::{Dim, Operation, Value};
 
 use super::Selector;
@@ -36,10 +36,7 @@ impl Halver<'_, '_, '_> {
         let own_axis = op.attrs.get("axis").and_then(|axis| axis.as_index());
         let narrow = ty.with_dim(axis, pairs);
         let mut operands = op.operands.clone();
-        let is_elementwise = Unary::of(op.kind).is_some()
-            || Binary::of(op.kind).is_some()
-            || [&prim::CAST, &prim::SELECT, &prim::BROADCAST].contains(&op.kind);
-        if is_elementwise {
+        if prim::is_elementwise(op.kind) || op.is(&prim::BROADCAST) {
             for x in &mut operands {
                 let at = (axis + self.selector.b.rank(*x)).checked_sub(ty.rank());
                 if let Some(at) = at.filter(|&at| self.selector.b.shape(*x)[at] != 1) {

@@ -5,7 +5,6 @@ use indexmap::IndexSet;
 
 use super::Writer;
 use super::graph::Name;
-use crate::onnx::export::fixed::use_counts;
 
 impl Writer<'_> {
     pub(super) fn integers(&mut self, values: &[i64]) -> Result<Name> {
@@ -129,7 +128,7 @@ impl Writer<'_> {
             zero = self.combined("Add", zero, Some(size))?;
         }
         // An input passes through a reshape that depends on them and changes nothing, so that no tool prunes them.
-        let used = use_counts(function);
+        let used = function.use_counts();
         let is_carrier = |x: &&Value| used.contains_key(x) && function.ty(**x).rank() > 0;
         let (Some(zero), Some(&input)) = (zero, function.body().args.iter().find(is_carrier)) else {
             return Ok(());
