@@ -64,3 +64,33 @@ func.func @inner_value_is_an_output(%x: tensor<n x 8 x f32>) {
   %y = prim.mul %x, %s
   return %y, %s
 }
+
+func.func @softmax_as_l1_norm(%x: tensor<n x 4 x f32>) {
+  %c = prim.constant {value = 1e-12} : tensor<f32>
+  %m = prim.reduce_max %x {axes = [1]}
+  %d = prim.sub %x, %m
+  %e = prim.exp %d
+  %s = prim.reduce_sum %e {axes = [1]}
+  %g = prim.max %s, %c
+  %y = prim.div %e, %g
+  return %y
+}
+
+func.func @softmax_with_tiny_epsilon(%x: tensor<n x 4 x f32>) {
+  %c = prim.constant {value = 1e-9} : tensor<f32>
+  %m = prim.reduce_max %x {axes = [1]}
+  %d = prim.sub %x, %m
+  %e = prim.exp %d
+  %s = prim.reduce_sum %e {axes = [1]}
+  %g = prim.add %s, %c
+  %y = prim.div %e, %g
+  return %y
+}
+
+func.func @silu_from_log_sigmoid(%x: tensor<n x 4 x f32>) {
+  %s = prim.sigmoid %x
+  %l = prim.log %s
+  %e = prim.exp %l
+  %y = prim.mul %x, %e
+  return %y
+}

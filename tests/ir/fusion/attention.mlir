@@ -73,3 +73,31 @@ func.func @weights_are_an_output(%q: tensor<2 x s x 8 x f32>, %k: tensor<2 x t x
   %y = prim.matmul %p, %v
   return %y, %p
 }
+
+func.func @nan_to_num(%q: tensor<2 x s x 8 x f32>, %k: tensor<2 x t x 8 x f32>, %v: tensor<2 x t x 8 x f32>) {
+  %zero = prim.constant {value = 0.0} : tensor<f32>
+  %tested = prim.constant {value = inf} : tensor<f32>
+  %largest = prim.constant {value = 3.4028235e38} : tensor<f32>
+  %keys = prim.transpose %k {perm = [0, 2, 1]}
+  %x = prim.matmul %q, %keys
+  %p = nn.softmax %x {axis = 2}
+  %is_nan = prim.is_nan %p
+  %number = prim.select %is_nan, %zero, %p
+  %size = prim.abs %number
+  %is_large = prim.eq %size, %tested
+  %is_positive = prim.lt %zero, %number
+  %both = prim.and %is_large, %is_positive
+  %w = prim.select %both, %largest, %number
+  %y = prim.matmul %w, %v
+  return %y
+}
+
+func.func @clamped_weights(%q: tensor<2 x s x 8 x f32>, %k: tensor<2 x t x 8 x f32>, %v: tensor<2 x t x 8 x f32>) {
+  %floor = prim.constant {value = 0.0} : tensor<f32>
+  %keys = prim.transpose %k {perm = [0, 2, 1]}
+  %x = prim.matmul %q, %keys
+  %p = nn.softmax %x {axis = 2}
+  %w = prim.max %p, %floor
+  %y = prim.matmul %w, %v
+  return %y
+}

@@ -55,3 +55,75 @@ func.func @softmax_with_a_low_temperature(%x: tensor<n x 8 x f32>) {
   %y = prim.div %e, %s
   return %y
 }
+
+func.func @variance_as_covariance(%x: tensor<n x 4 x f32>) {
+  %epsilon = prim.constant {value = 1e-5} : tensor<f32>
+  %m = prim.reduce_mean %x {axes = [1]}
+  %c = prim.sub %x, %m
+  %s = prim.mul %c, %x
+  %v = prim.reduce_mean %s {axes = [1]}
+  %p = prim.add %v, %epsilon
+  %r = prim.sqrt %p
+  %y = prim.div %c, %r
+  return %y
+}
+
+func.func @means_as_matmuls(%x: tensor<n x 4 x f32>) {
+  %epsilon = prim.constant {value = 1e-5} : tensor<f32>
+  %average = prim.constant {value = 0.25} : tensor<4 x 1 x f32>
+  %m = prim.matmul %x, %average
+  %c = prim.sub %x, %m
+  %s = prim.mul %c, %c
+  %v = prim.matmul %s, %average
+  %p = prim.add %v, %epsilon
+  %r = prim.sqrt %p
+  %y = prim.div %c, %r
+  return %y
+}
+
+func.func @squares_as_matmul(%x: tensor<n x 4 x f32>) {
+  %epsilon = prim.constant {value = 1e-5} : tensor<f32>
+  %count = prim.constant {value = 4.0} : tensor<f32>
+  %row = prim.reshape %x : tensor<n x 1 x 4 x f32>
+  %column = prim.reshape %x : tensor<n x 4 x 1 x f32>
+  %dot = prim.matmul %row, %column
+  %s = prim.reshape %dot : tensor<n x 1 x f32>
+  %v = prim.div %s, %count
+  %p = prim.add %v, %epsilon
+  %r = prim.sqrt %p
+  %y = prim.div %x, %r
+  return %y
+}
+
+// The weight takes in the root of the width.
+func.func @length_and_weight(%x: tensor<n x 4 x f32>) {
+  %w = prim.constant {value = [0.5, -2.0, 3.0, 1.5]} : tensor<4 x f32>
+  %s = prim.mul %x, %x
+  %t = prim.reduce_sum %s {axes = [1]}
+  %r = prim.sqrt %t
+  %u = prim.div %x, %r
+  %y = prim.mul %u, %w
+  return %y
+}
+
+func.func @weight_after_idle_parameters(%x: tensor<n x 4 x f32>) {
+  %w = prim.constant {value = [0.5, -2.0, 3.0, 1.5]} : tensor<4 x f32>
+  %ones = prim.constant {value = 1.0} : tensor<4 x f32>
+  %bias = prim.constant {value = 0.0} : tensor<4 x f32>
+  %u = nn.layer_norm %x, %ones, %bias {axes = [1], epsilon = 1e-5}
+  %y = prim.mul %u, %w
+  return %y
+}
+
+func.func @squares_of_the_opposite(%x: tensor<n x 4 x f32>, %w: tensor<4 x f32>, %b: tensor<4 x f32>) {
+  %m = prim.reduce_mean %x {axes = [1]}
+  %opposite = prim.sub %m, %x
+  %s = prim.mul %opposite, %opposite
+  %v = prim.reduce_mean %s {axes = [1]}
+  %r = prim.sqrt %v
+  %c = prim.sub %x, %m
+  %u = prim.div %c, %r
+  %p = prim.mul %u, %w
+  %y = prim.add %p, %b
+  return %y
+}

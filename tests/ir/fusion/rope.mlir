@@ -26,3 +26,58 @@ func.func @interleaved(%x: tensor<n x 8 x f32>, %cos: tensor<n x 8 x f32>, %sin:
   %y = prim.add %p, %q
   return %y
 }
+
+func.func @on_stacked_halves(%x: tensor<n x 2 x 4 x f32>, %cos: tensor<4 x f32>, %sin: tensor<n x 1 x 4 x f32>) {
+  %a = prim.slice %x {axis = 1, start = 0, size = 1}
+  %b = prim.slice %x {axis = 1, start = 1, size = 1}
+  %n = prim.neg %b
+  %r = prim.concat %n, %a {axis = 1}
+  %p = prim.mul %x, %cos
+  %q = prim.mul %r, %sin
+  %y = prim.add %p, %q
+  return %y
+}
+
+func.func @on_stacked_neighbours(%x: tensor<n x 4 x 2 x f32>, %cos: tensor<4 x 1 x f32>, %sin: tensor<4 x 1 x f32>) {
+  %a = prim.slice %x {axis = 2, start = 0, size = 1}
+  %b = prim.slice %x {axis = 2, start = 1, size = 1}
+  %n = prim.neg %b
+  %r = prim.concat %n, %a {axis = 2}
+  %p = prim.mul %x, %cos
+  %q = prim.mul %r, %sin
+  %y = prim.add %p, %q
+  return %y
+}
+
+func.func @by_matrix_columns(%x: tensor<n x 4 x 2 x f32>, %cos: tensor<4 x 1 x f32>, %sin: tensor<4 x 1 x f32>) {
+  %minus = prim.neg %sin
+  %right = prim.concat %minus, %cos {axis = 1}
+  %left = prim.concat %cos, %sin {axis = 1}
+  %a = prim.slice %x {axis = 2, start = 0, size = 1}
+  %b = prim.slice %x {axis = 2, start = 1, size = 1}
+  %p = prim.mul %left, %a
+  %q = prim.mul %right, %b
+  %y = prim.add %p, %q
+  return %y
+}
+
+func.func @assigned_to_slices(%x: tensor<n x 4 x f32>, %cos: tensor<2 x f32>, %sin: tensor<2 x f32>) {
+  %zero = prim.constant {value = 0.0} : tensor<f32>
+  %old = prim.broadcast %zero : tensor<4 x n x f32>
+  %even = prim.slice %x {axis = 1, start = 0, size = 2, step = 2}
+  %odd = prim.slice %x {axis = 1, start = 1, size = 2, step = 2}
+  %ec = prim.mul %even, %cos
+  %es = prim.mul %even, %sin
+  %oc = prim.mul %odd, %cos
+  %os = prim.mul %odd, %sin
+  %a = prim.sub %ec, %os
+  %b = prim.add %es, %oc
+  %i = prim.constant {value = [0, 2]} : tensor<2 x i64>
+  %j = prim.constant {value = [1, 3]} : tensor<2 x i64>
+  %ta = prim.transpose %a {perm = [1, 0]}
+  %tb = prim.transpose %b {perm = [1, 0]}
+  %half = prim.scatter %old, %i, %ta
+  %whole = prim.scatter %half, %j, %tb
+  %y = prim.transpose %whole {perm = [1, 0]}
+  return %y
+}

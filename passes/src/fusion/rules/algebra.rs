@@ -8,6 +8,7 @@ use eggfuse_ir::{Attr, Attrs, Dim, OpKind, Shape, Sizes, attrs};
 use super::norm::Mean;
 use super::{PRODUCTS, Rule, SUMS, rule};
 use crate::fusion::graph::{Graph, Node, Operands};
+use crate::fusion::known::matrix;
 use crate::fusion::numerics::Numerics::{Approximate, Exact, Rounding};
 use crate::fusion::numerics::equal;
 use crate::fusion::views::{Product, Sum};
@@ -22,6 +23,8 @@ pub(super) static RULES: &[Rule] = &[
     rule("exp-from-power", Rounding, "c^x = exp(x log(c)) for a constant c > 1", &[Binary::Pow.kind()], exp_from_power),
     rule("mean-from-sum", Rounding, "sum(x) / n = mean(x) for a symbolic n", PRODUCTS, mean_from_sum),
     rule("matmul-from-sum", Rounding, "sum(a[i, k] b[k, j]) over k = a @ b", &[Reduction::Sum.kind()], matmul_from_sum),
+    rule("sum-from-matmul", Rounding, "x @ c = c sum(x) for a matrix that holds one number c", &[&prim::MATMUL], sum_from_matmul),
+    rule("squares-from-matmul", Rounding, "x @ xᵀ = sum(x²) for a row x", &[&prim::MATMUL], squares_from_matmul),
     rule("common-factor", Rounding, "a c + b c = (a + b) c, where a + b is part of an activation or a norm", SUMS, common_factor),
     rule("layout-round-trip", Rounding, "undo(f(layout(x))) = f(x) for a reshape or a transpose", &[&prim::RESHAPE, &prim::TRANSPOSE], layout_round_trip),
     rule("narrow", Exact, "narrow(f(widen(x))) = f(x) for a fused op f on 16-bit floats", &[&prim::CAST], narrow),
@@ -128,6 +131,32 @@ fn matmul_from_sum(g: &mut Graph, node: &Node) -> Option<Id> {
     g.reshape(matmul, &shape).and_then(|result| g.transpose(result, &inverse_permutation(&order)))
 }
 
+fn sum_from_matmul(g: &mut Graph, node: &Node) -> Option<Id> {
+    let (at, number) = (0..2).find_map(|at| Some((at, g.number(node.operands[at])?)))?;
+    if !number.is_normal() {
+        return None;
+    }
+    // As in the matmul, 16-bit floats are rounded once.
+    let x = g.cast(node.operands[1 - at], node.ty.elem().widened())?;
+    let axis = g.rank(x) - if at == 0 { 2 } else { 1 };
+    let count = g.shape(x)[axis].as_usize().filter(|&count| count > 0)?;
+    let mean = g.op(Reduction::Mean.kind(), &[x], attrs! { axes: &[axis][..] })?;
+    // 1 / n is only as exact as the type that holds it.
+    let factor = number * count as f64;
+    g.scale(mean, if equal(node.ty.elem(), factor, 1.0) { 1.0 } else { factor })
+}
+
+fn squares_from_matmul(g: &mut Graph, node: &Node) -> Option<Id> {
+    let (row, column) = (node.operands[0], node.operands[1]);
+    if matrix(&node.ty).iter().any(|&size| *size != 1) {
+        return None;
+    }
+    g.transpose_matrices(column).filter(|&transposed| g.same(transposed, row))?;
+    let x = g.cast(row, node.ty.elem().widened())?;
+    let squares = g.binary(Binary::Mul, x, x)?;
+    g.op(Reduction::Sum.kind(), &[squares], attrs! { axes: &[node.ty.rank() - 1][..] })
+}
+
 /// Factoring changes what overflows, so it is kept to the sums that fused ops are defined by.
 fn common_factor(g: &mut Graph, node: &Node) -> Option<Id> {
     let is_bounded =
@@ -185,6 +214,11 @@ fn laid_out(g: &mut Graph, class: Id, layout: &Node, budget: &mut usize) -> Opti
         return Some(inner.operands[0]);
     }
     *budget = budget.checked_sub(1).filter(|_| !g.facts(class).is_fused)?;
+    if perm.is_none()
+        && let Some(reduced) = reshaped_row_reduction(g, class, layout, budget)
+    {
+        return Some(reduced);
+    }
     let is_reduction = |node: &Node| perm.is_some() && Reduction::of(node.kind).is_some();
     let node = g.nodes(class).iter().find(|node| node.is_elementwise() || is_reduction(node))?.clone();
     let operand = |&x: &Id| match g.rank(x) {
@@ -204,6 +238,24 @@ fn laid_out(g: &mut Graph, class: Id, layout: &Node, budget: &mut usize) -> Opti
     };
     let moved = g.node(node.kind, &operands, attrs, std::slice::from_ref(&ty))?;
     (moved.ty == ty).then(|| g.insert(moved))
+}
+
+/// As [`laid_out`], for a reduction of each row to one number. The rows are then reshaped in its place.
+fn reshaped_row_reduction(g: &mut Graph, class: Id, reshape: &Node, budget: &mut usize) -> Option<Id> {
+    let is_of_rows = |node: &&Node| {
+        Reduction::of(node.kind).is_some()
+            && matches!(node.attrs.indices("axes")[..], [axis] if axis + 1 == node.ty.rank())
+    };
+    let reduction = g.nodes(g.reshaped_from(class).unwrap_or(class)).iter().find(is_of_rows)?.clone();
+    let last = reshape.ty.rank().checked_sub(1).filter(|&last| reshape.ty.shape()[last] == 1)?;
+    if reduction.ty.element_count() != reshape.ty.element_count() {
+        return None;
+    }
+    let rows = reduction.operands[0];
+    let ty = reshape.ty.with_elem(g.elem(rows)).with_dim(last, g.shape(rows).last()?.clone());
+    let of_rows = g.node(&prim::RESHAPE, &[rows], Attrs::default(), &[ty])?;
+    let rows = laid_out(g, rows, &of_rows, budget)?;
+    g.op(reduction.kind, &[rows], attrs! { axes: &[last][..] })
 }
 
 fn narrow(g: &mut Graph, node: &Node) -> Option<Id> {

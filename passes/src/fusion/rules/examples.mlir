@@ -507,3 +507,157 @@ func.func @rope_partial(%x: tensor<$A x 7 x $T>, %cos: tensor<4 x $T>, %sin: ten
   %y = prim.concat %r, %b {axis = 1}
   return %y
 }
+
+func.func @sum_from_matmul(%x: tensor<$A x $B x $T>) {
+  %c = prim.constant {value = 0.3} : tensor<$B x $C x $T>
+  %y = prim.matmul %x, %c
+  return %y
+}
+
+func.func @sum_from_matmul__left(%x: tensor<$A x $B x $T>) {
+  %c = prim.constant {value = -2.0} : tensor<$C x 1 x $A x $T>
+  %y = prim.matmul %c, %x
+  return %y
+}
+
+func.func @squares_from_matmul(%x: tensor<$A x 1 x $B x $T>) {
+  %t = prim.reshape %x : tensor<$A x $B x 1 x $T>
+  %y = prim.matmul %x, %t
+  return %y
+}
+
+func.func @layout_round_trip__rows(%x: tensor<$A x 2 x 3 x $T>) {
+  %t = prim.reshape %x : tensor<2 x $A x 3 x $T>
+  %s = prim.reduce_sum %t {axes = [2]}
+  %y = prim.reshape %s : tensor<$A x 2 x 1 x $T>
+  return %y
+}
+
+func.func @variance_from_covariance(%x: tensor<$A x $B x $T>) {
+  %m = prim.reduce_mean %x {axes = [1]}
+  %c = prim.sub %m, %x
+  %p = prim.mul %c, %x
+  %y = prim.reduce_sum %p {axes = [1]}
+  return %y
+}
+
+func.func @rms_norm__length(%x: tensor<$A x 3 x $T>) {
+  %w = prim.constant {value = [0.5, -2.0, 3.0]} : tensor<3 x $T>
+  %c = prim.constant {value = 0.25} : tensor<$T>
+  %s = prim.mul %x, %x
+  %t = prim.reduce_sum %s {axes = [1]}
+  %p = prim.add %t, %c
+  %r = prim.sqrt %p
+  %u = prim.div %x, %r
+  %y = prim.mul %u, %w
+  return %y
+}
+
+func.func @norm_weight__idle(%x: tensor<$A x $B x $T>, %w: tensor<$B x $T>) {
+  %ones = prim.constant {value = 1.0} : tensor<$B x $T>
+  %zeros = prim.constant {value = 0.0} : tensor<$B x $T>
+  %n = nn.layer_norm %x, %ones, %zeros {axes = [1], epsilon = 1e-5}
+  %y = prim.mul %n, %w
+  return %y
+}
+
+func.func @softmax__floor(%x: tensor<$A x $B x $T>) {
+  %c = prim.constant {value = 1.0} : tensor<$T>
+  %m = prim.reduce_max %x {axes = [1]}
+  %d = prim.sub %x, %m
+  %e = prim.exp %d
+  %s = prim.reduce_sum %e {axes = [1]}
+  %g = prim.max %s, %c
+  %y = prim.div %e, %g
+  return %y
+}
+
+func.func @softmax__padded(%x: tensor<$A x $B x $T>) {
+  %c = prim.constant {value = 1e-20} : tensor<$T>
+  %m = prim.reduce_max %x {axes = [1]}
+  %d = prim.sub %x, %m
+  %e = prim.exp %d
+  %s = prim.reduce_sum %e {axes = [1]}
+  %g = prim.add %s, %c
+  %y = prim.div %e, %g
+  return %y
+}
+
+func.func @probability_is_bounded(%x: tensor<$A x $B x $T>) {
+  %c = prim.constant {value = 0.0} : tensor<$T>
+  %p = nn.softmax %x {axis = 1}
+  %y = prim.max %p, %c
+  return %y
+}
+
+func.func @probability_is_bounded__above(%x: tensor<$A x $B x $T>) {
+  %c = prim.constant {value = 1.0} : tensor<$T>
+  %p = nn.softmax %x {axis = 1}
+  %y = prim.min %c, %p
+  return %y
+}
+
+func.func @probability_is_finite(%x: tensor<$A x $B x $T>) {
+  %c = prim.constant {value = inf} : tensor<$T>
+  %p = nn.softmax %x {axis = 1}
+  %a = prim.abs %p
+  %is = prim.eq %a, %c
+  %y = prim.select %is, %x, %p
+  return %y
+}
+
+func.func @concat_from_scatters(%old: tensor<4 x $A x $T>, %a: tensor<$A x 2 x $T>, %b: tensor<$A x 2 x $T>) {
+  %i = prim.constant {value = [0, 2]} : tensor<2 x i64>
+  %j = prim.constant {value = [1, 3]} : tensor<2 x i64>
+  %ta = prim.transpose %a {perm = [1, 0]}
+  %tb = prim.transpose %b {perm = [1, 0]}
+  %half = prim.scatter %old, %i, %ta
+  %whole = prim.scatter %half, %j, %tb
+  %y = prim.transpose %whole {perm = [1, 0]}
+  return %y
+}
+
+func.func @concat_from_scatters__halves(%old: tensor<4 x $A x $T>, %a: tensor<$A x 2 x $T>, %b: tensor<$A x 2 x $T>) {
+  %i = prim.constant {value = [2, 3]} : tensor<2 x i64>
+  %j = prim.constant {value = [0, 1]} : tensor<2 x i64>
+  %ta = prim.transpose %a {perm = [1, 0]}
+  %tb = prim.transpose %b {perm = [1, 0]}
+  %half = prim.scatter %old, %i, %ta
+  %whole = prim.scatter %half, %j, %tb
+  %y = prim.transpose %whole {perm = [1, 0]}
+  return %y
+}
+
+func.func @rope__stacked_halves(%x: tensor<$A x 2 x $B x $T>, %cos: tensor<$B x $T>, %sin: tensor<$A x 1 x $B x $T>) {
+  %a = prim.slice %x {axis = 1, start = 0, size = 1}
+  %b = prim.slice %x {axis = 1, start = 1, size = 1}
+  %n = prim.neg %b
+  %r = prim.concat %n, %a {axis = 1}
+  %p = prim.mul %x, %cos
+  %q = prim.mul %r, %sin
+  %y = prim.add %p, %q
+  return %y
+}
+
+func.func @rope__stacked_neighbours(%x: tensor<$A x $B x 2 x $T>, %cos: tensor<$B x 1 x $T>, %sin: tensor<$B x 1 x $T>) {
+  %a = prim.slice %x {axis = 2, start = 0, size = 1}
+  %b = prim.slice %x {axis = 2, start = 1, size = 1}
+  %n = prim.neg %b
+  %r = prim.concat %n, %a {axis = 2}
+  %p = prim.mul %x, %cos
+  %q = prim.mul %r, %sin
+  %y = prim.add %p, %q
+  return %y
+}
+
+func.func @rope_by_columns(%x: tensor<$A x $B x 2 x $T>, %cos: tensor<$B x 1 x $T>, %sin: tensor<$B x 1 x $T>) {
+  %minus = prim.neg %sin
+  %right = prim.concat %minus, %cos {axis = 1}
+  %left = prim.concat %cos, %sin {axis = 1}
+  %a = prim.slice %x {axis = 2, start = 0, size = 1}
+  %b = prim.slice %x {axis = 2, start = 1, size = 1}
+  %p = prim.mul %left, %a
+  %q = prim.mul %right, %b
+  %y = prim.add %p, %q
+  return %y
+}

@@ -8,6 +8,7 @@ mod algebra;
 mod attention;
 mod norm;
 mod pairs;
+mod probability;
 mod rope;
 mod scores;
 mod softmax;
@@ -96,6 +97,7 @@ impl Rule {
                 activation::RULES,
                 norm::RULES,
                 softmax::RULES,
+                probability::RULES,
                 attention::RULES,
                 rope::RULES,
             ]

@@ -18,6 +18,7 @@ use crate::fusion::views::{Product, Sum};
 pub(super) static RULES: &[Rule] = &[
     rule("centre", Rounding, "a x + b sum(x) = a (x - mean(x)) where b = -a / n", SUMS, centre),
     rule("variance-from-moments", Rounding, "mean(x²) - mean(x)² = mean((x - mean(x))²)", SUMS, variance_from_moments),
+    rule("variance-from-covariance", Rounding, "mean((x - mean(x)) x) = mean((x - mean(x))²)", &[Reduction::Mean.kind(), Reduction::Sum.kind()], variance_from_covariance),
     rule("variance-is-not-negative", Exact, "max(mean(x²), 0) = mean(x²)", &[Binary::Max.kind()], variance_is_not_negative),
     rule("mean-of-padded-squares", Rounding, "mean(x² + epsilon) = mean(x²) + epsilon", &[Reduction::Mean.kind()], mean_of_padded_squares),
     rule("rms-norm", Rounding, "x / √(mean(x²) + epsilon) = rms_norm(x)", PRODUCTS, rms_norm),
@@ -36,19 +37,27 @@ pub(super) struct Mean {
 
 impl Mean {
     pub(super) fn of(g: &Graph, class: Id) -> Option<Mean> {
-        let outer = Mean::of_one_op(g, class)?;
-        // A mean over several axes may take them one at a time.
-        let (between, inner) = g.scaled(outer.x);
-        let Some(mut inner) = Mean::of_one_op(g, inner) else { return Some(outer) };
-        inner.axes.extend(outer.axes);
-        inner.axes.sort_unstable();
-        inner.axes.dedup();
-        Some(Mean { factor: outer.factor * between * inner.factor, ..inner })
+        Mean::readings(g, class).next()
     }
 
-    fn of_one_op(g: &Graph, class: Id) -> Option<Mean> {
-        let node =
-            g.as_op(class, Reduction::Mean.kind()).or_else(|| g.as_op(class, Reduction::Sum.kind()))?;
+    /// Each way in which `class` is a mean. One over several axes may take them one at a time.
+    fn readings(g: &Graph, class: Id) -> impl Iterator<Item = Mean> {
+        Mean::single_ops(g, class).map(|outer| {
+            let (between, inner) = g.scaled(outer.x);
+            let Some(mut inner) = Mean::single_ops(g, inner).next() else { return outer };
+            inner.axes.extend(outer.axes);
+            inner.axes.sort_unstable();
+            inner.axes.dedup();
+            Mean { factor: outer.factor * between * inner.factor, ..inner }
+        })
+    }
+
+    fn single_ops(g: &Graph, class: Id) -> impl Iterator<Item = Mean> {
+        let of_kind = move |op: Reduction| g.nodes(class).iter().filter(move |node| node.is(op.kind()));
+        of_kind(Reduction::Mean).chain(of_kind(Reduction::Sum)).filter_map(|node| Mean::of_node(g, node))
+    }
+
+    fn of_node(g: &Graph, node: &Node) -> Option<Mean> {
         let (x, axes) = (node.operands[0], node.attrs.indices("axes"));
         let factor = if node.is(Reduction::Sum.kind()) { reduced_count(g, node)? } else { 1.0 };
         (factor > 0.0).then_some(Mean { factor, x, axes })
@@ -56,10 +65,11 @@ impl Mean {
 
     /// This as a mean of squares: the `x` of the result is what is squared.
     fn of_squares(g: &Graph, class: Id) -> Option<Mean> {
-        let mean = Mean::of(g, class)?;
-        let (factor, x) =
-            square_root(g, Product::of(g, mean.x)).filter(|&(_, x)| g.shape(x) == g.shape(mean.x))?;
-        Some(Mean { factor: mean.factor * factor, x, axes: mean.axes })
+        Mean::readings(g, class).find_map(|mean| {
+            let (factor, x) =
+                square_root(g, Product::of(g, mean.x)).filter(|&(_, x)| g.shape(x) == g.shape(mean.x))?;
+            Some(Mean { factor: mean.factor * factor, x, axes: mean.axes })
+        })
     }
 
     /// `Mean { factor, x }` such that `sum` is `factor (x - mean(x))`.
@@ -128,6 +138,26 @@ fn variance_from_moments(g: &mut Graph, node: &Node) -> Option<Id> {
     rest.with(g, variance, factor).build(g)
 }
 
+fn variance_from_covariance(g: &mut Graph, node: &Node) -> Option<Id> {
+    let (product, axes) = (node.operands[0], node.attrs.indices("axes"));
+    let centring = |class, power| {
+        if power != 1.0 {
+            return None;
+        }
+        let mean = Mean::centring(g, &Sum::of(g, class))?;
+        (mean.axes == axes && g.shape(mean.x) == g.shape(product)).then_some(mean)
+    };
+    let found = Product::of(g, product).find(g, centring);
+    let (mean, rest) = found.into_iter().find_map(|(mean, rest)| {
+        let rest = rest.cancel(g, mean.x, 1.0).filter(|rest| rest.terms.is_empty())?;
+        Some((mean, rest))
+    })?;
+    let centred = mean.centred(g)?;
+    let square = g.binary(Binary::Mul, centred, centred)?;
+    let square = g.scale(square, mean.factor * rest.constant)?;
+    g.op(node.kind, &[square], node.attrs.clone())
+}
+
 fn variance_is_not_negative(g: &mut Graph, node: &Node) -> Option<Id> {
     let variance = *node.operands.iter().find(|&&x| g.number(x).is_none())?;
     node.operands.iter().find(|&&x| g.number(x) == Some(0.0))?;
@@ -167,10 +197,18 @@ fn rms_norm(g: &mut Graph, node: &Node) -> Option<Id> {
         let Some((x, rest)) = numerators.into_iter().find_map(|x| Some((x, rest.cancel(g, x, 1.0)?))) else {
             return g.decline(root, op, "what is divided is not the value whose squares are averaged");
         };
+        // What is squared may be the opposite of what is divided, as in (mean(x) - x)².
+        let (x, rest) = match rest.constant < 0.0 && g.scaled(x).0 < 0.0 {
+            true => (g.scale(x, -1.0)?, rest.joined_to(-1.0, 1.0)?),
+            false => (x, rest),
+        };
         let rest = rest.joined_to(spread, -0.5)?.tidied(g);
         // The squares may be those of a multiple of x.
         let (inner, base) = g.scaled(x);
+        // A stored weight takes in any factor when the model is loaded.
+        let is_weight = !rest.terms.is_empty() && rest.terms.iter().all(|&(x, _)| g.facts(x).is_constant);
         if !rest.has_unit_constant()
+            && !is_weight
             && !equal(g.elem(x), spread, 1.0)
             && !equal(g.elem(x), spread * inner * inner, 1.0)
         {
@@ -226,8 +264,20 @@ fn layer_norm(g: &mut Graph, node: &Node) -> Option<Id> {
 /// The norm that computes `class` and has no bias. LayerNorm comes first, as it leaves less undone.
 fn unbiased_norm(g: &Graph, class: Id) -> Option<Node> {
     let norms = g.nodes(class).iter().filter(|node| node.is(&nn::LAYER_NORM) || node.is(&nn::RMS_NORM));
+    let norms = norms.map(|norm| without_idle_parameters(g, norm));
     let best = norms.max_by_key(|node| (node.is(&nn::LAYER_NORM), node.operands.len()));
-    best.filter(|node| node.operands.len() < 3).cloned()
+    best.filter(|node| node.operands.len() < 3)
+}
+
+/// Exporters give a norm that has no parameters a weight of ones and a bias of zeros.
+fn without_idle_parameters(g: &Graph, norm: &Node) -> Node {
+    let mut norm = norm.clone();
+    for (at, idle) in [(2, 0.0), (1, 1.0)] {
+        if norm.operands.len() == at + 1 && g.number(norm.operands[at]) == Some(idle) {
+            norm.operands.pop();
+        }
+    }
+    norm
 }
 
 /// Whether the terms are parameters of `norm`, rather than activations such as a residual or a gate.

@@ -18,12 +18,16 @@ use crate::fusion::views::{Product, Sum};
 
 /// How many parts of a concat are searched for two that make a rotation.
 const MAX_PARTS: usize = 8;
+/// How many classes are searched for the minus sign of a rotation matrix.
+const MAX_SIGN_VISITS: usize = 32;
 const NO_SIGN: &str = "the two members of a pair are swapped, but neither is negated";
 
 #[rustfmt::skip]
 pub(super) static RULES: &[Rule] = &[
     rule("concat-of-products", Rounding, "concat(a s, b t) = concat(a, b) concat(s, t) for two parts a and b of one value", &[&prim::CONCAT], concat_of_products),
+    rule("concat-from-scatters", Exact, "y with a written to one member of each pair, and b to the other = join(a, b)", &[&prim::TRANSPOSE], concat_from_scatters),
     rule("rope", Rounding, "x cos + rotate(x) sin = rope(x, cos, sin)", SUMS, rope),
+    rule("rope-by-columns", Rounding, "a [cos, sin] + b [-sin, cos] = rope(join(a, b), cos, sin)", SUMS, by_columns),
     rule("rope-by-members", Rounding, "join(a cos - b sin, b cos + a sin) = rope(join(a, b), cos, sin)", &[&prim::CONCAT], by_members),
     rule("rope-partial", Exact, "concat(rope(x[:n], cos, sin), x[n:]) = rope(x, cos, sin)", &[&prim::CONCAT], partial),
 ];
@@ -59,17 +63,59 @@ fn concat_of_products(g: &mut Graph, node: &Node) -> Option<Id> {
     g.binary(Binary::Mul, members, tables)
 }
 
+/// `y[..., 0::2] = a; y[..., 1::2] = b`, or the same for halves. A scatter writes along the first axis, so the rows
+/// are transposed around it.
+fn concat_from_scatters(g: &mut Graph, node: &Node) -> Option<Id> {
+    let perm = node.attrs.indices("perm");
+    let width = node.ty.shape().last()?.as_usize().filter(|width| width % 2 == 0 && perm.ends_with(&[0]))?;
+    let write = |class| {
+        let scatter = g.as_op(class, &prim::SCATTER).filter(|node| node.attrs.get("combine").is_none())?;
+        let &[before, indices, updates] = &scatter.operands[..] else { return None };
+        let indices = g.table(indices).filter(|indices| indices.sizes() == [width / 2])?;
+        let indices: Vec<i64> = indices.iter().map(|index| index.to_i64()).collect();
+        (*g.ty(updates) == scatter.ty.with_dim(0, width / 2)).then_some((before, (indices, updates)))
+    };
+    let (before, later) = write(node.operands[0])?;
+    let mut writes = [write(before)?.1, later];
+    writes.sort();
+    let [(firsts, a), (seconds, b)] = writes;
+    let join = [Join::Halves, Join::Neighbours].into_iter().find(|&join| {
+        let pairs = (0..width).map(|at| (at as i64, partner(join, width, at) as i64));
+        pairs.filter(|(first, second)| first < second).eq(firsts.iter().copied().zip(seconds.iter().copied()))
+    })?;
+    let mut part = Shape::from(node.ty.with_dim(perm.len() - 1, width / 2).shape());
+    if join == Join::Neighbours {
+        part.push(Dim::ONE);
+    }
+    let [a, b] = [a, b].map(|updates| g.transpose(updates, &perm).and_then(|x| g.reshape(x, &part)));
+    join.build(g, [a?, b?], &part)
+}
+
 fn rope(g: &mut Graph, node: &Node) -> Option<Id> {
     let products = two_products(g, &Sum::of_node(g, node)?)?;
-    let rows = node.ty.shape();
+    let shape = node.ty.shape();
+    let in_pairs = unpaired(shape).and_then(|rows| rope_of_rows(g, &products, shape, &rows));
+    in_pairs.or_else(|| rope_of_rows(g, &products, shape, shape))
+}
+
+/// The rows that `shape` has split into `[2, n]` or `[n, 2]`.
+fn unpaired(shape: &[Dim]) -> Option<Shape> {
+    let (batch, [outer, inner]) = shape.split_last_chunk()?;
+    let is_paired = !batch.is_empty() && (*outer == 2 || *inner == 2);
+    is_paired.then(|| batch.iter().cloned().chain([outer * inner]).collect())
+}
+
+/// The sum of `products`, which has `shape`, as a rope on the same elements in the shape `rows`.
+fn rope_of_rows(g: &mut Graph, products: &[Product; 2], shape: &[Dim], rows: &[Dim]) -> Option<Id> {
     (0..2).find_map(|turned| {
         let candidate = |class, power| {
-            Some((class, Swap::candidate(g, class).filter(|_| power == 1.0 && g.shape(class) == rows)?))
+            Some((class, Swap::candidate(g, class).filter(|_| power == 1.0 && g.shape(class) == shape)?))
         };
         products[turned].find(g, candidate).into_iter().find_map(|((class, node), sin)| {
             let Swap { x, join, factors } = Swap::of(g, &node, rows)?;
+            let unturned = g.reshape(x, shape)?;
             let cos = products[1 - turned]
-                .cancel(g, x, 1.0)
+                .cancel(g, unturned, 1.0)
                 .filter(|cos| !cos.terms.is_empty() && !sin.terms.is_empty())?;
             let is_rotation = factors[0] == -factors[1];
             let has_signed_table =
@@ -77,8 +123,12 @@ fn rope(g: &mut Graph, node: &Node) -> Option<Id> {
             if !(is_rotation || (factors[0] == factors[1] && has_signed_table())) {
                 return g.decline(class, &nn::ROPE, NO_SIGN);
             }
-            let cos = cos.build(g)?;
-            let mut sin = sin.joined_to(factors[1], 1.0)?.build(g)?;
+            let mut table = |product: Product| {
+                let table = product.build(g)?;
+                if shape == rows { Some(table) } else { g.reshaped_operand(table, shape, rows) }
+            };
+            let cos = table(cos)?;
+            let mut sin = table(sin.joined_to(factors[1], 1.0)?)?;
             if !is_rotation {
                 // The table has the sign that `rotate` applies.
                 let width = rows.last()?.as_usize()?;
@@ -91,9 +141,59 @@ fn rope(g: &mut Graph, node: &Node) -> Option<Id> {
             if !is_full_width(cos) || !is_full_width(sin) {
                 return None;
             }
-            g.op(&nn::ROPE, &[x, cos, sin], join.attrs())
+            let operands = [g.reshape(x, rows)?, cos, sin];
+            g.op(&nn::ROPE, &operands, join.attrs()).and_then(|rotated| g.reshape(rotated, shape))
         })
     })
+}
+
+/// Each pair times a 2 x 2 matrix, written as a sum of the matrix's columns.
+fn by_columns(g: &mut Graph, node: &Node) -> Option<Id> {
+    let shape = node.ty.shape();
+    let rows = unpaired(shape).filter(|_| shape[shape.len() - 1] == 2)?;
+    let part = node.ty.with_dim(shape.len() - 1, 1);
+    let term = |product: Product| {
+        let member =
+            |x, power| if power == 1.0 && g.shape(x) == part.shape() { Member::of(g, x) } else { None };
+        let (member, column) = product.first(g, member)?;
+        let (factor, column) = column.as_multiple()?;
+        (factor * member.factor == 1.0 && g.shape(column).ends_with(&shape[shape.len() - 2..]))
+            .then_some((member, column))
+    };
+    let [first, second] = two_products(g, &Sum::of_node(g, node)?)?.map(term);
+    let terms = [first?, second?];
+    (0..2).find_map(|at| {
+        let ((a, left), (b, right)) = (&terms[at], &terms[1 - at]);
+        let x = a.rejoined(g, b, Join::Neighbours, &rows)?;
+        if !has_minus_sign(g, *right, &mut { MAX_SIGN_VISITS }) {
+            return g.decline(*right, &nn::ROPE, NO_SIGN);
+        }
+        let mut entry = |column: Id, row: i64| g.slice(column, g.rank(column) - 1, row.into(), Dim::ONE);
+        let cos = [entry(*left, 0)?, entry(*right, 1)?];
+        let (minus_sin, sin) = (entry(*right, 0)?, entry(*left, 1)?);
+        let sin = [g.scale(minus_sin, -1.0)?, sin];
+        let [cos, sin] = [cos, sin].map(|table| Join::Neighbours.build(g, table, part.shape()));
+        let rotated = g.op(&nn::ROPE, &[x, cos?, sin?], Join::Neighbours.attrs())?;
+        g.reshape(rotated, shape)
+    })
+}
+
+/// Whether `class` is cut from values of which some are negated, or from stored rotation matrices.
+fn has_minus_sign(g: &Graph, class: Id, budget: &mut usize) -> bool {
+    if *budget == 0 {
+        return false;
+    }
+    *budget -= 1;
+    if let Some(table) = g.table(class) {
+        let entry = |at| table.get(at).to_f64();
+        return table.sizes().ends_with(&[2, 2])
+            && (0..table.len()).step_by(4).all(|at| entry(at + 1) == -entry(at + 2));
+    }
+    let moves_elements = |node: &&Node| {
+        node.is_layout() || [&prim::SLICE, &prim::CONCAT, &prim::BROADCAST, &prim::CAST].contains(&node.kind)
+    };
+    let mut sources = g.nodes(class).iter().filter(moves_elements).flat_map(|node| &node.operands);
+    g.scaled(class).0 < 0.0 || sources.any(|&source| has_minus_sign(g, source, budget))
 }
 
 /// One member of a pair, and the table that multiplies it.

@@ -35,6 +35,34 @@ struct Normalizer {
 
 impl Normalizer {
     fn of(g: &Graph, class: Id) -> Option<Normalizer> {
+        Normalizer::of_sum(g, class).or_else(|| Normalizer::of_guarded_sum(g, class))
+    }
+
+    /// Sees through a guard against dividing by zero, if the sum is at least 1 and the guard then does nothing.
+    fn of_guarded_sum(g: &Graph, class: Id) -> Option<Normalizer> {
+        g.nodes(class).iter().find_map(|guard| {
+            let op = guard.binary().filter(|op| matches!(op, Binary::Max | Binary::Add))?;
+            let (at, epsilon) = (0..2).find_map(|at| Some((at, g.number(guard.operands[at])?)))?;
+            let is_idle =
+                if op == Binary::Max { epsilon <= 1.0 } else { equal(guard.ty.elem(), 1.0 + epsilon, 1.0) };
+            let sum = Normalizer::of_sum(g, guard.operands[1 - at])?;
+            (is_idle && sum.is_at_least_one(g)).then_some(sum)
+        })
+    }
+
+    /// With the maximum subtracted, one of the terms is `exp(0)`, or else NaN.
+    fn is_at_least_one(&self, g: &Graph) -> bool {
+        let is_shifted = |difference: &Node| {
+            let maximum = g.as_op(difference.operands[1], Reduction::Max.kind());
+            maximum.is_some_and(|maximum| {
+                g.same(maximum.operands[0], difference.operands[0])
+                    && maximum.attrs.indices("axes").iter().all(|axis| self.axes.contains(axis))
+            })
+        };
+        self.factor >= 1.0 && g.as_op(g.scaled(self.x).1, Binary::Sub.kind()).is_some_and(is_shifted)
+    }
+
+    fn of_sum(g: &Graph, class: Id) -> Option<Normalizer> {
         let sum = g.as_op(class, Reduction::Sum.kind()).or_else(|| g.as_op(class, Reduction::Mean.kind()))?;
         let (summed, axes) = (sum.operands[0], sum.attrs.indices("axes"));
         let count = if sum.is(Reduction::Mean.kind()) { reduced_count(g, sum)? } else { 1.0 };
