@@ -20,7 +20,8 @@ pub static MATMUL: OpDef = OpDef {
 
 pub static EINSUM: OpDef = OpDef {
     name: "prim.einsum",
-    doc: "An Einstein summation, as NumPy reads `equation`.",
+    doc: "An Einstein summation, as NumPy reads `equation`. Factors may be taken out of its sums, so an infinite \
+          operand may give an infinity where the plain sum of products gives NaN.",
     operands: &[OperandDef::one("first"), OperandDef::variadic("rest")],
     attrs: &[AttrDef::required("equation", AttrKind::Str)],
     infer: |op| {
