@@ -5,13 +5,9 @@ use std::collections::HashMap;
 use eggfuse_ir::{Diagnostic, MAX_REGION_DEPTH, Result};
 use prost::Message;
 
+use super::census::{MAX_BYTES, MAX_NODES};
 use super::import::location;
 use super::proto::{AttributeProto, FunctionProto, GraphProto, NodeProto};
-
-/// Functions that call each other twice over would otherwise expand exponentially.
-const MAX_INLINED_NODES: usize = 1 << 20;
-/// Of their names and attributes.
-const MAX_INLINED_BYTES: usize = 1 << 30;
 
 /// `graph` with no calls left in it.
 pub(super) fn inline(graph: &GraphProto, functions: &[FunctionProto]) -> Result<GraphProto> {
@@ -52,19 +48,20 @@ impl Inliner<'_> {
         Ok(expanded)
     }
 
-    /// Counts the nodes that `call` stands for and their bytes, before any of them is made.
+    /// Counts the nodes that `call` stands for and their bytes, before any of them is made. Functions that
+    /// call each other twice over expand exponentially.
     fn count(&mut self, call: &Call<'_>) -> Result<()> {
         for count in call.node_counts() {
             self.inlined_nodes += count;
-            if self.inlined_nodes > MAX_INLINED_NODES {
-                let message = format!("functions expand to more than {MAX_INLINED_NODES} nodes");
+            if self.inlined_nodes > MAX_NODES {
+                let message = format!("functions expand to more than {MAX_NODES} nodes");
                 return Err(Diagnostic::at(&location(call.node), message));
             }
         }
         for bytes in call.byte_counts() {
             self.inlined_bytes += bytes;
-            if self.inlined_bytes > MAX_INLINED_BYTES {
-                let message = format!("functions expand to more than {MAX_INLINED_BYTES} bytes");
+            if self.inlined_bytes > MAX_BYTES {
+                let message = format!("functions expand to more than {MAX_BYTES} bytes");
                 return Err(Diagnostic::at(&location(call.node), message));
             }
         }

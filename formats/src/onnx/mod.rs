@@ -1,5 +1,6 @@
 //! ONNX models.
 
+mod census;
 mod constant_ops;
 pub mod export;
 mod functions;
@@ -91,6 +92,7 @@ impl Model {
 
     fn decode(name: &str, storage: Storage) -> Result<Model> {
         refuse_lfs_pointer(name, &storage.bytes)?;
+        census::check(&storage.bytes).map_err(|cause| format!("{name}: {cause}"))?;
         let size = storage.bytes.len();
         let malformed = |cause: &dyn fmt::Display| {
             format!("{name}: expected an ONNX model, found {size} bytes of truncated or other data ({cause})")

@@ -216,3 +216,17 @@ fn unknown_operators_import_are_all_listed_and_stop_a_run() {
         "node \"a\": unsupported operator Det (opset 18)"
     );
 }
+
+#[test]
+fn a_model_past_a_limit_is_refused_before_it_is_decoded() {
+    let field = |tag: u8, contents: Vec<u8>| {
+        let mut bytes = vec![tag << 3 | 2];
+        prost::encode_length_delimiter(contents.len(), &mut bytes).unwrap();
+        [bytes, contents].concat()
+    };
+    let refusal = |graph| Model::from_bytes(field(7, graph)).err().unwrap().message;
+    let nodes = field(1, Vec::new()).repeat((1 << 20) + 1);
+    assert_says(&refusal(nodes), "more than the limit of 1048576 nodes");
+    let attributes = field(5, Vec::new()).repeat(1 << 22);
+    assert_says(&refusal(field(1, attributes)), "decodes to more than the limit");
+}
