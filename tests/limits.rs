@@ -50,3 +50,9 @@ fn any_number_of_threads_may_be_asked_for() {
     let x = Tensor::new(&[2, 2], &[1f32, 2.0, 3.0, 4.0]).unwrap();
     assert_eq!(floats(&run_model(&model, &[("x", &x)]).unwrap()[0]), [7.0, 10.0, 15.0, 22.0]);
 }
+
+#[test]
+fn too_many_symbols_are_refused() {
+    let params: Vec<_> = (0..2049).map(|index| format!("%x{index}: tensor<n{index} x f32>")).collect();
+    ir_opt(&[], format!("func @main({}) {{ return %x0 }}", params.join(", "))).fails(1, "limit of 2048");
+}

@@ -37,5 +37,5 @@ pub use rewrite::Rewritten;
 pub use tensor::{Sizes, Tensor, TensorMut, TensorRef, allocate_bytes};
 pub use text::{PrintOptions, parse, print};
 pub use types::{Form, MAX_RANK, MAX_TENSOR_BYTES, Shape, Type, element_count, show_shape};
-pub use verify::MAX_REGION_DEPTH;
+pub use verify::{MAX_REGION_DEPTH, MAX_SYMBOLS};
 pub use weights::{NoWeights, WeightRef, WeightSource};

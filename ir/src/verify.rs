@@ -11,6 +11,7 @@
 //! - Each symbol in a type, an attribute or a guard is bound: by a dimension of a parameter that is exactly
 //!   that symbol, or by `binds`.
 //! - Every type is within the limits of [`Type::check_limits`], and at most [`MAX_TENSOR_OPS`] ops give tensors.
+//! - There are at most [`MAX_SYMBOLS`] symbols.
 
 use std::collections::HashSet;
 
@@ -26,6 +27,8 @@ use crate::{
 pub const MAX_REGION_DEPTH: usize = 64;
 /// Far more than any model has, and few enough to compile in a few GiB.
 const MAX_TENSOR_OPS: usize = 1 << 20;
+/// A symbol's value is found by a scan, which is the quickest way among the few that models have.
+pub const MAX_SYMBOLS: usize = 2048;
 
 impl Module {
     pub fn verify(&self) -> Result<()> {
@@ -44,7 +47,12 @@ impl Function {
     pub fn verify(&self) -> Result<()> {
         check_params(self).and_then(|()| check_outputs(self)).map_err(at(&self.loc))?;
         let dims = self.typed_params().flat_map(|(_, ty)| ty.shape()).filter_map(Dim::as_symbol);
-        let bound = dims.chain(self.params.iter().filter_map(|param| param.binds.as_ref())).collect();
+        let bound: HashSet<_> =
+            dims.chain(self.params.iter().filter_map(|param| param.binds.as_ref())).collect();
+        if bound.len() > MAX_SYMBOLS {
+            let message = format!("the function has more symbols than the limit of {MAX_SYMBOLS}");
+            return Err(Diagnostic::at(&self.loc, message));
+        }
         let mut verifier = Verifier {
             function: self,
             bound,

@@ -16,8 +16,8 @@ use std::collections::{HashMap, HashSet};
 
 use eggfuse_dialects::prim::{self, Prim};
 use eggfuse_ir::{
-    Builder, Diagnostic, Elem, Function, Location, RegionId, Result, Symbol, Tensor, Type, Value, attrs,
-    show_shape,
+    Builder, Diagnostic, Elem, Function, Location, MAX_SYMBOLS, RegionId, Result, Symbol, Tensor, Type,
+    Value, attrs, show_shape,
 };
 use indexmap::IndexSet;
 
@@ -120,6 +120,9 @@ impl<'a> Importer<'a> {
             let parameter = self.b.function.add_param(&*port.name, ty);
             let constant = given.values.get(&port.name).map(|tensor| self.b.constant(tensor)).transpose()?;
             inputs.insert(&*port.name, constant.unwrap_or(parameter));
+        }
+        if self.symbols.len() > MAX_SYMBOLS {
+            return Err(self.needs(ImportError::NeedsShapes));
         }
         self.recall_lessons();
         for (value, port) in self.graph(model.graph(), inputs)?.into_iter().zip(model.outputs()) {
