@@ -146,3 +146,14 @@ fn sizes_that_broadcast_are_not_taken_to_be_equal() {
         assert_agree(&source, &export, &[("x", uniform(&[n, 4], 0)), ("z", uniform(&[m, 4], 1))]);
     }
 }
+
+#[test]
+fn a_bias_that_broadcasts_one_way_may_still_have_size_1() {
+    let inputs = ["x f32 n 4", "w f32 4 4", "z f32 m 4"];
+    let graph = graph(&inputs, after_silu(node("y = Gemm silu w z")), &["y f32 n 4"]);
+    let [source, export] = both(&model(14, graph, vec![]));
+    for m in [3, 1] {
+        let inputs = [("x", uniform(&[3, 4], 0)), ("w", uniform(&[4, 4], 1)), ("z", uniform(&[m, 4], 2))];
+        assert_agree(&source, &export, &inputs);
+    }
+}

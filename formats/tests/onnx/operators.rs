@@ -155,3 +155,9 @@ fn quantising_saturates_or_refuses_the_type() {
     assert_eq!(numbers(&run(&quantised(Elem::I16), &[]).unwrap()[0]), [-32768.0, 32767.0]);
     assert_says(&refusal(&quantised(Elem::I32), &Specialization::default()), "unsupported output type i32");
 }
+
+#[test]
+fn the_mean_of_integers_does_not_wrap() {
+    let largest = |sizes: &[usize]| Tensor::from_fn(Elem::I32, sizes, |_| i64::from(i32::MAX)).unwrap();
+    assert_eq!(apply(18, "ReduceMean a", [], &[largest(&[2])]), largest(&[1]));
+}

@@ -203,3 +203,24 @@ fn a_long_chain_listed_backwards_imports() {
     let model = chain.node("y = ConstantOfShape v20000").outputs("y").model(18);
     assert_eq!(run(&model, &[]).unwrap(), [floats(&[3], &[0.0; 3])]);
 }
+
+#[test]
+fn a_model_with_too_many_symbols_compiles_for_its_shapes() {
+    let input = |graph: Graph, index| graph.input(&format!("x{index}"), Elem::F32, &format!("n{index}"));
+    let model = (0..2049).fold(Graph::default(), input).node("y = Neg x0").outputs("y").model(18);
+    assert_eq!(model.import(&Specialization::default()).err(), Some(ImportError::NeedsShapes));
+}
+
+#[test]
+fn a_rotation_of_heads_of_symbolic_width_compiles_for_its_shapes() {
+    for (rotated, width) in [(4, 8), (0, 4)] {
+        let model = Graph::default()
+            .input("x", Elem::F32, "1 2 3 width")
+            .stored("table", &wavy(&[1, 3, 2], 0))
+            .node_with("y = RotaryEmbedding x table table", [("rotary_embedding_dim", int(rotated))])
+            .outputs("y")
+            .model(23);
+        assert_eq!(model.import(&Specialization::default()).err(), Some(ImportError::NeedsShapes));
+        model.import(&with_shapes(&[("x", &[1, 2, 3, width])])).unwrap();
+    }
+}

@@ -101,7 +101,11 @@ impl Importer<'_> {
         let latest = solutions(&difference).max_by_key(|(symbol, _)| self.symbols.get_index_of(symbol));
         let Some((symbol, value)) = latest else { return false };
         for known in self.assumptions.replaced.values_mut() {
-            *known = known.substitute(&|other| (*other == symbol).then(|| value.clone()));
+            let mut mentions = false;
+            known.visit_symbols(&mut |other| mentions |= *other == symbol);
+            if mentions {
+                *known = known.substitute(&|other| (*other == symbol).then(|| value.clone()));
+            }
         }
         self.assumptions.replaced.insert(symbol, value);
         true
@@ -130,6 +134,12 @@ impl Importer<'_> {
             }
         }
         Ok(common)
+    }
+
+    /// Whether `size` may be 1 rather than `target` in a call that this import has to serve.
+    pub(super) fn must_leave_open(&self, size: &Dim, target: &Dim) -> bool {
+        let size = self.simplified(size);
+        self.model.has_exact_broadcasts && size.as_constant().is_none() && size != self.simplified(target)
     }
 
     fn cannot_broadcast(&mut self, shapes: &[&[Dim]], a: &Dim, b: &Dim) -> Diagnostic {

@@ -296,13 +296,21 @@ impl Node<'_, '_> {
             return Err(format!("expected {} to broadcast to {}", self.ty(x), show_shape(shape)).into());
         }
         for (size, other) in own.iter_mut().rev().zip(shape.iter().rev()).filter(|(size, _)| **size != 1) {
+            if self.importer.must_leave_open(size, other) {
+                return Err(self.importer.needs(ImportError::NeedsShapes));
+            }
             size.clone_from(other);
         }
         self.expect_shape("an operand's shape", x, &own)
     }
 
     pub(crate) fn op(&mut self, kind: OpKind, operands: &[Value], attrs: Attrs) -> Result<Value> {
-        self.importer.b.op(kind, operands, attrs)
+        self.importer.b.op(kind, operands, attrs).map_err(|error| {
+            // The node itself may have found two sizes to be equal, which its operands still spell apart.
+            let mut dims = operands.iter().flat_map(|&x| self.shape(x));
+            let is_stale = dims.any(|dim| self.importer.simplified(&dim) != dim);
+            if is_stale { self.importer.needs(ImportError::NeedsShapes) } else { error }
+        })
     }
 
     /// An op whose operands broadcast against each other.

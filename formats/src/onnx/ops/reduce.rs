@@ -56,10 +56,14 @@ fn mean(n: &mut Node, x: Value, axes: &[usize]) -> Result<Value> {
     if n.elem(x).is_float() {
         return n.reduce(Reduction::Mean, x, axes);
     }
-    let sum = n.reduce(Reduction::Sum, x, axes)?;
+    // The mean fits the type even where the sum and the count do not.
+    let elem = n.elem(x);
+    let wide = n.cast(x, if elem.bytes() < 8 { Elem::I64 } else { elem })?;
+    let sum = n.reduce(Reduction::Sum, wide, axes)?;
     let shape = n.shape(x);
-    let count = n.dim(n.elem(x), &axes.iter().map(|&axis| &shape[axis]).product())?;
-    n.div(sum, count)
+    let count = n.dim(n.elem(wide), &axes.iter().map(|&axis| &shape[axis]).product())?;
+    let mean = n.div(sum, count)?;
+    n.cast(mean, elem)
 }
 
 pub(super) fn l1(n: &mut Node, x: Value, axes: &[usize]) -> Result<Value> {

@@ -44,6 +44,10 @@ fn rotate(n: &mut Node, x: Value, mut tables: [Value; 2], positions: Option<Valu
         0 => n.shape(split)[3].clone(),
         width => width.into(),
     };
+    let width = n.shape(split)[3].clone();
+    if !rotated.is_at_most(&width) {
+        n.fixed(&width)?;
+    }
     n.expect_equal("twice the tables' width", &(&pairs * 2), &rotated)?;
     // `nn.rope` wants an entry for each element, so each pair's is doubled along a new axis.
     let pair_axis = if is_interleaved { 3 } else { 2 };
