@@ -56,6 +56,15 @@ fn a_conversation_goes_through_the_template_and_starts_once() {
 }
 
 #[test]
+fn a_template_that_loops_on_is_stopped() {
+    let folder = checkpoint();
+    let endless = "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}";
+    write(&folder, "chat_template.jinja", endless);
+    let refusal = Generator::load(&folder).unwrap().encode_chat(&[Message::user("")]).unwrap_err();
+    assert!(refusal.to_string().contains("more than the limit of"), "{refusal}");
+}
+
+#[test]
 fn the_command_prints_what_the_library_generates() {
     let folder = checkpoint();
     let sampling = Sampling::new().top_k(9).seed(3).max_tokens(12);

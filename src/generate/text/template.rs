@@ -7,6 +7,8 @@ use eggfuse_formats::checkpoint::{Settings, read_text};
 use minijinja::{Environment, ErrorKind, Value, context};
 
 const SPECIAL_TOKENS: [&str; 4] = ["bos_token", "eos_token", "unk_token", "pad_token"];
+/// A template is a program, and may loop. Real ones take some hundred steps for each message.
+const MAX_STEPS: u64 = 1 << 22;
 
 /// One turn of a conversation.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -70,6 +72,7 @@ impl Template {
     /// The conversation, up to where the answer begins.
     pub(super) fn render(&self, messages: &[Message]) -> Result<String, String> {
         let mut jinja = Environment::new();
+        jinja.set_fuel(Some(MAX_STEPS));
         jinja.set_trim_blocks(true);
         jinja.set_lstrip_blocks(true);
         jinja.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
@@ -81,7 +84,12 @@ impl Template {
             messages.iter().map(|Message { role, content }| context! { role, content }).collect();
         let variables = context! { messages, add_generation_prompt => true, tools => (), documents => () };
         let rendered = jinja.render_named_str("the chat template", &self.source, variables);
-        rendered.map_err(|cause| format!("cannot lay out the conversation: {cause}"))
+        rendered.map_err(|cause| match cause.kind() {
+            ErrorKind::OutOfFuel => {
+                format!("the chat template takes more than the limit of {MAX_STEPS} steps")
+            }
+            _ => format!("cannot lay out the conversation: {cause}"),
+        })
     }
 }
 
