@@ -178,3 +178,15 @@ fn a_bad_constant_index_does_no_harm_in_a_branch_that_is_not_taken() {
     let (no, x) = (Tensor::new(&[], &[false]).unwrap(), uniform(&[2, 2], 0));
     on_every_backend(text, &[("flag", &no), ("x", &x)], floats(&x));
 }
+
+#[test]
+fn a_causal_offset_past_every_key_hides_none() {
+    let attend = |causal: &str| {
+        let text = format!(
+            "func @main(%x: tensor<2 x 2 x f32>) {{ %y = nn.attention %x, %x, %x {{scale = 1.0{causal}}} return %y }}"
+        );
+        let x = Tensor::new(&[2, 2], &[1f32, 0.0, 0.5, 2.0]).unwrap();
+        floats(&run_model(&compile(&text, Backend::Reference), &[("x", &x)]).unwrap()[0]).to_vec()
+    };
+    assert_eq!(attend(", causal = 9223372036854775807"), attend(""));
+}

@@ -131,3 +131,20 @@ fn the_manual_has_every_rule_and_its_example_loads() {
     let list = ir_opt(&["--list-rules"], "").success();
     assert!(page.contains(&list), "docs/rules.md is stale: paste the output of `ir-opt --list-rules`");
 }
+
+#[test]
+fn control_characters_in_names_are_shown_as_text() {
+    let text = r#"func @main(%x: tensor<$"n\1B" x f32> {name = "x\1B"}) { %y = prim.neg %x return %y }"#;
+    for flags in [&["--fuse", "--dot"][..], &["--print-memory-plan"]] {
+        let shown = ir_opt(flags, text).success();
+        assert!(shown.contains("u{1b}") && !shown.contains('\x1b'), "{shown}");
+    }
+}
+
+#[test]
+fn a_rule_file_may_have_tabs() {
+    let rules = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&rules, "eggfuse-rules 1\nrule\ttwice\texact:\tx + x => 2 * x\n").unwrap();
+    let listed = ir_opt(&["--list-rules", "--rules", rules.path().to_str().unwrap()], "").success();
+    assert!(listed.contains("twice"), "{listed}");
+}

@@ -59,6 +59,7 @@ impl DimArgs {
 
 /// ` with batch=1, sequence=64`, given the word `with`. Empty if there are no symbols.
 pub(super) fn clause(word: &str, bindings: &Bindings) -> String {
-    let sizes: Vec<_> = bindings.iter().map(|(symbol, size)| format!("{symbol}={size}")).collect();
+    let sizes: Vec<_> =
+        bindings.iter().map(|(symbol, size)| format!("{}={size}", symbol.escape_debug())).collect();
     if sizes.is_empty() { String::new() } else { format!(" {word} {}", sizes.join(", ")) }
 }

@@ -95,6 +95,10 @@ impl Fusion {
         }
     }
 
+    pub(super) fn draws(&self) -> bool {
+        self.options.draw
+    }
+
     /// What `--dot` prints in place of the IR.
     pub(super) fn drawing(&self) -> Option<String> {
         let reports = self.reports.lock().expect("passes run on one thread");

@@ -148,9 +148,9 @@ impl Driver<'_> {
 
     fn export(&mut self, model: &Path, path: &Path) -> Result<()> {
         let Options { split_input_file, verify_diagnostics, print_memory_plan, .. } = self.options;
-        if split_input_file || verify_diagnostics || print_memory_plan.is_some() {
+        if split_input_file || verify_diagnostics || print_memory_plan.is_some() || self.fusion.draws() {
             return Err(usage(
-                "--split-input-file, --verify-diagnostics and --print-memory-plan do not write ONNX",
+                "--split-input-file, --verify-diagnostics, --print-memory-plan and --dot do not write ONNX",
             ));
         }
         let start = Instant::now();

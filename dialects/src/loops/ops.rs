@@ -148,7 +148,7 @@ pub(super) static IF: OpDef = OpDef {
 pub(super) static LOAD: OpDef = OpDef {
     name: "loop.load",
     doc: "Reads an element; a 16-bit float becomes an f32. `index`, from a `prim.check_index`, adds \
-          `index index_stride` to the access.",
+          `index * index_stride` to the access.",
     operands: &[OperandDef::one("buffer"), OperandDef::optional("index")],
     attrs: &[OFFSET, STRIDES, AttrDef::optional("index_stride", AttrKind::Dim)],
     infer: |op| match (op.operands.get(1), op.attrs.get("index_stride")) {

@@ -140,7 +140,10 @@ pub trait Prim<'f> {
     fn lower_triangle(&mut self, rows: &Dim, columns: &Dim, offset: &Dim) -> Result<Value> {
         let (row, column) = (self.iota(rows)?, self.iota(columns)?);
         let row = self.unsqueeze(row, 1)?;
-        let offset = self.dims(&[], std::slice::from_ref(offset))?;
+        // No axis is this long, so the mask is the same, and adding a row's number cannot overflow.
+        const FAR: i64 = 1 << 62;
+        let offset = offset.as_constant().map_or(offset.clone(), |offset| offset.min(FAR).into());
+        let offset = self.dims(&[], &[offset])?;
         let last = self.add(row, offset)?;
         self.binary(Binary::Le, column, last)
     }

@@ -39,6 +39,9 @@ impl fmt::Display for Drawing {
 }
 
 fn quoted(text: &str) -> String {
+    let shown =
+        |c: char| if c.is_control() && c != '\n' { c.escape_debug().collect() } else { String::from(c) };
+    let text: String = text.chars().map(shown).collect();
     format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
 }
 

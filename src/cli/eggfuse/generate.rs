@@ -18,6 +18,7 @@ Examples:
 /// Generate text from a Llama, Qwen2 or InternLM2 checkpoint, or chat with it
 #[derive(Args)]
 #[command(after_help = EXAMPLES, allow_negative_numbers = true)]
+#[command(mut_arg("model", |model| model.help("A checkpoint's folder, or hf:OWNER/NAME")))]
 pub(super) struct Generate {
     #[command(flatten)]
     model: ModelArgs,

@@ -95,7 +95,10 @@ impl<'a> Line<'a> {
     }
 
     fn rule(mut self) -> Result<(Rule, Location)> {
-        self.expect("rule ").map_err(|_| self.expected("`rule`"))?;
+        if self.rest.split_whitespace().next() != Some("rule") {
+            return Err(self.expected("`rule`"));
+        }
+        self.expect("rule")?;
         let loc = self.loc();
         let name = self.word("-", "the rule's name")?;
         let numerics = Numerics::ALL.into_iter().find(|numerics| self.eat(&numerics.to_string()));
