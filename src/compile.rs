@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use eggfuse_dialects::loops::Program;
-use eggfuse_ir::{Elem, Function, Module, Pass, TensorRef, WeightSource};
+use eggfuse_ir::{Elem, Function, Interrupt, Module, Pass, TensorRef, WeightSource};
 use eggfuse_runtime::{AcceptedCall, Cpu, Engine, Executable, Machine, Pool};
 use smallvec::SmallVec;
 
@@ -76,7 +76,7 @@ impl Compiler {
     /// Lowers a function as it stands, without looking for fusions.
     pub(crate) fn executable(&self, function: &Function) -> eggfuse_ir::Result<Executable> {
         let program = eggfuse_lower::lower(function, &self.machine.target())?;
-        Executable::load(program, &*self.weights, Arc::clone(&self.machine))
+        Executable::load(program, &*self.weights, Arc::clone(&self.machine), Interrupt::NEVER)
     }
 }
 
@@ -118,6 +118,6 @@ impl Compiled {
         let given = (0..arguments.len()).map(|index| inputs.get(index).map_or(&[][..], |input| input.data));
         drop(arguments);
         let places: SmallVec<[_; 256]> = [output].into_iter().chain(state.chunks_mut(bytes)).collect();
-        call.run(given, places.into_iter(), None).map_err(misfit)
+        call.run(given, places.into_iter(), None, Interrupt::NEVER).map_err(misfit)
     }
 }

@@ -1,7 +1,7 @@
 //! One run of a compiled function, on any back end.
 
 use eggfuse_dialects::reference;
-use eggfuse_ir::{Bindings, Elem, Function, TensorRef, WeightSource};
+use eggfuse_ir::{Bindings, Elem, Function, Interrupt, TensorRef, WeightSource};
 use eggfuse_runtime::{AcceptedCall, StepProfile};
 use smallvec::SmallVec;
 
@@ -50,7 +50,8 @@ impl<'a> Run<'a> {
                 let outputs = call.outputs().map(|(elem, sizes)| Tensor::zeros(DType::of(elem), sizes));
                 let mut outputs = outputs.collect::<Result<Vec<_>>>()?;
                 let places = outputs.iter_mut().map(Tensor::as_bytes_mut);
-                call.run(self.inputs.iter().map(|input| input.data), places, None).map_err(misfit)?;
+                call.run(self.inputs.iter().map(|input| input.data), places, None, Interrupt::NEVER)
+                    .map_err(misfit)?;
                 Ok(outputs)
             }
         }
@@ -75,7 +76,8 @@ impl<'a> Run<'a> {
         let mut call = call.fit().map_err(misfit)?;
         check_places(signature, call.outputs(), places)?;
         let places = places.iter_mut().map(|place| &mut *place.data);
-        call.run(self.inputs.iter().map(|input| input.data), places, profile).map_err(misfit)
+        call.run(self.inputs.iter().map(|input| input.data), places, profile, Interrupt::NEVER)
+            .map_err(misfit)
     }
 
     /// The size of the arena, and the most of it that is live at once.

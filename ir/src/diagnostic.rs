@@ -1,4 +1,4 @@
-//! Errors that name a place.
+//! Errors that name a place, and say what is at fault.
 
 use std::fmt;
 
@@ -13,11 +13,35 @@ pub type Result<T, E = Diagnostic> = std::result::Result<T, E>;
 pub struct Diagnostic {
     pub loc: Location,
     pub message: String,
+    pub cause: Cause,
+}
+
+/// What is at fault.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// The program, whatever its inputs. An error that is made from text alone has this cause.
+    Model,
+    /// The shapes or the values of one call's inputs.
+    Input,
+    /// The machine has too little memory.
+    Memory,
+    /// A file cannot be read.
+    Io,
+    /// Nothing: the caller asked for the work to stop.
+    Interrupted,
 }
 
 impl Diagnostic {
+    pub fn new(cause: Cause, message: impl Into<String>) -> Diagnostic {
+        Diagnostic { loc: Location::Unknown, message: message.into(), cause }
+    }
+
     pub fn at(loc: &Location, message: impl Into<String>) -> Diagnostic {
-        Diagnostic { loc: loc.clone(), message: message.into() }
+        Diagnostic::new(Cause::Model, message).or_at(loc)
+    }
+
+    pub fn caused_by(self, cause: Cause) -> Diagnostic {
+        Diagnostic { cause, ..self }
     }
 
     /// Gives the diagnostic a place if it has none.
@@ -74,7 +98,7 @@ pub fn closest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Stri
 
 impl From<String> for Diagnostic {
     fn from(message: String) -> Diagnostic {
-        Diagnostic { loc: Location::Unknown, message }
+        Diagnostic::new(Cause::Model, message)
     }
 }
 

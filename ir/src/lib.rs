@@ -9,6 +9,7 @@ mod diagnostic;
 mod dim;
 mod elem;
 mod function;
+mod interrupt;
 mod location;
 mod op_def;
 mod pass;
@@ -21,12 +22,13 @@ mod weights;
 
 pub use attr::{Attr, Attrs};
 pub use builder::Builder;
-pub use diagnostic::{Diagnostic, Result, closest};
+pub use diagnostic::{Cause, Diagnostic, Result, closest};
 pub use dim::{Atom, Bindings, Dim, Guard, Relation, Symbol};
 pub use elem::{Elem, Scalar};
 pub use function::{
     Definition, Function, Module, OpId, Operation, Output, Param, Region, RegionId, Value, Values,
 };
+pub use interrupt::Interrupt;
 pub use location::Location;
 pub use op_def::{
     Arity, AttrDef, AttrKind, Dialect, Eval, EvalFn, Infer, InferFn, MeansFn, OpDef, OpKind, OperandDef,

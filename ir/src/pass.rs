@@ -47,9 +47,9 @@ impl Module {
             let running = start.elapsed();
             let verified = self.verify();
             observe(PassReport { pass, module: self, running, verifying: start.elapsed() - running });
-            verified.map_err(|Diagnostic { loc, message }| Diagnostic {
-                loc,
-                message: format!("internal error: the pass {} left invalid IR: {message}", pass.name),
+            verified.map_err(|error| Diagnostic {
+                message: format!("internal error: the pass {} left invalid IR: {}", pass.name, error.message),
+                ..error
             })?;
         }
         Ok(())

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use eggfuse_dialects::DIALECTS;
 use eggfuse_dialects::loops::Program;
-use eggfuse_ir::{NoWeights, Tensor};
+use eggfuse_ir::{Interrupt, NoWeights, Tensor};
 use eggfuse_runtime::codegen::{Compiler, Kernel};
 use eggfuse_runtime::{Cpu, Engine, Executable, Isa, Machine, Precision};
 
@@ -83,7 +83,7 @@ fn compile(program: &Program, isa: Isa) -> Vec<Kernel> {
 
 fn time(program: &Program, engine: Engine, isa: Isa) -> Result<f64> {
     let machine = Arc::new(Machine::new(engine, Cpu::with_isa(isa), Precision::F32, 1));
-    let executable = Executable::load(program.clone(), &NoWeights, machine)?;
+    let executable = Executable::load(program.clone(), &NoWeights, machine, Interrupt::NEVER)?;
     let inputs = program.signature.typed_params().map(|(_, ty)| {
         Tensor::from_fn(ty.elem(), &ty.sizes(&Default::default())?, |at| 3.0 * (at as f64).sin())
     });
@@ -98,7 +98,8 @@ fn time(program: &Program, engine: Engine, isa: Isa) -> Result<f64> {
         aligned.push_mut(&mut buffer[start..][..input.data().len()]).copy_from_slice(input.data());
     }
     let (output, inputs) = aligned.split_last_mut().expect("there is an output");
-    let mut run = || call.run(inputs.iter().map(|input| &**input), [&mut **output].into_iter(), None);
+    let mut run =
+        || call.run(inputs.iter().map(|input| &**input), [&mut **output].into_iter(), None, Interrupt::NEVER);
     run()?;
     Ok(best_micros(|| run().expect("it ran before")))
 }

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use cranelift_entity::EntityRef;
 use eggfuse_dialects::loops::{Branch, BufferId, Condition, Storage, Work};
-use eggfuse_ir::{Bindings, Elem, Result, TensorRef};
+use eggfuse_ir::{Bindings, Elem, Interrupt, Result, TensorRef};
 use eggfuse_kernels::AlignedBytes;
 use eggfuse_lower::memory::Layout;
 
@@ -84,6 +84,7 @@ impl Call<'_> {
         inputs: impl ExactSizeIterator<Item = &'i [u8]>,
         outputs: impl ExactSizeIterator<Item = &'o mut [u8]>,
         mut profile: Option<&mut Vec<StepProfile>>,
+        interrupt: Interrupt<'_>,
     ) -> Result<()> {
         let executable = self.executable;
         let workspace = self.workspace.as_mut().expect("the call is alive");
@@ -91,7 +92,7 @@ impl Call<'_> {
         workspace.place_arguments(executable, inputs, outputs)?;
         // SAFETY: the constants live in the executable, the temporaries in the arena, and the caller's slices
         // are borrowed for this call. Each has the size that the plan expects, and the layout was checked.
-        unsafe { workspace.run_steps(executable, 0..executable.steps.len(), &mut profile) }
+        unsafe { workspace.run_steps(executable, 0..executable.steps.len(), &mut profile, interrupt) }
     }
 }
 
@@ -185,6 +186,7 @@ impl Workspace {
         executable: &Executable,
         mut positions: Range<usize>,
         profile: &mut Option<&mut Vec<StepProfile>>,
+        interrupt: Interrupt<'_>,
     ) -> Result<()> {
         let Plan { bindings, extents, steps, .. } = &self.plan;
         while let Some(position) = positions.next() {
@@ -198,10 +200,11 @@ impl Workspace {
                     Condition::Flag(flag) => unsafe { self.memory.bytes(*flag)[0] != 0 },
                 };
                 // SAFETY: the caller's promise.
-                unsafe { self.run_steps(executable, arms[usize::from(!holds)].clone(), profile)? };
+                unsafe { self.run_steps(executable, arms[usize::from(!holds)].clone(), profile, interrupt)? };
                 positions.start = arms[1].end;
                 continue;
             }
+            interrupt.check()?;
             let start = profile.is_some().then(Instant::now);
             // SAFETY: the caller's promise; the plan fitted the step to these extents and bindings.
             let outcome = unsafe { fitted.run(executable, step, extents, bindings, &self.memory) };

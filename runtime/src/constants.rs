@@ -7,7 +7,7 @@ use bytes::Bytes;
 use cranelift_entity::SecondaryMap;
 use eggfuse_dialects::loops::{Buffer, BufferId, Matmul, Storage, View, Work};
 use eggfuse_dialects::prim;
-use eggfuse_ir::{Bindings, Form, Result, WeightRef, WeightSource, allocate_bytes};
+use eggfuse_ir::{Bindings, Form, Interrupt, Result, WeightRef, WeightSource, allocate_bytes};
 use eggfuse_kernels::PackedMatrix;
 
 use crate::bounds;
@@ -29,7 +29,11 @@ enum Contents {
 
 impl Constants {
     /// Goes through the steps in order, and lets go of each buffer that no call needs as soon as it can.
-    pub(crate) fn load(executable: &mut Executable, weights: &dyn WeightSource) -> Result<Constants> {
+    pub(crate) fn load(
+        executable: &mut Executable,
+        weights: &dyn WeightSource,
+        interrupt: Interrupt<'_>,
+    ) -> Result<Constants> {
         bounds::expect_memory(computed_bytes(executable), "the constants")?;
         bounds::expect_memory(least_packed_bytes(executable), "the packed weights")?;
         let mut loader = Loader {
@@ -40,6 +44,7 @@ impl Constants {
             read_by_calls: SecondaryMap::new(),
         };
         for position in 0..executable.steps.len() {
+            interrupt.check()?;
             let packed = loader.step(executable, &executable.steps[position]);
             let step = &mut executable.steps[position];
             step.packed = packed.map_err(|error| error.or_at(&step.loc))?;

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use cranelift_entity::{PrimaryMap, SecondaryMap};
 use eggfuse_dialects::loops::{Buffer, BufferId, Program, Step, Storage, Work};
-use eggfuse_ir::{Bindings, Dim, Function, Location, Result, Symbol, TensorRef, WeightSource};
+use eggfuse_ir::{Bindings, Dim, Function, Interrupt, Location, Result, Symbol, TensorRef, WeightSource};
 use eggfuse_kernels::PackedMatrix;
 use eggfuse_lower::memory::{self, Layout, Uses};
 
@@ -68,6 +68,7 @@ impl Executable {
         mut program: Program,
         weights: &dyn WeightSource,
         machine: Arc<Machine>,
+        interrupt: Interrupt<'_>,
     ) -> Result<Executable> {
         memory::add_scratch(&mut program);
         let uses = Uses::of(&program);
@@ -89,7 +90,7 @@ impl Executable {
             executable.buffer_symbols[id] = symbols;
         }
         executable.flatten(steps);
-        executable.constants = Constants::load(&mut executable, weights)?;
+        executable.constants = Constants::load(&mut executable, weights, interrupt)?;
         Ok(executable)
     }
 

@@ -18,7 +18,7 @@ struct Expectation<'t> {
 pub(super) fn check(source: &Source, found: Option<Error>) -> Result<()> {
     let mut expectations = read(source)?;
     if let Some(error) = found {
-        let Diagnostic { loc, message } = error.diagnostic();
+        let Diagnostic { loc, message, .. } = error.diagnostic();
         let is_on = |expected| {
             loc.parts()
                 .iter()

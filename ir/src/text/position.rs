@@ -38,6 +38,6 @@ impl<'t> Positions<'t> {
     }
 
     pub(super) fn diagnostic(&mut self, error: TextError) -> Diagnostic {
-        Diagnostic { loc: self.location(error.at), message: error.message }
+        Diagnostic::at(&self.location(error.at), error.message)
     }
 }

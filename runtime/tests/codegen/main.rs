@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use eggfuse_dialects::DIALECTS;
 use eggfuse_dialects::loops::Program;
-use eggfuse_ir::{NoWeights, Result, Tensor};
+use eggfuse_ir::{Interrupt, NoWeights, Result, Tensor};
 use eggfuse_runtime::codegen::{Compiler, Kernel};
 use eggfuse_runtime::{Cpu, Engine, Executable, Isa, Machine, Precision};
 
@@ -43,10 +43,15 @@ fn compile(text: &str, isa: Isa) -> Kernel {
 
 /// Runs a lowered function, with outputs that start as copies of `outputs`.
 fn run(machine: &Arc<Machine>, text: &str, inputs: &[Tensor], outputs: &[Tensor]) -> Result<Vec<Tensor>> {
-    let executable = Executable::load(program(text), &NoWeights, Arc::clone(machine))?;
+    let executable = Executable::load(program(text), &NoWeights, Arc::clone(machine), Interrupt::NEVER)?;
     let mut results: Vec<Vec<u8>> = outputs.iter().map(|output| output.data().to_vec()).collect();
     let mut call = executable.accept(inputs.iter().map(Tensor::view))?.fit()?;
-    call.run(inputs.iter().map(|input| &input.data()[..]), results.iter_mut().map(Vec::as_mut_slice), None)?;
+    call.run(
+        inputs.iter().map(|input| &input.data()[..]),
+        results.iter_mut().map(Vec::as_mut_slice),
+        None,
+        Interrupt::NEVER,
+    )?;
     outputs
         .iter()
         .zip(results)
