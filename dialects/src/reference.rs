@@ -16,7 +16,7 @@ pub fn run(function: &Function, inputs: &[Tensor], weights: &dyn WeightSource) -
     Evaluator::run(function, inputs, &bindings, weights)
 }
 
-/// Evaluates one primitive or composite op, whose result has type `result`.
+/// Evaluates a primitive or a composite that has one result, of type `result`.
 pub fn evaluate(
     kind: OpKind,
     attrs: &Attrs,
@@ -24,27 +24,52 @@ pub fn evaluate(
     result: &Type,
     bindings: &Bindings,
 ) -> Result<Tensor> {
+    Ok(evaluate_all(kind, attrs, operands, std::slice::from_ref(result), bindings)?.swap_remove(0))
+}
+
+/// Evaluates a primitive or a composite whose results have the types `results`.
+pub fn evaluate_all(
+    kind: OpKind,
+    attrs: &Attrs,
+    operands: &[Tensor],
+    results: &[Type],
+    bindings: &Bindings,
+) -> Result<Vec<Tensor>> {
     match kind.semantics {
-        Semantics::Eval(_) if kind == &prim::CONSTANT => Ok(prim::constant_value(attrs, result)?),
+        Semantics::Eval(_) if kind == &prim::CONSTANT => Ok(vec![prim::constant_value(attrs, &results[0])?]),
         Semantics::Eval(eval) => {
             let operands: Vec<TensorRef<'_>> = operands.iter().map(Tensor::view).collect();
             let op = Eval { operands: &operands, attrs, bindings };
-            let tensor = result
-                .sizes(bindings)
-                .and_then(|sizes| Tensor::build(result.elem(), &sizes, |out| eval(&op, out)));
-            tensor.map_err(|message| format!("{}: {message}", kind.name).into())
+            let tensors = Tensor::build_all(results, bindings, |out| eval(&op, out));
+            tensors.map_err(|message| format!("{}: {message}", kind.name).into())
         }
         Semantics::Means(means) => {
             let mut expansion = Function::new(kind.name);
             let params: Values =
                 operands.iter().map(|operand| expansion.add_param("", operand.ty())).collect();
-            let value = means(&mut Builder::new(&mut expansion), &params, attrs)?;
-            expansion.add_output("", value);
-            Ok(Evaluator::run(&expansion, operands, bindings, &NoWeights)?.swap_remove(0))
+            let values = means(&mut Builder::new(&mut expansion), &params, attrs)?;
+            values.into_iter().for_each(|value| expansion.add_output("", value));
+            Evaluator::run(&expansion, operands, bindings, &NoWeights)
         }
         Semantics::Structural if kind == &prim::OPAQUE => Err(prim::cannot_run(attrs).into()),
         Semantics::Structural => Err(format!("{} has no meaning at the tensor level", kind.name).into()),
     }
+}
+
+/// Evaluates an op of `function` that has no regions. A weight is borrowed from its file.
+pub fn evaluate_op(
+    function: &Function,
+    op: &Operation,
+    operands: &[Tensor],
+    bindings: &Bindings,
+    weights: &dyn WeightSource,
+) -> Result<Vec<Tensor>> {
+    let types = function.types(&op.results);
+    if !op.is(&prim::WEIGHT) {
+        return evaluate_all(op.kind, &op.attrs, operands, &types, bindings);
+    }
+    let bytes = weights.read(&prim::weight_ref(&op.attrs, &types[0]))?;
+    Ok(vec![Tensor::new(types[0].elem(), &types[0].sizes(bindings)?, bytes)?])
 }
 
 struct Evaluator<'a> {
@@ -93,15 +118,7 @@ impl Evaluator<'_> {
         if op.is(&prim::IF) {
             return self.branch(op, &operands);
         }
-        let unit = Type::opaque();
-        let ty = op.results.first().map_or(&unit, |&result| self.function.ty(result));
-        let result = if op.is(&prim::WEIGHT) {
-            let bytes = self.weights.read(&prim::weight_ref(&op.attrs, ty))?;
-            Tensor::new(ty.elem(), &ty.sizes(self.bindings)?, bytes)?
-        } else {
-            evaluate(op.kind, &op.attrs, &operands, ty, self.bindings)?
-        };
-        Ok(vec![result])
+        evaluate_op(self.function, op, &operands, self.bindings, self.weights)
     }
 
     fn branch(&mut self, op: &Operation, operands: &[Tensor]) -> Result<Vec<Tensor>> {

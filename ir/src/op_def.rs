@@ -6,17 +6,17 @@ use std::hash::{Hash, Hasher};
 
 use smallvec::SmallVec;
 
-use crate::{Attr, Attrs, Bindings, Builder, Form, Result, TensorMut, TensorRef, Type, Value};
+use crate::{Attr, Attrs, Bindings, Builder, Form, Result, TensorMut, TensorRef, Type, Value, Values};
 
 pub type Types = SmallVec<[Type; 1]>;
 pub type OpKind = &'static OpDef;
 
 /// Checks an op and gives its result types. Operand counts and attribute kinds are checked beforehand.
 pub type InferFn = fn(&Infer<'_>) -> Result<Types, String>;
-/// Computes a primitive's one result, writing every element.
-pub type EvalFn = fn(&Eval<'_>, &mut TensorMut<'_>) -> Result<(), String>;
-/// Builds a composite's one result from simpler ops.
-pub type MeansFn = fn(&mut Builder<'_>, &[Value], &Attrs) -> Result<Value>;
+/// Computes a primitive's results, writing every element.
+pub type EvalFn = fn(&Eval<'_>, &mut [TensorMut<'_>]) -> Result<(), String>;
+/// Builds a composite's results from simpler ops, which may be composites too.
+pub type MeansFn = fn(&mut Builder<'_>, &[Value], &Attrs) -> Result<Values>;
 
 pub struct Dialect {
     pub name: &'static str,

@@ -1,8 +1,8 @@
-//! The two ways that passes change a function: replacing ops in one sweep, and dropping dead ones.
+//! The ways that passes change a function: replacing ops in one sweep, expanding composites, and dropping dead ops.
 
 use std::collections::{HashMap, HashSet};
 
-use crate::{Builder, Function, Operation, RegionId, Result, Value};
+use crate::{Builder, Function, Operation, RegionId, Result, Semantics, Value};
 
 /// What a sweep does with one operation.
 pub enum Rewritten {
@@ -19,6 +19,25 @@ impl From<Option<Value>> for Rewritten {
 
 type Visitor<'a> = dyn FnMut(&mut Builder<'_>, &Operation) -> Result<Rewritten> + 'a;
 
+impl Builder<'_> {
+    /// Builds what the composite `op` means, and so on down to primitives and the composites that `stays` accepts.
+    pub fn expand(
+        &mut self,
+        op: &Operation,
+        stays: &dyn Fn(&Function, &Operation) -> bool,
+    ) -> Result<Rewritten> {
+        let Semantics::Means(means) = op.kind.semantics else { return Ok(Rewritten::Keep) };
+        if stays(self.function, op) {
+            return Ok(Rewritten::Keep);
+        }
+        let first = self.function[self.region].ops.len();
+        let results = means(self, &op.operands, &op.attrs)?;
+        let mut replaced = HashMap::new();
+        self.function.sweep_region(self.region, first, &mut replaced, &mut |b, op| b.expand(op, stays))?;
+        Ok(Rewritten::With(results.iter().map(|value| *replaced.get(value).unwrap_or(value)).collect()))
+    }
+}
+
 impl Function {
     /// Shows `visit` each op in order, after the ops in its regions, with its operands already replaced.
     /// What `visit` builds goes just before the op, takes its location, and is not visited.
@@ -26,23 +45,25 @@ impl Function {
         &mut self,
         mut visit: impl FnMut(&mut Builder<'_>, &Operation) -> Result<Rewritten>,
     ) -> Result<()> {
-        self.sweep_region(Function::BODY, &mut HashMap::new(), &mut visit)
+        self.sweep_region(Function::BODY, 0, &mut HashMap::new(), &mut visit)
     }
 
+    /// Visits the ops of `region` from its `first` on.
     fn sweep_region(
         &mut self,
         region: RegionId,
+        first: usize,
         replaced: &mut HashMap<Value, Value>,
         visit: &mut Visitor<'_>,
     ) -> Result<()> {
         let replace = |values: &mut [Value], replaced: &HashMap<Value, Value>| {
             values.iter_mut().for_each(|value| *value = *replaced.get(value).unwrap_or(value));
         };
-        for id in std::mem::take(&mut self[region].ops) {
+        for id in self[region].ops.split_off(first) {
             replace(&mut self[id].operands, replaced);
             let op = self[id].clone();
             for &inner in &op.regions {
-                self.sweep_region(inner, replaced, visit)?;
+                self.sweep_region(inner, 0, replaced, visit)?;
             }
             match visit(&mut Builder { function: self, region, loc: op.loc.clone() }, &op)? {
                 Rewritten::Keep => self[region].ops.push(id),

@@ -5,7 +5,7 @@ use std::fmt;
 use bytes::Bytes;
 use smallvec::SmallVec;
 
-use crate::{Elem, Scalar, Type, element_count};
+use crate::{Bindings, Elem, Scalar, Type, element_count};
 
 pub type Sizes = SmallVec<[usize; 8]>;
 
@@ -57,6 +57,22 @@ impl Tensor {
         let mut data = allocate_bytes(element_count(elem, sizes)? * elem.bytes())?;
         fill(&mut TensorMut { elem, sizes, data: &mut data })?;
         Tensor::new(elem, sizes, data)
+    }
+
+    /// As [`Tensor::build`], for a tensor of each of `types`.
+    pub fn build_all(
+        types: &[Type],
+        bindings: &Bindings,
+        fill: impl FnOnce(&mut [TensorMut<'_>]) -> Result<(), String>,
+    ) -> Result<Vec<Tensor>, String> {
+        let mut parts = SmallVec::<[_; 2]>::new();
+        for ty in types {
+            let (elem, sizes) = (ty.elem(), ty.sizes(bindings)?);
+            parts.push((elem, allocate_bytes(element_count(elem, &sizes)? * elem.bytes())?, sizes));
+        }
+        let targets = parts.iter_mut().map(|(elem, data, sizes)| TensorMut { elem: *elem, sizes, data });
+        fill(&mut targets.collect::<SmallVec<[_; 2]>>())?;
+        parts.into_iter().map(|(elem, data, sizes)| Tensor::new(elem, &sizes, data)).collect()
     }
 
     /// A tensor whose element at each flat index is `element(index)`, converted to `elem`.

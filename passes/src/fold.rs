@@ -4,7 +4,9 @@
 
 use eggfuse_dialects::prim::{self, Prim};
 use eggfuse_dialects::reference;
-use eggfuse_ir::{Attrs, Bindings, Function, Operation, Result, Rewritten, Semantics, Tensor, Value};
+use eggfuse_ir::{
+    Attrs, Bindings, Function, NoWeights, Operation, Result, Rewritten, Semantics, Tensor, Value,
+};
 
 use crate::constants::{broadcast_source, constant, fill};
 
@@ -23,10 +25,9 @@ pub fn fold_constants(function: &mut Function) -> Result<()> {
             return Ok(Rewritten::Keep);
         };
         budget = rest;
-        let Some(tensor) = evaluate(b.function, op) else { return Ok(Rewritten::Keep) };
-        let value =
-            if tensor.is_splat() { fill(b, &tensor.ty(), tensor.get(0))? } else { b.constant(&tensor)? };
-        Ok(Some(value).into())
+        let Some(tensors) = evaluate(b.function, op) else { return Ok(Rewritten::Keep) };
+        let literal = |x: &Tensor| if x.is_splat() { fill(b, &x.ty(), x.get(0)) } else { b.constant(x) };
+        tensors.iter().map(literal).collect::<Result<_>>().map(Rewritten::With)
     })?;
     function.remove_dead_ops();
     Ok(())
@@ -52,11 +53,11 @@ fn work(function: &Function, op: &Operation) -> Option<usize> {
         false => 1,
     };
     let read = op.operands.iter().map(count).sum::<Option<usize>>()?;
-    let written = count(op.results.first()?)?;
+    let written = op.results.iter().map(count).sum::<Option<usize>>()?;
     Some(read + written * depth)
 }
 
-fn evaluate(function: &Function, op: &Operation) -> Option<Tensor> {
+fn evaluate(function: &Function, op: &Operation) -> Option<Vec<Tensor>> {
     let no_symbols = Bindings::default();
     let operand = |&value: &Value| match broadcast_source(function, value) {
         None => constant(function, value, MAX_ELEMENTS),
@@ -67,5 +68,5 @@ fn evaluate(function: &Function, op: &Operation) -> Option<Tensor> {
         }
     };
     let operands = op.operands.iter().map(operand).collect::<Option<Vec<_>>>()?;
-    reference::evaluate(op.kind, &op.attrs, &operands, function.ty(op.result()), &no_symbols).ok()
+    reference::evaluate_op(function, op, &operands, &no_symbols, &NoWeights).ok()
 }

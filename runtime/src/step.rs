@@ -125,7 +125,7 @@ unsafe fn evaluate(
     }
     // SAFETY: the caller's promise.
     let data = unsafe { memory.bytes_mut(call.result) };
-    let mut result = TensorMut { elem: elem(call.result), sizes: extents.sizes(call.result)?, data };
-    eval(&Eval { operands: &operands, attrs: &call.attrs, bindings }, &mut result)
+    let result = TensorMut { elem: elem(call.result), sizes: extents.sizes(call.result)?, data };
+    eval(&Eval { operands: &operands, attrs: &call.attrs, bindings }, &mut [result])
         .map_err(|message| format!("{}: {message}", call.kind.name))
 }

@@ -17,7 +17,7 @@ fn spell(g: &mut Generator<'_>, kind: OpKind, operands: &[Value], attrs: Attrs) 
         return Ok(whole);
     }
     let first = g.b.function.body().ops.len();
-    let result = means(&mut g.b, operands, &attrs)?;
+    let result = means(&mut g.b, operands, &attrs)?[0];
     if g.chance(0.4) {
         slip(g, first);
     }

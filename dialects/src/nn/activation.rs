@@ -2,7 +2,9 @@
 
 use std::f64::consts::FRAC_1_SQRT_2;
 
-use eggfuse_ir::{AttrDef, AttrKind, Builder, Infer, OpDef, OperandDef, Result, Semantics, Types, Value};
+use eggfuse_ir::{
+    AttrDef, AttrKind, Builder, Infer, OpDef, OperandDef, Result, Semantics, Types, Value, Values,
+};
 
 use super::widened;
 use crate::prim::{Binary, Prim, Unary};
@@ -76,7 +78,7 @@ fn activate(
     b: &mut Builder<'_>,
     operands: &[Value],
     activation: fn(&mut Builder<'_>, Value) -> Result<Value>,
-) -> Result<Value> {
+) -> Result<Values> {
     widened(b, operands, |b, wide| {
         let activated = activation(b, wide[0])?;
         wide.get(1).map_or(Ok(activated), |&up| b.mul(activated, up))

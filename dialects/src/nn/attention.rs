@@ -28,7 +28,8 @@ pub static ATTENTION: OpDef = OpDef {
     attrs: &[Attention::SCALE, Attention::CAUSAL, Attention::ZERO_ROWS],
     infer,
     semantics: Semantics::Means(|b, operands, attrs| {
-        Attention::of(attrs).unfused(b, operands, |b, scores| softmax(b, scores, b.rank(scores) - 1))
+        let softmax: Softmax = |b, scores| softmax(b, scores, b.rank(scores) - 1);
+        Ok(smallvec![Attention::of(attrs).unfused(b, operands, softmax)?])
     }),
     ..OpDef::DEFAULT
 };
@@ -77,7 +78,7 @@ impl Attention {
     pub fn unfused(&self, b: &mut Builder<'_>, operands: &[Value], softmax: Softmax) -> Result<Value> {
         let (split, shape) = split_grouped_heads(b, operands)?;
         let result = widened(b, &split, |b, wide| self.expand(b, wide, softmax))?;
-        b.reshape(result, &shape)
+        b.reshape(result[0], &shape)
     }
 
     fn expand(&self, b: &mut Builder<'_>, operands: &[Value], softmax: Softmax) -> Result<Value> {

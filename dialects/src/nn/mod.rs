@@ -8,6 +8,7 @@ mod norm;
 mod rope;
 
 use eggfuse_ir::{Builder, Dialect, Result, Value, Values};
+use smallvec::smallvec;
 
 pub use activation::{
     GEGLU, GELU, GELU_TANH, QUICK_GELU, QUICK_GELU_SCALE, SILU, SWIGLU, TANH_GELU_CUBIC, TANH_GELU_SCALE,
@@ -32,8 +33,8 @@ fn widened(
     b: &mut Builder<'_>,
     operands: &[Value],
     compute: impl FnOnce(&mut Builder<'_>, &[Value]) -> Result<Value>,
-) -> Result<Value> {
+) -> Result<Values> {
     let wide = operands.iter().map(|&x| b.cast(x, b.elem(x).widened())).collect::<Result<Values>>()?;
     let result = compute(b, &wide)?;
-    b.cast(result, b.elem(operands[0]))
+    Ok(smallvec![b.cast(result, b.elem(operands[0]))?])
 }

@@ -14,7 +14,7 @@ pub static CONSTANT: OpDef = OpDef {
     attrs: &[AttrDef::required("value", AttrKind::Any)],
     declares_types: true,
     infer: infer_constant,
-    semantics: Semantics::Eval(|op, out| write_constant(op.attrs, out)),
+    semantics: Semantics::Eval(|op, out| write_constant(op.attrs, &mut out[0])),
     ..OpDef::DEFAULT
 };
 
@@ -50,7 +50,7 @@ pub static DIM: OpDef = OpDef {
     },
     semantics: Semantics::Eval(|op, out| {
         for (index, dim) in dim_values(op.attrs).iter().enumerate() {
-            out.set(index, op.bindings.value(dim)?.into());
+            out[0].set(index, op.bindings.value(dim)?.into());
         }
         Ok(())
     }),
@@ -63,7 +63,7 @@ pub static IOTA: OpDef = OpDef {
     attrs: &[AttrDef::required("size", AttrKind::Dim)],
     infer: |op| Ok(smallvec![Type::tensor(Elem::I64, [op.attrs.dim("size")])]),
     semantics: Semantics::Eval(|_, out| {
-        (0..out.len()).for_each(|index| out.set(index, (index as i64).into()));
+        (0..out[0].len()).for_each(|index| out[0].set(index, (index as i64).into()));
         Ok(())
     }),
     ..OpDef::DEFAULT

@@ -14,7 +14,7 @@ pub static MATMUL: OpDef = OpDef {
     doc: "`[.., m, k] x [.., k, n] -> [.., m, n]`. Leading axes broadcast. 16-bit floats accumulate in f32.",
     operands: &[OperandDef::one("a"), OperandDef::one("b")],
     infer: infer_matmul,
-    semantics: Semantics::Eval(eval_matmul),
+    semantics: Semantics::Eval(|op, out| eval_matmul(op, &mut out[0])),
     ..OpDef::DEFAULT
 };
 
@@ -31,7 +31,7 @@ pub static EINSUM: OpDef = OpDef {
         let sizes = equation.label_sizes(&shapes)?;
         Ok(smallvec![Type::tensor(number_elem(op)?, equation.output.iter().map(|&label| &sizes[label]))])
     },
-    semantics: Semantics::Eval(eval_einsum),
+    semantics: Semantics::Eval(|op, out| eval_einsum(op, &mut out[0])),
     ..OpDef::DEFAULT
 };
 

@@ -62,7 +62,7 @@ pub static SELECT: OpDef = OpDef {
         broadcast_type(op, op.operands[1].elem())
     },
     semantics: Semantics::Eval(|op, out| {
-        map(op, out, |[condition, a, b]| if condition.is_true() { a } else { b })
+        map(op, &mut out[0], |[condition, a, b]| if condition.is_true() { a } else { b })
     }),
     ..OpDef::DEFAULT
 };
@@ -74,7 +74,7 @@ pub static CAST: OpDef = OpDef {
     operands: &[OperandDef::one("x")],
     declares_types: true,
     infer: |op| broadcast_type(op, op.declared(&[Form::Tensor, Form::Scalar])?.elem()),
-    semantics: Semantics::Eval(|op, out| map(op, out, |[x]| x)),
+    semantics: Semantics::Eval(|op, out| map(op, &mut out[0], |[x]| x)),
     ..OpDef::DEFAULT
 };
 

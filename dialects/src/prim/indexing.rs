@@ -17,8 +17,8 @@ pub static CHECK_INDEX: OpDef = OpDef {
     infer: |op| expect_indices(&op.operands[0]).and_then(|()| broadcast_type(op, Elem::I64)),
     semantics: Semantics::Eval(|op, out| {
         let size = op.bindings.size(op.attrs.dim("size"))?;
-        for index in 0..out.len() {
-            out.set(index, (check_index(op.operands[0].get(index), size)? as i64).into());
+        for index in 0..out[0].len() {
+            out[0].set(index, (check_index(op.operands[0].get(index), size)? as i64).into());
         }
         Ok(())
     }),
@@ -40,7 +40,7 @@ pub static GATHER: OpDef = OpDef {
         let (x, indices) = (op.operands[0], op.operands[1]);
         let (_, length, inner) = split_at_axis(x.sizes, op.attrs.index("axis"));
         let run = inner * x.elem.bytes();
-        for (at, target) in out.data.chunks_exact_mut(run.max(1)).enumerate() {
+        for (at, target) in out[0].data.chunks_exact_mut(run.max(1)).enumerate() {
             let index = check_index(indices.get(at % indices.len()), length)?;
             target.copy_from_slice(&x.data[(at / indices.len() * length + index) * run..][..run]);
         }
@@ -55,7 +55,7 @@ pub static SCATTER: OpDef = OpDef {
     operands: &[OperandDef::one("x"), OperandDef::one("indices"), OperandDef::one("updates")],
     attrs: &[AttrDef::optional("combine", AttrKind::OneOf(&["add", "mul", "max", "min"]))],
     infer: infer_scatter,
-    semantics: Semantics::Eval(eval_scatter),
+    semantics: Semantics::Eval(|op, out| eval_scatter(op, &mut out[0])),
     ..OpDef::DEFAULT
 };
 
@@ -65,7 +65,7 @@ pub static ARGSORT: OpDef = OpDef {
     operands: &[OperandDef::one("x")],
     attrs: &[AttrDef::optional("descending", AttrKind::Bool)],
     infer: |op| expect_axis(op.tensor(0)?, 0).and_then(|_| broadcast_type(op, Elem::I64)),
-    semantics: Semantics::Eval(eval_argsort),
+    semantics: Semantics::Eval(|op, out| eval_argsort(op, &mut out[0])),
     ..OpDef::DEFAULT
 };
 

@@ -28,7 +28,7 @@ pub static RESHAPE: OpDef = OpDef {
         Ok(smallvec![x.with_shape(to.shape())])
     },
     semantics: Semantics::Eval(|op, out| {
-        let x = op.operands[0];
+        let (x, out) = (op.operands[0], &mut out[0]);
         if x.len() != out.len() {
             return Err(format!("cannot reshape {:?} to {:?}", x.sizes, out.sizes));
         }
@@ -53,7 +53,7 @@ pub static TRANSPOSE: OpDef = OpDef {
     semantics: Semantics::Eval(|op, out| {
         let strides = strides_of(op.operands[0]);
         let permuted = op.attrs.indices("perm").iter().map(|&axis| strides[axis]).collect();
-        copy_view(op.operands[0], permuted, 0, out)
+        copy_view(op.operands[0], permuted, 0, &mut out[0])
     }),
     ..OpDef::DEFAULT
 };
@@ -69,7 +69,7 @@ pub static BROADCAST: OpDef = OpDef {
         Ok(smallvec![x.with_shape(to.shape())])
     },
     semantics: Semantics::Eval(|op, out| {
-        copy_view(op.operands[0], broadcast_strides(op.operands[0].sizes, out.sizes.len()), 0, out)
+        copy_view(op.operands[0], broadcast_strides(op.operands[0].sizes, out[0].sizes.len()), 0, &mut out[0])
     }),
     ..OpDef::DEFAULT
 };
@@ -91,11 +91,11 @@ pub static SLICE: OpDef = OpDef {
     },
     semantics: Semantics::Eval(|op, out| {
         let (x, slice) = (op.operands[0], Slice::of(op.attrs));
-        let start = slice.start_in_call(op, out.sizes, x.sizes)?;
+        let start = slice.start_in_call(op, out[0].sizes, x.sizes)?;
         let mut strides = strides_of(x);
         let offset = strides[slice.axis] * start as isize;
         strides[slice.axis] = strides[slice.axis].wrapping_mul(slice.step as isize);
-        copy_view(x, strides, offset, out)
+        copy_view(x, strides, offset, &mut out[0])
     }),
     ..OpDef::DEFAULT
 };
@@ -124,7 +124,7 @@ pub static WINDOW: OpDef = OpDef {
         let mut strides = strides_of(op.operands[0]);
         strides.push(strides[window.axis].wrapping_mul(window.dilation as isize));
         strides[window.axis] = strides[window.axis].wrapping_mul(window.step as isize);
-        copy_view(op.operands[0], strides, 0, out)
+        copy_view(op.operands[0], strides, 0, &mut out[0])
     }),
     ..OpDef::DEFAULT
 };
@@ -143,7 +143,7 @@ pub static CONCAT: OpDef = OpDef {
         let axis = op.attrs.index("axis");
         let mut start = 0;
         for &part in op.operands {
-            paste(part, axis, start, out);
+            paste(part, axis, start, &mut out[0]);
             start += part.sizes[axis];
         }
         Ok(())
@@ -161,8 +161,8 @@ pub static UPDATE_SLICE: OpDef = OpDef {
         let (x, update) = (op.operands[0], op.operands[1]);
         let slice = Slice::updated_by(op.attrs, &Type::tensor(update.elem, update.sizes.iter().copied()));
         let start = slice.start_in_call(op, update.sizes, x.sizes)?;
-        out.data.copy_from_slice(x.data);
-        paste(update, slice.axis, start, out);
+        out[0].data.copy_from_slice(x.data);
+        paste(update, slice.axis, start, &mut out[0]);
         Ok(())
     }),
     ..OpDef::DEFAULT

@@ -56,7 +56,7 @@ macro_rules! op_family {
                 operands: $operands,
                 attrs: $attrs,
                 infer: |op| $family::$variant.infer(op),
-                semantics: Semantics::Eval(|op, out| $family::$variant.eval(op, out)),
+                semantics: Semantics::Eval(|op, out| $family::$variant.eval(op, &mut out[0])),
                 ..OpDef::DEFAULT
             }),*];
 

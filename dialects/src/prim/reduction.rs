@@ -30,7 +30,7 @@ pub static CUMSUM: OpDef = OpDef {
         Binary::Add.result_elem(x.elem()).ok_or_else(|| format!("does not apply to {x}"))?;
         Ok(smallvec![x.clone()])
     },
-    semantics: Semantics::Eval(eval_cumsum),
+    semantics: Semantics::Eval(|op, out| eval_cumsum(op, &mut out[0])),
     ..OpDef::DEFAULT
 };
 

@@ -1,7 +1,7 @@
 //! Running ops ahead of any call, as both the import and the export do.
 
-use eggfuse_dialects::{prim, reference};
-use eggfuse_ir::{Bindings, Function, Operation, Result, Tensor, WeightSource};
+use eggfuse_dialects::reference;
+use eggfuse_ir::{Bindings, Function, Operation, Result, Tensor, Value, WeightSource};
 
 /// Whether an attribute or a result's shape has a symbol in it, which only a call binds.
 pub(super) fn is_symbolic(function: &Function, op: &Operation) -> bool {
@@ -12,20 +12,15 @@ pub(super) fn is_symbolic(function: &Function, op: &Operation) -> bool {
     is_symbolic
 }
 
-/// The one result of an op that is not symbolic. A weight is borrowed from its file.
+/// The result `value` of an op that is not symbolic. A weight is borrowed from its file.
 pub(super) fn evaluate(
     function: &Function,
-    op: &Operation,
+    value: Value,
     operands: &[Tensor],
     weights: &dyn WeightSource,
 ) -> Result<Tensor> {
-    let ty = function.ty(op.result());
-    let no_symbols = Bindings::default();
-    let tensor = if op.is(&prim::WEIGHT) {
-        let bytes = weights.read(&prim::weight_ref(&op.attrs, ty));
-        bytes.and_then(|bytes| Tensor::new(ty.elem(), &ty.sizes(&no_symbols)?, bytes)).map_err(Into::into)
-    } else {
-        reference::evaluate(op.kind, &op.attrs, operands, ty, &no_symbols)
-    };
-    tensor.map_err(|error| error.or_at(&op.loc))
+    let op = function.producer(value).expect("the value is a result");
+    let results = reference::evaluate_op(function, op, operands, &Bindings::default(), weights);
+    let index = op.results.iter().position(|&result| result == value).expect("the op gives it");
+    Ok(results.map_err(|error| error.or_at(&op.loc))?.swap_remove(index))
 }

@@ -164,7 +164,10 @@ impl Graph {
     ) -> Result<Node, String> {
         let types: SmallVec<[Type; 4]> = operands.iter().map(|&x| self.ty(x).clone()).collect();
         let infer = Infer { operands: &types, attrs: &attrs, declared, regions: &[] };
-        let ty = kind.result_types(&infer)?.swap_remove(0);
+        let [ty] = kind
+            .result_types(&infer)?
+            .into_inner()
+            .map_err(|_| format!("{} has several results", kind.name))?;
         Ok(Node::new(Op { kind, attrs, ty }, operands))
     }
 

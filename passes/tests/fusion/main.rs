@@ -3,6 +3,7 @@
 mod depth;
 mod extremes;
 mod respell;
+mod several_results;
 mod support;
 mod survival;
 mod user_rules;

@@ -1,7 +1,7 @@
 //! A seeded generator of other spellings. It applies schoolbook identities at random, and knows nothing of the rules.
 
 use eggfuse_dialects::prim::{self, Binary, Prim, Reduction, Unary};
-use eggfuse_ir::{Builder, Function, Operation, Result, Semantics, Value};
+use eggfuse_ir::{Builder, Function, Operation, Result, Value};
 use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
@@ -13,11 +13,7 @@ const RATE: f64 = 0.3;
 /// `function` in primitives, spelled as `seed` decides.
 pub(crate) fn respell(function: &Function, seed: u64) -> Function {
     let (mut function, mut rng) = (function.clone(), SmallRng::seed_from_u64(seed));
-    let expand = |b: &mut Builder<'_>, op: &Operation| match op.kind.semantics {
-        Semantics::Means(means) => Ok(Some(means(b, &op.operands, &op.attrs)?).into()),
-        _ => Ok(None.into()),
-    };
-    function.sweep(expand).unwrap();
+    function.sweep(|b, op| b.expand(op, &|_, _| false)).unwrap();
     for _ in 0..ROUNDS {
         let rewrite = |b: &mut Builder<'_>, op: &Operation| {
             let applies = b.elem(op.result()).is_float() && rng.random_bool(RATE);

@@ -49,7 +49,8 @@ impl<'a> Fixed<'a> {
     ) -> Option<usize> {
         let is_stored = op.is(&prim::WEIGHT) || op.is(&prim::CONSTANT);
         let is_symbolic = constant_ops::is_symbolic(function, op);
-        let has_meaning = is_stored || matches!(op.kind.semantics, Semantics::Eval(_));
+        let has_meaning =
+            is_stored || (matches!(op.kind.semantics, Semantics::Eval(_)) && op.results.len() == 1);
         if !has_meaning || is_symbolic || !op.operands.iter().all(|&operand| self.contains(operand)) {
             return None;
         }
@@ -86,7 +87,7 @@ impl<'a> Fixed<'a> {
         for (at, op) in ops.iter().enumerate() {
             let operand = |x: &Value| computed.get(x).or_else(|| self.values.get(x)?.as_ref()).cloned();
             let operands: Vec<Tensor> = op.operands.iter().filter_map(operand).collect();
-            let tensor = constant_ops::evaluate(function, op, &operands, self.weights)?;
+            let tensor = constant_ops::evaluate(function, op.result(), &operands, self.weights)?;
             for operand in op.operands.iter().filter(|operand| last_reader[operand] == at) {
                 computed.remove(operand);
             }

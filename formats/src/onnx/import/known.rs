@@ -62,7 +62,7 @@ impl Importer<'_> {
     pub(super) fn tracked_producer(&self, value: Value) -> Option<&Operation> {
         let ty = self.b.function.ty(value);
         let is_small = ty.static_sizes()?.iter().product::<usize>() <= MAX_TRACKED_ELEMENTS;
-        let op = self.b.function.producer(value)?;
+        let op = self.b.function.producer(value).filter(|op| op.results.len() == 1)?;
         // An einsum can do far more work than its operands have elements.
         (is_small && matches!(op.kind.semantics, Semantics::Eval(_)) && !op.is(&prim::EINSUM)).then_some(op)
     }
@@ -73,7 +73,7 @@ impl Importer<'_> {
         if let Some(constants) = operands.iter().map(Known::constant).collect::<Option<Vec<_>>>()
             && !op.is(&prim::DIM)
         {
-            let tensor = constant_ops::evaluate(self.b.function, op, &constants, &NoWeights);
+            let tensor = constant_ops::evaluate(self.b.function, op.result(), &constants, &NoWeights);
             return tensor.ok().map(Known::Constant);
         }
         let dims = self.evaluate_symbolically(op, &operands)?;
@@ -159,6 +159,6 @@ impl Importer<'_> {
             let index = op.results.iter().position(|&result| result == value).expect("the op gives it");
             return computed[&function[taken].yields[index]].clone();
         }
-        constant_ops::evaluate(function, op, &operands, &*self.model.storage.files)
+        constant_ops::evaluate(function, value, &operands, &*self.model.storage.files)
     }
 }

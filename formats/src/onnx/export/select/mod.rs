@@ -13,8 +13,8 @@ use std::collections::{HashMap, HashSet};
 use eggfuse_dialects::nn;
 use eggfuse_dialects::prim::{self, Prim};
 use eggfuse_ir::{
-    Attrs, Builder, Diagnostic, Dim, Elem, Function, OpDef, OpKind, Operation, Result, Rewritten, Semantics,
-    Type, Value, Values, WeightSource,
+    Attrs, Builder, Diagnostic, Dim, Elem, Function, OpDef, OpKind, Operation, Result, Rewritten, Type,
+    Value, Values, WeightSource,
 };
 use smallvec::smallvec;
 
@@ -146,8 +146,8 @@ impl Selector<'_, '_> {
         if op.is(&nn::ATTENTION) {
             return nn::Attention::of(&op.attrs).unfused(self.b, &op.operands, norm::last_axis_softmax);
         }
-        match op.kind.semantics {
-            Semantics::Means(means) => means(self.b, &op.operands, &op.attrs),
+        match self.b.expand(op, &|_, _| false)? {
+            Rewritten::With(results) if results.len() == 1 => Ok(results[0]),
             _ => Err(self.b.error(format!("{} has no ONNX form", op.kind.name))),
         }
     }
