@@ -9,7 +9,7 @@ use eggfuse_dialects::prim;
 use eggfuse_formats::onnx::{self, export::Export, export::Report};
 use eggfuse_ir::Relation;
 
-use crate::load::{self, Loaded, Source};
+use crate::load::{self, Loaded, NamedText};
 use crate::options::choices;
 use crate::replace::{self, Replacement};
 use crate::{Error, ErrorKind, Result, pipeline};
@@ -82,7 +82,11 @@ impl Exportable {
     }
 
     /// Imports `model` so that whatever is not fused can be written back as it was.
-    pub(crate) fn import(model: &onnx::Model, source: Source, options: &OnnxOptions) -> Result<Exportable> {
+    pub(crate) fn import(
+        model: &onnx::Model,
+        source: NamedText,
+        options: &OnnxOptions,
+    ) -> Result<Exportable> {
         let origin = model.for_export(options.opset).map_err(load::invalid)?;
         let import = |origin: onnx::Model| -> Result<Exportable> {
             let exportable = Exportable::new(load::import(&origin, source.clone())?, options)?;

@@ -7,7 +7,7 @@ use eggfuse_formats::onnx::{self, ImportError};
 use eggfuse_ir::Pass;
 
 use crate::export::Exportable;
-use crate::load::{self, Loaded, Source};
+use crate::load::{self, Loaded, NamedText};
 use crate::{ErrorKind, OnnxOptions, Options, Result, pipeline};
 
 /// A verified module, at any level. It displays as IR text that [`Module::parse`] reads back.
@@ -40,14 +40,14 @@ struct Origin {
 impl Module {
     /// Reads IR text. Relative paths of weights start from the working directory.
     pub fn parse(text: &str) -> Result<Module> {
-        Source { name: "<text>".into(), text: text.into() }.parse(None).map(Module::new)
+        NamedText { name: "<text>".into(), text: text.into() }.parse(None).map(Module::new)
     }
 
     /// Reads a model as [`Model::load`](crate::Model::load) does. Relative paths of weights start from its folder.
     pub fn load(path: impl AsRef<Path>) -> Result<Module> {
         let path = &load::locate(path.as_ref())?;
         if load::is_onnx(path) {
-            return Module::import(load::open_onnx(path)?, Source::named(path.display()));
+            return Module::import(load::open_onnx(path)?, NamedText::named(path.display()));
         }
         load::model(path).map(Module::new)
     }
@@ -56,7 +56,7 @@ impl Module {
     pub fn from_onnx_bytes(bytes: impl Into<Vec<u8>>) -> Result<Module> {
         Module::import(
             onnx::Model::from_bytes(bytes.into()).map_err(load::invalid)?,
-            Source::named("<bytes>"),
+            NamedText::named("<bytes>"),
         )
     }
 
@@ -64,7 +64,7 @@ impl Module {
         Module { loaded, origin: None }
     }
 
-    fn import(model: onnx::Model, source: Source) -> Result<Module> {
+    fn import(model: onnx::Model, source: NamedText) -> Result<Module> {
         let loaded = match model.import(&Default::default()) {
             Ok(module) => Loaded { module, source, weights: model.weights() },
             Err(ImportError::Invalid(error)) => return Err(load::invalid(error)),

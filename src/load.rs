@@ -14,7 +14,7 @@ use crate::{Error, ErrorKind, Result};
 #[derive(Clone)]
 pub(crate) struct Loaded {
     pub module: Module,
-    pub source: Source,
+    pub source: NamedText,
     pub weights: Arc<dyn WeightSource>,
 }
 
@@ -29,26 +29,26 @@ impl Loaded {
 
 /// What errors need in order to quote a model.
 #[derive(Clone, Debug)]
-pub(crate) struct Source {
+pub(crate) struct NamedText {
     pub name: String,
     /// Empty unless the model is IR text.
     pub text: String,
 }
 
-impl Source {
+impl NamedText {
     /// For a model that is not text.
-    pub(crate) fn named(name: impl ToString) -> Source {
-        Source { name: name.to_string(), text: String::new() }
+    pub(crate) fn named(name: impl ToString) -> NamedText {
+        NamedText { name: name.to_string(), text: String::new() }
     }
 
-    pub(crate) fn read(path: &Path) -> Result<Source> {
+    pub(crate) fn read(path: &Path) -> Result<NamedText> {
         let bytes = std::fs::read(path).map_err(|cause| Error::io("read", path.display(), cause))?;
-        Source::decode(path.display().to_string(), bytes)
+        NamedText::decode(path.display().to_string(), bytes)
     }
 
-    pub(crate) fn decode(name: String, bytes: Vec<u8>) -> Result<Source> {
+    pub(crate) fn decode(name: String, bytes: Vec<u8>) -> Result<NamedText> {
         match String::from_utf8(bytes) {
-            Ok(text) => Ok(Source { name, text }),
+            Ok(text) => Ok(NamedText { name, text }),
             Err(error) => {
                 let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
                 let line = valid.split(|&byte| byte == b'\n').count();
@@ -104,16 +104,20 @@ pub(crate) fn model(path: &Path) -> Result<Loaded> {
     if path.is_dir() {
         let checkpoint = open_checkpoint(path)?;
         let module = checkpoint.whole_sequence().map_err(invalid)?;
-        return Ok(Loaded { module, source: Source::named(path.display()), weights: checkpoint.weights() });
+        return Ok(Loaded {
+            module,
+            source: NamedText::named(path.display()),
+            weights: checkpoint.weights(),
+        });
     }
     if !is_onnx(path) {
-        return Source::read(path)?.parse(Some(path));
+        return NamedText::read(path)?.parse(Some(path));
     }
-    import(&open_onnx(path)?, Source::named(path.display()))
+    import(&open_onnx(path)?, NamedText::named(path.display()))
 }
 
 /// An ONNX model over symbolic dimensions.
-pub(crate) fn import(model: &onnx::Model, source: Source) -> Result<Loaded> {
+pub(crate) fn import(model: &onnx::Model, source: NamedText) -> Result<Loaded> {
     let module = model.import(&Default::default()).map_err(invalid)?;
     Ok(Loaded { module, source, weights: model.weights() })
 }

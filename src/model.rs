@@ -9,7 +9,7 @@ use eggfuse_ir::{TensorRef, closest};
 
 use crate::compile::{Compiled, Compiler};
 use crate::error::misfit;
-use crate::load::{self, Loaded, Source};
+use crate::load::{self, Loaded, NamedText};
 use crate::run::{Arguments, Run};
 use crate::signature::Signature;
 use crate::variants::{self, Variants};
@@ -29,7 +29,7 @@ use crate::{ErrorKind, Options, Result, Tensor, TensorInfo, TensorView, TensorVi
 pub struct Model {
     inputs: Vec<TensorInfo>,
     outputs: Vec<TensorInfo>,
-    source: Source,
+    source: NamedText,
     pub(crate) compiler: Compiler,
     /// For all shapes within its guards. An ONNX model may have none.
     pub(crate) general: Option<Arc<Compiled>>,
@@ -50,7 +50,7 @@ impl Model {
     pub fn load_with(path: impl AsRef<Path>, options: &Options) -> Result<Model> {
         let path = &load::locate(path.as_ref())?;
         if load::is_onnx(path) {
-            return Model::from_onnx(load::open_onnx(path)?, Source::named(path.display()), options);
+            return Model::from_onnx(load::open_onnx(path)?, NamedText::named(path.display()), options);
         }
         Model::from_loaded(load::model(path)?, options)
     }
@@ -59,7 +59,7 @@ impl Model {
     pub fn from_onnx_bytes(bytes: impl Into<Vec<u8>>, options: &Options) -> Result<Model> {
         Model::from_onnx(
             onnx::Model::from_bytes(bytes.into()).map_err(load::invalid)?,
-            Source::named("<bytes>"),
+            NamedText::named("<bytes>"),
             options,
         )
     }
@@ -86,12 +86,12 @@ impl Model {
         })
     }
 
-    fn from_onnx(model: onnx::Model, source: Source, options: &Options) -> Result<Model> {
+    fn from_onnx(model: onnx::Model, source: NamedText, options: &Options) -> Result<Model> {
         let compiler = Compiler::new(options, model.weights())?;
         Model::from_onnx_with(model, source, compiler)
     }
 
-    fn from_onnx_with(model: onnx::Model, source: Source, compiler: Compiler) -> Result<Model> {
+    fn from_onnx_with(model: onnx::Model, source: NamedText, compiler: Compiler) -> Result<Model> {
         let function = variants::general(&model)?;
         let general = function.as_ref().map(|function| compiler.compile(function).map(Arc::new));
         let general = general.transpose().map_err(load::invalid)?;

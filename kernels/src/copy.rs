@@ -6,7 +6,7 @@ use crate::simd::{Element, MAX_LANES, Simd};
 use crate::{FloatType, View};
 
 /// A number in memory that can be read as `f32`.
-pub(crate) trait Source: Copy {
+pub(crate) trait ReadAsF32: Copy {
     fn value(self) -> f32;
 
     /// Loads `count` lanes and zeroes the rest.
@@ -16,7 +16,7 @@ pub(crate) trait Source: Copy {
     unsafe fn load_lanes<S: Simd>(simd: S, from: *const Self, count: usize) -> S::V;
 }
 
-impl<E: Element> Source for E {
+impl<E: Element> ReadAsF32 for E {
     #[inline(always)]
     fn value(self) -> f32 {
         self.to_f32()
@@ -29,7 +29,7 @@ impl<E: Element> Source for E {
     }
 }
 
-impl Source for u8 {
+impl ReadAsF32 for u8 {
     #[inline(always)]
     fn value(self) -> f32 {
         self.into()
@@ -98,7 +98,7 @@ pub(crate) unsafe fn copy_view<S: Simd>(simd: S, from: &View, to: Target) {
 /// # Safety
 /// The block is readable, and the target is writable and apart from it.
 #[inline(never)]
-pub(crate) unsafe fn copy_block<S: Simd, T: Source>(
+pub(crate) unsafe fn copy_block<S: Simd, T: ReadAsF32>(
     simd: S,
     from: *const T,
     strides: [isize; 2],
@@ -120,7 +120,7 @@ pub(crate) unsafe fn copy_block<S: Simd, T: Source>(
 }
 
 #[inline(always)]
-unsafe fn copy_rows<S: Simd, T: Source>(simd: S, from: *const T, row_stride: isize, to: Target) {
+unsafe fn copy_rows<S: Simd, T: ReadAsF32>(simd: S, from: *const T, row_stride: isize, to: Target) {
     let whole = to.cols / S::LANES;
     for row in 0..to.rows {
         let from = from.wrapping_offset(row as isize * row_stride);
@@ -138,7 +138,7 @@ unsafe fn copy_rows<S: Simd, T: Source>(simd: S, from: *const T, row_stride: isi
 }
 
 #[inline(always)]
-unsafe fn copy_columns<S: Simd, T: Source>(simd: S, from: *const T, col_stride: isize, to: Target) {
+unsafe fn copy_columns<S: Simd, T: ReadAsF32>(simd: S, from: *const T, col_stride: isize, to: Target) {
     for col in (0..to.cols).step_by(S::LANES) {
         for row in (0..to.rows).step_by(S::LANES) {
             let from = from.wrapping_offset(col as isize * col_stride + row as isize);
@@ -157,7 +157,7 @@ unsafe fn copy_columns<S: Simd, T: Source>(simd: S, from: *const T, col_stride: 
 }
 
 #[inline(always)]
-unsafe fn copy_square<S: Simd, T: Source>(
+unsafe fn copy_square<S: Simd, T: ReadAsF32>(
     simd: S,
     from: *const T,
     col_stride: isize,
@@ -179,7 +179,7 @@ unsafe fn copy_square<S: Simd, T: Source>(
 }
 
 #[inline(always)]
-unsafe fn gather<S: Simd, T: Source>(simd: S, from: *const T, strides: [isize; 2], to: Target) {
+unsafe fn gather<S: Simd, T: ReadAsF32>(simd: S, from: *const T, strides: [isize; 2], to: Target) {
     let [row_stride, col_stride] = strides;
     for row in 0..to.rows {
         for col in (0..to.cols).step_by(S::LANES) {

@@ -6,20 +6,25 @@ use eggfuse::OnnxOptions;
 use eggfuse::ir::Module;
 use pyo3::prelude::*;
 
-use crate::{Source, raise};
+use crate::{PathOrBytes, raise};
 
-fn fused(source: Source, target: &str, opset: Option<u32>) -> eggfuse::Result<(Module, OnnxOptions)> {
+fn fused(source: PathOrBytes, target: &str, opset: Option<u32>) -> eggfuse::Result<(Module, OnnxOptions)> {
     let options = OnnxOptions::new().target(target.parse()?);
     let mut module = match source {
-        Source::Path(path) => Module::load(path)?,
-        Source::Onnx(bytes) => Module::from_onnx_bytes(&*bytes)?,
+        PathOrBytes::Path(path) => Module::load(path)?,
+        PathOrBytes::Onnx(bytes) => Module::from_onnx_bytes(&*bytes)?,
     };
     module.run_passes("fuse")?;
     Ok((module, opset.into_iter().fold(options, OnnxOptions::opset)))
 }
 
 #[pyfunction]
-pub fn fuse_to_bytes(py: Python<'_>, source: Source, target: &str, opset: Option<u32>) -> PyResult<Vec<u8>> {
+pub fn fuse_to_bytes(
+    py: Python<'_>,
+    source: PathOrBytes,
+    target: &str,
+    opset: Option<u32>,
+) -> PyResult<Vec<u8>> {
     py.detach(|| fused(source, target, opset).and_then(|(module, options)| module.to_onnx(&options)))
         .map_err(raise)
 }
@@ -27,7 +32,7 @@ pub fn fuse_to_bytes(py: Python<'_>, source: Source, target: &str, opset: Option
 #[pyfunction]
 pub fn fuse_to_file(
     py: Python<'_>,
-    source: Source,
+    source: PathOrBytes,
     target: &str,
     opset: Option<u32>,
     path: PathBuf,

@@ -14,7 +14,7 @@ use pyo3::pybacked::PyBackedBytes;
 
 /// A model as a caller names it.
 #[derive(FromPyObject)]
-enum Source {
+enum PathOrBytes {
     Onnx(PyBackedBytes),
     Path(PathBuf),
 }

@@ -10,7 +10,7 @@ use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 
-use crate::{Source, options, raise};
+use crate::{PathOrBytes, options, raise};
 
 #[pyclass(frozen, module = "eggfuse._native")]
 pub struct Model {
@@ -39,11 +39,11 @@ fn ports(infos: &[TensorInfo]) -> Vec<Port> {
 #[pymethods]
 impl Model {
     #[new]
-    fn new(py: Python<'_>, source: Source, threads: usize, precision: &str) -> PyResult<Model> {
+    fn new(py: Python<'_>, source: PathOrBytes, threads: usize, precision: &str) -> PyResult<Model> {
         let options = options(threads, precision)?;
         let model = py.detach(|| match source {
-            Source::Path(path) => eggfuse::Model::load_with(path, &options),
-            Source::Onnx(bytes) => eggfuse::Model::from_onnx_bytes(&*bytes, &options),
+            PathOrBytes::Path(path) => eggfuse::Model::load_with(path, &options),
+            PathOrBytes::Onnx(bytes) => eggfuse::Model::from_onnx_bytes(&*bytes, &options),
         });
         Ok(Model { model: model.map_err(raise)?, runs_in_progress: AtomicUsize::new(0) })
     }

@@ -2,7 +2,7 @@
 
 use eggfuse_ir::{Diagnostic, Location};
 
-use crate::load::Source;
+use crate::load::NamedText;
 use crate::{Error, ErrorKind, Result};
 
 const MARKER: &str = "expected-error";
@@ -15,7 +15,7 @@ struct Expectation<'t> {
 }
 
 /// Succeeds if `found` is exactly what the comments in `source` expect.
-pub(super) fn check(source: &Source, found: Option<Error>) -> Result<()> {
+pub(super) fn check(source: &NamedText, found: Option<Error>) -> Result<()> {
     let mut expectations = read(source)?;
     if let Some(error) = found {
         let Diagnostic { loc, message, .. } = error.diagnostic();
@@ -38,7 +38,7 @@ pub(super) fn check(source: &Source, found: Option<Error>) -> Result<()> {
     }
 }
 
-fn mistake(source: &Source, loc: &Location, message: String) -> Error {
+fn mistake(source: &NamedText, loc: &Location, message: String) -> Error {
     source.error(ErrorKind::Model, Diagnostic::at(loc, message))
 }
 
@@ -47,7 +47,7 @@ fn split_at_marker(line: &str) -> Option<(&str, &str)> {
     line.split_once(MARKER).filter(|(before, _)| before.trim_end().ends_with("//"))
 }
 
-fn read(source: &Source) -> Result<Vec<Expectation<'_>>> {
+fn read(source: &NamedText) -> Result<Vec<Expectation<'_>>> {
     let lines: Vec<_> = source.text.lines().collect();
     let mut expectations = Vec::new();
     for (index, line) in lines.iter().enumerate() {

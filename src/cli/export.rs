@@ -7,7 +7,7 @@ use clap::Args;
 use super::eggfuse::{InputArgs, compare};
 use super::{choice, output, usage};
 use crate::export::{Exportable, Saved};
-use crate::load::{self, Loaded, Source};
+use crate::load::{self, Loaded, NamedText};
 use crate::{Backend, Error, ErrorKind, Model, OnnxOptions, OnnxTarget, Options, Precision, Result, ir};
 
 #[derive(Args)]
@@ -50,7 +50,7 @@ impl ExportArgs {
         }
         match original {
             Original::Onnx(path) => {
-                Exportable::import(&load::open_onnx(path)?, Source::named(path.display()), &options)
+                Exportable::import(&load::open_onnx(path)?, NamedText::named(path.display()), &options)
             }
             Original::Module(loaded) => Exportable::new(loaded.clone(), &options),
         }

@@ -10,7 +10,7 @@ use eggfuse_ir::Pass;
 use eggfuse_passes::{FusionOptions, FusionReport, Rule};
 
 use super::{output, usage};
-use crate::load::Source;
+use crate::load::NamedText;
 use crate::{ErrorKind, Options, Result, pipeline};
 
 #[derive(Args)]
@@ -52,7 +52,7 @@ impl Fusion {
             ..Default::default()
         };
         for path in &args.rules {
-            let source = Source::read(path)?;
+            let source = NamedText::read(path)?;
             options
                 .add_rules(&source.text, &source.name)
                 .map_err(|error| source.error(ErrorKind::Model, error))?;

@@ -12,7 +12,7 @@ use super::export::{ExportArgs, Original};
 use super::fusion::{Fusion, RuleArgs};
 use super::switches::FusionArgs;
 use super::{expectations, memory_plan, output, usage};
-use crate::load::{self, Loaded, Source};
+use crate::load::{self, Loaded, NamedText};
 use crate::{Error, ErrorKind, Result, pipeline};
 
 const EXAMPLES: &str = "\
@@ -178,7 +178,7 @@ impl Driver<'_> {
     /// Every part is tried, so that one run shows each part's error.
     fn text(&mut self, path: &Path) -> Result<String> {
         let file = (path != Path::new("-")).then_some(path);
-        let source = file.map_or_else(read_stdin, Source::read)?;
+        let source = file.map_or_else(read_stdin, NamedText::read)?;
         if !self.options.split_input_file {
             return self.part(source, file);
         }
@@ -200,7 +200,7 @@ impl Driver<'_> {
         Ok(printed.join(&format!("{SEPARATOR}\n")))
     }
 
-    fn part(&mut self, source: Source, file: Option<&Path>) -> Result<String> {
+    fn part(&mut self, source: NamedText, file: Option<&Path>) -> Result<String> {
         if !self.options.verify_diagnostics {
             return self.transform(|| source.parse(file));
         }
@@ -261,21 +261,21 @@ impl Driver<'_> {
     }
 }
 
-fn read_stdin() -> Result<Source> {
+fn read_stdin() -> Result<NamedText> {
     if io::stdin().is_terminal() {
         output::note("note: reading IR text from standard input; see --help");
     }
     let mut bytes = Vec::new();
     io::stdin().read_to_end(&mut bytes).map_err(|cause| Error::io("read", "standard input", cause))?;
-    Source::decode("<stdin>".into(), bytes)
+    NamedText::decode("<stdin>".into(), bytes)
 }
 
 /// The parts between separators, each after as many empty lines as keep its line numbers.
-fn split(source: &Source) -> impl Iterator<Item = Source> {
+fn split(source: &NamedText) -> impl Iterator<Item = NamedText> {
     let mut lines = source.text.split_inclusive('\n').enumerate().peekable();
     std::iter::from_fn(move || {
         let mut text = "\n".repeat(lines.peek()?.0);
         text.extend(lines.by_ref().map(|(_, line)| line).take_while(|line| line.trim() != SEPARATOR));
-        Some(Source { name: source.name.clone(), text })
+        Some(NamedText { name: source.name.clone(), text })
     })
 }

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use super::softmax::{kept, normalise, weight};
 use super::{Attention, AttentionShape, Head};
-use crate::copy::Source;
+use crate::copy::ReadAsF32;
 use crate::prefetch::prefetch_row;
 use crate::simd::{Kernel, MAX_LANES, Simd};
 use crate::split::EvenSplit;

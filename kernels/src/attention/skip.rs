@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::sync::OnceLock;
 
 use super::Matrix;
-use crate::copy::Source;
+use crate::copy::ReadAsF32;
 use crate::simd::Simd;
 
 const MASKED: f32 = -1e30;

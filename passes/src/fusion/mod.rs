@@ -29,7 +29,7 @@ use crate::in_place::overwritten_values;
 pub use dot::Drawing;
 pub use explain::Explanation;
 pub use numerics::Numerics;
-use region::Source;
+use region::RegionGraph;
 pub use rules::Rule;
 
 /// What fusion may do. By default it finds every fused op, and uses no approximate rule.
@@ -84,7 +84,7 @@ pub fn fuse(function: &mut Function, options: &FusionOptions) -> Result<FusionRe
     let rules: Vec<&Rule> = Rule::built_in().iter().chain(&options.rules).filter(allowed).collect();
     let overwritten = overwritten_values(function);
     let plan = |region| {
-        Source::read(function, region, &overwritten, options.explain).optimize(&rules, &options.disabled)
+        RegionGraph::read(function, region, &overwritten, options.explain).optimize(&rules, &options.disabled)
     };
     let mut plans: IndexMap<_, _> =
         function.regions_within(Function::BODY).into_iter().map(|region| (region, plan(region))).collect();

@@ -22,7 +22,7 @@ struct Origin {
 }
 
 /// A region as it was read.
-pub(super) struct Source {
+pub(super) struct RegionGraph {
     pub graph: Graph,
     classes: HashMap<Value, Id>,
     /// The value that each `INPUT` node stands for, by its `index`.
@@ -32,15 +32,15 @@ pub(super) struct Source {
     roots: Vec<Id>,
 }
 
-impl Source {
+impl RegionGraph {
     /// Ops that read an `overwritten` value stay outside, so that they keep their place before the write.
     pub(super) fn read(
         function: &Function,
         region: RegionId,
         overwritten: &HashSet<Value>,
         explain: bool,
-    ) -> Source {
-        let mut source = Source {
+    ) -> RegionGraph {
+        let mut source = RegionGraph {
             graph: Graph::new(explain),
             classes: HashMap::new(),
             inputs: Vec::new(),
@@ -88,7 +88,7 @@ impl Source {
     /// Saturates the e-graph and extracts from it.
     pub(super) fn optimize(mut self, rules: &[&Rule], disabled: &[OpKind]) -> Plan {
         let is_saturated = saturate(&mut self.graph, rules);
-        let Source { graph, classes, inputs, origins: listed, roots } = self;
+        let RegionGraph { graph, classes, inputs, origins: listed, roots } = self;
         let roots: Vec<Id> = roots.iter().map(|&root| graph.find(root)).collect();
         let extraction = Extraction::new(&graph, &roots, disabled);
         let mut origins = HashMap::new();

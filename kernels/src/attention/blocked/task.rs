@@ -7,7 +7,7 @@ use super::{BLOCK_KEYS, Buffers, Place};
 use crate::attention::skip::{self, BiasOutline};
 use crate::attention::softmax::{column_max, normalise, weigh_column, weight};
 use crate::attention::{Attention, Head, Matrix};
-use crate::copy::{Source, Target, copy_block};
+use crate::copy::{ReadAsF32, Target, copy_block};
 use crate::simd::{Kernel, Simd};
 use crate::split::EvenSplit;
 
@@ -80,7 +80,7 @@ impl Task<'_> {
     }
 
     /// Copies these `cols` of the queries' rows in `matrix` to rows of `buffer`.
-    pub(super) fn transpose_in<S: Simd, T: Source>(
+    pub(super) fn transpose_in<S: Simd, T: ReadAsF32>(
         &self,
         simd: S,
         matrix: Matrix<T>,

@@ -9,7 +9,7 @@ use rand::{Rng, SeedableRng};
 
 use super::{Body, Rule};
 use crate::fusion::numerics::Numerics;
-use crate::fusion::region::Source;
+use crate::fusion::region::RegionGraph;
 use crate::fusion::trial::{Trial, random_tensor};
 
 const TRIALS: u64 = 48;
@@ -27,7 +27,7 @@ fn examples(rng: &mut SmallRng, elem: &str) -> Vec<Function> {
 
 /// Applies `rule` to the last op of `function`, and compares the sides.
 fn check(rule: &Rule, function: &Function, rng: &mut SmallRng, has_specials: bool) {
-    let mut g = Source::read(function, Function::BODY, &HashSet::new(), false).graph;
+    let mut g = RegionGraph::read(function, Function::BODY, &HashSet::new(), false).graph;
     let left = (g.egraph.nodes().len() - 1).into();
     let node = g.egraph.id_to_node(left).clone();
     assert!(rule.starts_at(node.kind), "@{} ends in the wrong op", function.name);
