@@ -1,8 +1,10 @@
 //! From a function to something that runs it, on the chosen back end.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use eggfuse_dialects::loops::Program;
+use eggfuse_dialects::prim;
 use eggfuse_ir::{Elem, Function, Interrupt, Module, Pass, TensorRef, WeightSource};
 use eggfuse_runtime::{AcceptedCall, Cpu, Engine, Executable, Machine, Pool};
 use smallvec::SmallVec;
@@ -65,12 +67,23 @@ impl Compiler {
             return loops(function);
         }
         if self.backend == Backend::Reference {
-            let code = Code::Graph(Box::new(function.clone()), Arc::clone(&self.weights));
+            let code = Code::Graph(Box::new(function.clone()), self.held_weights(function)?);
             return Ok(Compiled { code, fusions: Fusions::default() });
         }
         let mut module = Module::from(function.clone());
         module.run_passes(&self.passes, |_| ())?;
         loops(&module.functions[0])
+    }
+
+    /// The weights of `function` in memory, where a change to their files cannot reach them.
+    fn held_weights(&self, function: &Function) -> eggfuse_ir::Result<Arc<dyn WeightSource>> {
+        let mut held = HashMap::new();
+        for op in function.all_ops().filter(|op| op.is(&prim::WEIGHT)) {
+            let weight = prim::weight_ref(&op.attrs, function.ty(op.result()));
+            let bytes = self.machine.hold(&weight, &*self.weights).map_err(|error| error.or_at(&op.loc))?;
+            held.insert(weight, bytes);
+        }
+        Ok(Arc::new(held))
     }
 
     /// Lowers a function as it stands, without looking for fusions.

@@ -6,4 +6,4 @@ mod heads;
 pub mod onnx;
 mod weight_files;
 
-pub use weight_files::WeightFiles;
+pub use weight_files::{WeightFiles, fingerprint};

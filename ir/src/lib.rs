@@ -40,4 +40,4 @@ pub use tensor::{Sizes, Tensor, TensorMut, TensorRef, allocate_bytes};
 pub use text::{PrintOptions, parse, print};
 pub use types::{Form, MAX_RANK, MAX_TENSOR_BYTES, Shape, Type, element_count, show_shape};
 pub use verify::{MAX_REGION_DEPTH, MAX_SYMBOLS};
-pub use weights::{NoWeights, WeightRef, WeightSource};
+pub use weights::{CopyPart, NoWeights, WeightRef, WeightSource, Whereabouts};

@@ -9,7 +9,7 @@ use crate::{Bindings, Elem, Scalar, Type, element_count};
 
 pub type Sizes = SmallVec<[usize; 8]>;
 
-/// An immutable tensor, cheap to clone. Its bytes may lie unaligned in a mapped file.
+/// An immutable tensor, cheap to clone. Its bytes may be unaligned.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Tensor {
     elem: Elem,

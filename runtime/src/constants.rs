@@ -16,6 +16,7 @@ use crate::machine::{Engine, MatrixLayout};
 use crate::memory::Memory;
 use crate::native::Operand;
 use crate::step::{Extents, Fitted};
+use crate::weights::Staging;
 
 /// The contents of each constant buffer that a call reads.
 #[derive(Default)]
@@ -34,14 +35,16 @@ impl Constants {
         weights: &dyn WeightSource,
         interrupt: Interrupt<'_>,
     ) -> Result<Constants> {
-        bounds::expect_memory(computed_bytes(executable), "the constants")?;
+        let read_by_calls = read_by_calls(executable);
+        bounds::expect_memory(constant_bytes(executable, &read_by_calls), "the constants")?;
         bounds::expect_memory(least_packed_bytes(executable), "the packed weights")?;
         let mut loader = Loader {
             weights,
             constants: Constants::default(),
             memory: Memory::new(executable.buffers.len()),
             extents: Extents::default(),
-            read_by_calls: SecondaryMap::new(),
+            staging: Staging::default(),
+            read_by_calls,
         };
         for position in 0..executable.steps.len() {
             interrupt.check()?;
@@ -70,7 +73,7 @@ struct Loader<'a> {
     constants: Constants,
     memory: Memory,
     extents: Extents,
-    /// Whether a call reads the buffer itself, and not only a packed copy of it.
+    staging: Staging,
     read_by_calls: SecondaryMap<BufferId, bool>,
 }
 
@@ -80,7 +83,9 @@ impl Loader<'_> {
         for id in step.reaches.iter().map(|reach| reach.buffer) {
             let buffer = &executable.buffers[id];
             if buffer.storage.is_constant() {
-                self.fetch(executable, id).map_err(|error| error.or_at(&buffer.loc))?;
+                if step.runs_at_load || self.read_by_calls[id] {
+                    self.fetch(executable, id).map_err(|error| error.or_at(&buffer.loc))?;
+                }
             } else if step.runs_at_load {
                 return Err("a kernel cannot write a loop.global, since its scratch lies in the arena".into());
             }
@@ -99,13 +104,6 @@ impl Loader<'_> {
     /// Releases what the step at `position` was the last to need.
     fn let_go(&mut self, executable: &Executable, position: usize) {
         let step = &executable.steps[position];
-        for (index, reach) in step.reaches.iter().enumerate() {
-            if !step.runs_at_load && step.packed_reach(index).is_none() {
-                self.read_by_calls[reach.buffer] = true;
-            } else if let Some(weight) = weight_of(executable, reach.buffer) {
-                self.weights.release(&weight);
-            }
-        }
         for id in step.reaches.iter().map(|reach| reach.buffer) {
             if !self.read_by_calls[id] && executable.uses.span(id).is_some_and(|span| *span.end() == position)
             {
@@ -123,7 +121,12 @@ impl Loader<'_> {
         let length = self.extents.length(id)? * buffer.ty.elem().bytes();
         let contents = self.constants.0[id].insert(match &buffer.storage {
             Storage::Weight(attrs) => {
-                Contents::Stored(self.weights.read(&prim::weight_ref(attrs, &buffer.ty))?)
+                let (weight, machine) = (prim::weight_ref(attrs, &buffer.ty), &executable.machine);
+                Contents::Stored(match machine.held.get(&weight) {
+                    Some(bytes) => bytes,
+                    None if self.read_by_calls[id] => machine.hold(&weight, self.weights)?,
+                    None => self.staging.read(&weight, self.weights, &machine.pool)?,
+                })
             }
             Storage::Constant(attrs) => Contents::Stored(
                 prim::constant_value(attrs, &buffer.ty.with_form(Form::Tensor))?.data().clone(),
@@ -141,11 +144,16 @@ impl Loader<'_> {
         Ok(())
     }
 
-    fn pack(&self, executable: &Executable, matrix: ConstantMatrix) -> Result<PackedMatrix> {
+    fn pack(&mut self, executable: &Executable, matrix: ConstantMatrix) -> Result<PackedMatrix> {
         let ConstantMatrix { buffer, layout } = matrix;
+        let key = weight_of(executable, buffer).map(|weight| (weight, layout));
+        // Another executable may have packed it, and then its file is not needed.
+        if let Some(packed) = key.as_ref().and_then(|key| executable.machine.packed(key)) {
+            return Ok(packed);
+        }
+        self.fetch(executable, buffer).map_err(|error| error.or_at(&executable.buffers[buffer].loc))?;
         bounds::expect_within(layout.offset, &layout.strides, &layout.sizes, self.extents.length(buffer)?)?;
         let source = Operand::at(buffer, layout.elem, layout.offset, &layout.strides).view(&self.memory);
-        let key = weight_of(executable, buffer).map(|weight| (weight, layout));
         // SAFETY: the buffer is in place, and the matrix lies within it.
         unsafe { executable.machine.pack(key, &source, layout.sizes) }
     }
@@ -188,11 +196,28 @@ impl ConstantMatrix {
     }
 }
 
-/// Of the globals and the constants. Weights stay in their files.
-fn computed_bytes(executable: &Executable) -> usize {
-    let is_computed = |buffer: &&Buffer| matches!(buffer.storage, Storage::Global | Storage::Constant(_));
+/// Whether a call reads each buffer itself, and not only a packed copy of it.
+fn read_by_calls(executable: &Executable) -> SecondaryMap<BufferId, bool> {
+    let mut read = SecondaryMap::new();
+    for step in executable.steps.iter().filter(|step| !step.runs_at_load) {
+        // A matmul reaches for its left-hand side first, and then for each right-hand side.
+        let matrices = ConstantMatrix::all_of(executable, step);
+        let is_packed = |index: usize| matches!(matrices.get(index.wrapping_sub(1)), Some(Some(_)));
+        for (index, reach) in step.reaches.iter().enumerate() {
+            read[reach.buffer] |= !is_packed(index);
+        }
+    }
+    read
+}
+
+/// Of the globals, the constants, and the weights that are held as they are.
+fn constant_bytes(executable: &Executable, read_by_calls: &SecondaryMap<BufferId, bool>) -> usize {
+    let takes_memory = |(id, buffer): &(BufferId, &Buffer)| match buffer.storage {
+        Storage::Weight(_) => read_by_calls[*id],
+        _ => buffer.storage.is_constant(),
+    };
     let bytes = |buffer: &Buffer| Some(buffer.ty.element_count().as_usize()? * buffer.ty.elem().bytes());
-    executable.buffers.values().filter(is_computed).filter_map(bytes).sum()
+    executable.buffers.iter().filter(takes_memory).filter_map(|(_, buffer)| bytes(buffer)).sum()
 }
 
 /// A packed element takes 16 bits or more. A view may repeat its elements, so this can far exceed the files.

@@ -15,6 +15,7 @@ mod native;
 mod plan;
 mod profile;
 mod step;
+mod weights;
 
 pub use call::{AcceptedCall, Call};
 pub use eggfuse_kernels::{Cpu, Isa, Pool, Precision};

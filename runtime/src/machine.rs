@@ -1,14 +1,16 @@
-//! What all the executables of one model share: the CPU, the threads, generated code and packed weights.
+//! What all the executables of one model share: the CPU, the threads, generated code and weights.
 
 use std::collections::HashMap;
 use std::sync::{Mutex, PoisonError};
 
+use bytes::Bytes;
 use eggfuse_dialects::loops::{Body, BufferId};
-use eggfuse_ir::{Elem, Result, WeightRef};
+use eggfuse_ir::{Elem, Result, WeightRef, WeightSource};
 use eggfuse_kernels::{Cpu, PackedMatrix, Packer, Pool, Precision, View};
 use eggfuse_lower::Target;
 
 use crate::codegen::{Compiler, Kernel};
+use crate::weights::HeldWeights;
 
 /// What runs the steps of a program.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,6 +28,7 @@ pub struct Machine {
     pub(crate) cpu: Cpu,
     pub(crate) precision: Precision,
     pub(crate) pool: Pool,
+    pub(crate) held: HeldWeights,
     compiler: Mutex<Compiler>,
     packing: Mutex<Packing>,
 }
@@ -55,6 +58,7 @@ impl Machine {
             cpu,
             precision,
             pool: Pool::new(if engine == Engine::Interpreter { 1 } else { threads }),
+            held: HeldWeights::default(),
             compiler: Mutex::new(Compiler::new(cpu.isa, engine == Engine::Jit)),
             packing: Mutex::new(Packing { packer: Packer::new(precision), known: HashMap::new() }),
         }
@@ -75,6 +79,15 @@ impl Machine {
 
     pub(crate) fn compile(&self, body: &Body, elem: &dyn Fn(BufferId) -> Elem) -> Kernel {
         self.compiler.lock().unwrap_or_else(PoisonError::into_inner).compile(body, elem)
+    }
+
+    /// A weight's bytes, which are read once and kept for as long as the machine is.
+    pub fn hold(&self, weight: &WeightRef, source: &dyn WeightSource) -> Result<Bytes> {
+        self.held.hold(weight, source, &self.pool)
+    }
+
+    pub(crate) fn packed(&self, key: &MatrixKey) -> Option<PackedMatrix> {
+        self.packing.lock().unwrap_or_else(PoisonError::into_inner).known.get(key).cloned()
     }
 
     /// # Safety

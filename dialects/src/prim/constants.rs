@@ -20,11 +20,12 @@ pub static CONSTANT: OpDef = OpDef {
 
 pub static WEIGHT: OpDef = OpDef {
     name: "prim.weight",
-    doc: "The tensor stored at byte `offset` of `file`, row-major and little-endian. `name` is its name in the model.",
+    doc: "The tensor stored at byte `offset` of `file`, row-major and little-endian. `name` is its name in the model. Bytes that do not have the `fingerprint` are refused.",
     attrs: &[
         AttrDef::required("file", AttrKind::Str),
         AttrDef::required("offset", AttrKind::Index),
         AttrDef::optional("name", AttrKind::Str),
+        AttrDef::optional("fingerprint", AttrKind::Str),
     ],
     declares_types: true,
     infer: |op| {
@@ -98,7 +99,8 @@ pub fn dim_values(attrs: &Attrs) -> Shape {
 /// The bytes that a `prim.weight` of type `ty` refers to.
 pub fn weight_ref(attrs: &Attrs, ty: &Type) -> WeightRef {
     let length = (ty.element_count() * ty.elem().bytes()).as_usize().unwrap_or(0);
-    WeightRef { file: attrs.str("file").into(), offset: attrs.index("offset"), length }
+    let fingerprint = attrs.get("fingerprint").and_then(Attr::as_str).map(Into::into);
+    WeightRef { fingerprint, ..WeightRef::new(attrs.str("file"), attrs.index("offset"), length) }
 }
 
 /// `None` for a ui64 that an integer attribute cannot hold.

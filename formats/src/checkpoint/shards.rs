@@ -6,12 +6,13 @@ use std::sync::Arc;
 
 use eggfuse_dialects::prim;
 use eggfuse_ir::{Builder, Elem, Result, Type, Value, attrs};
-use safetensors::{Dtype, SafeTensors};
+use safetensors::Dtype;
+use safetensors::tensor::Metadata;
 
 use super::config::CONFIG;
 use super::settings::Settings;
 use crate::WeightFiles;
-use crate::weight_files::{cannot_read, refuse_lfs_pointer};
+use crate::weight_files::{PinnedFile, cannot_read};
 
 pub const WEIGHTS: &str = "model.safetensors";
 pub const INDEX: &str = "model.safetensors.index.json";
@@ -55,8 +56,34 @@ fn shard_path(folder: &Path, name: &str) -> Result<PathBuf, String> {
     Ok(path)
 }
 
+/// Where the data of a safetensors file starts, and what it holds.
+fn read_header(path: &Path, file: &PinnedFile) -> Result<(usize, Metadata)> {
+    /// The format's own limit.
+    const MAX_HEADER_BYTES: u64 = 100_000_000;
+    let size = file.len();
+    let malformed = |cause: &dyn std::fmt::Display| {
+        let shown = path.display();
+        format!("{shown}: expected safetensors, found {size} bytes of truncated or other data ({cause})")
+    };
+    let mut prefix = [0; size_of::<u64>()];
+    let rest = size.checked_sub(prefix.len()).ok_or_else(|| malformed(&"there is no header"))?;
+    file.copy(0, &mut prefix)?;
+    let length = u64::from_le_bytes(prefix);
+    if length > MAX_HEADER_BYTES.min(rest as u64) {
+        return Err(malformed(&"the header is too long").into());
+    }
+    let text = file.read(prefix.len(), length as usize)?;
+    let header: Metadata = serde_json::from_slice(&text).map_err(|cause| malformed(&cause))?;
+    if header.data_len() != rest - text.len() {
+        return Err(
+            malformed(&format_args!("the header describes {} bytes of data", header.data_len())).into()
+        );
+    }
+    Ok((prefix.len() + text.len(), header))
+}
+
 impl Shards {
-    pub(super) fn open(folder: &Path) -> Result<Shards, String> {
+    pub(super) fn open(folder: &Path) -> Result<Shards> {
         let names = if folder.join(WEIGHTS).exists() {
             BTreeSet::from([WEIGHTS.to_owned()])
         } else {
@@ -71,16 +98,11 @@ impl Shards {
         Ok(shards)
     }
 
-    fn add(&mut self, path: &Path) -> Result<(), String> {
-        let (file, bytes) = self.files.open(path)?;
-        let shown = path.display().to_string();
-        refuse_lfs_pointer(&shown, &bytes)?;
-        let (header_bytes, header) = SafeTensors::read_metadata(&bytes).map_err(|cause| {
-            let size = bytes.len();
-            format!("{shown}: expected safetensors, found {size} bytes of truncated or other data ({cause})")
-        })?;
+    fn add(&mut self, path: &Path) -> Result<()> {
+        let (file, contents) = self.files.open(path)?;
+        let (data_start, header) = read_header(path, &contents)?;
         for (name, info) in header.tensors() {
-            let offset = size_of::<u64>() + header_bytes + info.data_offsets.0;
+            let offset = data_start + info.data_offsets.0;
             let stored = Stored { file: file.clone(), offset, dtype: info.dtype, sizes: info.shape.clone() };
             self.tensors.insert(name, stored);
         }

@@ -13,7 +13,7 @@ pub(super) const MAX_NODES: usize = 1 << 20;
 pub(super) const MAX_BYTES: usize = 1 << 30;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Kind {
+pub(super) enum Kind {
     Model,
     Function,
     Graph,
@@ -31,7 +31,7 @@ enum Kind {
 
 impl Kind {
     /// What the length-delimited field `tag` holds.
-    fn field(self, tag: u32) -> Kind {
+    pub(super) fn field(self, tag: u32) -> Kind {
         match (self, tag) {
             (Kind::Model, 25) => Kind::Function,
             (Kind::Model, 7) | (Kind::Attribute, 6 | 11) => Kind::Graph,

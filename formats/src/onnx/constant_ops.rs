@@ -12,7 +12,7 @@ pub(super) fn is_symbolic(function: &Function, op: &Operation) -> bool {
     is_symbolic
 }
 
-/// The result `value` of an op that is not symbolic. A weight is borrowed from its file.
+/// The result `value` of an op that is not symbolic. A weight is read from its file.
 pub(super) fn evaluate(
     function: &Function,
     value: Value,

@@ -8,6 +8,7 @@ mod import;
 mod ops;
 pub mod proto;
 mod signature;
+mod skim;
 mod storage;
 mod tensors;
 
@@ -77,27 +78,26 @@ pub struct Unsupported {
 impl Model {
     pub fn open(path: &Path) -> Result<Model> {
         let files = Arc::new(WeightFiles::new());
-        let (name, bytes) = files.open(path)?;
+        let (name, file) = files.open(path)?;
         let absolute = std::path::absolute(path).map_err(|cause| cannot_read(path, cause))?;
-        Model::decode(&path.display().to_string(), Storage { files, name, bytes, path: Some(absolute) })
+        let shown = path.display().to_string();
+        let encoded = skim::skim(&shown, &file)?.into();
+        let model = Model::decode(&shown, file.len(), encoded, Storage::in_file(files, name, absolute))?;
+        Ok(Model { storage: model.storage.with_external(model.external_files()), ..model })
     }
 
     pub fn from_bytes(bytes: impl Into<Bytes>) -> Result<Model> {
-        const NAME: &str = "<memory>";
-        let files = Arc::new(WeightFiles::new());
+        const NAME: &str = "the model";
         let bytes = bytes.into();
-        files.insert(NAME, bytes.clone());
-        Model::decode("the model", Storage { files, name: NAME.into(), bytes, path: None })
+        refuse_lfs_pointer(NAME, &bytes)?;
+        Model::decode(NAME, bytes.len(), bytes.clone(), Storage::in_memory(bytes))
     }
 
-    fn decode(name: &str, storage: Storage) -> Result<Model> {
-        refuse_lfs_pointer(name, &storage.bytes)?;
-        census::check(&storage.bytes).map_err(|cause| format!("{name}: {cause}"))?;
-        let size = storage.bytes.len();
-        let malformed = |cause: &dyn fmt::Display| {
-            format!("{name}: expected an ONNX model, found {size} bytes of truncated or other data ({cause})")
-        };
-        let proto = ModelProto::decode(storage.bytes.clone()).map_err(|cause| malformed(&cause))?;
+    /// `size` is that of the whole model, of which `encoded` may lack the weights.
+    fn decode(name: &str, size: usize, encoded: Bytes, storage: Storage) -> Result<Model> {
+        census::check(&encoded).map_err(|cause| format!("{name}: {cause}"))?;
+        let malformed = |cause: &dyn fmt::Display| malformed(name, size, cause);
+        let proto = ModelProto::decode(encoded).map_err(|cause| malformed(&cause))?;
         let graph = proto.graph.as_ref().ok_or_else(|| malformed(&"there is no graph"))?;
         if proto.opset_import.is_empty() {
             return Err(malformed(&"there is no opset").into());
@@ -120,7 +120,7 @@ impl Model {
         })
     }
 
-    /// The model as its file has it.
+    /// The model as its file has it, except that the weights in a file are given as external data.
     pub fn proto(&self) -> &ModelProto {
         &self.proto
     }
@@ -154,7 +154,7 @@ impl Model {
 
     /// Those of them that exist and that it may read.
     pub fn readable_external_files(&self) -> BTreeSet<&str> {
-        let Some(model) = &self.storage.path else { return BTreeSet::new() };
+        let Some(model) = self.storage.path() else { return BTreeSet::new() };
         let mut files = self.external_files();
         files.retain(|location| storage::external_path(model, location).is_ok());
         files
@@ -206,6 +206,10 @@ impl Model {
     fn opset(&self, node: &NodeProto) -> i64 {
         self.opsets.get(domain(&node.domain)).copied().unwrap_or(0)
     }
+}
+
+fn malformed(name: &str, size: usize, cause: &dyn fmt::Display) -> String {
+    format!("{name}: expected an ONNX model, found {size} bytes of truncated or other data ({cause})")
 }
 
 /// ONNX's own domain has two names.

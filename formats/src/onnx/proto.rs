@@ -283,6 +283,20 @@ impl NodeProto {
         self.attribute.iter_mut().flat_map(AttributeProto::subgraphs_mut)
     }
 
+    /// The tensors in its attributes and its subgraphs, at any depth.
+    pub(super) fn tensors_mut(&mut self) -> Vec<&mut TensorProto> {
+        let mut tensors = Vec::new();
+        for attribute in &mut self.attribute {
+            tensors.extend(attribute.t.iter_mut().chain(&mut attribute.tensors));
+            for graph in attribute.g.iter_mut().chain(&mut attribute.graphs) {
+                tensors.extend(
+                    graph.node.iter_mut().flat_map(NodeProto::tensors_mut).chain(&mut graph.initializer),
+                );
+            }
+        }
+        tensors
+    }
+
     /// The nodes of its subgraphs at any depth, and then the node itself.
     pub(super) fn with_nested(&self) -> impl Iterator<Item = &NodeProto> {
         let graphs = self.subgraphs().flat_map(GraphProto::with_subgraphs);

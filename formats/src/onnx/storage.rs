@@ -1,10 +1,11 @@
 //! Where a model's tensors lie: in its own file, or in external data beside it.
 
+use std::collections::HashMap;
 use std::path::{Component, Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use bytes::Bytes;
-use eggfuse_ir::{Tensor, WeightRef, WeightSource, element_count};
+use eggfuse_ir::{Result, Tensor, WeightRef, WeightSource, element_count};
 
 use super::proto::TensorProto;
 use crate::WeightFiles;
@@ -14,43 +15,124 @@ use crate::weight_files::cannot_read;
 pub(super) struct Storage {
     pub files: Arc<WeightFiles>,
     /// The name by which weights refer to the model's own bytes.
-    pub name: Arc<str>,
-    pub bytes: Bytes,
-    /// `None` for a model in memory.
-    pub path: Option<PathBuf>,
+    name: Arc<str>,
+    home: Home,
+    remembered: Arc<Mutex<HashMap<WeightRef, Bytes>>>,
+}
+
+#[derive(Clone)]
+enum Home {
+    Memory(Bytes),
+    File {
+        path: PathBuf,
+        /// The name among `files` of each location of external data, or why it cannot be read.
+        external: Arc<HashMap<String, Result<Arc<str>>>>,
+    },
 }
 
 impl Storage {
-    /// A tensor, and its place if it lies in a file as it would in memory. No data is read.
-    pub(super) fn locate(&self, proto: &TensorProto) -> Result<(Tensor, Option<WeightRef>), String> {
-        if proto.is_external() {
-            return self.locate_external(proto);
-        }
-        let tensor = proto.to_tensor()?;
-        let offset = tensor.data().first().and_then(|first| self.bytes.element_offset(first));
-        let place =
-            offset.map(|offset| WeightRef { file: self.name.clone(), offset, length: tensor.data().len() });
-        Ok((tensor, place))
+    pub(super) fn in_memory(bytes: Bytes) -> Storage {
+        const NAME: &str = "<memory>";
+        let files = Arc::new(WeightFiles::new());
+        files.insert(NAME, bytes.clone());
+        Storage { files, name: NAME.into(), home: Home::Memory(bytes), remembered: Arc::default() }
     }
 
-    fn locate_external(&self, proto: &TensorProto) -> Result<(Tensor, Option<WeightRef>), String> {
-        let entry = |key: &str| proto.external_data.iter().find(|entry| entry.key == key).map(|e| &*e.value);
+    /// For the model at `path`, which `files` knows as `name`.
+    pub(super) fn in_file(files: Arc<WeightFiles>, name: Arc<str>, path: PathBuf) -> Storage {
+        Storage {
+            files,
+            name,
+            home: Home::File { path, external: Arc::default() },
+            remembered: Arc::default(),
+        }
+    }
+
+    /// Opens every file of external data now, since one that is opened later may belong to another model.
+    pub(super) fn with_external<'a>(&self, locations: impl IntoIterator<Item = &'a str>) -> Storage {
+        let mut storage = self.clone();
+        if let Home::File { path, external } = &mut storage.home {
+            let open = |location| Ok(self.files.open(&external_path(path, location)?)?.0);
+            *external =
+                Arc::new(locations.into_iter().map(|location| (location.into(), open(location))).collect());
+        }
+        storage
+    }
+
+    /// `None` for a model in memory.
+    pub(super) fn path(&self) -> Option<&Path> {
+        match &self.home {
+            Home::Memory(_) => None,
+            Home::File { path, .. } => Some(path),
+        }
+    }
+
+    /// Where a tensor's data is, if it lies in a file as it would in memory. None of it is read.
+    pub(super) fn place(&self, proto: &TensorProto) -> Result<Option<WeightRef>> {
+        if proto.is_external() {
+            return self.external_place(proto).map(Some);
+        }
+        let Home::Memory(bytes) = &self.home else { return Ok(None) };
+        let tensor = proto.to_tensor()?;
+        let offset = tensor.data().first().and_then(|first| bytes.element_offset(first));
+        Ok(offset.map(|offset| WeightRef::new(self.name.clone(), offset, tensor.data().len())))
+    }
+
+    pub(super) fn tensor(&self, proto: &TensorProto) -> Result<Tensor> {
+        let (elem, sizes) = proto.layout()?;
+        Ok(Tensor::new(elem, &sizes, self.data(proto)?)?)
+    }
+
+    /// A tensor's bytes. An external one may have any type.
+    pub(super) fn data(&self, proto: &TensorProto) -> Result<Bytes> {
+        if proto.is_external() {
+            return self.files.read(&self.external_place(proto)?);
+        }
+        Ok(proto.to_tensor()?.data().clone())
+    }
+
+    /// For the little that an import reads, so that the next import does not need the files.
+    pub(super) fn remembered(&self, place: &WeightRef) -> Result<Bytes> {
+        let mut remembered = self.remembered.lock().unwrap_or_else(PoisonError::into_inner);
+        if !remembered.contains_key(place) {
+            remembered.insert(place.clone(), self.files.read(place)?);
+        }
+        Ok(remembered[place].clone())
+    }
+
+    fn external_place(&self, proto: &TensorProto) -> Result<WeightRef> {
         let number = |key: &str| {
             let parse = |text: &str| {
                 text.parse::<usize>().map_err(|_| format!("expected a number as the {key}, found {text:?}"))
             };
-            entry(key).map(parse).transpose()
+            proto.external_entry(key).map(parse).transpose()
         };
-        let (elem, sizes) = proto.layout()?;
-        let length = element_count(elem, &sizes)? * elem.bytes();
-        if let Some(declared) = number("length")?.filter(|&declared| declared != length && declared != 0) {
-            return Err(format!("{sizes:?} {elem} takes {length} bytes, found the length {declared}"));
-        }
-        let model = self.path.as_ref().ok_or("a model that is read from memory cannot have external data")?;
-        let path = external_path(model, entry("location").ok_or("its external data has no location")?)?;
-        let (file, _) = self.files.open(&path)?;
-        let place = WeightRef { file, offset: number("offset")?.unwrap_or(0), length };
-        Ok((Tensor::new(elem, &sizes, self.files.read(&place)?)?, Some(place)))
+        let length = match (proto.layout(), number("length")?.filter(|&declared| declared != 0)) {
+            (Ok((elem, sizes)), declared) => {
+                let length = element_count(elem, &sizes)? * elem.bytes();
+                if let Some(declared) = declared.filter(|&declared| declared != length) {
+                    return Err(format!(
+                        "{sizes:?} {elem} takes {length} bytes, found the length {declared}"
+                    )
+                    .into());
+                }
+                length
+            }
+            (Err(unsupported), declared) => declared.ok_or(unsupported)?,
+        };
+        let file = match &self.home {
+            Home::Memory(_) => {
+                return Err("a model that is read from memory cannot have external data".into());
+            }
+            Home::File { .. } if proto.is_left_in_file() => self.name.clone(),
+            Home::File { external, .. } => {
+                let file = proto.external_entry("location").and_then(|location| external.get(location));
+                file.ok_or("its external data has no location")?.clone()?
+            }
+        };
+        let place = WeightRef::new(file, number("offset")?.unwrap_or(0), length);
+        self.files.find(&place)?;
+        Ok(place)
     }
 }
 

@@ -1,9 +1,14 @@
 //! Element types and tensors as ONNX encodes them.
 
+use std::ops::Range;
+
 use bytes::Bytes;
 use eggfuse_ir::{Elem, Sizes, Tensor};
 
-use super::proto::{TensorProto, data_location};
+use super::proto::{Entry, TensorProto, data_location};
+
+/// The key of external data that marks it as lying in the model's own file.
+const OWN_FILE: &str = "eggfuse.own_file";
 
 /// By their number in `TensorProto.DataType`; the name of each that eggfuse does not have.
 const DATA_TYPES: &[Result<Elem, &str>] = &[
@@ -62,6 +67,30 @@ impl TensorProto {
 
     pub(super) fn is_external(&self) -> bool {
         self.data_location == data_location::EXTERNAL
+    }
+
+    /// The fields that say that a tensor's data is this range of the model's own file.
+    pub(super) fn left_in_file(data: Range<usize>) -> TensorProto {
+        let entry = |(key, value): (&str, usize)| Entry { key: key.into(), value: value.to_string() };
+        TensorProto {
+            data_location: data_location::EXTERNAL,
+            external_data: [(OWN_FILE, 1), ("offset", data.start), ("length", data.len())].map(entry).into(),
+            ..TensorProto::default()
+        }
+    }
+
+    pub(super) fn is_left_in_file(&self) -> bool {
+        self.is_external() && self.external_entry(OWN_FILE).is_some()
+    }
+
+    pub(super) fn external_entry(&self, key: &str) -> Option<&str> {
+        self.external_data.iter().find(|entry| entry.key == key).map(|entry| &*entry.value)
+    }
+
+    /// Makes it hold the data that it referred to.
+    pub(super) fn embed(&mut self, data: Bytes) {
+        (self.raw_data, self.data_location) = (Some(data), data_location::DEFAULT);
+        self.external_data.clear();
     }
 
     pub(super) fn layout(&self) -> Result<(Elem, Sizes), String> {

@@ -54,17 +54,19 @@ fn printed_ir_refers_to_the_model_file_and_runs() {
 }
 
 #[test]
-fn weights_are_bounds_checked_and_survive_release() {
+fn weights_are_bounds_checked() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("data");
     let files = WeightFiles::new();
     write_data(&path);
-    let inside = WeightRef { file: path.to_str().unwrap().into(), offset: 3, length: 400 };
+    let inside = WeightRef::new(path.to_str().unwrap(), 3, 400);
     let bytes = files.read(&inside).unwrap();
-    files.release(&inside);
     assert_eq!(bytes, weight().data());
     for offset in [4, usize::MAX] {
-        assert_says(&files.read(&WeightRef { offset, ..inside.clone() }).unwrap_err(), "which has only 403");
+        assert_says(
+            &files.read(&WeightRef { offset, ..inside.clone() }).unwrap_err().message,
+            "which has only 403",
+        );
     }
 }
 

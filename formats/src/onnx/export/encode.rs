@@ -103,9 +103,6 @@ impl Export<'_> {
             if let Err(error) = out.write_all(&head).and_then(|()| out.write_all(&bytes)) {
                 return Ok(Err(error));
             }
-            if let Some(Data::Computed(value)) = data {
-                self.fixed.release(&self.function, *value);
-            }
         }
         Ok(Ok(()))
     }

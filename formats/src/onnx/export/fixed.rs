@@ -75,7 +75,7 @@ impl<'a> Fixed<'a> {
         self.contains(value).then(|| self.tensor(function, value).ok())?
     }
 
-    /// Computes a fixed value. A weight is borrowed from its file.
+    /// Computes a fixed value. A weight is read from its file.
     pub(super) fn tensor(&self, function: &Function, value: Value) -> Result<Tensor> {
         if let Some(Some(tensor)) = self.values.get(&value) {
             return Ok(tensor.clone());
@@ -94,13 +94,6 @@ impl<'a> Fixed<'a> {
             computed.insert(op.result(), tensor);
         }
         computed.remove(&value).ok_or_else(|| "internal error: an argument is not fixed".into())
-    }
-
-    /// Lets the pages of the weights that `value` is made from leave memory.
-    pub(super) fn release(&self, function: &Function, value: Value) {
-        for op in self.expression(function, value).into_iter().filter(|op| op.is(&prim::WEIGHT)) {
-            self.weights.release(&prim::weight_ref(&op.attrs, function.ty(op.result())));
-        }
     }
 
     /// The ops that are still to be run for `value`, each after its operands.

@@ -75,7 +75,7 @@ impl Model {
 
     /// `None` for a model in memory.
     pub fn path(&self) -> Option<&Path> {
-        self.storage.path.as_deref()
+        self.storage.path()
     }
 }
 

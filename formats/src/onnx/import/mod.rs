@@ -14,10 +14,11 @@ mod symbolic;
 
 use std::collections::{HashMap, HashSet};
 
+use bytes::Bytes;
 use eggfuse_dialects::prim::{self, Prim};
 use eggfuse_ir::{
     Builder, Diagnostic, Elem, Function, Location, MAX_SYMBOLS, RegionId, Result, Symbol, Tensor, Type,
-    Value, attrs, show_shape,
+    Value, WeightRef, attrs, show_shape,
 };
 use indexmap::IndexSet;
 
@@ -237,13 +238,17 @@ impl<'a> Importer<'a> {
         if self.model.export_opset.is_some() && super::elem_of(proto.data_type.into()).is_err() {
             return self.opaque_constant(proto);
         }
-        match self.model.storage.locate(proto)? {
-            (tensor, Some(place)) if tensor.len() > MAX_INLINED_ELEMENTS && !is_pattern(&tensor) => {
-                let attrs = attrs! { file: place.file, offset: place.offset, name: name };
-                self.b.typed_op(&prim::WEIGHT, &[], attrs, tensor.ty())
-            }
-            (tensor, _) => self.b.constant(&tensor),
+        let storage = &self.model.storage;
+        let Some(place) = storage.place(proto)? else { return self.b.constant(&proto.to_tensor()?) };
+        let (elem, sizes) = proto.layout()?;
+        let head =
+            |count: usize| storage.remembered(&WeightRef { length: count * elem.bytes(), ..place.clone() });
+        let count = place.length / elem.bytes();
+        if count <= MAX_INLINED_ELEMENTS || is_pattern(elem, count, head)? {
+            return self.b.constant(&Tensor::new(elem, &sizes, head(count)?)?);
         }
+        let attrs = attrs! { file: place.file, offset: place.offset, name: name };
+        self.b.typed_op(&prim::WEIGHT, &[], attrs, Type::tensor(elem, sizes))
     }
 
     /// The error to return when `need` would let the import go on.
@@ -253,19 +258,25 @@ impl<'a> Importer<'a> {
     }
 }
 
-/// Whether `tensor` is a mask, a table of signs or a short list of indices, whose values fusion needs to see.
-fn is_pattern(tensor: &Tensor) -> bool {
+/// Whether a tensor is a mask, a table of signs or a short list of indices, whose values fusion needs to see.
+/// `head` reads so many of its `count` elements.
+fn is_pattern(elem: Elem, count: usize, head: impl Fn(usize) -> Result<Bytes>) -> Result<bool> {
     const MAX_INDICES: usize = 256;
     const MAX_ELEMENTS: usize = 1 << 16;
     const MAX_VALUES: usize = 3;
-    let mut values = Vec::new();
-    let has_few_values = |element| {
-        if !values.contains(&element) {
-            values.push(element);
-        }
-        values.len() <= MAX_VALUES
+    let has_few_values = |bytes: Bytes| {
+        let mut values = Vec::new();
+        bytes.chunks(elem.bytes()).all(|element| {
+            if !values.contains(&element) {
+                values.push(element);
+            }
+            values.len() <= MAX_VALUES
+        })
     };
-    let is_indices = tensor.elem() == Elem::I64 && tensor.len() <= MAX_INDICES;
-    is_indices
-        || (tensor.len() <= MAX_ELEMENTS && tensor.data().chunks(tensor.elem().bytes()).all(has_few_values))
+    let is_indices = elem == Elem::I64 && count <= MAX_INDICES;
+    // The first few elements rule out nearly every weight.
+    Ok(is_indices
+        || (count <= MAX_ELEMENTS
+            && has_few_values(head(MAX_INLINED_ELEMENTS)?)
+            && has_few_values(head(count)?)))
 }

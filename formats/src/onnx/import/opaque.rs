@@ -36,7 +36,7 @@ impl<'a> Importer<'a> {
 
     fn opaque_with_types(&mut self, proto: &'a NodeProto, types: &[Type]) -> Result<Vec<Value>> {
         let names = order::reads(proto);
-        let attrs = self.opaque_attrs(proto);
+        let attrs = self.opaque_attrs(proto)?;
         let operands = names.iter().map(|name| self.lookup(name)).collect::<Result<Vec<_>>>();
         let operands =
             operands.map_err(|error| format!("{}; {}", prim::cannot_run(&attrs), error.message))?;
@@ -44,14 +44,18 @@ impl<'a> Importer<'a> {
         Ok(self.b.function[op].results.to_vec())
     }
 
-    fn opaque_attrs(&self, proto: &NodeProto) -> Attrs {
-        attrs! {
+    fn opaque_attrs(&self, proto: &NodeProto) -> Result<Attrs> {
+        let mut node = proto.clone();
+        for tensor in node.tensors_mut().into_iter().filter(|tensor| tensor.is_left_in_file()) {
+            tensor.embed(self.model.storage.data(tensor)?);
+        }
+        Ok(attrs! {
             op_type: &*proto.op_type,
             domain: domain(&proto.domain),
             opset: self.model.opset(proto),
-            node: Bytes::from(proto.encode_to_vec()),
+            node: Bytes::from(node.encode_to_vec()),
             names: Attr::list(order::reads(proto)),
-        }
+        })
     }
 
     /// Whether a node that failed with `error` is sound, and can be exported as it is.
@@ -74,7 +78,7 @@ impl<'a> Importer<'a> {
             attribute: vec![value],
             ..NodeProto::default()
         };
-        let attrs = self.opaque_attrs(&node);
+        let attrs = self.opaque_attrs(&node)?;
         self.b.typed_op(&prim::OPAQUE, &[], attrs, Type::opaque())
     }
 

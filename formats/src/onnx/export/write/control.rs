@@ -9,7 +9,7 @@ use prost::Message;
 use super::graph::{Name, Scope, defined_in, rename_reads};
 use super::{Writer, value_info};
 use crate::onnx::domain;
-use crate::onnx::proto::{AttributeProto, GraphProto, NodeProto, attribute_type, data_location};
+use crate::onnx::proto::{AttributeProto, GraphProto, NodeProto, attribute_type};
 
 /// The node that a `prim.opaque` holds.
 pub(in crate::onnx::export) fn opaque_node(op: &Operation) -> Result<NodeProto> {
@@ -54,19 +54,9 @@ impl Writer<'_> {
 
     /// Brings in the external data that a node refers to, whose file the new model does not have.
     fn embed_tensors(&self, node: &mut NodeProto) -> Result<()> {
-        for attribute in &mut node.attribute {
-            let mut tensors: Vec<_> = attribute.t.iter_mut().chain(&mut attribute.tensors).collect();
-            for graph in attribute.g.iter_mut().chain(&mut attribute.graphs) {
-                graph.node.iter_mut().try_for_each(|inner| self.embed_tensors(inner))?;
-                tensors.extend(&mut graph.initializer);
-            }
-            for tensor in tensors.into_iter().filter(|tensor| tensor.is_external()) {
-                let origin =
-                    self.origin.ok_or("the node has external data, so export it from its ONNX file")?;
-                tensor.raw_data = Some(origin.storage.locate(tensor)?.0.data().clone());
-                tensor.data_location = data_location::DEFAULT;
-                tensor.external_data.clear();
-            }
+        for tensor in node.tensors_mut().into_iter().filter(|tensor| tensor.is_external()) {
+            let origin = self.origin.ok_or("the node has external data, so export it from its ONNX file")?;
+            tensor.embed(origin.storage.data(tensor)?);
         }
         Ok(())
     }

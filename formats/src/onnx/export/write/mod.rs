@@ -149,8 +149,8 @@ impl Writer<'_> {
         let params: HashSet<&str> = self.function.params.iter().map(|param| &*param.name).collect();
         for proto in origin.graph().initializer.iter().filter(|proto| params.contains(&*proto.name)) {
             let name = &proto.name;
-            let located = origin.storage.locate(proto);
-            let (tensor, _) = located.map_err(|message| format!("the initialiser {name:?}: {message}"))?;
+            let tensor = origin.storage.tensor(proto);
+            let tensor = tensor.map_err(|message| format!("the initialiser {name:?}: {message}"))?;
             self.store(name, &tensor.ty(), Data::Bytes(tensor.data().clone()));
         }
         Ok(())
