@@ -7,6 +7,7 @@ use eggfuse_dialects::prim::{self, Prim};
 use eggfuse_ir::{Dim, NoWeights, Operation, Result, Scalar, Semantics, Tensor, Value};
 
 use super::Importer;
+use super::symbolic::Provisos;
 use crate::onnx::{ImportError, constant_ops};
 
 /// Larger tensors are evaluated only when an operator cannot do without them.
@@ -17,19 +18,21 @@ pub(super) enum Known {
     Constant(Tensor),
     /// The elements in row-major order, whatever their type. Some are symbolic.
     Symbolic(Rc<[Dim]>),
+    /// The same, but only in the calls in which no step towards it wraps or rounds.
+    Provided(Rc<[Dim]>, Rc<Provisos>),
 }
 
 impl Known {
     /// `None` unless every element is a whole number that an i64 holds.
     pub(super) fn dims(&self) -> Option<Vec<Dim>> {
-        let whole = |element| match element {
-            Scalar::Int(n) => i64::try_from(n).ok().map(Dim::from),
-            Scalar::Float(x) => (x.fract() == 0.0 && x.abs() < i64::MAX as f64).then(|| Dim::from(x as i64)),
-        };
         match self {
-            Known::Constant(tensor) => tensor.iter().map(whole).collect(),
-            Known::Symbolic(dims) => Some(dims.to_vec()),
+            Known::Constant(tensor) => tensor.iter().map(whole_number).collect(),
+            Known::Symbolic(dims) | Known::Provided(dims, _) => Some(dims.to_vec()),
         }
+    }
+
+    pub(super) fn provisos(&self) -> Option<&Provisos> {
+        if let Known::Provided(_, provisos) = self { Some(provisos) } else { None }
     }
 
     fn constant(&self) -> Option<Tensor> {
@@ -37,9 +40,27 @@ impl Known {
     }
 }
 
+pub(super) fn whole_number(element: Scalar) -> Option<Dim> {
+    match element {
+        Scalar::Int(n) => i64::try_from(n).ok().map(Dim::from),
+        Scalar::Float(x) => (x.fract() == 0.0 && x.abs() < i64::MAX as f64).then(|| Dim::from(x as i64)),
+    }
+}
+
 impl Importer<'_> {
-    /// What can be known of `value` cheaply.
+    /// What can be known of `value` cheaply, for an operator that relies on it: its provisos become guards.
     pub(super) fn known(&mut self, value: Value) -> Option<Known> {
+        match self.tracked(value)? {
+            Known::Provided(dims, provisos) => {
+                let can_hold = provisos.0.iter().all(|(low, high)| self.assume_at_most(low, high));
+                can_hold.then_some(Known::Symbolic(dims))
+            }
+            known => Some(known),
+        }
+    }
+
+    /// As [`Importer::known`], assuming nothing.
+    fn tracked(&mut self, value: Value) -> Option<Known> {
         let mut pending = vec![value];
         while let Some(&next) = pending.last() {
             if self.known.contains_key(&next) {
@@ -76,7 +97,10 @@ impl Importer<'_> {
             let tensor = constant_ops::evaluate(self.b.function, op.result(), &constants, &NoWeights);
             return tensor.ok().map(Known::Constant);
         }
-        let dims = self.evaluate_symbolically(op, &operands)?;
+        let (dims, provisos) = self.evaluate_symbolically(op, &operands)?;
+        if !provisos.0.is_empty() {
+            return Some(Known::Provided(dims.into(), provisos.into()));
+        }
         match dims.iter().map(Dim::as_constant).collect::<Option<Vec<_>>>() {
             Some(values) => {
                 Tensor::from_values(ty.elem(), &ty.static_sizes()?, &values).ok().map(Known::Constant)
@@ -92,7 +116,7 @@ impl Importer<'_> {
         if ty.elem().is_float() || is_literal {
             return Ok(value);
         }
-        match (self.known(value), ty.static_sizes()) {
+        match (self.tracked(value), ty.static_sizes()) {
             (Some(Known::Constant(tensor)), _) => self.b.constant(&tensor),
             (Some(Known::Symbolic(dims)), Some(sizes)) => {
                 let wide = self.b.dims(&sizes, &dims)?;
@@ -130,7 +154,7 @@ impl Importer<'_> {
 
     /// `value` and all that it is computed from, in order, and the positions of the parameters among them.
     fn ancestors(&mut self, value: Value) -> (BTreeSet<Value>, Vec<usize>) {
-        self.known(value);
+        self.tracked(value);
         let function = &*self.b.function;
         let mut ancestors = BTreeSet::new();
         let mut pending = vec![value];
