@@ -3,7 +3,7 @@
 use eggfuse_dialects::reference;
 use eggfuse_formats::onnx::proto::*;
 use eggfuse_formats::onnx::{ImportError, Model, Specialization, data_type_of};
-use eggfuse_ir::{Elem, Function, Tensor};
+use eggfuse_ir::{Diagnostic, Elem, Function, Tensor};
 use prost::Message;
 
 /// A node from `outputs = Operator inputs`, where `_` leaves one out and the operator may have a domain.
@@ -145,6 +145,17 @@ pub(crate) fn general(model: &Model) -> Function {
 /// Runs the general import. The error is as a user sees it.
 pub(crate) fn run(model: &Model, inputs: &[Tensor]) -> Result<Vec<Tensor>, String> {
     reference::run(&general(model), inputs, &*model.weights()).map_err(|error| error.to_string())
+}
+
+/// Runs the general import if it serves the inputs, and otherwise one for their shapes.
+pub(crate) fn run_any_shape(model: &Model, inputs: &[Tensor]) -> Vec<Tensor> {
+    let attempt = |given: &Specialization| {
+        let module = model.import(given).map_err(Diagnostic::from)?;
+        reference::run(&module.functions[0], inputs, &*model.weights())
+    };
+    let shapes = model.inputs().iter().zip(inputs).map(|(port, x)| (port.name.clone(), x.sizes().into()));
+    let exact = Specialization { shapes: shapes.collect(), ..Specialization::default() };
+    attempt(&Specialization::default()).or_else(|_| attempt(&exact)).unwrap()
 }
 
 /// Why the model does not import.

@@ -7,4 +7,7 @@ mod control;
 mod files;
 mod manual;
 mod operators;
+mod resize;
 mod shapes;
+mod size_arithmetic;
+mod windows;

@@ -16,7 +16,7 @@ fn what_an_operator_does_not_understand_is_an_error() {
         "node \"y\": Relu: unsupported attribute `alpha`"
     );
     assert_says(&refused("y = Relu x x", &[]), "unsupported input 1");
-    assert_says(&refused("y z = Relu x", &[]), "unsupported output 1");
+    assert_says(&refused("z y = Relu x", &[]), "unsupported output 1");
     assert_says(
         &refused("y = Gelu x", &[("approximate", text("fast"))]),
         "to be one of [\"none\", \"tanh\"]",
@@ -160,4 +160,57 @@ fn quantising_saturates_or_refuses_the_type() {
 fn the_mean_of_integers_does_not_wrap() {
     let largest = |sizes: &[usize]| Tensor::from_fn(Elem::I32, sizes, |_| i64::from(i32::MAX)).unwrap();
     assert_eq!(apply(18, "ReduceMean a", [], &[largest(&[2])]), largest(&[1]));
+}
+
+#[test]
+fn an_output_that_nothing_reads_need_not_be_supported() {
+    let graph =
+        Graph::default().stored("x", &floats(&[1, 1, 2], &[1.0, 1.0])).stored("gain", &counting(&[2]));
+    let graph = graph.node("y mean inverse sum = com.microsoft.SkipSimplifiedLayerNormalization x x gain");
+    let results = run(&graph.clone().node("unused = Relu mean").outputs("y sum").model(18), &[]).unwrap();
+    assert_close(&results[0], &counting(&[1, 1, 2]));
+    assert_eq!(numbers(&results[1]), [2.0, 2.0]);
+    assert_says(&refusal(&graph.outputs("mean").model(18), &Specialization::default()), "unsupported");
+}
+
+#[test]
+fn the_simplified_norm_gives_its_inverse_root() {
+    let graph = Graph::default().stored("x", &floats(&[1, 2], &[4.0, -4.0])).stored("gain", &counting(&[2]));
+    let model = graph.node("y inverse = SimplifiedLayerNormalization x gain").outputs("inverse").model(18);
+    assert_close(&run(&model, &[]).unwrap()[0], &floats(&[1, 1], &[0.25]));
+}
+
+#[test]
+fn an_old_batch_norm_may_have_statistics_for_each_position() {
+    let plane = |values| floats(&[1, 2], values);
+    let inputs =
+        [counting(&[2, 1, 2]), plane(&[1., 2.]), plane(&[0., 10.]), plane(&[1., 0.]), plane(&[1., 4.])];
+    let attributes = [("spatial", int(0)), ("epsilon", float(0.0))];
+    assert_eq!(numbers(&apply(8, "BatchNormalization a b c d e", attributes, &inputs)), [-1., 11., 1., 13.]);
+}
+
+#[test]
+fn an_old_batch_norm_trains_if_it_names_its_statistics() {
+    let graph = Graph::default().stored("x", &counting(&[2, 1])).stored("one", &floats(&[1], &[1.0]));
+    let call = "y mean variance saved_mean saved_variance = BatchNormalization x one one one one";
+    let model = graph.node_with(call, [("epsilon", float(0.0))]).outputs("y mean").model(9);
+    let results = run(&model, &[]).unwrap();
+    assert_close(&results[0], &floats(&[2, 1], &[0.0, 2.0]));
+    assert_close(&results[1], &floats(&[1], &[0.95]));
+}
+
+#[test]
+fn an_old_clip_has_finite_bounds_by_default() {
+    let x = [floats(&[2], &[f64::INFINITY, -1.0])];
+    assert_eq!(numbers(&apply(9, "Clip a", [("min", float(0.0))], &x)), [f32::MAX.into(), 0.0]);
+    assert_eq!(apply(11, "Clip a", [], &x), x[0]);
+}
+
+#[test]
+fn an_empty_part_of_a_concat_need_not_match() {
+    for declared in ["heads past", "5 past"] {
+        let graph = Graph::default().input("past", Elem::F32, declared).input("new", Elem::F32, "2 length");
+        let model = graph.node_with("y = Concat past new", [("axis", int(1))]).outputs("y").model(18);
+        assert_eq!(run_any_shape(&model, &[counting(&[5, 0]), counting(&[2, 3])]), [counting(&[2, 3])]);
+    }
 }

@@ -20,10 +20,10 @@ const BASE: i64 = 14;
 pub(super) const HIGHEST_USEFUL: i64 = 24;
 
 /// Operators that no fusion looks into, and that a runtime does better than their spelling in `prim`.
-const WHOLE: &str = "ArgMax ArgMin AveragePool BatchNormalization Conv ConvTranspose DepthToSpace DequantizeLinear \
-    DynamicQuantizeLinear Elu FusedConv GatherElements GatherND GlobalAveragePool GlobalMaxPool GridSample GRU \
-    HardSigmoid HardSwish LeakyRelu LSTM MatMulInteger MatMulNBits MaxPool Mish OneHot Pad PRelu QuantizeLinear \
-    Resize RNN ScatterElements ScatterND Selu Softplus Softsign SpaceToDepth TopK";
+const WHOLE: &str = "ArgMax ArgMin AveragePool BatchNormalization Conv ConvInteger ConvTranspose DepthToSpace \
+    DequantizeLinear DynamicQuantizeLinear Elu FusedConv GatherElements GatherND GlobalAveragePool GlobalMaxPool \
+    GridSample GRU HardSigmoid HardSwish LeakyRelu LSTM MatMulInteger MatMulNBits MaxPool Mish \
+    OneHot Pad PRelu QuantizeLinear Resize RNN ScatterElements ScatterND Selu Softplus Softsign SpaceToDepth TopK";
 
 /// One version of an operator's schema.
 struct Version {

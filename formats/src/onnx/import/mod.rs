@@ -91,6 +91,8 @@ struct Scope<'a> {
     values: HashMap<&'a str, Value>,
     /// Each becomes a value when it is first used.
     initializers: HashMap<&'a str, &'a TensorProto>,
+    /// The values that the graph's outputs depend on.
+    needed: HashSet<&'a str>,
     /// The types that the graph declares.
     hints: HashMap<&'a str, &'a ValueInfoProto>,
 }
@@ -160,14 +162,15 @@ impl<'a> Importer<'a> {
         if !graph.sparse_initializer.is_empty() {
             return Err("sparse initialisers are not supported".into());
         }
+        let (nodes, needed) = order::needed(graph, order::sorted(graph)?);
         self.scopes.push(Scope {
             region: self.b.region,
             values: inputs,
             initializers: graph.initializer.iter().map(|tensor| (&*tensor.name, tensor)).collect(),
+            needed,
             hints: graph.value_info.iter().chain(&graph.output).map(|info| (&*info.name, info)).collect(),
         });
-        let outputs = order::sorted(graph).and_then(|nodes| {
-            nodes.into_iter().try_for_each(|node| self.node(node))?;
+        let outputs = nodes.into_iter().try_for_each(|node| self.node(node)).and_then(|()| {
             self.b.loc = Location::Unknown;
             graph.output.iter().map(|output| self.lookup(&output.name)).collect()
         });

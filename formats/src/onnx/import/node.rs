@@ -82,8 +82,14 @@ impl Node<'_, '_> {
         self.proto.output.len()
     }
 
-    pub(crate) fn wants(&self, output: usize) -> bool {
+    pub(crate) fn names(&self, output: usize) -> bool {
         self.proto.output.get(output).is_some_and(|name| !name.is_empty())
+    }
+
+    /// Whether anything reads the output.
+    pub(crate) fn wants(&self, output: usize) -> bool {
+        let scope = self.importer.scopes.last().expect("a graph is open");
+        self.proto.output.get(output).is_some_and(|name| scope.needed.contains(&**name))
     }
 }
 

@@ -53,6 +53,23 @@ pub(super) fn sorted(graph: &GraphProto) -> Result<Vec<&NodeProto>> {
     ))
 }
 
+/// Those of the `sorted` nodes that the outputs of `graph` depend on, and the names of all that they depend on.
+pub(super) fn needed<'a>(
+    graph: &'a GraphProto,
+    sorted: Vec<&'a NodeProto>,
+) -> (Vec<&'a NodeProto>, HashSet<&'a str>) {
+    let mut names: HashSet<&str> = graph.output.iter().map(|info| &*info.name).collect();
+    let mut nodes = Vec::new();
+    for node in sorted.into_iter().rev() {
+        if node.output.iter().any(|name| names.contains(&**name)) {
+            names.extend(reads(node));
+            nodes.push(node);
+        }
+    }
+    nodes.reverse();
+    (nodes, names)
+}
+
 /// The names that a node reads: its inputs, then what its subgraphs capture.
 pub(super) fn reads(node: &NodeProto) -> IndexSet<&str> {
     let mut names: IndexSet<&str> = node.input.iter().map(String::as_str).collect();

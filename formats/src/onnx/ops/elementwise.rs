@@ -137,8 +137,13 @@ pub(super) fn floored_remainder(n: &mut Node, a: Value, b: Value) -> Result<Valu
 
 fn clip(n: &mut Node) -> Result<Value> {
     let mut x = n.input(0)?;
-    for (attribute, input, op) in [("min", 1, Binary::Max), ("max", 2, Binary::Min)] {
-        if let Some(bound) = n.float(attribute)? {
+    for (attribute, input, op, default) in
+        [("min", 1, Binary::Max, f32::MIN), ("max", 2, Binary::Min, f32::MAX)]
+    {
+        // As attributes, the bounds are finite by default.
+        if let Some(bound) =
+            n.float(attribute)?.or((n.opset < 11 && n.elem(x).is_float()).then_some(default.into()))
+        {
             x = n.binary_scalar(op, x, bound)?;
         } else if let Some(bound) = n.optional(input) {
             let bound = n.regrouped(bound, &[])?;

@@ -149,14 +149,26 @@ fn tile(n: &mut Node) -> Result<Value> {
     n.reshape(repeated, &merged)
 }
 
+/// A part that adds nothing along the axis need not match the others, as in ONNX Runtime: a cache may start that way.
 fn concat(n: &mut Node) -> Result<Value> {
     let mut parts = n.variadic()?;
     // PyTorch lets an empty vector join anything, and starts its caches with one.
     if parts.iter().any(|&part| n.rank(part) > 1) {
         parts.retain(|&part| n.shape(part)[..] != [Dim::ZERO]);
     }
-    let axis = position(n.required_int("axis")?, n.rank(parts[0]))?;
-    n.concat(&parts, axis)
+    let first = parts[0];
+    let axis = position(n.required_int("axis")?, n.rank(first))?;
+    let is_alike = |part: Value| (n.elem(part), n.rank(part)) == (n.elem(first), n.rank(first));
+    parts.retain(|&part| !is_alike(part) || n.shape(part)[axis] != 0);
+    if parts.is_empty() {
+        return Ok(first);
+    }
+    n.concat(&parts, axis).or_else(|mismatch| {
+        // The part at fault may yet be empty in a call.
+        let lengths: Shape = parts.iter().filter_map(|&part| n.shape(part).get(axis).cloned()).collect();
+        lengths.iter().try_for_each(|length| n.fixed(length).map(drop))?;
+        Err(mismatch)
+    })
 }
 
 /// The side of a block, and whether a block's elements are neighbours among the channels.

@@ -11,11 +11,13 @@ mod indexing;
 mod layout;
 mod linear;
 mod norm;
+mod pooling;
 mod quantize;
 mod reduce;
 mod resize;
 mod rotary;
 mod slicing;
+mod windows;
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
@@ -37,7 +39,8 @@ const TABLES: &[(&str, &str, &[Operator])] = &[
     ("Attention", "", attention::OPERATORS),
     ("Rotary embedding", "", rotary::OPERATORS),
     ("Products", "", linear::OPERATORS),
-    ("Convolution and pooling", "", convolution::OPERATORS),
+    ("Convolution", "", convolution::OPERATORS),
+    ("Pooling", "", pooling::OPERATORS),
     ("Resampling", "", resize::OPERATORS),
     ("Quantisation", "", quantize::OPERATORS),
     ("Reductions", "", reduce::OPERATORS),

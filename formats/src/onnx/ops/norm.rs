@@ -12,11 +12,11 @@ pub(super) const OPERATORS: &[Operator] = &[
     op("LogSoftmax", |n| along_axis(n, |n, x, axis| n.widened(x, |n, x| log_softmax(n, x, axis)))),
     many("LayerNormalization", layer_norm),
     op("RMSNormalization", rms_norm),
-    op("SimplifiedLayerNormalization", rms_norm)
-        .note("ONNX Runtime's name for `RMSNormalization`; one output."),
+    many("SimplifiedLayerNormalization", |n| Ok(vec![rms_norm(n)?, inverse_rms(n)?]))
+        .note("ONNX Runtime's name for `RMSNormalization`."),
     op("InstanceNormalization", |n| group_norm(n, channels(n)?, true)),
     op("GroupNormalization", |n| group_norm(n, n.required_int("num_groups")?.into(), n.opset < 21)),
-    many("BatchNormalization", batch_norm),
+    many("BatchNormalization", batch_norm).note("no `saved_mean` or `saved_var`."),
     op("LpNormalization", lp_norm),
 ];
 
@@ -94,6 +94,16 @@ fn rms_norm(n: &mut Node) -> Result<Value> {
     n.cast_like(normal, weight)
 }
 
+/// The further output of ONNX Runtime's RMS norm.
+fn inverse_rms(n: &mut Node) -> Result<Value> {
+    let stash = n.stash_type()?;
+    let x = n.cast(n.input(0)?, stash.widened())?;
+    let squares = n.mul(x, x)?;
+    let mean = n.reduce(Reduction::Mean, squares, &(n.axis(x, -1)?..n.rank(x)).collect::<Vec<_>>())?;
+    let inverse = inverse_deviation(n, mean, n.float("epsilon")?.unwrap_or(EPSILON))?;
+    n.cast(inverse, stash)
+}
+
 /// The mean and the variance.
 fn moments(n: &mut Node, x: Value, axes: &[usize]) -> Result<(Value, Value)> {
     let mean = n.reduce(Reduction::Mean, x, axes)?;
@@ -130,28 +140,32 @@ fn batch_norm(n: &mut Node) -> Result<Vec<Value>> {
     let [input, scale, bias, mean, variance] = n.inputs()?;
     let epsilon = n.float("epsilon")?.unwrap_or(EPSILON);
     let momentum = n.float("momentum")?.unwrap_or(0.9);
-    if !n.flag("spatial", true)? {
-        return Err("unsupported: `spatial` is 0".into());
-    }
-    let channels = [channels(n)?];
-    let rank = n.rank(input);
+    let shape = n.shape(input);
+    let rank = shape.len();
+    // There are statistics for each channel, or for each position in it too.
+    let features =
+        if n.flag("spatial", true)? || rank < 2 { vec![channels(n)?] } else { shape[1..].to_vec() };
+    let spread = [&features[..], &vec![Dim::ONE; rank - 1 - features.len()]].concat();
     let elem = n.elem(input).widened();
     let x = n.cast(input, elem)?;
-    let mut per_channel = |vector: Value| {
-        let vector = n.expect_shape("a per-channel input", vector, &channels)?;
-        let vector = n.cast(vector, elem)?;
-        n.along(vector, 1, rank)
+    let mut per_feature = |values: Value| {
+        let values = n.expect_shape("a per-channel input", values, &features)?;
+        let values = n.cast(values, elem)?;
+        n.reshape(values, &spread)
     };
-    let (scale, bias) = (per_channel(scale)?, per_channel(bias)?);
-    let mut statistics = [per_channel(mean)?, per_channel(variance)?];
+    let (scale, bias) = (per_feature(scale)?, per_feature(bias)?);
+    let mut statistics = [per_feature(mean)?, per_feature(variance)?];
     let mut running = Vec::new();
-    if n.flag("training_mode", false)? {
-        let axes: Vec<usize> = (0..rank).filter(|&axis| axis != 1).collect();
+    // Before there was an attribute, naming the further outputs said so, whether or not they are read.
+    let is_training =
+        if n.opset < 14 { (1..5).any(|output| n.names(output)) } else { n.flag("training_mode", false)? };
+    if is_training {
+        let axes: Vec<usize> = (0..rank).filter(|axis| !(1..=features.len()).contains(axis)).collect();
         let current: [Value; 2] = moments(n, x, &axes)?.into();
         for (old, new) in statistics.into_iter().zip(current) {
             let (old, new) = (n.scaled(old, momentum)?, n.scaled(new, 1.0 - momentum)?);
             let sum = n.add(old, new)?;
-            let sum = n.reshape(sum, &channels)?;
+            let sum = n.reshape(sum, &features)?;
             running.push(n.cast_like(sum, mean)?);
         }
         statistics = current;

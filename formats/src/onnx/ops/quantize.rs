@@ -11,9 +11,10 @@ pub(super) const OPERATORS: &[Operator] = &[
     op("QuantizeLinear", quantize),
     op("DequantizeLinear", dequantize),
     many("DynamicQuantizeLinear", quantize_dynamically),
-    op("MatMulInteger", integer_matmul)
-        .note("exact, but computed in f32: it is no faster than a float model."),
+    op("MatMulInteger", integer_matmul).note(EXACT_IN_F32),
 ];
+
+pub(super) const EXACT_IN_F32: &str = "exact, but computed in f32: it is no faster than a float model.";
 
 /// A sum of this many products of 8-bit differences is below 2^24, so f32 holds it exactly.
 const EXACT_DEPTH: i64 = 256;
@@ -70,7 +71,7 @@ fn saturated(n: &mut Node, steps: Value, zero: Option<Value>, elem: Elem) -> Res
 }
 
 /// `x - zero` as f32.
-fn centred(n: &mut Node, x: Value, zero: Option<Value>) -> Result<Value> {
+pub(super) fn centred(n: &mut Node, x: Value, zero: Option<Value>) -> Result<Value> {
     let x = n.cast(x, Elem::F32)?;
     zero.map_or(Ok(x), |zero| n.cast(zero, Elem::F32).and_then(|zero| n.sub(x, zero)))
 }
@@ -109,14 +110,19 @@ fn integer_matmul(n: &mut Node) -> Result<Value> {
     if n.elem(a).bytes() != 1 || n.elem(b).bytes() != 1 || n.rank(a) == 0 || n.rank(b) == 0 {
         return Err(format!("expected matrices of 8-bit integers, found {} and {}", n.ty(a), n.ty(b)).into());
     }
-    let (a_axis, b_axis) = (n.rank(a) - 1, n.rank(b).saturating_sub(2));
     // A vector of zero points has one for each row of A.
     let a_zero = match n.optional(2) {
-        Some(zero) if n.rank(zero) == 1 && a_axis > 0 => Some(n.unsqueeze(zero, 1)?),
+        Some(zero) if n.rank(zero) == 1 && n.rank(a) > 1 => Some(n.unsqueeze(zero, 1)?),
         zero => zero,
     };
     let a = centred(n, a, a_zero)?;
     let b = centred(n, b, n.optional(3))?;
+    exact_product(n, a, b)
+}
+
+/// The i32 product of matrices that hold differences of 8-bit integers as f32.
+pub(super) fn exact_product(n: &mut Node, a: Value, b: Value) -> Result<Value> {
+    let (a_axis, b_axis) = (n.rank(a) - 1, n.rank(b).saturating_sub(2));
     let depth = n.expect_equal("the inner size", &n.shape(a)[a_axis], &n.shape(b)[b_axis])?;
     let depth = n.fixed(&depth)?;
     n.expect_at_most("the inner size", &depth.into(), &MAX_DEPTH.into())?;

@@ -1,4 +1,7 @@
 //! `Resize`, one axis at a time: a few gathered neighbours of each source position, and their weights.
+//!
+//! Sizes and positions are rounded to f32 at the steps where ONNX Runtime rounds them. A scale of 0.7 is a little less
+//! as an f32, so exact arithmetic would take 10 elements to 6, which is not what its author meant.
 
 use eggfuse_dialects::prim::{Binary, Prim, Reduction, Unary};
 use eggfuse_ir::{Dim, Elem, Result, Value};
@@ -18,6 +21,10 @@ const TRANSFORMS: &[&str] = &[
     "tf_half_pixel_for_nn",
     "tf_crop_and_resize",
 ];
+
+const ROUNDINGS: &[&str] = &["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"];
+/// A position this near to halfway counts as a tie, as in ONNX Runtime.
+const TIE: f64 = 1e-6;
 
 /// The attributes, which hold for every axis.
 struct Sampling {
@@ -50,7 +57,7 @@ fn resize(n: &mut Node) -> Result<Value> {
         } else {
             n.choice("coordinate_transformation_mode", TRANSFORMS)?
         },
-        rounding: n.choice("nearest_mode", &["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"])?,
+        rounding: if is_old { "by_direction" } else { n.choice("nearest_mode", ROUNDINGS)? },
         cubic_coefficient: n.float("cubic_coeff_a")?.unwrap_or(-0.75),
         antialias: n.flag("antialias", false)?,
         excludes_outside: n.flag("exclude_outside", false)?,
@@ -61,6 +68,13 @@ fn resize(n: &mut Node) -> Result<Value> {
         return Err(format!("unsupported: {} interpolation of {}", sampling.mode, n.ty(x)).into());
     }
     let stretches = stretches(n, x, sampling.transform == "tf_crop_and_resize")?;
+    if stretches.iter().all(|s| s.from == s.to && s.region == [0.0, 1.0]) {
+        return Ok(x);
+    }
+    if stretches.iter().any(|s| s.to == 0) {
+        let empty = stretches.iter().fold(n.ty(x), |ty, s| ty.with_dim(s.axis, &s.to));
+        return n.scalar_like(x, 0).and_then(|zero| n.broadcast(zero, empty.shape()));
+    }
     let changes =
         |s: &&Stretch| s.from != s.to || s.scale.is_some_and(|scale| scale != 1.0) || s.region != [0.0, 1.0];
     n.widened(x, |n, x| {
@@ -81,9 +95,11 @@ fn stretches(n: &mut Node, x: Value, crops: bool) -> Result<Vec<Stretch>> {
     let sizes = given(n, 3).map(|sizes| n.dims_of(sizes)).transpose()?;
     let policy = n.choice("keep_aspect_ratio_policy", &["stretch", "not_larger", "not_smaller"])?;
     let from: Vec<Dim> = axes.iter().map(|&axis| shape[axis].clone()).collect();
+    let is_scale = |&scale: &f64| scale > 0.0 && scale.is_finite();
     let targets: Vec<(Dim, Option<f64>)> = match (scales, sizes) {
-        (Some(scales), None) if scales.len() == axes.len() && scales.iter().all(|&scale| scale > 0.0) => {
-            let targets = from.iter().zip(scales).map(|(from, scale)| scaled_size(n, from, scale, 0.0));
+        (Some(scales), None) if scales.len() == axes.len() && scales.iter().all(is_scale) => {
+            let targets =
+                from.iter().zip(scales).map(|(from, scale)| Ok((scaled_size(n, from, scale)?, Some(scale))));
             targets.collect::<Result<_>>()?
         }
         (None, Some(sizes)) if sizes.len() == axes.len() && policy == "stretch" => {
@@ -91,10 +107,12 @@ fn stretches(n: &mut Node, x: Value, crops: bool) -> Result<Vec<Stretch>> {
         }
         (None, Some(sizes)) if sizes.len() == axes.len() => {
             let ratios =
-                sizes.iter().zip(&from).map(|(to, from)| Ok(n.fixed(to)? as f64 / n.fixed(from)? as f64));
-            let pick = if policy == "not_larger" { f64::min } else { f64::max };
-            let scale = ratios.collect::<Result<Vec<_>>>()?.into_iter().fold(f64::NAN, pick);
-            from.iter().map(|from| scaled_size(n, from, scale, 0.5)).collect::<Result<_>>()?
+                sizes.iter().zip(&from).map(|(to, from)| Ok(n.fixed(to)? as f32 / n.fixed(from)? as f32));
+            let pick = if policy == "not_larger" { f32::min } else { f32::max };
+            let scale = ratios.collect::<Result<Vec<_>>>()?.into_iter().fold(f32::NAN, pick);
+            let target =
+                |from| Ok((((n.fixed(from)? as f32 * scale).round() as i64).into(), Some(scale.into())));
+            from.iter().map(target).collect::<Result<_>>()?
         }
         _ => return Err(format!("expected either {0} positive scales or {0} sizes", axes.len()).into()),
     };
@@ -108,18 +126,30 @@ fn stretches(n: &mut Node, x: Value, crops: bool) -> Result<Vec<Stretch>> {
     targets.into_iter().enumerate().map(stretch).collect()
 }
 
-/// `floor(size * scale + offset)`, and the scale.
-fn scaled_size(n: &mut Node, size: &Dim, scale: f64, offset: f64) -> Result<(Dim, Option<f64>)> {
-    let scaled = match scale.fract() {
-        0.0 => size * scale as i64,
-        _ => ((n.fixed(size)? as f64 * scale + offset) as i64).into(),
-    };
-    Ok((scaled, Some(scale)))
+/// `floor(size * scale)`.
+fn scaled_size(n: &mut Node, size: &Dim, scale: f64) -> Result<Dim> {
+    // A short binary fraction has exact products, so the size can stay symbolic. But between 1 and 2 it would be left
+    // open whether the size changes at all.
+    const DENOMINATOR: i64 = 16;
+    let numerator = scale * DENOMINATOR as f64;
+    if scale.fract() == 0.0 {
+        Ok(size * scale as i64)
+    } else if numerator.fract() == 0.0 && scale.floor() != 1.0 {
+        let common = 1 << (numerator as i64).trailing_zeros();
+        Ok((size * (numerator as i64 / common)).floor_div(&(DENOMINATOR / common).into()))
+    } else {
+        Ok(((n.fixed(size)? as f32 * scale as f32) as i64).into())
+    }
 }
 
 impl Sampling {
     fn apply(&self, n: &mut Node, x: Value, stretch: &Stretch) -> Result<Value> {
-        let source = self.source_positions(n, stretch)?;
+        // A whole scale has no rounding to imitate, and f64 counts further.
+        let is_whole =
+            stretch.scale.is_some_and(|scale| scale.fract() == 0.0) && stretch.region == [0.0, 1.0];
+        let is_precise = is_whole || (n.elem(x) == Elem::F64 && self.mode != "nearest");
+        let source = self.source_positions(n, stretch, if is_precise { Elem::F64 } else { Elem::F32 })?;
+        let source = n.cast(source, Elem::F64)?;
         let last = n.dim(Elem::F64, &(&stretch.from - 1))?;
         let resized = match self.mode {
             "nearest" => {
@@ -136,42 +166,45 @@ impl Sampling {
         n.select(is_inside, resized, outside)
     }
 
-    /// Where in the input each output lies, as f64.
-    fn source_positions(&self, n: &mut Node, stretch: &Stretch) -> Result<Value> {
+    /// Where in the input each output lies, computed in `elem`.
+    fn source_positions(&self, n: &mut Node, stretch: &Stretch, elem: Elem) -> Result<Value> {
         let Stretch { from, to, region: [start, end], .. } = stretch;
-        let outputs = n.iota(to)?;
-        let outputs = n.cast(outputs, Elem::F64)?;
-        // Multiplying first keeps a whole result exact.
-        let ratio = |n: &mut Node, x: Value, above: &Dim, below: &Dim| {
-            let (above, below) = (n.dim(Elem::F64, above)?, n.dim(Elem::F64, below)?);
-            n.mul(x, above).and_then(|product| n.div(product, below))
+        let outputs = n.iota(to).and_then(|outputs| n.cast(outputs, elem))?;
+        let (length, new_length) = (n.dim(elem, from)?, n.dim(elem, to)?);
+        let (last, gaps) = (n.dim(elem, &(from - 1))?, n.dim(elem, &(to - 1).maximum(&Dim::ONE))?);
+        let scale = match stretch.scale {
+            Some(scale) => n.scalar(elem, scale)?,
+            None => n.div(new_length, length)?,
         };
-        let unscaled = |n: &mut Node, x: Value| match stretch.scale {
-            Some(scale) => n.binary_scalar(Binary::Div, x, scale),
-            None => ratio(n, x, from, to),
+        let centres = |n: &mut Node, outputs: Value| {
+            let scale = n.cast_like(scale, outputs)?;
+            n.binary_scalar(Binary::Add, outputs, 0.5).and_then(|centres| n.div(centres, scale))
         };
-        let centres = n.binary_scalar(Binary::Add, outputs, 0.5)?;
-        let gaps = (to - 1).maximum(&Dim::ONE);
-        let centres = unscaled(n, centres)?;
-        let half_pixel = n.binary_scalar(Binary::Sub, centres, 0.5)?;
+        let half_pixel =
+            centres(n, outputs).and_then(|centres| n.binary_scalar(Binary::Sub, centres, 0.5))?;
         match self.transform {
-            "asymmetric" => unscaled(n, outputs),
-            "tf_half_pixel_for_nn" => Ok(centres),
-            "align_corners" => ratio(n, outputs, &(from - 1), &gaps),
-            "pytorch_half_pixel" => ratio(n, half_pixel, &(to - 1).minimum(&Dim::ONE), &Dim::ONE),
+            "asymmetric" => n.div(outputs, scale),
+            "tf_half_pixel_for_nn" => centres(n, outputs),
+            "align_corners" => n.mul(outputs, last).and_then(|product| n.div(product, gaps)),
+            "pytorch_half_pixel" => n
+                .dim(elem, &(to - 1).minimum(&Dim::ONE))
+                .and_then(|has_several| n.mul(half_pixel, has_several)),
             "half_pixel_symmetric" => {
-                let (length, covered) = (n.dim(Elem::F64, from)?, n.dim(Elem::F64, to)?);
-                let covered = unscaled(n, covered)?;
-                let margins = n.sub(length, covered)?;
-                n.scaled(margins, 0.5).and_then(|margin| n.add(half_pixel, margin))
+                let covered = n.mul(scale, length).and_then(|unrounded| n.div(new_length, unrounded))?;
+                let half_left = n.chain(covered, &[(Binary::Sub, 1.0), (Binary::Mul, -0.5)])?;
+                let margin = n.mul(half_left, length).and_then(|margin| n.cast(margin, Elem::F64))?;
+                let centres = n.cast(outputs, Elem::F64).and_then(|outputs| centres(n, outputs))?;
+                let shifted = n.add(margin, centres)?;
+                n.binary_scalar(Binary::Sub, shifted, 0.5).and_then(|positions| n.cast(positions, elem))
+            }
+            // A single output lies in the middle of the region.
+            "tf_crop_and_resize" if n.fixed(to)? == 1 => {
+                n.scaled(last, (start + end) / 2.0).and_then(|middle| n.reshape(middle, &[Dim::ONE]))
             }
             "tf_crop_and_resize" => {
-                // A single output lies in the middle of the region.
-                let shift = if n.fixed(to)? == 1 { 0.5 } else { 0.0 };
-                let steps = n.binary_scalar(Binary::Add, outputs, shift)?;
-                let fractions = ratio(n, steps, &Dim::ONE, &gaps)?;
-                let fractions = n.chain(fractions, &[(Binary::Mul, end - start), (Binary::Add, *start)])?;
-                ratio(n, fractions, &(from - 1), &Dim::ONE)
+                let steps = n.scaled(outputs, end - start).and_then(|steps| n.mul(steps, last))?;
+                let (first, offsets) = (n.scaled(last, *start)?, n.div(steps, gaps)?);
+                n.add(first, offsets)
             }
             _ => Ok(half_pixel),
         }
@@ -179,12 +212,10 @@ impl Sampling {
 
     fn nearest(&self, n: &mut Node, source: Value, stretch: &Stretch) -> Result<Value> {
         let (shift, rounding) = match self.rounding {
-            // Before there was an attribute, it went by the direction.
-            _ if n.opset < 11 && stretch.scale < Some(1.0) => (0.0, Unary::Ceil),
-            _ if n.opset < 11 => (0.0, Unary::Floor),
-            "round_prefer_floor" => (-0.5, Unary::Ceil),
-            "round_prefer_ceil" => (0.5, Unary::Floor),
-            "floor" => (0.0, Unary::Floor),
+            "by_direction" if stretch.scale < Some(1.0) => (0.0, Unary::Ceil),
+            "round_prefer_floor" => (-0.5 - TIE, Unary::Ceil),
+            "round_prefer_ceil" => (0.5 + TIE, Unary::Floor),
+            "floor" | "by_direction" => (0.0, Unary::Floor),
             _ => (0.0, Unary::Ceil),
         };
         n.binary_scalar(Binary::Add, source, shift).and_then(|shifted| n.unary(rounding, shifted))

@@ -1,0 +1,121 @@
+//! Pooling.
+
+use eggfuse_dialects::prim::{Binary, Prim, Reduction};
+use eggfuse_ir::{Dim, Elem, Result, Shape, Value};
+
+use super::reduce::pick_where_equal;
+use super::windows::{FEW_TAPS, Sweep, sweeps, windows};
+use super::{Node, Operator, many, op};
+
+pub(super) const OPERATORS: &[Operator] = &[
+    many("MaxPool", max_pool),
+    op("AveragePool", average_pool).note(DIVISOR),
+    op("GlobalAveragePool", |n| global_pool(n, Reduction::Mean)),
+    op("GlobalMaxPool", |n| global_pool(n, Reduction::Max)),
+];
+
+const DIVISOR: &str = "a window that `ceil_mode` takes past the padding is divided by the part before that, as in \
+    PyTorch and ONNX Runtime. ONNX's reference counts all of it under `count_include_pad`; with dilations, which \
+    PyTorch lacks, that combination is refused.";
+
+/// The sweeps to reduce together, in turn. An axis at a time, the work is the sum of the kernel's sides rather than
+/// their product.
+fn stages(sweeps: &[Sweep]) -> impl Iterator<Item = &[Sweep]> {
+    let taps = sweeps.iter().map(|sweep| sweep.window.size).fold(1, usize::saturating_mul);
+    sweeps.rchunks(if taps <= FEW_TAPS { sweeps.len() } else { 1 })
+}
+
+/// The axes of `windows` that hold the taps of `stage`, and the shape without them.
+fn tap_axes(n: &Node, windows: Value, stage: &[Sweep]) -> (Vec<usize>, Shape) {
+    let rank = n.rank(windows) - stage.len();
+    ((rank..n.rank(windows)).collect(), n.shape(windows)[..rank].into())
+}
+
+/// The result if there are no windows along some axis, whose kernel then need not fit.
+fn empty(n: &mut Node, x: Value, sweeps: &[Sweep]) -> Result<Option<Value>> {
+    if sweeps.iter().all(|sweep| sweep.count != 0) {
+        return Ok(None);
+    }
+    let counts = sweeps.iter().map(|sweep| sweep.count.clone());
+    let shape: Shape = n.shape(x).into_iter().take(2).chain(counts).collect();
+    n.scalar_like(x, 0).and_then(|zero| n.broadcast(zero, &shape)).map(Some)
+}
+
+fn pooled(n: &mut Node, x: Value, sweeps: &[Sweep], reduction: Reduction) -> Result<Value> {
+    stages(sweeps).try_fold(x, |x, stage| {
+        let patches = windows(n, x, stage, reduction.identity(n.elem(x)))?;
+        let (axes, shape) = tap_axes(n, patches, stage);
+        n.reduce(reduction, patches, &axes).and_then(|reduced| n.reshape(reduced, &shape))
+    })
+}
+
+fn max_pool(n: &mut Node) -> Result<Vec<Value>> {
+    let mut x = n.input(0)?;
+    let is_column_major = n.flag("storage_order", false)?;
+    let sweeps = sweeps(n, x, None)?;
+    if let Some(nothing) = empty(n, x, &sweeps)? {
+        return Ok(vec![nothing, n.cast(nothing, Elem::I64)?]);
+    }
+    if !n.wants(1) {
+        return Ok(vec![pooled(n, x, &sweeps, Reduction::Max)?]);
+    }
+    // The second output is where each maximum is: number the elements, and take the least number that holds it.
+    let mut order: Vec<usize> = (0..n.rank(x)).collect();
+    if is_column_major {
+        order[2..].reverse();
+    }
+    let shape = n.shape(x);
+    let numbers = n.iota(n.ty(x).element_count())?;
+    let numbers = n.reshape(numbers, &order.iter().map(|&axis| shape[axis].clone()).collect::<Shape>())?;
+    let mut numbers = n.transpose(numbers, &order)?;
+    for stage in stages(&sweeps) {
+        let patches = windows(n, x, stage, n.elem(x).extremes().0)?;
+        let candidates = windows(n, numbers, stage, i64::MAX)?;
+        let (axes, shape) = tap_axes(n, patches, stage);
+        let best = n.reduce(Reduction::Max, patches, &axes)?;
+        let first = pick_where_equal(n, patches, best, candidates, Reduction::Min, &axes)?;
+        (x, numbers) = (n.reshape(best, &shape)?, n.reshape(first, &shape)?);
+    }
+    Ok(vec![x, numbers])
+}
+
+fn average_pool(n: &mut Node) -> Result<Value> {
+    n.widened(n.input(0)?, |n, x| {
+        let counts_padding = n.flag("count_include_pad", false)?;
+        let sweeps = sweeps(n, x, None)?;
+        if let Some(nothing) = empty(n, x, &sweeps)? {
+            return Ok(nothing);
+        }
+        let mut divisor = n.scalar_like(x, 1)?;
+        for sweep in &sweeps {
+            let taps = counted_taps(n, sweep, counts_padding).and_then(|taps| n.cast_like(taps, x))?;
+            divisor = n.along(taps, sweep.window.axis, n.rank(x)).and_then(|taps| n.mul(divisor, taps))?;
+        }
+        pooled(n, x, &sweeps, Reduction::Sum).and_then(|sums| n.div(sums, divisor))
+    })
+}
+
+/// For each window, or for all alike, the number of taps that its mean is over.
+fn counted_taps(n: &mut Node, sweep: &Sweep, counts_padding: bool) -> Result<Value> {
+    const DISPUTED: &str = "unsupported: a dilated window past the padding, under `count_include_pad`; \
+        implementations disagree on its divisor";
+    let Sweep { window, length, before, after, overhang, .. } = sweep;
+    if *overhang == 0 && (counts_padding || before + after == 0) {
+        return n.scalar(Elem::I64, window.size as i64);
+    }
+    if counts_padding {
+        return if window.dilation > 1 {
+            Err(DISPUTED.into())
+        } else {
+            sweep.taps_before(n, &(length + after))
+        };
+    }
+    let (end, first) = (sweep.taps_before(n, length)?, sweep.taps_before(n, &Dim::ZERO)?);
+    // A window that is all padding gives 0.
+    n.sub(end, first).and_then(|taps| n.binary_scalar(Binary::Max, taps, 1))
+}
+
+fn global_pool(n: &mut Node, reduction: Reduction) -> Result<Value> {
+    let x = n.input(0)?;
+    n.reduce(reduction, x, &(2..n.rank(x)).collect::<Vec<_>>())
+}

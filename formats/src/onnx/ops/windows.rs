@@ -1,0 +1,150 @@
+//! How the kernel of a convolution or a pool slides over its input.
+
+use eggfuse_dialects::prim::{self, Binary, Prim, Window};
+use eggfuse_ir::{Dim, Elem, Result, Scalar, Value};
+
+use super::Node;
+use super::slicing::padded;
+
+/// A reduction over several axes copies its operand if it has more terms than this, so a larger kernel is reduced an
+/// axis at a time.
+pub(super) const FEW_TAPS: usize = 32;
+
+/// How a kernel slides along one spatial axis.
+pub(super) struct Sweep {
+    pub window: Window,
+    pub length: Dim,
+    pub before: Dim,
+    pub after: Dim,
+    /// Room past the padding for a last, partial window.
+    pub overhang: Dim,
+    /// The number of windows.
+    pub count: Dim,
+    /// Whether the padding would cost too much to store, so that each tap is looked up instead.
+    is_gathered: bool,
+    /// Whether the taps in the padding may be left out. A convolution's have weights to line up with.
+    is_pool: bool,
+}
+
+/// Reads the attributes that convolution and pooling share. `kernel` is the weight's, and a pool has none.
+pub(super) fn sweeps(n: &mut Node, x: Value, kernel: Option<Vec<i64>>) -> Result<Vec<Sweep>> {
+    let shape = n.shape(x);
+    let rank = shape.len().checked_sub(2).filter(|&rank| rank > 0);
+    let rank =
+        rank.ok_or_else(|| format!("expected a batch, channels and spatial axes, found {}", n.ty(x)))?;
+    let is_pool = kernel.is_none();
+    let kernel = size_list(n, "kernel_shape", kernel.unwrap_or_default(), rank, 1)?;
+    let strides = size_list(n, "strides", vec![1; rank], rank, 1)?;
+    let dilations = size_list(n, "dilations", vec![1; rank], rank, 1)?;
+    let pads = size_list(n, "pads", vec![0; 2 * rank], 2 * rank, 0)?;
+    let auto_pad = n.choice("auto_pad", &["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"])?;
+    let rounds_up = is_pool && n.flag("ceil_mode", false)? && auto_pad == "NOTSET";
+    // This much padding is cheap, however short the input.
+    let cheap = Dim::from(if is_pool { FEW_TAPS } else { 1 << (16 / rank) });
+    let sweep = |index: usize| {
+        let window =
+            Window { axis: 2 + index, size: kernel[index], step: strides[index], dilation: dilations[index] };
+        let length = shape[window.axis].clone();
+        let (step, span) = (Dim::from(window.step), span(&window));
+        let reach = |windows: &Dim| (windows - 1) * &step + &span;
+        let (before, after) = match auto_pad {
+            "NOTSET" => (pads[index].into(), pads[rank + index].into()),
+            "VALID" => (Dim::ZERO, Dim::ZERO),
+            _ => {
+                let total = (reach(&length.ceil_div(&step)) - &length).maximum(&Dim::ZERO);
+                let half = total.floor_div(&2.into());
+                if auto_pad == "SAME_UPPER" { (half.clone(), total - half) } else { (total - &half, half) }
+            }
+        };
+        let total = &before + &length + &after;
+        // For an input shorter than the kernel, ONNX Runtime and ONNX's shape inference round towards zero: up.
+        let is_short = is_pool && total.is_below(&span);
+        let mut count = window.count(&total);
+        let mut overhang = Dim::ZERO;
+        if rounds_up || is_short {
+            // No window starts in the padding after the input.
+            count = ((&total - &span).ceil_div(&step) + 1).minimum(&(&before + &length).ceil_div(&step));
+            overhang = (reach(&count) - &total).maximum(&Dim::ZERO);
+        }
+        if !(is_short && count == 0) {
+            n.expect_at_most("the kernel's extent", &span, &(&total + &overhang))?;
+            count = window.count(&(total + &overhang));
+        }
+        let padding = &before + &after + &overhang;
+        let most_padding = if padding.as_constant().is_some() { padding } else { span.clone() };
+        // The type of a view counts every tap, even if the input turns out to be short.
+        let is_vast = is_pool && !span.is_at_most(&length.maximum(&(1 << 16).into()));
+        let is_gathered = is_vast || !most_padding.is_at_most(&length.maximum(&cheap));
+        Ok(Sweep { window, length, before, after, overhang, count, is_gathered, is_pool })
+    };
+    (0..rank).map(sweep).collect()
+}
+
+/// An attribute that must hold `length` sizes of `least` or more.
+fn size_list(n: &Node, name: &str, default: Vec<i64>, length: usize, least: i64) -> Result<Vec<usize>> {
+    let list = n.ints(name)?.filter(|list| !list.is_empty()).map_or(default, <[i64]>::to_vec);
+    if list.len() != length || !list.iter().all(|entry| (least..1 << 31).contains(entry)) {
+        return Err(
+            format!("expected `{name}` to be {length} sizes of {least} or more, found {list:?}").into()
+        );
+    }
+    Ok(list.into_iter().map(|entry| entry as usize).collect())
+}
+
+fn span(window: &Window) -> Dim {
+    Dim::from((window.size - 1) * window.dilation + 1)
+}
+
+/// `x` with each sweep's axis counting its windows, and a new last axis for its taps. The padding holds `fill`.
+pub(super) fn windows(n: &mut Node, x: Value, sweeps: &[Sweep], fill: impl Into<Scalar>) -> Result<Value> {
+    let fill = n.scalar_like(x, fill)?;
+    // Padding comes first, while the tensor is small.
+    let x = sweeps.iter().filter(|sweep| !sweep.is_gathered).try_fold(x, |x, sweep| {
+        padded(n, x, sweep.window.axis, [&sweep.before, &(&sweep.after + &sweep.overhang)], fill)
+    })?;
+    sweeps.iter().try_fold(x, |x, sweep| match sweep.is_gathered {
+        true => sweep.gathered(n, x, fill),
+        false => n.op(&prim::WINDOW, &[x], sweep.window.attrs()),
+    })
+}
+
+impl Sweep {
+    /// Where in the input each window starts.
+    fn starts(&self, n: &mut Node) -> Result<Value> {
+        let windows = n.iota(&self.count)?;
+        let starts = n.binary_scalar(Binary::Mul, windows, self.window.step as i64)?;
+        n.dim(Elem::I64, &self.before).and_then(|before| n.sub(starts, before))
+    }
+
+    /// For each window, how many of its taps come before position `end` of the input.
+    pub(super) fn taps_before(&self, n: &mut Node, end: &Dim) -> Result<Value> {
+        let Window { size, dilation, .. } = self.window;
+        let (end, starts) = (n.dim(Elem::I64, &(end + dilation - 1))?, self.starts(n)?);
+        let steps = [(Binary::Div, dilation as f64), (Binary::Max, 0.0), (Binary::Min, size as f64)];
+        n.sub(end, starts).and_then(|room| n.chain(room, &steps))
+    }
+
+    /// The windows, without storing the padding. A pool's have no more taps than fit in the input.
+    fn gathered(&self, n: &mut Node, x: Value, fill: Value) -> Result<Value> {
+        let Window { axis, size, dilation, .. } = self.window;
+        let fitting = self.length.ceil_div(&dilation.into()).minimum(&size.into());
+        let mut taps = n.iota(if self.is_pool { fitting } else { size.into() })?;
+        let first = self.taps_before(n, &Dim::ZERO).and_then(|first| n.unsqueeze(first, 1))?;
+        let end = self.taps_before(n, &self.length).and_then(|end| n.unsqueeze(end, 1))?;
+        if self.is_pool {
+            taps = n.add(taps, first)?;
+        }
+        let (has_begun, has_not_ended) =
+            (n.binary(Binary::Le, first, taps)?, n.binary(Binary::Lt, taps, end)?);
+        let is_inside = n.binary(Binary::And, has_begun, has_not_ended)?;
+        let starts = self.starts(n).and_then(|starts| n.unsqueeze(starts, 1))?;
+        let offsets = n.binary_scalar(Binary::Mul, taps, dilation as i64)?;
+        let positions = n.add(starts, offsets)?;
+        // One element of padding stands for all of it.
+        let outside = n.dim(Elem::I64, &self.length)?;
+        let positions = n.select(is_inside, positions, outside)?;
+        let x = padded(n, x, axis, [&Dim::ZERO, &Dim::ONE], fill)?;
+        let taken = n.gather(x, positions, axis)?;
+        n.move_axis(taken, axis + 1, n.rank(x))
+    }
+}
