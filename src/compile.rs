@@ -89,7 +89,7 @@ impl Compiler {
     /// Lowers a function as it stands, without looking for fusions.
     pub(crate) fn executable(&self, function: &Function) -> eggfuse_ir::Result<Executable> {
         let program = eggfuse_lower::lower(function, &self.machine.target())?;
-        Executable::load(program, &*self.weights, Arc::clone(&self.machine), Interrupt::NEVER)
+        Executable::load(program, &*self.weights, Arc::clone(&self.machine), Interrupt::CURRENT)
     }
 }
 
@@ -131,6 +131,6 @@ impl Compiled {
         let given = (0..arguments.len()).map(|index| inputs.get(index).map_or(&[][..], |input| input.data));
         drop(arguments);
         let places: SmallVec<[_; 256]> = [output].into_iter().chain(state.chunks_mut(bytes)).collect();
-        call.run(given, places.into_iter(), None, Interrupt::NEVER).map_err(misfit)
+        call.run(given, places.into_iter(), None, Interrupt::CURRENT).map_err(misfit)
     }
 }

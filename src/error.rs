@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use eggfuse_ir::Diagnostic;
+use eggfuse_ir::{Cause, Diagnostic, Interrupt};
 
 /// The result of anything in eggfuse that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -27,11 +27,18 @@ pub enum ErrorKind {
     Input,
     /// An option or an argument makes no sense, whatever the model.
     Usage,
+    /// The machine has too little memory.
+    OutOfMemory,
+    /// A [`Cancellation`](crate::Cancellation) stopped the call.
+    Cancelled,
 }
 
 impl Error {
+    /// Whatever fails in a call that has been cancelled fails for that reason, however it was worded on the way.
     pub(crate) fn new(kind: ErrorKind, diagnostic: impl Into<Diagnostic>) -> Error {
-        Error { kind, diagnostic: diagnostic.into(), report: None }
+        let diagnostic = Interrupt::CURRENT.check().err().unwrap_or_else(|| diagnostic.into());
+        let kind = if diagnostic.cause == Cause::Interrupted { ErrorKind::Cancelled } else { kind };
+        Error { kind, diagnostic, report: None }
     }
 
     /// "cannot `action` `what`", and the system's reason.
@@ -67,6 +74,20 @@ impl fmt::Display for Error {
 }
 
 impl std::error::Error for Error {}
+
+#[doc(hidden)]
+impl From<Diagnostic> for Error {
+    fn from(diagnostic: Diagnostic) -> Error {
+        let kind = match diagnostic.cause {
+            Cause::Model => ErrorKind::Model,
+            Cause::Input => ErrorKind::Input,
+            Cause::Memory => ErrorKind::OutOfMemory,
+            Cause::Io => ErrorKind::Io,
+            Cause::Interrupted => ErrorKind::Cancelled,
+        };
+        Error::new(kind, diagnostic)
+    }
+}
 
 /// An error that is the fault of a run's inputs, as anything is that goes wrong in a function that compiled.
 pub(crate) fn misfit(diagnostic: impl Into<Diagnostic>) -> Error {

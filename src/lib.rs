@@ -3,6 +3,7 @@
 //! - [`Model`] loads an ONNX file, a Hugging Face checkpoint or IR text, and runs it on [`TensorView`]s.
 //! - [`Generator`] generates tokens from a checkpoint.
 //! - [`ir::Module`] parses, transforms and prints the IR, and writes it as ONNX.
+//! - [`Cancellation`] stops any of them from another thread.
 //!
 //! ```
 //! let model = eggfuse::Model::load("examples/gelu.mlir")?;
@@ -16,6 +17,7 @@
 //! and the command-line tools.
 #![warn(missing_docs)]
 
+mod cancellation;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
@@ -38,6 +40,7 @@ mod signature;
 mod tensor;
 mod variants;
 
+pub use cancellation::Cancellation;
 pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result};
 pub use export::{OnnxOptions, OnnxTarget};

@@ -50,7 +50,7 @@ impl<'a> Run<'a> {
                 let outputs = call.outputs().map(|(elem, sizes)| Tensor::zeros(DType::of(elem), sizes));
                 let mut outputs = outputs.collect::<Result<Vec<_>>>()?;
                 let places = outputs.iter_mut().map(Tensor::as_bytes_mut);
-                call.run(self.inputs.iter().map(|input| input.data), places, None, Interrupt::NEVER)
+                call.run(self.inputs.iter().map(|input| input.data), places, None, Interrupt::CURRENT)
                     .map_err(misfit)?;
                 Ok(outputs)
             }
@@ -76,7 +76,7 @@ impl<'a> Run<'a> {
         let mut call = call.fit().map_err(misfit)?;
         check_places(signature, call.outputs(), places)?;
         let places = places.iter_mut().map(|place| &mut *place.data);
-        call.run(self.inputs.iter().map(|input| input.data), places, profile, Interrupt::NEVER)
+        call.run(self.inputs.iter().map(|input| input.data), places, profile, Interrupt::CURRENT)
             .map_err(misfit)
     }
 

@@ -2,7 +2,7 @@
 
 use std::alloc::System;
 
-use eggfuse::{Dimension, Model, Options, Tensor};
+use eggfuse::{Cancellation, Dimension, Model, Options, Tensor};
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 
 #[global_allocator]
@@ -22,10 +22,12 @@ fn a_warm_run_allocates_nothing() {
             model.inputs().iter().zip(&tensors).map(|(info, x)| (info.name(), x.view())).collect();
         let mut outputs = model.run(&inputs).unwrap();
         let mut places: Vec<_> = outputs.iter_mut().map(Tensor::view_mut).collect();
+        let cancellation = Cancellation::new();
         // A thread allocates as it starts, which a busy machine may put off.
         let counts = [(); 5].map(|()| {
             let region = Region::new(ALLOCATOR);
             (0..4).for_each(|_| model.run_into(&inputs, &mut places).unwrap());
+            cancellation.scope(|| model.run_into(&inputs, &mut places)).unwrap();
             region.change().bytes_allocated
         });
         assert_eq!(counts[2..], [0; 3], "with {sequence} positions");

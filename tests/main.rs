@@ -1,6 +1,7 @@
 //! The integration tests, as one binary.
 
 mod backends;
+mod cancellation;
 mod checkpoints;
 mod commands;
 mod docs;

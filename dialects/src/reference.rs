@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use eggfuse_ir::{
-    Attrs, Bindings, Builder, Diagnostic, Eval, Function, NoWeights, OpKind, Operation, RegionId, Result,
-    Semantics, Tensor, TensorRef, Type, Value, Values, WeightSource,
+    Attrs, Bindings, Builder, Diagnostic, Eval, Function, Interrupt, NoWeights, OpKind, Operation, RegionId,
+    Result, Semantics, Tensor, TensorRef, Type, Value, Values, WeightSource,
 };
 
 use crate::prim;
@@ -95,6 +95,7 @@ impl Evaluator<'_> {
 
     fn region(&mut self, region: RegionId) -> Result<Vec<Tensor>> {
         for op in self.function.ops(region) {
+            Interrupt::CURRENT.check()?;
             let results = self.operation(op).map_err(|error| error.or_at(&op.loc))?;
             self.values.extend(op.results.iter().copied().zip(results));
         }

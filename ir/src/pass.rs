@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::{Diagnostic, Function, Module, Result};
+use crate::{Diagnostic, Function, Interrupt, Module, Result};
 
 type Transform = dyn Fn(&mut Function) -> Result<()> + Send + Sync;
 
@@ -42,6 +42,7 @@ impl Module {
         for pass in passes {
             let start = Instant::now();
             for function in &mut self.functions {
+                Interrupt::CURRENT.check()?;
                 (pass.run)(function).map_err(|error| error.or_at(&function.loc))?;
             }
             let running = start.elapsed();

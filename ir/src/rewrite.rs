@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::{Builder, Function, Operation, RegionId, Result, Semantics, Value};
+use crate::{Builder, Function, Interrupt, Operation, RegionId, Result, Semantics, Value};
 
 /// What a sweep does with one operation.
 pub enum Rewritten {
@@ -60,6 +60,7 @@ impl Function {
             values.iter_mut().for_each(|value| *value = *replaced.get(value).unwrap_or(value));
         };
         for id in self[region].ops.split_off(first) {
+            Interrupt::CURRENT.check()?;
             replace(&mut self[id].operands, replaced);
             let op = self[id].clone();
             for &inner in &op.regions {

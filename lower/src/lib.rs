@@ -14,7 +14,7 @@ mod usage;
 
 use cranelift_entity::PrimaryMap;
 use eggfuse_dialects::loops::{Buffer, BufferId, Program};
-use eggfuse_ir::{Function, Result};
+use eggfuse_ir::{Function, Interrupt, Result};
 
 pub use convert::convert_to_loops;
 
@@ -90,6 +90,9 @@ pub fn lower(function: &Function, target: &Target) -> Result<Program> {
         return Program::read(function);
     }
     let mut program = convert_to_loops(function)?;
-    LOOP_PASSES.iter().for_each(|pass| (pass.run)(&mut program, target));
+    for pass in LOOP_PASSES {
+        Interrupt::CURRENT.check()?;
+        (pass.run)(&mut program, target);
+    }
     Ok(program)
 }

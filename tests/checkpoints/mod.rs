@@ -4,5 +4,5 @@ mod decoder;
 mod formula;
 mod hub;
 mod text;
-mod tiny;
+pub(crate) mod tiny;
 mod tokens;

@@ -10,7 +10,7 @@ use rand::{Rng, SeedableRng};
 use serde_json::{Map, Value, json};
 use tempfile::TempDir;
 
-pub(super) struct Tiny {
+pub(crate) struct Tiny {
     pub config: Value,
     /// Each is a matrix or a vector, of values that bf16 and f16 both hold exactly.
     pub tensors: BTreeMap<String, (Vec<usize>, Vec<f32>)>,
@@ -19,7 +19,7 @@ pub(super) struct Tiny {
 
 impl Tiny {
     /// A Llama of two layers, with `changes` to its config.
-    pub(super) fn new(changes: Value) -> Tiny {
+    pub(crate) fn new(changes: Value) -> Tiny {
         let mut config = json!({
             "model_type": "llama", "vocab_size": 40, "hidden_size": 24, "intermediate_size": 20,
             "num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 8,
@@ -107,7 +107,7 @@ impl Tiny {
         files
     }
 
-    pub(super) fn save(&self, shards: usize) -> TempDir {
+    pub(crate) fn save(&self, shards: usize) -> TempDir {
         let folder = TempDir::new().unwrap();
         self.files(shards).iter().for_each(|(name, bytes)| write(&folder, name, bytes));
         folder
@@ -122,7 +122,7 @@ pub(super) fn shown(folder: &TempDir) -> &str {
     folder.path().to_str().unwrap()
 }
 
-pub(super) fn some_tokens(count: usize) -> Vec<u32> {
+pub(crate) fn some_tokens(count: usize) -> Vec<u32> {
     (0..count as u32).map(|index| (index * index + 3 * index + 7) % 37).collect()
 }
 

@@ -4,7 +4,7 @@ mod files;
 mod fused;
 mod graphs;
 mod primitives;
-mod protos;
+pub(crate) mod protos;
 
 use eggfuse::ir::Module;
 use eggfuse::{Backend, DType, Model, OnnxOptions, Options, Tensor};

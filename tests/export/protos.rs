@@ -9,7 +9,7 @@ use eggfuse_ir::Elem;
 use crate::models::{floats, uniform};
 
 /// From `"y, z = domain.Operator a b"`.
-pub(super) fn node(text: &str) -> NodeProto {
+pub(crate) fn node(text: &str) -> NodeProto {
     let (outputs, call) = text.split_once(" = ").unwrap();
     let mut words = call.split(' ');
     let operator = words.next().unwrap();
@@ -46,17 +46,17 @@ fn port(text: &str) -> ValueInfoProto {
     ValueInfoProto { name: words[0].into(), r#type, ..ValueInfoProto::default() }
 }
 
-pub(super) fn weight(name: &str, sizes: &[usize]) -> TensorProto {
+pub(crate) fn weight(name: &str, sizes: &[usize]) -> TensorProto {
     let bytes: Vec<u8> = floats(&uniform(sizes, 7)).iter().flat_map(|x| x.to_le_bytes()).collect();
     TensorProto::new(name, Elem::F32, sizes, bytes.into())
 }
 
-pub(super) fn graph(inputs: &[&str], node: Vec<NodeProto>, outputs: &[&str]) -> GraphProto {
+pub(crate) fn graph(inputs: &[&str], node: Vec<NodeProto>, outputs: &[&str]) -> GraphProto {
     let [input, output] = [inputs, outputs].map(|ports| ports.iter().map(|text| port(text)).collect());
     GraphProto { name: "graph".into(), input, node, output, ..GraphProto::default() }
 }
 
-pub(super) fn model(opset: i64, graph: GraphProto, initializer: Vec<TensorProto>) -> ModelProto {
+pub(crate) fn model(opset: i64, graph: GraphProto, initializer: Vec<TensorProto>) -> ModelProto {
     let import = |(domain, version): (&str, i64)| OperatorSetIdProto { domain: domain.into(), version };
     let opset_import = [("", opset), ("custom", 3)].map(import).into();
     ModelProto {

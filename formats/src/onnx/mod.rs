@@ -18,7 +18,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use eggfuse_ir::{Diagnostic, Module, Result, Sizes, Tensor, WeightSource};
+use eggfuse_ir::{Diagnostic, Interrupt, Module, Result, Sizes, Tensor, WeightSource};
 use indexmap::IndexMap;
 use prost::Message;
 
@@ -172,7 +172,10 @@ impl Model {
     /// The model as one function of `prim` and `nn` ops. If a call fails one of its guards, an import with that
     /// call's shapes either serves it or says what is wrong.
     pub fn import(&self, given: &Specialization) -> Result<Module, ImportError> {
-        import::import(self, given).map(Module::from)
+        let imported = import::import(self, given);
+        // The importer answers some errors by leaving a part out, which it must not do for an interrupt.
+        Interrupt::CURRENT.check().map_err(ImportError::Invalid)?;
+        imported.map(Module::from)
     }
 
     /// The number of elements in all initialisers.

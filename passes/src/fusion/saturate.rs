@@ -4,6 +4,7 @@
 //! nothing is left. Budgets count nodes and rounds, never time, so the result is the same in every run.
 
 use egg::Id;
+use eggfuse_ir::Interrupt;
 
 use super::graph::Graph;
 use super::rules::Rule;
@@ -13,7 +14,7 @@ const MAX_ROUNDS: usize = 8;
 const BASE_NODES: usize = 4096;
 const NODES_PER_OP: usize = 16;
 
-/// Whether the graph saturated within its budgets.
+/// Whether the graph saturated within its budgets. An interrupt ends it early too.
 pub(super) fn saturate(g: &mut Graph, rules: &[&Rule]) -> bool {
     let max_nodes = BASE_NODES + NODES_PER_OP * g.egraph.total_size();
     for _ in 0..MAX_ROUNDS {
@@ -21,13 +22,14 @@ pub(super) fn saturate(g: &mut Graph, rules: &[&Rule]) -> bool {
         let mut pending: Vec<usize> = (0..g.egraph.nodes().len()).rev().collect();
         while let Some(index) = pending.pop()
             && g.egraph.total_size() <= max_nodes
+            && !Interrupt::CURRENT.is_raised()
         {
             let known = g.egraph.nodes().len();
             changed |= rewrite(g, index.into(), rules);
             // What a rule has built comes next, so that the users of this node see it in its final form.
             pending.extend((known..g.egraph.nodes().len()).rev());
         }
-        let is_within_budget = g.egraph.total_size() <= max_nodes;
+        let is_within_budget = g.egraph.total_size() <= max_nodes && !Interrupt::CURRENT.is_raised();
         g.egraph.rebuild();
         if !changed || !is_within_budget {
             return is_within_budget;

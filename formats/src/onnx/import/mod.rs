@@ -17,8 +17,8 @@ use std::collections::{HashMap, HashSet};
 use bytes::Bytes;
 use eggfuse_dialects::prim::{self, Prim};
 use eggfuse_ir::{
-    Builder, Diagnostic, Elem, Function, Location, MAX_SYMBOLS, RegionId, Result, Symbol, Tensor, Type,
-    Value, WeightRef, attrs, show_shape,
+    Builder, Diagnostic, Elem, Function, Interrupt, Location, MAX_SYMBOLS, RegionId, Result, Symbol, Tensor,
+    Type, Value, WeightRef, attrs, show_shape,
 };
 use indexmap::IndexSet;
 
@@ -179,6 +179,7 @@ impl<'a> Importer<'a> {
     }
 
     fn node(&mut self, proto: &'a NodeProto) -> Result<()> {
+        Interrupt::CURRENT.check()?;
         let loc = location(proto);
         self.b.loc = loc.clone();
         let results = self.results(proto).map_err(|error| match error.or_at(&loc) {
