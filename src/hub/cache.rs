@@ -4,17 +4,16 @@
 //! models--OWNER--NAME/blobs/ETAG              a file's contents, once they are complete
 //!                     snapshots/COMMIT/FILE   a link to its blob
 //!                     refs/REVISION           the commit that a branch or a tag stood for
-//!                     .no_exist/COMMIT/FILE   the repository has no such file
 //! ```
 
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
 use std::io;
 #[cfg(unix)]
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
-use super::variable;
-use crate::{Error, ErrorKind, Result};
+use super::{settings, wait};
+use crate::{Error, Result};
 
 /// Whether `path` can only lead down from the folder that it is joined to, on any system.
 pub(super) fn is_plain_path(path: &str) -> bool {
@@ -27,19 +26,6 @@ pub(super) fn is_plain_name(name: &str) -> bool {
     is_plain_path(name) && !name.contains('/')
 }
 
-pub(super) fn home() -> Option<PathBuf> {
-    let caches = || folder_in("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
-    folder_in("HF_HOME").or_else(|| Some(caches()?.join("huggingface")))
-}
-
-fn folder_in(name: &str) -> Option<PathBuf> {
-    let folder = variable(name)?;
-    match folder.strip_prefix("~/") {
-        Some(rest) => Some(std::env::home_dir()?.join(rest)),
-        None => Some(folder.into()),
-    }
-}
-
 pub(super) struct Cache {
     folder: PathBuf,
     locks: PathBuf,
@@ -47,10 +33,7 @@ pub(super) struct Cache {
 
 impl Cache {
     pub(super) fn of(repository: &str) -> Result<Cache> {
-        let root = folder_in("HF_HUB_CACHE").or_else(|| Some(home()?.join("hub")));
-        let root = root.ok_or_else(|| {
-            Error::new(ErrorKind::Io, "there is no home folder to download to; set HF_HOME")
-        })?;
+        let root = settings::cache_folder()?;
         let name = format!("models--{}", repository.replace('/', "--"));
         Ok(Cache { folder: root.join(&name), locks: root.join(".locks").join(name) })
     }
@@ -77,45 +60,42 @@ impl Cache {
         create(&path, |path| fs::write(&partial, commit).and_then(|()| fs::rename(&partial, path)))
     }
 
-    fn absence(&self, commit: &str, file: &str) -> PathBuf {
-        self.folder.join(".no_exist").join(commit).join(file)
-    }
-
-    pub(super) fn is_absent(&self, commit: &str, file: &str) -> bool {
-        self.absence(commit, file).is_file()
-    }
-
-    pub(super) fn note_absent(&self, commit: &str, file: &str) {
-        // It only saves a request.
-        let _ = create(&self.absence(commit, file), File::create);
-    }
-
     /// Adds `file` to a snapshot. Unless its blob is there, `complete` appends what an earlier try left out.
     pub(super) fn store(
         &self,
         commit: &str,
         file: &str,
         etag: &str,
-        complete: impl FnOnce(&mut File) -> Result<()>,
+        complete: impl FnOnce(&File) -> Result<()>,
     ) -> Result<()> {
         let _lock = self.lock(etag)?;
+        let path = self.snapshot(commit).join(file);
+        // Another process may have been first.
+        if path.is_file() {
+            return Ok(());
+        }
         let blob = self.folder.join("blobs").join(etag);
         if !blob.is_file() {
-            let path = blob.with_file_name(format!("{etag}.incomplete"));
-            let mut partial = create(&path, open)?;
-            complete(&mut partial)?;
-            create(&blob, |blob| partial.sync_all().and_then(|()| fs::rename(&path, blob)))?;
+            let incomplete = blob.with_file_name(format!("{etag}.incomplete"));
+            let partial = create(&incomplete, open)?;
+            complete(&partial)?;
+            create(&blob, |blob| {
+                wait::for_call(move || partial.sync_all())??;
+                fs::rename(&incomplete, blob)
+            })?;
         }
+        // Python's tools would go on believing a note that the file is missing.
+        let _ = fs::remove_file(self.folder.join(".no_exist").join(commit).join(file));
         let target = format!("{}blobs/{etag}", "../".repeat(2 + file.matches('/').count()));
-        create(&self.snapshot(commit).join(file), |path| {
-            // Another process may have been first, or a link may dangle.
-            if path.is_file() {
+        create(&path, |path| {
+            // A link may dangle.
+            let _ = fs::remove_file(path);
+            if settings::makes_symlinks() && symlink(&target, path).is_ok() {
                 return Ok(());
             }
-            let _ = fs::remove_file(path);
-            symlink(&target, path)
-                .or_else(|_| fs::hard_link(&blob, path))
-                .or_else(|_| fs::rename(&blob, path))
+            // A blob may itself be a link, into the folder that repositories share, and then must not move.
+            fs::hard_link(blob.canonicalize()?, path)
+                .or_else(|cause| if blob.is_symlink() { Err(cause) } else { fs::rename(&blob, path) })
         })
     }
 
@@ -123,7 +103,13 @@ impl Cache {
     fn lock(&self, name: &str) -> Result<File> {
         create(&self.locks.join(format!("{name}.lock")), |path| {
             let file = open(path)?;
-            file.lock().map(|()| file)
+            loop {
+                match file.try_lock() {
+                    Ok(()) => return Ok(file),
+                    Err(TryLockError::WouldBlock) => wait::sleep(wait::POLL)?,
+                    Err(TryLockError::Error(cause)) => return Err(cause),
+                }
+            }
         })
     }
 }
@@ -135,7 +121,7 @@ fn create<'a, T>(path: &'a Path, make: impl FnOnce(&'a Path) -> io::Result<T>) -
 }
 
 fn open(path: &Path) -> io::Result<File> {
-    File::options().create(true).truncate(false).write(true).open(path)
+    File::options().create(true).truncate(false).read(true).write(true).open(path)
 }
 
 #[cfg(not(unix))]

@@ -1,33 +1,21 @@
 //! Requests to the hub. Redirects are followed here, so that the token goes to the hub and to no other host.
 
+use std::io;
 use std::time::Duration;
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use ureq::Body;
 use ureq::http::{Method, Request, Response, Uri};
-use ureq::tls::{RootCerts, TlsConfig};
-use ureq::{Agent, Body};
 
-use super::cache::{self, is_plain_name};
-use super::variable;
+use super::cache::is_plain_name;
+use super::connections::Connections;
+use super::failure::{Failure, Retries};
+use super::settings::{self, Timeout};
 
-const HUB: &str = "https://huggingface.co";
 const MOST_REDIRECTS: usize = 10;
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-const SILENCE_TIMEOUT: Duration = Duration::from_secs(60);
-
-#[derive(Debug, thiserror::Error)]
-pub(super) enum Failure {
-    #[error("the hub has no such file, revision or repository")]
-    NotFound,
-    #[error(
-        "the hub refused it (status {0}); check the name, and set HF_TOKEN if the model is private or gated"
-    )]
-    Denied(u16),
-    /// The cache may stand in for the hub.
-    #[error("{0}")]
-    Unreachable(String),
-    #[error("the hub's answer makes no sense: {0}")]
-    Nonsense(String),
-}
+/// What must be escaped in one part of a path, and in a whole one.
+const IN_PART: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+const IN_PATH: &AsciiSet = &IN_PART.remove(b'/');
 
 /// What the hub says of a file.
 pub(super) struct Remote {
@@ -36,44 +24,45 @@ pub(super) struct Remote {
     /// The name of its contents.
     pub etag: String,
     pub size: Option<u64>,
+    /// In hexadecimal. The hub has one for each large file.
+    pub sha256: Option<String>,
 }
 
 pub(super) struct Client {
-    agent: Agent,
+    for_head: Connections,
+    for_get: Connections,
     endpoint: String,
     repository: String,
     token: Option<String>,
 }
 
 impl Client {
-    pub(super) fn new(repository: &str) -> Client {
-        #[allow(
-            deprecated,
-            reason = "ring lacks post-quantum key exchange, but the other provider is a large C build"
-        )]
-        let tls = TlsConfig::builder()
-            .root_certs(RootCerts::PlatformVerifier)
-            .unversioned_rustls_crypto_provider(rustls::crypto::ring::default_provider().into());
-        let config = Agent::config_builder()
-            .http_status_as_error(false)
-            .max_redirects(0)
-            .timeout_connect(Some(CONNECT_TIMEOUT))
-            .timeout_per_read(Some(SILENCE_TIMEOUT))
-            .user_agent(concat!("eggfuse/", env!("CARGO_PKG_VERSION")))
-            .tls_config(tls.build());
-        // Where `hf auth login` saves it.
-        let saved = || Some(std::fs::read_to_string(cache::home()?.join("token")).ok()?.trim().to_owned());
-        Client {
-            agent: config.build().into(),
-            endpoint: variable("HF_ENDPOINT").as_deref().unwrap_or(HUB).trim_end_matches('/').to_owned(),
+    pub(super) fn new(repository: &str) -> crate::Result<Client> {
+        Ok(Client {
+            for_head: Connections::new(Timeout::set_by("HF_HUB_ETAG_TIMEOUT")?)?,
+            for_get: Connections::new(Timeout::set_by("HF_HUB_DOWNLOAD_TIMEOUT")?)?,
+            endpoint: settings::endpoint(),
             repository: repository.to_owned(),
-            token: variable("HF_TOKEN").or_else(saved).filter(|token| !token.is_empty()),
+            token: settings::token(),
+        })
+    }
+
+    /// As [`Client::describe`], but outlasts a hub that is busy for a while.
+    pub(super) fn describe_patiently(&self, revision: &str, file: &str) -> Result<Remote, Failure> {
+        let mut retries = Retries::default();
+        loop {
+            match self.describe(revision, file) {
+                Ok(remote) => return Ok(remote),
+                Err(failure) => retries.after(failure)?,
+            }
         }
     }
 
     pub(super) fn describe(&self, revision: &str, file: &str) -> Result<Remote, Failure> {
-        let path = escaped(&format!("{}/resolve/{revision}/{file}", self.repository));
-        let url = format!("{}/{path}", self.endpoint);
+        let [repository, revision, file] =
+            [(&*self.repository, IN_PATH), (revision, IN_PART), (file, IN_PATH)]
+                .map(|(text, escaped)| utf8_percent_encode(text, escaped));
+        let url = format!("{}/{repository}/resolve/{revision}/{file}", self.endpoint);
         let responses = self.follow(Method::HEAD, &url, 0)?;
         let first = |name| responses.iter().find_map(|response| header(response, name));
         let content = |name| header(responses.last().filter(|last| last.status().is_success())?, name);
@@ -84,9 +73,16 @@ impl Client {
                 Failure::Nonsense(format!("expected {what}, found {:?}", found.unwrap_or_default()))
             })
         };
+        let commit = name("a commit", first("x-repo-commit"))?;
+        let etag = name("an entity tag", first("x-linked-etag").or_else(|| content("etag")))?;
+        // The hub's storage names a file by another hash of the same length, which a mirror may pass on.
+        let is_sha256 = etag.len() == 64
+            && etag.bytes().all(|digit| digit.is_ascii_hexdigit())
+            && first("x-xet-hash") != Some(&etag);
         Ok(Remote {
-            commit: name("a commit", first("x-repo-commit"))?,
-            etag: name("an entity tag", first("x-linked-etag").or_else(|| content("etag")))?,
+            commit,
+            sha256: is_sha256.then(|| etag.clone()),
+            etag,
             size: first("x-linked-size")
                 .or_else(|| content("content-length"))
                 .and_then(|size| size.parse().ok()),
@@ -97,6 +93,11 @@ impl Client {
     /// Asks for a file's bytes from `start` on. The server may send all of them instead.
     pub(super) fn get(&self, remote: &Remote, start: u64) -> Result<Response<Body>, Failure> {
         Ok(self.follow(Method::GET, &remote.url, start)?.pop().expect("a request has a response"))
+    }
+
+    /// What it means that reading the body of a file failed.
+    pub(super) fn body_failure(&self, cause: io::Error) -> Failure {
+        self.for_get.failure("the server", cause.into())
     }
 
     /// The redirects from `url`, and the response that they lead to.
@@ -118,6 +119,7 @@ impl Client {
     fn request(&self, method: Method, url: &str, start: u64) -> Result<Response<Body>, Failure> {
         let host =
             origin(url).ok_or_else(|| Failure::Unreachable(format!("{url:?} is not an HTTP address")))?;
+        let connections = if method == Method::HEAD { &self.for_head } else { &self.for_get };
         let mut request = Request::builder().method(method).uri(url).header("accept-encoding", "identity");
         if let Some(token) = self.token.as_ref().filter(|_| origin(&self.endpoint).as_ref() == Some(&host)) {
             request = request.header("authorization", format!("Bearer {token}"));
@@ -125,17 +127,31 @@ impl Client {
         if start > 0 {
             request = request.header("range", format!("bytes={start}-"));
         }
-        let response =
-            request.body(()).map_err(ureq::Error::from).and_then(|request| self.agent.run(request));
-        let response =
-            response.map_err(|cause| Failure::Unreachable(format!("{host} is out of reach ({cause})")))?;
-        match response.status().as_u16() {
-            200..=399 => Ok(response),
-            404 => Err(Failure::NotFound),
-            status @ (401 | 403) => Err(Failure::Denied(status)),
-            _ => Err(Failure::Unreachable(format!("{host} answered {}", response.status()))),
-        }
+        accepted(&host, connections.run(&host, request.body(()).map_err(io::Error::other)?)?)
     }
+}
+
+fn accepted(host: &str, response: Response<Body>) -> Result<Response<Body>, Failure> {
+    let answer = || format!("{host} answered {}", response.status());
+    match response.status().as_u16() {
+        200..=399 => Ok(response),
+        // A private repository looks like none at all to another's token.
+        404 if header(&response, "x-error-code") == Some("RepoNotFound") => Err(Failure::Denied(404)),
+        404 => Err(Failure::NotFound),
+        status @ (401 | 403) => Err(Failure::Denied(status)),
+        408 | 429 | 500 | 502..=504 => Err(Failure::Busy { answer: answer(), pause: pause_asked(&response) }),
+        _ => Err(Failure::Unreachable(answer())),
+    }
+}
+
+/// The hub's `RateLimit: "api";r=0;t=55` says that no request is left for 55 seconds.
+fn pause_asked(response: &Response<Body>) -> Option<Duration> {
+    let limit =
+        |key| header(response, "ratelimit")?.split(';').find_map(|part| part.trim().strip_prefix(key));
+    // It is rounded down.
+    let reset = limit("t=").filter(|_| limit("r=") == Some("0")).and_then(|seconds| seconds.parse().ok());
+    let reset = reset.map(|seconds: u64| seconds.saturating_add(1));
+    reset.or_else(|| header(response, "retry-after")?.parse().ok()).map(Duration::from_secs)
 }
 
 pub(super) fn header<'a>(response: &'a Response<Body>, name: &str) -> Option<&'a str> {
@@ -161,12 +177,4 @@ fn resolve(url: &str, location: &str) -> String {
         url.split('?').next().unwrap_or_default().trim_end_matches(|letter| letter != '/')
     };
     format!("{base}{location}")
-}
-
-fn escaped(path: &str) -> String {
-    let escape = |byte: u8| match byte {
-        _ if byte.is_ascii_alphanumeric() || b"/-._~".contains(&byte) => char::from(byte).to_string(),
-        _ => format!("%{byte:02X}"),
-    };
-    path.bytes().map(escape).collect()
 }
