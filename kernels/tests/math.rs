@@ -34,7 +34,7 @@ impl Function {
             Function::Sigmoid => (1.0 / (1.0 + (-x).exp()), 5.0),
             Function::Sin => (x.sin(), 3.0),
             Function::Cos => (x.cos(), 3.0),
-            Function::Pow => (x.powf(y), 3.0 + 1.5 * y.abs().min(200.0)),
+            Function::Pow => (x.powf(y), 1.0 + y.abs().min(400.0) / 32.0),
         }
     }
 
@@ -166,10 +166,23 @@ fn powers_keep_their_bound_and_their_special_cases() {
 }
 
 #[test]
-fn small_whole_powers_are_exact() {
-    let pairs = (-(1 << 18)..1 << 18)
-        .flat_map(|x: i64| (1..18).take_while(move |&y| x.pow(y).abs() < 1 << 18).map(move |y| (x, y)));
-    let (x, y): (Vec<f32>, Vec<f32>) = pairs.clone().map(|(x, y)| (x as f32, y as f32)).unzip();
-    let exact: Vec<f32> = pairs.map(|(x, y)| x.pow(y) as f32).collect();
-    Isa::available().for_each(|isa| assert!(Function::Pow.apply(isa, &x, &y) == exact, "{isa}"));
+fn a_power_that_a_float_holds_is_exact() {
+    let exact = |x: f64| Some(x as f32).filter(|&near| near.is_normal() && f64::from(near) == x);
+    let mut cases = Vec::new();
+    // Each is a power of one root, so that fractional exponents are covered too.
+    for root in (-4096..=4096).flat_map(|whole| [1.0, 0.125, 1024.0].map(|unit| f64::from(whole) * unit)) {
+        let powers = (1..).map_while(|n| exact(root.powi(n)).map(|power| (n as f32, power))).take(127);
+        for (n, power) in powers {
+            cases.push((root as f32, n, power));
+            for degree in [2, 4].into_iter().filter(|_| root > 0.0) {
+                cases.extend(exact(root.powi(degree)).map(|base| (base, n / degree as f32, power)));
+            }
+        }
+    }
+    let (x, y): (Vec<f32>, Vec<f32>) = cases.iter().map(|&(x, y, _)| (x, y)).unzip();
+    for isa in Isa::available() {
+        for (found, (x, y, power)) in Function::Pow.apply(isa, &x, &y).into_iter().zip(&cases) {
+            assert_eq!(found, *power, "{x}^{y} on {isa}");
+        }
+    }
 }

@@ -32,6 +32,6 @@ fn remainder<A: Arith>(a: &A, x: A::V, n: A::V) -> A::V {
 
 /// A minimax fit of `e^r` on `|r| <= ln(2) / 2`.
 #[inline(always)]
-pub(super) fn exp_near_zero<A: Arith>(a: &A, r: A::V) -> A::V {
+fn exp_near_zero<A: Arith>(a: &A, r: A::V) -> A::V {
     polynomial(a, r, [0.0013814563, 0.008368739, 0.04166839, 0.16666521, 0.49999994, 1.0, 1.0])
 }

@@ -4,11 +4,13 @@
 
 mod exp;
 mod log;
+mod pow;
 mod sigmoid;
 mod trig;
 
 pub use exp::{exp, exp_nonpositive};
-pub use log::{log, pow};
+pub use log::log;
+pub use pow::pow;
 pub use sigmoid::{erf, sigmoid, tanh};
 pub use trig::{cos, sin};
 
