@@ -81,6 +81,42 @@ fn the_form_of_the_files_changes_nothing() {
 }
 
 #[test]
+fn the_modules_that_wrap_a_decoder_may_be_in_its_names_or_not() {
+    let tokens = some_tokens(5);
+    for (is_tied, body, head) in [
+        (true, "", ""),
+        (false, "", ""),
+        (false, "_orig_mod.model.", "_orig_mod."),
+        (false, "module.base_model.model.model.", "module.base_model.model."),
+    ] {
+        let mut tiny = Tiny::new(json!({"tie_word_embeddings": is_tied, "architectures": ["LlamaModel"]}));
+        let expected = logits(tiny.save(1), &Options::new(), &tokens, 1);
+        let renamed = |name: &str| {
+            name.strip_prefix("model.").map_or(format!("{head}{name}"), |rest| format!("{body}{rest}"))
+        };
+        tiny.tensors = tiny.tensors.into_iter().map(|(name, tensor)| (renamed(&name), tensor)).collect();
+        assert_close(&logits(tiny.save(2), &Options::new(), &tokens, 1), &expected, body);
+
+        tiny.tensors.insert("module.norm.weight".into(), (vec![24], vec![0.0; 24]));
+        ir_opt(&[shown(&tiny.save(1))], "").fails(1, "expected one tensor for \"model.norm.weight\"");
+    }
+}
+
+#[test]
+fn a_number_that_is_not_finite_matters_only_where_it_is_read() {
+    let tiny = Tiny::new(json!({"rope_parameters": {"unused": {"__float__": "NaN"}}}));
+    let (folder, tokens) = (tiny.save(1), some_tokens(5));
+    let expected = logits(&folder, &Options::new(), &tokens, 1);
+    let add = |settings: &str| {
+        write(&folder, "config.json", format!("{{{settings}, {}", &tiny.config.to_string()[1..]))
+    };
+    add(r#""note": "a \" NaN \\", "limits": [-Infinity, NaN], "max_grad_norm": Infinity"#);
+    assert_close(&logits(&folder, &Options::new(), &tokens, 1), &expected, "unused settings");
+    add(r#""rope_theta": NaN"#);
+    ir_opt(&[shown(&folder)], "").fails(1, "rope_theta: expected a positive number, found \"NaN\"");
+}
+
+#[test]
 fn internlm2_is_a_llama_with_packed_projections() {
     let llama = Tiny::new(json!({"attention_bias": true}));
     let mut packed = Tiny::new(json!({"model_type": "internlm2"}));

@@ -56,6 +56,45 @@ fn a_conversation_goes_through_the_template_and_starts_once() {
 }
 
 #[test]
+fn a_template_sees_what_it_would_in_python() {
+    let folder = checkpoint();
+    let config = json!({"mask_token": "?", "eos_token": "old", "extra_special_tokens": {"image_token": "!"}});
+    write(&folder, "tokenizer_config.json", config.to_string());
+    write(&folder, "special_tokens_map.json", json!({"eos_token": "new"}).to_string());
+    for (expression, expected) in [
+        ("messages | tojson", r#"[{"role": "user", "content": "it's <é> & \n🦀"}]"#),
+        ("messages[0].content | tojson(ensure_ascii=true)", r#""it's <\u00e9> & \n\ud83e\udd80""#),
+        ("{'b': [1, none], 'a': {}} | tojson(indent=1)", "{\n \"b\": [\n  1,\n  null\n ],\n \"a\": {}\n}"),
+        ("{'b': true, 'a': 1e-5} | tojson(separators=(',', ':'), sort_keys=true)", r#"{"a":1e-05,"b":true}"#),
+        ("messages", r#"[{'role': 'user', 'content': "it's <é> & \n🦀"}]"#),
+        ("[tools is iterable, 'a' is sequence, 2.0] | string", "[False, True, 2.0]"),
+        ("strftime_now('%d %b %Y') | length", "11"),
+        ("eos_token + mask_token + image_token", "new?!"),
+    ] {
+        write(&folder, "chat_template.jinja", format!("{{{{ {expression} }}}}"));
+        let generator = Generator::load(&folder).unwrap();
+        let tokens = generator.encode_chat(&[Message::user("it's <é> & \n🦀")]).unwrap();
+        assert_eq!(generator.decode(&tokens).unwrap(), expected);
+    }
+}
+
+#[test]
+fn a_vast_prompt_is_refused_after_its_first_part() {
+    let folder = checkpoint();
+    let (generator, sampling) = (Generator::load(&folder).unwrap(), Sampling::new());
+    let prompt = "語 ".repeat(5_000_000);
+    let messages = [Message::user(&prompt)];
+    for refusal in [
+        generator.complete(&prompt, &sampling).unwrap_err(),
+        generator.chat(&messages, &sampling).unwrap_err(),
+        generator.complete("a", &sampling).unwrap().restart(&messages).unwrap_err(),
+    ] {
+        let refusal = refusal.to_string();
+        assert!(refusal.contains("at least 654") && refusal.ends_with("context holds 200"), "{refusal}");
+    }
+}
+
+#[test]
 fn a_template_that_loops_on_is_stopped() {
     let folder = checkpoint();
     let endless = "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}";

@@ -31,6 +31,10 @@ const ARCHITECTURES: &[(&str, Family)] = &[
     ("LlamaForCausalLM", Family::Llama),
     ("Qwen2ForCausalLM", Family::Qwen2),
     ("InternLM2ForCausalLM", Family::InternLm2),
+    // Saved without a head, which tied embeddings supply.
+    ("LlamaModel", Family::Llama),
+    ("Qwen2Model", Family::Qwen2),
+    ("InternLM2Model", Family::InternLm2),
 ];
 
 #[derive(Clone, Copy)]

@@ -45,7 +45,9 @@ impl Rope {
     pub(super) fn read(file: &Settings, positions: usize, head_width: usize) -> Result<Rope, String> {
         let old = file.object("rope_scaling")?;
         let own = if old.keys().next().is_some() { old } else { file.object("rope_parameters")? };
-        if let Some(key) = own.keys().find(|key| own.get(key).is_some_and(|value| value.is_object())) {
+        // transformers 5 writes a float that is not finite as an object too.
+        let is_nested = |value: &serde_json::Value| value.is_object() && value.get("__float__").is_none();
+        if let Some(key) = own.keys().find(|key| own.get(key).is_some_and(is_nested)) {
             return Err(own.refuse(key, "the same parameters for every layer"));
         }
         let type_key = if own.get("rope_type").is_some() { "rope_type" } else { "type" };

@@ -18,6 +18,25 @@ pub fn read_text(path: &Path) -> Result<Option<String>, String> {
     Ok(Some(text.trim_start_matches('\u{feff}').to_owned()))
 }
 
+/// Python writes `Infinity`, `-Infinity` and `NaN`, which JSON lacks. As strings they do no harm in a setting that is not
+/// read, and are refused by name in one that is.
+fn quote_non_finite(json: &str) -> String {
+    let mut quoted = String::with_capacity(json.len());
+    let (mut rest, mut is_in_string, mut is_escaped) = (json, false, false);
+    while let Some(next) = rest.chars().next() {
+        let word =
+            ["Infinity", "-Infinity", "NaN"].into_iter().find(|word| !is_in_string && rest.starts_with(word));
+        match word {
+            Some(word) => quoted.extend(["\"", word, "\""]),
+            None => quoted.push(next),
+        }
+        rest = &rest[word.map_or(next.len_utf8(), str::len)..];
+        is_in_string ^= next == '"' && !is_escaped;
+        is_escaped = next == '\\' && !is_escaped;
+    }
+    quoted
+}
+
 /// A JSON object. A setting that is `null` counts as absent.
 #[derive(Default)]
 pub struct Settings {
@@ -31,8 +50,8 @@ impl Settings {
     pub fn read(path: &Path) -> Result<Option<Settings>, String> {
         let Some(text) = read_text(path)? else { return Ok(None) };
         let place = format!("{}: ", path.display());
-        let values =
-            serde_json::from_str(&text).map_err(|cause| format!("{place}expected a JSON object: {cause}"))?;
+        let values = serde_json::from_str(&quote_non_finite(&text))
+            .map_err(|cause| format!("{place}expected a JSON object: {cause}"))?;
         Ok(Some(Settings { place, values }))
     }
 
@@ -40,7 +59,7 @@ impl Settings {
         self.values.get(key).filter(|value| !value.is_null())
     }
 
-    pub(super) fn keys(&self) -> impl Iterator<Item = &str> {
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
         self.values.keys().map(String::as_str)
     }
 

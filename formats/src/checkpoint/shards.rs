@@ -17,13 +17,18 @@ use crate::weight_files::{PinnedFile, cannot_read};
 pub const WEIGHTS: &str = "model.safetensors";
 pub const INDEX: &str = "model.safetensors.index.json";
 
+/// The modules that hold a decoder, or wrap it for training: they may or may not be in a tensor's name.
+const WRAPPERS: [&str; 4] = ["model", "base_model", "module", "_orig_mod"];
+
 pub(super) struct Shards {
     pub files: Arc<WeightFiles>,
     folder: PathBuf,
-    tensors: HashMap<String, Stored>,
+    /// By the name without wrappers.
+    tensors: HashMap<String, Vec<Stored>>,
 }
 
 struct Stored {
+    name: String,
     file: Arc<str>,
     offset: usize,
     dtype: Dtype,
@@ -82,6 +87,10 @@ fn read_header(path: &Path, file: &PinnedFile) -> Result<(usize, Metadata)> {
     Ok((prefix.len() + text.len(), header))
 }
 
+fn unwrapped(name: &str) -> String {
+    name.split('.').filter(|part| !WRAPPERS.contains(part)).collect::<Vec<_>>().join(".")
+}
+
 impl Shards {
     pub(super) fn open(folder: &Path) -> Result<Shards> {
         let names = if folder.join(WEIGHTS).exists() {
@@ -103,29 +112,44 @@ impl Shards {
         let (data_start, header) = read_header(path, &contents)?;
         for (name, info) in header.tensors() {
             let offset = data_start + info.data_offsets.0;
-            let stored = Stored { file: file.clone(), offset, dtype: info.dtype, sizes: info.shape.clone() };
-            self.tensors.insert(name, stored);
+            let stored =
+                Stored { name, file: file.clone(), offset, dtype: info.dtype, sizes: info.shape.clone() };
+            self.tensors.entry(unwrapped(&stored.name)).or_default().push(stored);
         }
         Ok(())
     }
 
     pub(super) fn contains(&self, name: &str) -> bool {
-        self.tensors.contains_key(name)
+        self.tensors.contains_key(&unwrapped(name))
+    }
+
+    /// The tensor of this very name, or else the only one whose name differs in its wrappers.
+    fn find(&self, name: &str) -> Result<&Stored, String> {
+        let alike = self.tensors.get(&unwrapped(name)).map_or(&[][..], Vec::as_slice);
+        let folder = self.folder.display();
+        match (alike.iter().rfind(|stored| stored.name == name), alike) {
+            (Some(stored), _) | (None, [stored]) => Ok(stored),
+            (None, []) => {
+                Err(format!("{folder}: the tensor {name:?} is missing, though {CONFIG} calls for it"))
+            }
+            (None, _) => {
+                let found: BTreeSet<_> = alike.iter().map(|stored| &stored.name).collect();
+                Err(format!("{folder}: expected one tensor for {name:?}, found {found:?}"))
+            }
+        }
     }
 
     /// A reference to the tensor `name`, in the type that it is stored in.
     pub(super) fn weight(&self, b: &mut Builder<'_>, name: &str, sizes: &[usize]) -> Result<Value> {
-        let Some(Stored { file, offset, dtype, sizes: found }) = self.tensors.get(name) else {
-            let folder = self.folder.display();
-            let message = format!("{folder}: the tensor {name:?} is missing, though {CONFIG} calls for it");
-            return Err(message.into());
-        };
+        let Stored { name, file, offset, dtype, sizes: found } = self.find(name)?;
         let elem = match dtype {
             Dtype::BF16 => Elem::Bf16,
             Dtype::F16 => Elem::F16,
             Dtype::F32 => Elem::F32,
+            Dtype::F64 => Elem::F64,
             _ => {
-                let message = format!("{file}: tensor {name:?}: expected BF16, F16 or F32, found {dtype:?}");
+                let message =
+                    format!("{file}: tensor {name:?}: expected BF16, F16, F32 or F64, found {dtype:?}");
                 return Err(message.into());
             }
         };
@@ -133,7 +157,7 @@ impl Shards {
             let expected = format!("the shape {sizes:?} that {CONFIG} implies");
             return Err(format!("{file}: tensor {name:?}: expected {expected}, found {found:?}").into());
         }
-        let attrs = attrs! { file: &**file, offset: *offset, name: name };
+        let attrs = attrs! { file: &**file, offset: *offset, name: &**name };
         b.typed_op(&prim::WEIGHT, &[], attrs, Type::tensor(elem, sizes.iter().copied()))
     }
 }

@@ -1,6 +1,7 @@
 //! Text in and out of a generator.
 
 mod pieces;
+mod python;
 mod template;
 
 use std::fmt;
@@ -38,6 +39,27 @@ impl Tokenizer {
         let encoding = self.codec.encode_fast(text, adds_special_tokens);
         Ok(encoding.map_err(|cause| misfit(format!("cannot tokenise the text: {cause}")))?.get_ids().to_vec())
     }
+
+    /// Refuses a text that is surely longer than `context`. Tokenising takes a hundred times a text's own memory, so a
+    /// long one is counted a part at a time, and only as far as it takes.
+    fn expect_within(&self, text: &str, context: usize) -> Result<()> {
+        const PART_BYTES: usize = 1 << 16;
+        // Far more tokens than a cut can add, by splitting a word or a special token.
+        const SLACK: usize = 128;
+        let (mut rest, mut least) = (text, 0);
+        while rest.len() > PART_BYTES {
+            let part;
+            (part, rest) = rest.split_at(rest.floor_char_boundary(PART_BYTES));
+            least += self.encode(part, false)?.len().saturating_sub(SLACK);
+            if least > context {
+                let found = format!("{} bytes and at least {least} tokens", text.len());
+                return Err(misfit(format!(
+                    "the prompt has {found}, but the model's context holds {context}"
+                )));
+            }
+        }
+        Ok(())
+    }
 }
 
 /// These need the feature `tokenizer`, and a `tokenizer.json` in the checkpoint.
@@ -54,12 +76,13 @@ impl Generator {
     /// # Ok::<(), eggfuse::Error>(())
     /// ```
     pub fn chat(&self, messages: &[Message], sampling: &Sampling) -> Result<Text> {
-        let tokens = self.generate(&self.encode_chat(messages)?, sampling)?;
+        let tokens = self.generate(&self.chat_prompt(messages)?, sampling)?;
         Ok(Text { tokens, pieces: Pieces::after(&[]) })
     }
 
     /// The text that follows `prompt`, with no chat template.
     pub fn complete(&self, prompt: &str, sampling: &Sampling) -> Result<Text> {
+        self.tokenizer()?.expect_within(prompt, self.context_length())?;
         let prompt = self.encode(prompt)?;
         Ok(Text { tokens: self.generate(&prompt, sampling)?, pieces: Pieces::after(&prompt) })
     }
@@ -76,18 +99,28 @@ impl Generator {
 
     /// The prompt for the answer to a conversation.
     pub fn encode_chat(&self, messages: &[Message]) -> Result<Vec<u32>> {
-        let tokenizer = self.tokenizer()?;
-        let template = tokenizer.template.as_ref();
-        let template =
-            template.ok_or_else(|| load::invalid(format!("{} has no chat template", self.0.name)))?;
         // The template writes the special tokens itself.
-        tokenizer.encode(&template.render(messages).map_err(misfit)?, false)
+        self.tokenizer()?.encode(&self.render(messages)?, false)
     }
 
     /// The text of `tokens`, without the special ones.
     pub fn decode(&self, tokens: &[u32]) -> Result<String> {
         let text = self.tokenizer()?.codec.decode(tokens, true);
         text.map_err(|cause| misfit(format!("cannot turn the tokens into text: {cause}")))
+    }
+
+    /// As [`Generator::encode_chat`], for a conversation that has to fit in the context.
+    fn chat_prompt(&self, messages: &[Message]) -> Result<Vec<u32>> {
+        let (tokenizer, text) = (self.tokenizer()?, self.render(messages)?);
+        tokenizer.expect_within(&text, self.context_length())?;
+        tokenizer.encode(&text, false)
+    }
+
+    fn render(&self, messages: &[Message]) -> Result<String> {
+        let template = self.tokenizer()?.template.as_ref();
+        let template =
+            template.ok_or_else(|| load::invalid(format!("{} has no chat template", self.0.name)))?;
+        template.render(messages).map_err(misfit)
     }
 
     fn tokenizer(&self) -> Result<&Tokenizer> {
@@ -109,7 +142,7 @@ impl Text {
 
     /// Goes on to the answer to a longer conversation. Its earlier turns are not computed again.
     pub fn restart(&mut self, messages: &[Message]) -> Result<()> {
-        self.tokens.restart(&self.tokens.generator().encode_chat(messages)?)?;
+        self.tokens.restart(&self.tokens.generator().chat_prompt(messages)?)?;
         self.pieces = Pieces::after(&[]);
         Ok(())
     }

@@ -6,7 +6,8 @@ use std::path::Path;
 use eggfuse_formats::checkpoint::{Settings, read_text};
 use minijinja::{Environment, ErrorKind, Value, context};
 
-const SPECIAL_TOKENS: [&str; 4] = ["bos_token", "eos_token", "unk_token", "pad_token"];
+use super::python;
+
 /// A template is a program, and may loop. Real ones take some hundred steps for each message.
 const MAX_STEPS: u64 = 1 << 22;
 
@@ -41,7 +42,7 @@ impl Message {
 
 pub(super) struct Template {
     source: String,
-    special_tokens: BTreeMap<&'static str, String>,
+    special_tokens: BTreeMap<String, String>,
 }
 
 impl Template {
@@ -61,11 +62,10 @@ impl Template {
                     .into()
             }
         };
-        let special = |name| {
-            let token = config.get(name).or_else(|| map.get(name))?;
-            Some((name, token.get("content").unwrap_or(token).as_str()?.to_owned()))
-        };
-        let special_tokens = SPECIAL_TOKENS.into_iter().filter_map(special).collect();
+        // As in transformers, the older file prevails until the newer one lists the added tokens.
+        let files =
+            if config.get("added_tokens_decoder").is_some() { [&map, &config] } else { [&config, &map] };
+        let special_tokens = files.into_iter().flat_map(special_tokens).collect();
         Ok(Some(Template { source: for_minijinja(&source), special_tokens }))
     }
 
@@ -75,11 +75,11 @@ impl Template {
         jinja.set_fuel(Some(MAX_STEPS));
         jinja.set_trim_blocks(true);
         jinja.set_lstrip_blocks(true);
-        jinja.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+        python::imitate(&mut jinja);
         jinja.add_function("raise_exception", |message: String| {
             Err::<Value, _>(minijinja::Error::new(ErrorKind::InvalidOperation, message))
         });
-        self.special_tokens.iter().for_each(|(&name, token)| jinja.add_global(name, token.as_str()));
+        self.special_tokens.iter().for_each(|(name, token)| jinja.add_global(name.as_str(), token.as_str()));
         let messages: Vec<_> =
             messages.iter().map(|Message { role, content }| context! { role, content }).collect();
         let variables = context! { messages, add_generation_prompt => true, tools => (), documents => () };
@@ -93,6 +93,16 @@ impl Template {
     }
 }
 
+/// The text of `bos_token` and its like, by name.
+fn special_tokens(file: &Settings) -> Vec<(String, String)> {
+    let own = file.keys().filter(|key| key.ends_with("_token")).filter_map(|key| Some((key, file.get(key)?)));
+    let extra = file.get("extra_special_tokens").and_then(|tokens| tokens.as_object()).into_iter().flatten();
+    let text = |(name, token): (&str, &serde_json::Value)| {
+        Some((name.to_owned(), token.get("content").unwrap_or(token).as_str()?.to_owned()))
+    };
+    own.chain(extra.map(|(name, token)| (name.as_str(), token))).filter_map(text).collect()
+}
+
 /// Jinja reads any line ending as `\n`. The tag `generation` of transformers only marks text for training.
 fn for_minijinja(source: &str) -> String {
     let block = |text: &str| {
@@ -103,5 +113,5 @@ fn for_minijinja(source: &str) -> String {
             _ => text.to_owned(),
         }
     };
-    source.replace("\r\n", "\n").split_inclusive("{%").map(block).collect()
+    source.replace("\r\n", "\n").replace('\r', "\n").split_inclusive("{%").map(block).collect()
 }
