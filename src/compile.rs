@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use eggfuse_dialects::loops::Program;
 use eggfuse_dialects::prim;
-use eggfuse_ir::{Elem, Function, Interrupt, Module, Pass, TensorRef, WeightSource};
+use eggfuse_ir::{Elem, Function, Module, Pass, TensorRef, WeightSource};
+use eggfuse_lower::Target;
 use eggfuse_runtime::{AcceptedCall, Cpu, Engine, Executable, Machine, Pool};
 use smallvec::SmallVec;
 
-use crate::error::misfit;
 use crate::fusions::Fusions;
 use crate::run::{Arguments, Run};
 use crate::{Backend, Error, ErrorKind, Options, Precision, Result, pipeline};
@@ -88,8 +88,9 @@ impl Compiler {
 
     /// Lowers a function as it stands, without looking for fusions.
     pub(crate) fn executable(&self, function: &Function) -> eggfuse_ir::Result<Executable> {
-        let program = eggfuse_lower::lower(function, &self.machine.target())?;
-        Executable::load(program, &*self.weights, Arc::clone(&self.machine), Interrupt::CURRENT)
+        let cpu = self.machine.cpu();
+        let program = eggfuse_lower::lower(function, &Target { lanes: cpu.lanes(), l1_bytes: cpu.l1_bytes })?;
+        Executable::load(program, &*self.weights, Arc::clone(&self.machine))
     }
 }
 
@@ -119,18 +120,17 @@ impl Compiled {
         let mut arguments = Arguments::from_slice(inputs);
         arguments.extend(state.chunks(bytes).map(|data| TensorRef { elem: Elem::F32, sizes, data }));
         let Code::Loops(executable) = &self.code else {
-            let results = self.accept(&arguments).map_err(misfit)?.outputs()?;
+            let results = self.accept(&arguments)?.outputs()?;
             drop(arguments);
             let places = [output].into_iter().chain(state.chunks_mut(bytes));
             places.zip(results).for_each(|(place, result)| place.copy_from_slice(result.as_bytes()));
             return Ok(());
         };
-        let mut call =
-            executable.accept(arguments.iter().copied()).and_then(AcceptedCall::fit).map_err(misfit)?;
+        let mut call = executable.accept(arguments.iter().copied()).and_then(AcceptedCall::fit)?;
         // State is given as empty, which says that its output already holds it.
         let given = (0..arguments.len()).map(|index| inputs.get(index).map_or(&[][..], |input| input.data));
         drop(arguments);
         let places: SmallVec<[_; 256]> = [output].into_iter().chain(state.chunks_mut(bytes)).collect();
-        call.run(given, places.into_iter(), None, Interrupt::CURRENT).map_err(misfit)
+        Ok(call.run(given, places.into_iter(), None)?)
     }
 }

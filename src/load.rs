@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use eggfuse_dialects::loops::Program;
 use eggfuse_dialects::{DIALECTS, prim};
 use eggfuse_formats::checkpoint::Checkpoint;
 use eggfuse_formats::{WeightFiles, onnx};
@@ -76,6 +77,7 @@ impl NamedText {
             if let Some(file) = file {
                 module.functions.iter_mut().try_for_each(|function| anchor_weights(function, file))?;
             }
+            module.functions.iter().try_for_each(Program::verify_loops_in)?;
             Ok(module)
         });
         let module = parsed.map_err(|error| self.error(ErrorKind::Model, error))?;

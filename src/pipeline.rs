@@ -79,15 +79,15 @@ pub(crate) fn lower() -> Vec<Pass> {
 fn lowering() -> Vec<Pass> {
     let convert = Pass::new("convert-to-loops", "Give each op a loop nest or a kernel call", |function| {
         if !Program::is_lowered(function) {
-            *function = eggfuse_lower::convert_to_loops(function)?.write()?;
+            *function = eggfuse_lower::convert_to_loops(function)?.verify()?.write()?;
         }
         Ok(())
     });
     let on_loops = eggfuse_lower::LOOP_PASSES.iter().map(|pass| {
         Pass::new(pass.name, pass.doc, |function| {
-            let mut program = Program::read(function)?;
+            let mut program = Program::read(function)?.into_program();
             (pass.run)(&mut program, &Target::default());
-            *function = program.write()?;
+            *function = program.verify()?.write()?;
             Ok(())
         })
     });

@@ -1,7 +1,7 @@
 //! One run of a compiled function, on any back end.
 
 use eggfuse_dialects::reference;
-use eggfuse_ir::{Bindings, Elem, Function, Interrupt, TensorRef, WeightSource};
+use eggfuse_ir::{Bindings, Elem, Function, TensorRef, WeightSource};
 use eggfuse_runtime::{AcceptedCall, StepProfile};
 use smallvec::SmallVec;
 
@@ -46,12 +46,11 @@ impl<'a> Run<'a> {
                 outputs.iter().map(|output| Tensor::from_ir(output.view())).collect()
             }
             Runner::Loops(call) => {
-                let mut call = call.fit().map_err(misfit)?;
+                let mut call = call.fit()?;
                 let outputs = call.outputs().map(|(elem, sizes)| Tensor::zeros(DType::of(elem), sizes));
                 let mut outputs = outputs.collect::<Result<Vec<_>>>()?;
                 let places = outputs.iter_mut().map(Tensor::as_bytes_mut);
-                call.run(self.inputs.iter().map(|input| input.data), places, None, Interrupt::CURRENT)
-                    .map_err(misfit)?;
+                call.run(self.inputs.iter().map(|input| input.data), places, None)?;
                 Ok(outputs)
             }
         }
@@ -73,18 +72,17 @@ impl<'a> Run<'a> {
             }
             return Ok(());
         };
-        let mut call = call.fit().map_err(misfit)?;
+        let mut call = call.fit()?;
         check_places(signature, call.outputs(), places)?;
         let places = places.iter_mut().map(|place| &mut *place.data);
-        call.run(self.inputs.iter().map(|input| input.data), places, profile, Interrupt::CURRENT)
-            .map_err(misfit)
+        Ok(call.run(self.inputs.iter().map(|input| input.data), places, profile)?)
     }
 
     /// The size of the arena, and the most of it that is live at once.
     #[cfg(feature = "cli")]
     pub(crate) fn arena_use(self) -> Result<(usize, usize)> {
         let Runner::Loops(call) = self.runner else { return Ok((0, 0)) };
-        let call = call.fit().map_err(misfit)?;
+        let call = call.fit()?;
         Ok((call.layout().arena_bytes, call.layout().peak_live_bytes))
     }
 }

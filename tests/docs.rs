@@ -3,6 +3,7 @@
 use std::fs;
 
 use eggfuse_dialects::DIALECTS;
+use eggfuse_dialects::loops::{KernelDef, Role, ViewDef};
 use eggfuse_ir::{AttrDef, OpDef, Semantics};
 
 use crate::support::{ir_opt, root};
@@ -17,14 +18,49 @@ its expansion into simpler ops.
 This page is generated from the op tables by `UPDATE_DOCS=1 cargo test --test main docs`.
 ";
 
-fn op_row(op: &OpDef) -> String {
-    let operands: Vec<_> = op.operands.iter().map(|operand| format!(" %{operand}")).collect();
+fn view_line(view: &ViewDef) -> String {
+    let role = match view.role {
+        Role::Read => "read",
+        Role::Packed => "read, and packed at load if it is constant",
+        Role::Written => "written",
+    };
+    let range = match view.axes {
+        [] => "a whole buffer".to_owned(),
+        axes => format!("`[batch.., {}]`", axes.join(", ")),
+    };
+    let rows = if view.has_dense_rows { " with a last stride of 1" } else { "" };
+    format!("<br>`{}`: {range} of {}{rows}, {role}.", view.name, view.elems)
+}
+
+fn kernel_lines(def: &KernelDef) -> String {
+    let sizes: Vec<_> = def.extent_names().collect();
+    let extents = if sizes.is_empty() {
+        String::new()
+    } else {
+        format!("<br>`extents = [batch.., {}]`.", sizes.join(", "))
+    };
+    extents + &def.views.iter().map(view_line).collect::<String>()
+}
+
+fn op_row(op: &'static OpDef) -> String {
+    let kernel = KernelDef::of(op);
+    let operands: Vec<_> = match kernel {
+        Some(def) => {
+            let scratch = def.has_scratch.then(|| " %scratch?".to_owned());
+            def.views.iter().map(|view| format!(" %{view}")).chain(scratch).collect()
+        }
+        None => op.operands.iter().map(|operand| format!(" %{operand}")).collect(),
+    };
     let types = if op.declares_types { " : type" } else { "" };
     let form = format!("{}{}{types}{}", op.name, operands.join(","), " { ... }".repeat(op.regions));
     let attr = |def: &AttrDef| format!("`{}{}`: {}", def.name, if def.required { "" } else { "?" }, def.kind);
     let attrs: Vec<_> = op.attrs.iter().map(attr).collect();
     let composite = if matches!(op.semantics, Semantics::Means(_)) { " A composite." } else { "" };
-    let cells = [format!("`{form}`"), attrs.join("<br>"), format!("{}{composite}", op.doc)];
+    let cells = [
+        format!("`{form}`"),
+        attrs.join("<br>"),
+        format!("{}{composite}{}", op.doc, kernel.map(kernel_lines).unwrap_or_default()),
+    ];
     format!("| {} |\n", cells.map(|cell| cell.replace('|', "\\|")).join(" | "))
 }
 

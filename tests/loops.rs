@@ -1,30 +1,31 @@
 //! Hand-written loop IR can ask for anything. It runs as it is written, or it is refused.
 
-use eggfuse::{Backend, Model, Options, Precision, ir};
+use eggfuse::{Backend, ErrorKind, Model, Options, Precision, ir};
 
 use crate::models::{assert_close, compile, floats, run_model, uniform};
 
 const BACKENDS: [Backend; 2] = [Backend::Native, Backend::Interp];
 
-/// Checks that a run on 8 floats fails at line 3 of `text`, with `message`.
+/// Checks that a run on 8 floats fails at line 3 of `text` with `message`, and that the model is blamed.
 #[track_caller]
 fn assert_refused(text: &str, message: &str) {
     for backend in BACKENDS {
-        let error = run_model(&compile(text, backend), &[("x", &uniform(&[8], 0))]).unwrap_err().to_string();
+        let error = run_model(&compile(text, backend), &[("x", &uniform(&[8], 0))]).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Model);
+        let error = error.to_string();
         assert!(error.starts_with("<text>:3:") && error.contains(message), "{backend}: {error}");
     }
 }
 
+// What fails at every size is refused as it is read: see `ir/errors/loops.mlir`.
 #[test]
-fn loops_that_leave_their_buffers_are_refused() {
-    for (offset, stride, found) in
-        [(1, 1, "from 1 to 8"), (0, -1, "from -7 to 0"), (0, 1i64 << 40, "from 0 to")]
-    {
+fn loops_that_leave_their_buffers_at_some_sizes_are_refused() {
+    for (stride, found) in [(2, "from 0 to 14"), (-1, "from -7 to 0"), (1i64 << 40, "from 0 to")] {
         let text = format!(
             "func @main(%x: buffer<n x f32>) {{
               %y = loop.output : buffer<n x f32>
               loop.nest {{extents = [n]}} () {{
-                %value = loop.load %x {{offset = {offset}, strides = [{stride}]}}
+                %value = loop.load %x {{strides = [{stride}]}}
                 loop.store %value, %y {{strides = [1]}}
               }}
               return %y
@@ -35,8 +36,8 @@ fn loops_that_leave_their_buffers_are_refused() {
 }
 
 #[test]
-fn a_store_that_reaches_an_element_twice_is_refused() {
-    for strides in ["[0, 1]", "[3, 1]", "[1, n - 8]"] {
+fn a_store_that_reaches_an_element_twice_at_some_sizes_is_refused() {
+    for strides in ["[n - 8, 1]", "[n - 5, 1]", "[1, n - 8]"] {
         let text = format!(
             "func @main(%x: buffer<n x f32>) {{
               %y = loop.output : buffer<n x f32>
@@ -49,6 +50,34 @@ fn a_store_that_reaches_an_element_twice_is_refused() {
         );
         assert_refused(&text, "expected a store whose axes do not overlap");
     }
+}
+
+/// A nest that applies `op` to 8 floats.
+fn nest(from: &str, op: &str, to: &str) -> String {
+    format!(
+        "loop.nest {{extents = [8]}} () {{
+           %read_{op} = loop.load {from} {{strides = [1]}}
+           %{op} = prim.{op} %read_{op}
+           loop.store %{op}, {to} {{strides = [1]}}
+         }}"
+    )
+}
+
+#[test]
+fn a_lifetime_that_is_too_short_is_extended() {
+    let text = format!(
+        "func @main(%x: buffer<8 x f32>) {{
+          %a = loop.alloc {{live = [0, 0]}} : buffer<8 x f32>
+          %b = loop.alloc {{live = [1, 1]}} : buffer<8 x f32>
+          %y = loop.output : buffer<8 x f32>
+          {}
+          return %y
+        }}",
+        [nest("%x", "neg", "%a"), nest("%x", "abs", "%b"), nest("%a", "exp", "%y")].join("\n")
+    );
+    let x = uniform(&[8], 0);
+    let outputs = run_model(&compile(&text, Backend::Native), &[("x", &x)]).unwrap();
+    assert_close(floats(&outputs[0]), &floats(&x).iter().map(|x| (-x).exp()).collect::<Vec<_>>(), "exp(-x)");
 }
 
 /// A function with one matmul of `%a` by itself, whose products go to `%y`, which is declared by `result`.
@@ -71,14 +100,6 @@ fn load(text: &str, options: &Options) -> eggfuse::Result<Model> {
 }
 
 #[test]
-fn a_kernel_that_writes_a_global_is_refused() {
-    let text =
-        matmul("loop.global : buffer<1 x f32>", "extents = [1, 1], depth = 2, strides = [[0, 1], [1, 0]]");
-    let error = load(&text, &Options::new()).unwrap_err().to_string();
-    assert!(error.starts_with("<text>:4:") && error.contains("cannot write a loop.global"), "{error}");
-}
-
-#[test]
 fn a_stride_that_is_never_taken_may_be_of_any_size() {
     let attrs = format!("extents = [1, 2], depth = 1, strides = [[{0}, {0}], [{0}, 1]]", i64::MAX);
     for backend in BACKENDS {
@@ -93,8 +114,8 @@ fn scratch_that_no_machine_has_is_refused() {
     let attrs = format!("extents = [{}, 1], depth = {}, strides = [[0, 0], [0, 0]]", 1u64 << 33, 1u64 << 35);
     let text = matmul("loop.alloc : buffer<8589934592 x f16>", &attrs).replace("%a, %a", "%x, %x");
     let model = load(&text, &Options::new().precision(Precision::Bf16)).unwrap();
-    let error = run_model(&model, &[("x", &uniform(&[8], 0))]).unwrap_err().to_string();
-    assert!(error.contains("out of memory"), "{error}");
+    let error = run_model(&model, &[("x", &uniform(&[8], 0))]).unwrap_err();
+    assert!(error.kind() == ErrorKind::OutOfMemory && error.to_string().contains("out of memory"), "{error}");
 }
 
 #[test]
@@ -131,15 +152,6 @@ fn the_interpreter_refuses_a_row_that_it_cannot_hold() {
 
 #[test]
 fn loop_passes_keep_a_read_before_the_write_that_follows_it() {
-    let nest = |from: &str, op: &str, to: &str| {
-        format!(
-            "loop.nest {{extents = [8]}} () {{
-               %read_{op} = loop.load {from} {{strides = [1]}}
-               %{op} = prim.{op} %read_{op}
-               loop.store %{op}, {to} {{strides = [1]}}
-             }}"
-        )
-    };
     let steps =
         [nest("%x", "neg", "%a"), nest("%a", "exp", "%b"), nest("%x", "abs", "%a"), nest("%b", "tanh", "%y")];
     let text = format!(

@@ -1,8 +1,19 @@
 //! Matching the arguments of one call against a function's signature.
 
-use crate::{Bindings, Diagnostic, Function, Param, Result, TensorRef, Type};
+use crate::{Bindings, Cause, Diagnostic, Dim, Function, Param, Result, Symbol, TensorRef, Type};
 
 impl Function {
+    /// The symbols that a call binds, sorted.
+    pub fn symbols(&self) -> Vec<Symbol> {
+        let mut symbols = Vec::new();
+        for (param, ty) in self.typed_params() {
+            symbols.extend(ty.shape().iter().filter_map(Dim::as_symbol).chain(&param.binds).cloned());
+        }
+        symbols.sort();
+        symbols.dedup();
+        symbols
+    }
+
     /// Binds the symbols from the arguments, then checks every dimension and guard. Allocates only to fail.
     pub fn bind<'a>(
         &self,
@@ -10,7 +21,8 @@ impl Function {
         bindings: &mut Bindings,
     ) -> Result<()> {
         if arguments.len() != self.params.len() {
-            return Err(format!("expected {} inputs, found {}", self.params.len(), arguments.len()).into());
+            let message = format!("expected {} inputs, found {}", self.params.len(), arguments.len());
+            return Err(Diagnostic::new(Cause::Input, message));
         }
         bindings.clear();
         for ((param, ty), argument) in self.typed_params().zip(arguments.clone()) {
@@ -31,7 +43,8 @@ impl Function {
                 && !bindings.bind(symbol, argument.get(0).to_i64())
             {
                 let (name, found) = (&param.name, argument.get(0));
-                return Err(format!("input {name:?}: expected a size for {symbol}, found {found}").into());
+                let message = format!("input {name:?}: expected a size for {symbol}, found {found}");
+                return Err(Diagnostic::new(Cause::Input, message));
             }
         }
         for ((param, ty), argument) in self.typed_params().zip(arguments) {
@@ -52,5 +65,8 @@ impl Function {
 fn mismatch(param: &Param, ty: &Type, argument: TensorRef<'_>, detail: &str) -> Diagnostic {
     let expected = Type::tensor(ty.elem(), ty.shape());
     let found = Type::tensor(argument.elem, argument.sizes.iter().copied());
-    format!("input {:?}: expected {expected}, found {found}{detail}", param.name).into()
+    Diagnostic::new(
+        Cause::Input,
+        format!("input {:?}: expected {expected}, found {found}{detail}", param.name),
+    )
 }

@@ -14,7 +14,6 @@ scoped_thread_local!(static INNERMOST: for<'a> Interrupt<'a>);
 pub struct Interrupt<'a>(&'a dyn Fn() -> bool);
 
 impl<'a> Interrupt<'a> {
-    pub const NEVER: Interrupt<'static> = Interrupt(&|| false);
     /// Raised if any interrupt is that the thread works under.
     pub const CURRENT: Interrupt<'static> =
         Interrupt(&|| INNERMOST.is_set() && INNERMOST.with(|innermost| innermost.is_raised()));

@@ -150,8 +150,13 @@ impl OpDef {
         if op.regions.len() != self.regions {
             return Err(format!("expected {} regions, found {}", self.regions, op.regions.len()));
         }
+        self.check_attrs(op.attrs)
+    }
+
+    /// Checks that the attributes are those that the op declares, and of their kinds.
+    pub fn check_attrs(&self, attrs: &Attrs) -> Result<(), String> {
         for def in self.attrs {
-            match op.attrs.get(def.name) {
+            match attrs.get(def.name) {
                 None if def.required => return Err(format!("expected the attribute `{}`", def.name)),
                 Some(value) if !def.kind.accepts(value) => {
                     return Err(format!("expected the attribute `{}` to be {}", def.name, def.kind));
@@ -159,7 +164,7 @@ impl OpDef {
                 _ => {}
             }
         }
-        match op.attrs.iter().find(|(name, _)| self.attrs.iter().all(|def| def.name != *name)) {
+        match attrs.iter().find(|(name, _)| self.attrs.iter().all(|def| def.name != *name)) {
             Some((name, _)) => Err(format!("unknown attribute `{name}`")),
             None => Ok(()),
         }

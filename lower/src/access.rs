@@ -104,18 +104,7 @@ pub(crate) fn delinearize(access: &Access, extents: &[Dim], shape: &[Dim]) -> Op
 }
 
 fn stays_within(index: &Access, extents: &[Dim], size: &Dim) -> bool {
-    let (mut low, mut high) = (index.offset.clone(), index.offset.clone());
-    for (stride, extent) in index.strides.iter().zip(extents) {
-        let span = stride * (extent - 1);
-        if Dim::ZERO.is_at_most(stride) {
-            high = high + span;
-        } else if stride.is_at_most(&Dim::ZERO) {
-            low = low + span;
-        } else {
-            return false;
-        }
-    }
-    Dim::ZERO.is_at_most(&low) && high.is_below(size)
+    index.ends(extents).is_some_and(|(low, high)| Dim::ZERO.is_at_most(&low) && high.is_below(size))
 }
 
 /// `access` after each of its loop indices is replaced by the matching one of `indices`, over `rank` new loops.

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use eggfuse_dialects::loops::{Inst, Program, Storage, Work};
+use eggfuse_dialects::loops::{Program, Storage, Work};
 
 use crate::usage;
 
@@ -19,7 +19,7 @@ pub(crate) fn hoist_constants(program: &mut Program) {
                 && buffers[result].storage == Storage::UNPLANNED
                 && !usage[result].is_mutable
                 && buffers[result].ty.static_sizes().is_some()
-                && is_static(&step.work)
+                && step.work.can_run_at_load()
                 && !(is_in_branch && can_fail(&step.work));
             let count = constant_writers.entry(result).or_insert(0);
             *count += usize::from(is_constant);
@@ -33,13 +33,5 @@ pub(crate) fn hoist_constants(program: &mut Program) {
 
 /// Such a step must wait until its branch is taken.
 fn can_fail(work: &Work) -> bool {
-    let Work::Nest(nest) = work else { return true };
-    nest.body.nodes().any(|(_, node)| matches!(node.inst, Inst::CheckIndex { .. }))
-}
-
-/// Whether a step does the same in every call. Kernels are left out: their scratch is in the arena.
-fn is_static(work: &Work) -> bool {
-    let mut is_static = matches!(work, Work::Nest(_) | Work::Call(_));
-    work.visit_dims(&mut |dim| is_static &= dim.as_constant().is_some());
-    is_static
+    !matches!(work, Work::Nest(nest) if !nest.body.checks_indices())
 }

@@ -1,24 +1,20 @@
-//! Internals of `eggfuse`, with no stable API: lowering to loops, loop fusion and the memory plan.
+//! Internals of `eggfuse`, with no stable API: lowering to loops, loop fusion and lifetimes.
 //!
 //! [`convert_to_loops`] gives each op a loop nest or a kernel call of its own, with views folded into index
 //! arithmetic. Each of [`LOOP_PASSES`] then leaves a program that runs and gives the same results.
 
 mod access;
 mod convert;
-mod expand;
 mod fuse;
 mod hoist;
-pub mod memory;
+mod lifetimes;
 mod tile;
 mod usage;
 
-use cranelift_entity::PrimaryMap;
-use eggfuse_dialects::loops::{Buffer, BufferId, Program};
+use eggfuse_dialects::loops::{Buffers, Program, Verified};
 use eggfuse_ir::{Function, Interrupt, Result};
 
 pub use convert::convert_to_loops;
-
-type Buffers = PrimaryMap<BufferId, Buffer>;
 
 /// What lowering knows of a CPU. It tunes the result, which runs on any CPU.
 #[derive(Clone, Copy, Debug)]
@@ -59,7 +55,7 @@ pub const LOOP_PASSES: &[LoopPass] = &[
     },
     LoopPass {
         name: "fuse-epilogues",
-        doc: "Move elementwise loops into the matmul whose result they read",
+        doc: "Move elementwise loops into the kernel whose result they read",
         run: |program, _| fuse::fuse_epilogues(program),
     },
     LoopPass {
@@ -80,12 +76,12 @@ pub const LOOP_PASSES: &[LoopPass] = &[
     LoopPass {
         name: "plan-memory",
         doc: "Reuse buffers in place, give kernels scratch, and record when each temporary is live",
-        run: |program, _| memory::plan_lifetimes(program),
+        run: |program, _| lifetimes::plan_lifetimes(program),
     },
 ];
 
 /// The whole pipeline, without a trip through IR between passes. A lowered function is read as it stands.
-pub fn lower(function: &Function, target: &Target) -> Result<Program> {
+pub fn lower(function: &Function, target: &Target) -> Result<Verified> {
     if Program::is_lowered(function) {
         return Program::read(function);
     }
@@ -94,5 +90,5 @@ pub fn lower(function: &Function, target: &Target) -> Result<Program> {
         Interrupt::CURRENT.check()?;
         (pass.run)(&mut program, target);
     }
-    Ok(program)
+    program.verify()
 }

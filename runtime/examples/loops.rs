@@ -9,8 +9,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use eggfuse_dialects::DIALECTS;
-use eggfuse_dialects::loops::Program;
-use eggfuse_ir::{Interrupt, NoWeights, Tensor};
+use eggfuse_dialects::loops::Verified;
+use eggfuse_ir::{NoWeights, Tensor};
 use eggfuse_runtime::codegen::{Compiler, Kernel};
 use eggfuse_runtime::{Cpu, Engine, Executable, Isa, Machine, Precision};
 
@@ -64,7 +64,7 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-fn lower(&(name, elem, body): &(&str, &str, &str), [rows, columns]: [usize; 2]) -> Result<Program> {
+fn lower(&(name, elem, body): &(&str, &str, &str), [rows, columns]: [usize; 2]) -> Result<Verified> {
     let text =
         format!("func.func @main(%x: T, %u: T, %w: tensor<{columns} x {elem}>) -> T {{ {body} return %y }}");
     let module = eggfuse_ir::parse(
@@ -75,15 +75,15 @@ fn lower(&(name, elem, body): &(&str, &str, &str), [rows, columns]: [usize; 2]) 
     Ok(eggfuse_lower::lower(&module.functions[0], &Default::default())?)
 }
 
-fn compile(program: &Program, isa: Isa) -> Vec<Kernel> {
+fn compile(program: &Verified, isa: Isa) -> Vec<Kernel> {
     let (mut compiler, bodies) =
         (Compiler::new(isa, true), program.steps.iter().filter_map(|step| step.work.body()));
     bodies.map(|(body, _)| compiler.compile(body, &|id| program.buffers[id].ty.elem())).collect()
 }
 
-fn time(program: &Program, engine: Engine, isa: Isa) -> Result<f64> {
+fn time(program: &Verified, engine: Engine, isa: Isa) -> Result<f64> {
     let machine = Arc::new(Machine::new(engine, Cpu::with_isa(isa), Precision::F32, 1));
-    let executable = Executable::load(program.clone(), &NoWeights, machine, Interrupt::NEVER)?;
+    let executable = Executable::load(program.clone(), &NoWeights, machine)?;
     let inputs = program.signature.typed_params().map(|(_, ty)| {
         Tensor::from_fn(ty.elem(), &ty.sizes(&Default::default())?, |at| 3.0 * (at as f64).sin())
     });
@@ -98,8 +98,7 @@ fn time(program: &Program, engine: Engine, isa: Isa) -> Result<f64> {
         aligned.push_mut(&mut buffer[start..][..input.data().len()]).copy_from_slice(input.data());
     }
     let (output, inputs) = aligned.split_last_mut().expect("there is an output");
-    let mut run =
-        || call.run(inputs.iter().map(|input| &**input), [&mut **output].into_iter(), None, Interrupt::NEVER);
+    let mut run = || call.run(inputs.iter().map(|input| &**input), [&mut **output].into_iter(), None);
     run()?;
     Ok(best_micros(|| run().expect("it ran before")))
 }

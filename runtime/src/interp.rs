@@ -1,19 +1,18 @@
 //! The loop interpreter: a row at a time, a scalar at a time, by each op's own meaning.
 #![expect(unsafe_code)]
 
-use cranelift_entity::{EntityRef, PrimaryMap};
+use cranelift_entity::EntityRef;
 use eggfuse_dialects::loops::{
-    Access, AttentionCall, Body, Buffer, BufferId, Inst, Matmul, Node, NodeId, View, Work,
+    Access, Body, BufferId, Buffers, Computation, Inst, KernelCall, Node, NodeId, View, Work, loop_sizes,
 };
 use eggfuse_dialects::shapes::Offsets;
-use eggfuse_dialects::{nn, prim, reference};
-use eggfuse_ir::{Attrs, Bindings, Diagnostic, Dim, Elem, Result, Scalar, Tensor, Type};
+use eggfuse_dialects::{prim, reference};
+use eggfuse_ir::{Bindings, Diagnostic, Dim, Result, Scalar, Tensor, Type};
 
-use crate::bounds;
-use crate::memory::Memory;
+use crate::memory::{Frame, Memory, expect_memory};
 
 pub(crate) struct Interpreter<'a> {
-    buffers: &'a PrimaryMap<BufferId, Buffer>,
+    buffers: &'a Buffers,
     bindings: &'a Bindings,
     memory: &'a Memory,
 }
@@ -36,22 +35,17 @@ impl Row<'_> {
 
 impl<'a> Interpreter<'a> {
     /// # Safety
-    /// Each buffer that is touched by the work given to [`Interpreter::run`] is in `memory`, and those that
+    /// Each buffer that is touched by the work given to [`Interpreter::run`] is in `frame`, and those that
     /// it writes are writable.
-    pub(crate) unsafe fn new(
-        buffers: &'a PrimaryMap<BufferId, Buffer>,
-        bindings: &'a Bindings,
-        memory: &'a Memory,
-    ) -> Interpreter<'a> {
+    pub(crate) unsafe fn new(&Frame { buffers, bindings, memory, .. }: &Frame<'a>) -> Interpreter<'a> {
         Interpreter { buffers, bindings, memory }
     }
 
     pub(crate) fn run(&self, work: &Work) -> Result<()> {
         match work {
             Work::Nest(nest) => self.nest(&nest.body, &nest.extents, &[]),
-            Work::Matmul(matmul) => self.matmul(matmul),
-            Work::Attention(call) => self.attention(call),
-            Work::Call(_) | Work::Branch(_) => unreachable!("every engine runs these alike"),
+            Work::Kernel(call) => self.kernel(call),
+            Work::Branch(_) => unreachable!("every engine takes a branch alike"),
         }
     }
 
@@ -65,57 +59,55 @@ impl<'a> Interpreter<'a> {
         self.buffers[buffer].ty.elem().write(unsafe { self.memory.bytes_mut(buffer) }, index, value);
     }
 
-    /// A copy of what `view` sees, with floats as f32.
-    fn tensor(&self, view: &View, extents: &[Dim]) -> Result<Tensor> {
-        let sizes = bounds::extents(extents, self.bindings)?;
+    /// The positions of the elements that `view` sees over `sizes`, in row-major order.
+    fn positions<'s>(&self, view: &View, sizes: &'s [usize]) -> Result<Offsets<'s>> {
         let (offset, strides) = view.access.evaluate(self.bindings)?;
-        let mut offsets = Offsets::new(&sizes, strides, offset);
-        let mut next =
-            |_| self.read(view.buffer, offsets.next().expect("there is an offset for each element"));
-        Ok(Tensor::from_fn(self.buffers[view.buffer].ty.elem().widened(), &sizes, &mut next)?)
+        Ok(Offsets::new(sizes, strides, offset))
     }
 
-    fn matmul(&self, matmul: &Matmul) -> Result<()> {
-        let mut operands = matmul.operands().map(|(view, extents)| self.tensor(view, &extents));
-        let lhs = operands.next().expect("the left-hand side comes first")?;
-        let ty = Type::tensor(Elem::F32, &matmul.extents);
-        let multiply = |rhs| {
-            reference::evaluate(&prim::MATMUL, &Attrs::default(), &[lhs.clone(), rhs], &ty, self.bindings)
-        };
-        let products = operands.map(|rhs| multiply(rhs?)).collect::<Result<Vec<_>>>()?;
-        self.nest(&matmul.epilogue, &matmul.extents, &products)
+    fn copy(&self, view: &View, ty: &Type) -> Result<Tensor> {
+        let sizes = ty.sizes(self.bindings)?;
+        let mut positions = self.positions(view, &sizes)?;
+        let next = |_| self.read(view.buffer, positions.next().expect("there is one for each element"));
+        Ok(Tensor::from_fn(ty.elem(), &sizes, next)?)
     }
 
-    fn attention(&self, call: &AttentionCall) -> Result<()> {
-        let mut views = call.operands();
-        let (output, extents) = views.next().expect("the result comes first");
-        let operands =
-            views.map(|(view, extents)| self.tensor(view, &extents)).collect::<Result<Vec<_>>>()?;
-        let ty = Type::tensor(Elem::F32, &extents);
-        let result =
-            reference::evaluate(&nn::ATTENTION, &call.attention.attrs(), &operands, &ty, self.bindings)?;
-        let (offset, strides) = output.access.evaluate(self.bindings)?;
-        for (index, value) in Offsets::new(result.sizes(), strides, offset).zip(result.iter()) {
-            self.write(output.buffer, index, value);
+    /// Evaluates the op that a kernel computes, on copies of its views.
+    fn kernel(&self, call: &KernelCall) -> Result<()> {
+        let mut accumulators = Vec::new();
+        for Computation { kind, attrs, operands, results } in call.computations(self.buffers)? {
+            let operands =
+                operands.iter().map(|(view, ty)| self.copy(view, ty)).collect::<Result<Vec<_>>>()?;
+            let (targets, types): (Vec<_>, Vec<_>) = results.into_iter().unzip();
+            let results = reference::evaluate_all(kind, &attrs, &operands, &types, self.bindings)?;
+            for (target, result) in targets.into_iter().zip(results) {
+                let Some(view) = target else {
+                    accumulators.push(result);
+                    continue;
+                };
+                for (index, value) in self.positions(&view, result.sizes())?.zip(result.iter()) {
+                    self.write(view.buffer, index, value);
+                }
+            }
         }
-        Ok(())
+        call.epilogue.iter().try_for_each(|body| self.nest(body, &call.extents, &accumulators))
     }
 
-    fn nest(&self, body: &Body, extents: &[Dim], products: &[Tensor]) -> Result<()> {
-        let extents = bounds::extents(extents, self.bindings)?;
+    fn nest(&self, body: &Body, extents: &[Dim], accumulators: &[Tensor]) -> Result<()> {
+        let extents = loop_sizes(extents, self.bindings)?;
         let (&lanes, outer) = extents.split_last().expect("a nest has a loop");
         if lanes == 0 && !body.reduces() {
             return Ok(());
         }
         let uniform = body.uniform_nodes();
         let per_lane = uniform.iter().filter(|&&is_uniform| !is_uniform).count() * size_of::<Scalar>();
-        bounds::expect_memory(lanes * per_lane, "the interpreter's values for one row")?;
+        expect_memory(lanes * per_lane, "the interpreter's values for one row")?;
         let mut row = Row { index: 0, outer, lanes, values: vec![Vec::new(); body.len()] };
         for index in 0..outer.iter().product() {
             row.index = index;
             for (id, node) in body.nodes() {
                 let count = if uniform[id.index()] { 1 } else { lanes };
-                row.values[id.index()] = self.node(body, node, count, &row, products)?;
+                row.values[id.index()] = self.node(body, node, count, &row, accumulators)?;
             }
             for store in &body.stores {
                 let at = self.locate(&store.view.access, &row)?;
@@ -147,7 +139,7 @@ impl<'a> Interpreter<'a> {
         node: &Node,
         count: usize,
         row: &Row<'_>,
-        products: &[Tensor],
+        accumulators: &[Tensor],
     ) -> Result<Vec<Scalar>> {
         let each =
             |value: &dyn Fn(usize) -> Scalar| (0..count).map(|lane| node.elem.convert(value(lane))).collect();
@@ -166,7 +158,7 @@ impl<'a> Interpreter<'a> {
                 let jump = |lane| gather.map_or(0, |(index, stride)| row.get(index, lane).to_i64() * stride);
                 each(&|lane| self.read(view.buffer, (at(lane) + jump(lane) as isize) as usize))
             }
-            Inst::Accumulator(side) => each(&|lane| products[*side].get(row.index * row.lanes + lane)),
+            Inst::Accumulator(side) => each(&|lane| accumulators[*side].get(row.index * row.lanes + lane)),
             Inst::CheckIndex { index, size, loc } => {
                 let size = self.bindings.size(size)?;
                 let check = |lane| Ok((prim::check_index(row.get(*index, lane), size)? as i64).into());

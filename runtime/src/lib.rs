@@ -1,24 +1,27 @@
 //! Internals of `eggfuse`, with no stable API: the loop interpreter and the native back end.
 //!
-//! An [`Executable`] is a lowered program with its weights in place, good for every shape. A [`Call`] fits it
-//! to the shapes of some inputs, checks every access against its buffer, and runs it.
+//! A verified program goes through three stages, each of which knows only those before it. `load` puts its weights
+//! in place, for every shape. `fit` checks each access at the sizes of a call, and lays out the arena. `run` walks
+//! the steps. An [`Executable`] and its [`Call`]s are the way through them.
 
-mod bounds;
-mod call;
+mod arena;
 pub mod codegen;
 mod constants;
 mod executable;
+mod fit;
 mod interp;
+mod kernels;
+mod load;
 mod machine;
 mod memory;
-mod native;
-mod plan;
 mod profile;
+mod run;
 mod step;
+mod symbols;
 mod weights;
 
-pub use call::{AcceptedCall, Call};
+pub use arena::{Block, Layout};
 pub use eggfuse_kernels::{Cpu, Isa, Pool, Precision};
-pub use executable::Executable;
+pub use executable::{AcceptedCall, Call, Executable};
 pub use machine::{Engine, Machine};
 pub use profile::StepProfile;

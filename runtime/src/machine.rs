@@ -7,7 +7,6 @@ use bytes::Bytes;
 use eggfuse_dialects::loops::{Body, BufferId};
 use eggfuse_ir::{Elem, Result, WeightRef, WeightSource};
 use eggfuse_kernels::{Cpu, PackedMatrix, Packer, Pool, Precision, View};
-use eggfuse_lower::Target;
 
 use crate::codegen::{Compiler, Kernel};
 use crate::weights::HeldWeights;
@@ -70,11 +69,6 @@ impl Machine {
 
     pub fn threads(&self) -> usize {
         self.pool.threads()
-    }
-
-    /// What lowering should tune for.
-    pub fn target(&self) -> Target {
-        Target { lanes: self.cpu.lanes(), l1_bytes: self.cpu.l1_bytes }
     }
 
     pub(crate) fn compile(&self, body: &Body, elem: &dyn Fn(BufferId) -> Elem) -> Kernel {

@@ -1,12 +1,52 @@
-//! Where each buffer of a program is during one call.
+//! How large each buffer of a program is during one call, and where it is.
 #![expect(unsafe_code)]
 
 use std::mem::MaybeUninit;
 
 use cranelift_entity::SecondaryMap;
-use eggfuse_dialects::loops::BufferId;
+use eggfuse_dialects::loops::{BufferId, Buffers, from_sizes};
+use eggfuse_ir::{Bindings, Cause, Diagnostic, Result, Sizes, Type};
 
 use crate::codegen::Addresses;
+use crate::machine::Machine;
+
+/// What a step runs in.
+pub(crate) struct Frame<'a> {
+    pub machine: &'a Machine,
+    pub buffers: &'a Buffers,
+    pub bindings: &'a Bindings,
+    pub memory: &'a Memory,
+}
+
+/// The sizes of each buffer, or why it has none, which matters only if a step uses it.
+#[derive(Default)]
+pub(crate) struct Extents(SecondaryMap<BufferId, Option<Result<Sizes, String>>>);
+
+impl Extents {
+    pub(crate) fn measure(&mut self, id: BufferId, ty: &Type, bindings: &Bindings) {
+        self.0[id] = Some(ty.sizes(bindings));
+    }
+
+    pub(crate) fn sizes(&self, id: BufferId) -> Result<&[usize]> {
+        let measured = self.0[id].as_ref().expect("buffers are measured before they are used");
+        measured.as_deref().map_err(|message| from_sizes(message.clone()))
+    }
+
+    /// In elements.
+    pub(crate) fn length(&self, id: BufferId) -> Result<usize> {
+        Ok(self.sizes(id)?.iter().product())
+    }
+}
+
+/// The system grants memory that it does not have, and kills the process that uses it, so this refuses first.
+pub(crate) fn expect_memory(bytes: usize, purpose: &str) -> Result<()> {
+    let limit = eggfuse_kernels::memory_bytes();
+    if bytes > limit {
+        let message = format!("out of memory: {purpose} take {bytes} bytes, and this machine has {limit}");
+        return Err(Diagnostic::new(Cause::Memory, message));
+    }
+    Ok(())
+}
 
 pub(crate) struct Memory {
     addresses: Addresses,

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use eggfuse_dialects::loops::{Inst, Work};
 use eggfuse_ir::{Dim, Form, Location};
 
-use crate::executable::{Compiled, Executable};
-use crate::plan::Plan;
+use crate::memory::{Extents, Frame};
+use crate::step::Step;
 
 pub struct StepProfile {
     /// The kind of step and its sizes: `matmul 128x384x1536`.
@@ -22,9 +22,9 @@ pub struct StepProfile {
 
 impl StepProfile {
     /// For a step that began at `start` and has just ended.
-    pub(crate) fn new(executable: &Executable, step: &Compiled, plan: &Plan, start: Instant) -> StepProfile {
+    pub(crate) fn new(step: &Step, frame: &Frame<'_>, extents: &Extents, start: Instant) -> StepProfile {
         let time = start.elapsed();
-        let size = |dim: &Dim| plan.bindings.size(dim).unwrap_or(0);
+        let size = |dim: &Dim| frame.bindings.size(dim).unwrap_or(0);
         let points = |dims: &[Dim]| dims.iter().map(|dim| size(dim) as f64).product::<f64>();
         let show = |dims: &[Dim]| dims.iter().map(|dim| size(dim).to_string()).collect::<Vec<_>>().join("x");
         let (name, operations) = match &step.work {
@@ -35,31 +35,30 @@ impl StepProfile {
                 let kind = if nest.body.reduces() { "reduce" } else { "loop" };
                 (format!("{kind} {}", show(&nest.extents)), points(&nest.extents) * ops as f64)
             }
-            Work::Matmul(matmul) => {
-                let mut dims = matmul.extents.clone();
-                dims.insert(dims.len() - 1, matmul.depth.clone());
-                let sides = matmul.rhs.len();
-                let repeats = if sides > 1 { format!(" ({sides} sides)") } else { String::new() };
-                (format!("matmul {}{repeats}", show(&dims)), 2.0 * points(&dims) * sides as f64)
-            }
-            Work::Attention(call) => {
-                let dims = [&call.batch[..], &[call.queries.clone(), call.keys.clone()]].concat();
-                let per_score = 2.0 * (size(&call.depth) + size(&call.width)) as f64;
-                (format!("attention {}x{}", show(&dims), size(&call.depth)), points(&dims) * per_score)
-            }
-            Work::Call(call) => {
-                let result = executable.buffers[call.result].ty.shape();
-                (format!("{} {}", call.kind.mnemonic(), show(result)), 0.0)
+            Work::Kernel(call) => {
+                let computations = call.computations(frame.buffers).expect("the program is verified");
+                let (first, count) = (&computations[0], computations.len());
+                let dims = call.shape(call.def.sizes);
+                let dims = if dims.is_empty() { first.results[0].1.shape() } else { &dims };
+                let repeats = if count > 1 { format!(" ({count} sides)") } else { String::new() };
+                let operations = match call.def.sizes {
+                    [_, _, _] => 2.0 * points(dims) * count as f64,
+                    [s, t, d, e] => {
+                        2.0 * points(&call.shape(&[s, t])) * size(&(call.size(d) + call.size(e))) as f64
+                    }
+                    _ => 0.0,
+                };
+                (format!("{} {}{repeats}", first.kind.mnemonic(), show(dims)), operations)
             }
             Work::Branch(_) => unreachable!("only the steps within a branch are timed"),
         };
-        let bytes = step.reaches.iter().enumerate().map(|(index, reach)| {
-            let ty = &executable.buffers[reach.buffer].ty;
-            let length = plan.extents.length(reach.buffer).unwrap_or(0);
-            match step.packed_reach(index) {
+        let bytes = step.touches.iter().zip(&step.packed).map(|(touch, packed)| {
+            let ty = &frame.buffers[touch.buffer].ty;
+            let length = extents.length(touch.buffer).unwrap_or(0);
+            match packed {
                 Some(packed) => packed.bytes(),
                 None if ty.form() == Form::Scratch => 0,
-                None => reach.elements(length, &plan.bindings) * ty.elem().bytes(),
+                None => touch.elements(length, frame.bindings) * ty.elem().bytes(),
             }
         });
         StepProfile {

@@ -1,131 +1,140 @@
-//! One step, fitted to the sizes of one call.
+//! One step through its three stages: prepared at load, fitted to the sizes of a call, and run.
 #![expect(unsafe_code)]
 
-use cranelift_entity::SecondaryMap;
-use eggfuse_dialects::loops::{BufferId, Call, Work};
-use eggfuse_ir::{Bindings, Eval, Result, Semantics, Sizes, TensorMut, TensorRef, Type};
-use smallvec::SmallVec;
+use std::ops::Range;
 
-use crate::codegen::BoundKernel;
-use crate::executable::{Compiled, Executable};
+use cranelift_entity::EntityRef;
+use eggfuse_dialects::loops::{Body, BufferId, Buffers, Inst, Touch, Work, from_sizes, loop_sizes};
+use eggfuse_ir::{Bindings, Cause, Location, Result};
+use eggfuse_kernels::PackedMatrix;
+
+use crate::codegen::{BoundKernel, Kernel};
 use crate::interp::Interpreter;
+use crate::kernels::{self, Loading, Site};
 use crate::machine::{Engine, Machine};
-use crate::memory::Memory;
-use crate::{bounds, native};
+use crate::memory::{Extents, Frame};
+use crate::symbols::SymbolSet;
 
-/// The sizes of each buffer in one call, or why it has none, which matters only if a step uses it.
-#[derive(Default)]
-pub(crate) struct Extents(SecondaryMap<BufferId, Option<Result<Sizes, String>>>);
+/// A step of a verified program.
+pub(crate) struct Step {
+    /// A branch's arms are empty here.
+    pub work: Work,
+    pub loc: Location,
+    /// The positions of a branch's arms.
+    pub arms: Option<[Range<usize>; 2]>,
+    pub touches: Vec<Touch>,
+    /// For each of `touches`, the copy that stands in for it.
+    pub packed: Vec<Option<PackedMatrix>>,
+    /// What its loops and its buffers' sizes depend on.
+    pub symbols: SymbolSet,
+    /// It writes a global, so no call runs it.
+    pub runs_at_load: bool,
+    pub code: Code,
+}
 
-impl Extents {
-    pub(crate) fn measure(&mut self, id: BufferId, ty: &Type, bindings: &Bindings) {
-        self.0[id] = Some(ty.sizes(bindings));
-    }
-
-    pub(crate) fn sizes(&self, id: BufferId) -> Result<&[usize], String> {
-        let measured = self.0[id].as_ref().expect("buffers are measured before they are used");
-        measured.as_deref().map_err(String::clone)
-    }
-
-    /// In elements.
-    pub(crate) fn length(&self, id: BufferId) -> Result<usize, String> {
-        Ok(self.sizes(id)?.iter().product())
-    }
+pub(crate) enum Code {
+    Interpreted,
+    Nest { body: Kernel, tile: Option<usize> },
+    Kernel(Box<dyn kernels::Prepared>),
 }
 
 /// A step whose accesses all lie within their buffers, and whose points write distinct elements.
 pub(crate) enum Fitted {
-    Nest(BoundKernel),
-    Matmul(Box<native::Matmul>),
-    Attention(Box<native::Attention>),
     /// Works out its sizes as it runs.
     Interpreted,
+    Nest(BoundKernel),
+    Kernel {
+        kernel: Box<dyn kernels::Fitted>,
+        scratch: Option<BufferId>,
+    },
 }
 
-impl Fitted {
-    pub(crate) fn new(
-        executable: &Executable,
-        step: &Compiled,
-        extents: &Extents,
-        bindings: &Bindings,
-    ) -> Result<Fitted> {
-        for reach in &step.reaches {
-            reach.check(extents.length(reach.buffer)?, bindings)?;
-        }
-        let loops = step.work.body().map(|(_, loops)| bounds::extents(loops, bindings)).transpose()?;
-        let elem = |id: BufferId| executable.buffers[id].ty.elem();
-        Ok(match (&step.work, step.kernel.as_ref().zip(loops)) {
-            (Work::Nest(nest), Some((kernel, loops))) => {
-                Fitted::Nest(kernel.bind(&loops, nest.tile, bindings)?)
+impl Step {
+    /// Gives it native code, if the machine runs that. Its matrices must have been packed.
+    pub(crate) fn prepare(&mut self, machine: &Machine, buffers: &Buffers) {
+        self.code = match &self.work {
+            _ if machine.engine == Engine::Interpreter => Code::Interpreted,
+            Work::Nest(nest) => {
+                Code::Nest { body: machine.compile(&nest.body, &|id| buffers[id].ty.elem()), tile: nest.tile }
             }
-            (Work::Matmul(matmul), Some((kernel, loops))) => {
-                Fitted::Matmul(Box::new(native::Matmul::new(matmul, kernel, loops, &elem, bindings)?))
+            Work::Kernel(call) => {
+                let packed = &self.packed[..call.views.len()];
+                Code::Kernel(kernels::prepare(call, &Loading { machine, buffers, packed }))
             }
-            (Work::Attention(call), _) if executable.machine.engine != Engine::Interpreter => {
-                Fitted::Attention(Box::new(native::Attention::new(call, bindings)?))
-            }
-            _ => Fitted::Interpreted,
-        })
+            Work::Branch(_) => Code::Interpreted,
+        };
     }
 
-    pub(crate) fn scratch_bytes(&self, machine: &Machine) -> usize {
-        match self {
-            Fitted::Matmul(matmul) => matmul.scratch_bytes(machine),
-            Fitted::Attention(attention) => attention.scratch_bytes(machine.threads()),
-            _ => 0,
+    pub(crate) fn fit(&self, buffers: &Buffers, extents: &Extents, bindings: &Bindings) -> Result<Fitted> {
+        for touch in &self.touches {
+            touch.check(extents.length(touch.buffer)?, bindings)?;
         }
+        let loops = self.work.body().map_or(&[][..], |(_, loops)| loops);
+        let loops = loop_sizes(loops, bindings).map_err(from_sizes)?;
+        let fitted = match (&self.code, &self.work) {
+            (Code::Nest { body, tile }, _) => body.bind(&loops, *tile, bindings).map(Fitted::Nest),
+            (Code::Kernel(kernel), Work::Kernel(call)) => {
+                let kernel = kernel.fit(&Site { call, buffers, bindings });
+                kernel.map(|kernel| Fitted::Kernel { kernel, scratch: call.scratch })
+            }
+            _ => Ok(Fitted::Interpreted),
+        };
+        fitted.map_err(from_sizes)
     }
 
     /// # Safety
-    /// `self` was made from the other arguments. Each buffer that the step touches is in `memory` with its
-    /// size in `extents`, or its scratch size, and those that it writes are writable and overlap no other.
-    pub(crate) unsafe fn run(
-        &self,
-        executable: &Executable,
-        step: &Compiled,
-        extents: &Extents,
-        bindings: &Bindings,
-        memory: &Memory,
-    ) -> Result<()> {
-        let machine = &*executable.machine;
-        // SAFETY: the caller's promise, and `new` checked every access against `extents`.
-        unsafe {
-            match (self, &step.work) {
-                (Fitted::Nest(kernel), _) => kernel.run(memory.addresses(), &machine.pool)?,
-                (Fitted::Matmul(matmul), _) => matmul.run(machine, &step.packed, memory),
-                (Fitted::Attention(attention), _) => attention.run(machine, memory),
-                (Fitted::Interpreted, Work::Call(call)) => {
-                    evaluate(executable, call, extents, bindings, memory)?
-                }
-                (Fitted::Interpreted, work) => {
-                    Interpreter::new(&executable.buffers, bindings, memory).run(work)?
+    /// `fitted` was made from this step and the bindings of `frame`. Each buffer that the step touches, unless it
+    /// is packed, is in the frame's memory with its size under those bindings, or its scratch size. Those that it
+    /// writes are writable and overlap no other.
+    pub(crate) unsafe fn run(&self, fitted: &Fitted, frame: &Frame<'_>) -> Result<()> {
+        // SAFETY: the caller's promise, and `fit` checked every access against those sizes.
+        let outcome = unsafe {
+            match fitted {
+                Fitted::Interpreted => Interpreter::new(frame).run(&self.work),
+                Fitted::Nest(body) => body.run(frame.memory.addresses(), &frame.machine.pool),
+                Fitted::Kernel { kernel, scratch } => {
+                    let scratch = scratch.map_or(&mut [][..], |id| frame.memory.scratch(id));
+                    kernel.run(frame, scratch).map_err(Into::into)
                 }
             }
-        }
-        Ok(())
+        };
+        outcome.map_err(|error| match error.cause {
+            Cause::Model | Cause::Input => error.caused_by(self.cause_of_failure(frame.buffers)),
+            _ => error,
+        })
+    }
+
+    /// A fitted step fails only on an index that is out of range. The inputs are at fault if they had a say in it.
+    fn cause_of_failure(&self, buffers: &Buffers) -> Cause {
+        let varies = |id: BufferId| !buffers[id].storage.is_constant();
+        let has_symbols = self.symbols != 0;
+        let inputs_had_a_say = match &self.work {
+            Work::Nest(nest) => checks_a_varying_index(&nest.body, &varies, has_symbols),
+            _ => has_symbols || self.touches.iter().any(|touch| !touch.writes && varies(touch.buffer)),
+        };
+        if inputs_had_a_say { Cause::Input } else { Cause::Model }
     }
 }
 
-/// # Safety
-/// As for [`Fitted::run`].
-unsafe fn evaluate(
-    executable: &Executable,
-    call: &Call,
-    extents: &Extents,
-    bindings: &Bindings,
-    memory: &Memory,
-) -> Result<(), String> {
-    let Semantics::Eval(eval) = call.kind.semantics else { unreachable!("only primitives are called") };
-    let elem = |id: BufferId| executable.buffers[id].ty.elem();
-    let mut operands = SmallVec::<[TensorRef<'_>; 4]>::new();
-    for &id in &call.operands {
-        // SAFETY: the caller's promise; a step reads nothing that it writes.
-        let data = unsafe { memory.bytes(id) };
-        operands.push(TensorRef { elem: elem(id), sizes: extents.sizes(id)?, data });
+fn checks_a_varying_index(body: &Body, varies: &dyn Fn(BufferId) -> bool, has_symbols: bool) -> bool {
+    let mut varying: Vec<bool> = Vec::new();
+    for (_, node) in body.nodes() {
+        let by_itself = match &node.inst {
+            Inst::Load { view, .. } => varies(view.buffer),
+            Inst::Index(_) => has_symbols,
+            Inst::CheckIndex { size, .. } => size.as_constant().is_none(),
+            _ => false,
+        };
+        varying.push(by_itself || node.operands().iter().any(|operand| varying[operand.index()]));
     }
-    // SAFETY: the caller's promise.
-    let data = unsafe { memory.bytes_mut(call.result) };
-    let result = TensorMut { elem: elem(call.result), sizes: extents.sizes(call.result)?, data };
-    eval(&Eval { operands: &operands, attrs: &call.attrs, bindings }, &mut [result])
-        .map_err(|message| format!("{}: {message}", call.kind.name))
+    body.nodes().any(|(id, node)| matches!(node.inst, Inst::CheckIndex { .. }) && varying[id.index()])
+}
+
+impl Fitted {
+    pub(crate) fn scratch_bytes(&self, machine: &Machine) -> usize {
+        match self {
+            Fitted::Kernel { kernel, .. } => kernel.scratch_bytes(machine),
+            _ => 0,
+        }
+    }
 }

@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use clap::ValueEnum;
 use eggfuse_ir::{Form, Location};
-use eggfuse_lower::memory::{Block, Layout};
-use eggfuse_runtime::Executable;
+use eggfuse_runtime::{Block, Executable, Layout};
 
 use super::dims::{self, DimArgs};
 use crate::compile::Compiler;

@@ -46,6 +46,29 @@ impl Access {
         self.strides.last().is_none_or(|stride| *stride == 0)
     }
 
+    pub(super) fn expect_rank(&self, loops: usize) -> Result<(), String> {
+        if self.strides.len() == loops {
+            return Ok(());
+        }
+        Err(format!("expected {loops} strides, one for each loop, found {}", self.strides.len()))
+    }
+
+    /// The lowest and the highest element over `extents` that are not empty, if each stride's sign is known.
+    pub fn ends(&self, extents: &[Dim]) -> Option<(Dim, Dim)> {
+        let (mut low, mut high) = (self.offset.clone(), self.offset.clone());
+        for (stride, extent) in self.strides.iter().zip(extents) {
+            let span = stride * (extent - 1);
+            if Dim::ZERO.is_at_most(stride) {
+                high = high + span;
+            } else if stride.is_at_most(&Dim::ZERO) {
+                low = low + span;
+            } else {
+                return None;
+            }
+        }
+        Some((low, high))
+    }
+
     /// The offset and the strides in one call.
     pub fn evaluate(&self, bindings: &Bindings) -> Result<(isize, Strides), String> {
         let strides = self.strides.iter().map(|stride| Ok(bindings.value(stride)? as isize));

@@ -1,4 +1,4 @@
-//! The body of a loop nest or of a matmul's epilogue: a graph of scalar ops, and stores.
+//! The body of a loop nest or of a kernel's epilogue: a graph of scalar ops, and stores.
 //!
 //! The last loop axis runs along a row; its indices are the row's lanes. A value is either one for each
 //! lane or, like a reduction, uniform: one for the whole row. A row's loads all happen before its stores.
@@ -33,7 +33,7 @@ pub enum Inst {
         view: View,
         gather: Option<(NodeId, Dim)>,
     },
-    /// The f32 product with one of a matmul's right-hand sides.
+    /// A kernel's f32 result for one of its sides.
     Accumulator(usize),
     /// As `prim.check_index`. `loc` is where its error points.
     CheckIndex {
@@ -145,6 +145,15 @@ impl Body {
 
     pub fn reduces(&self) -> bool {
         self.nodes.iter().any(|node| matches!(node.inst, Inst::Reduce(..)))
+    }
+
+    pub fn checks_indices(&self) -> bool {
+        self.nodes.iter().any(|node| matches!(node.inst, Inst::CheckIndex { .. }))
+    }
+
+    /// An epilogue sees part of a row at a time, and cannot fail.
+    pub fn can_be_epilogue(&self) -> bool {
+        !self.reduces() && !self.checks_indices()
     }
 
     /// For each node, whether it has one value for a whole row.

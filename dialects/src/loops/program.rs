@@ -2,22 +2,24 @@
 
 use std::ops::RangeInclusive;
 
-use cranelift_entity::{PrimaryMap, entity_impl};
-use eggfuse_ir::{Attrs, Dim, Function, Location, OpKind, Shape, Type};
+use cranelift_entity::{PrimaryMap, SecondaryMap, entity_impl};
+use eggfuse_ir::{Attr, Attrs, Dim, Function, Location, OpKind, Shape, Type};
 
-use super::{Access, Body, Inst, View};
-use crate::nn::Attention;
+use super::{Access, Body, Inst, KernelCall, Touch, ops};
+use crate::prim;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct BufferId(u32);
 entity_impl!(BufferId, "buffer");
+
+pub type Buffers = PrimaryMap<BufferId, Buffer>;
 
 #[derive(Clone, Debug)]
 pub struct Program {
     /// The name, parameters, output names and guards. Its body is empty.
     pub signature: Function,
     /// The parameters come first, in order.
-    pub buffers: PrimaryMap<BufferId, Buffer>,
+    pub buffers: Buffers,
     pub steps: Vec<Step>,
     pub outputs: Vec<BufferId>,
 }
@@ -54,9 +56,7 @@ pub struct Step {
 #[derive(Clone, Debug)]
 pub enum Work {
     Nest(Nest),
-    Matmul(Box<Matmul>),
-    Attention(Box<AttentionCall>),
-    Call(Call),
+    Kernel(Box<KernelCall>),
     Branch(Branch),
 }
 
@@ -68,46 +68,6 @@ pub struct Nest {
     pub body: Body,
     /// About how many points make one parallel task; `None` runs it on one thread.
     pub tile: Option<usize>,
-}
-
-/// Multiplies `lhs` by each of `rhs`, and runs `epilogue` on the products over `extents`.
-#[derive(Clone, Debug)]
-pub struct Matmul {
-    /// `[batch.., m, n]`.
-    pub extents: Shape,
-    pub depth: Dim,
-    /// Over `[batch.., m, depth]`.
-    pub lhs: View,
-    /// Over `[batch.., depth, n]`.
-    pub rhs: Vec<View>,
-    /// Has no reduction and no index check.
-    pub epilogue: Body,
-    pub scratch: Option<BufferId>,
-}
-
-/// `nn.attention` on f32 views whose last stride is 1, with grouped heads spelled as broadcasts.
-#[derive(Clone, Debug)]
-pub struct AttentionCall {
-    pub batch: Shape,
-    pub queries: Dim,
-    pub keys: Dim,
-    /// The length of a query or a key.
-    pub depth: Dim,
-    /// The length of a value.
-    pub width: Dim,
-    /// The result, q, k and v, then the bias and keep if there are any.
-    pub views: Vec<View>,
-    pub attention: Attention,
-    pub scratch: Option<BufferId>,
-}
-
-/// Runs a primitive's own `eval` on whole buffers.
-#[derive(Clone, Debug)]
-pub struct Call {
-    pub kind: OpKind,
-    pub attrs: Attrs,
-    pub operands: Vec<BufferId>,
-    pub result: BufferId,
 }
 
 #[derive(Clone, Debug)]
@@ -125,16 +85,8 @@ pub enum Condition {
     Flag(BufferId),
 }
 
-/// One way in which a step uses a buffer.
-#[derive(Clone, Debug)]
-pub struct Touch<'a> {
-    pub buffer: BufferId,
-    pub writes: bool,
-    /// The access and the extents that it ranges over, a gather's index as one more axis. `None` is all of it.
-    pub range: Option<(Access, Shape)>,
-    /// The view that this came from, if it is in a body.
-    pub view: Option<&'a View>,
-}
+/// The first and the last step that touch each buffer.
+pub type Uses = SecondaryMap<BufferId, Option<RangeInclusive<usize>>>;
 
 impl Program {
     /// Every step, a branch before its arms. Positions in this list are what `live` counts in.
@@ -150,11 +102,39 @@ impl Program {
         steps
     }
 
+    pub fn uses(&self) -> Uses {
+        let mut uses = Uses::new();
+        for (position, step) in self.all_steps().into_iter().enumerate() {
+            for touch in step.work.touches() {
+                let first = uses[touch.buffer].as_ref().map_or(position, |span| *span.start());
+                uses[touch.buffer] = Some(first..=position);
+            }
+        }
+        uses
+    }
+
+    /// Whether a step with these touches runs once, at load.
+    pub fn writes_global(&self, touches: &[Touch]) -> bool {
+        touches.iter().any(|touch| touch.writes && self.buffers[touch.buffer].storage == Storage::Global)
+    }
+
+    /// Gives scratch to each kernel that lacks it.
+    pub fn add_scratch(&mut self) {
+        self.rewrite_blocks(|steps, buffers| {
+            for Step { work, loc } in steps {
+                if let Work::Kernel(call) = work
+                    && call.def.has_scratch
+                {
+                    let buffer =
+                        Buffer { ty: Type::scratch(), storage: Storage::UNPLANNED, loc: loc.clone() };
+                    call.scratch.get_or_insert_with(|| buffers.push(buffer));
+                }
+            }
+        });
+    }
+
     /// Calls `rewrite` on the list of steps and then on each arm of each branch.
-    pub fn rewrite_blocks(
-        &mut self,
-        mut rewrite: impl FnMut(&mut Vec<Step>, &mut PrimaryMap<BufferId, Buffer>),
-    ) {
+    pub fn rewrite_blocks(&mut self, mut rewrite: impl FnMut(&mut Vec<Step>, &mut Buffers)) {
         let mut pending = vec![&mut self.steps];
         while let Some(steps) = pending.pop() {
             rewrite(steps, &mut self.buffers);
@@ -174,154 +154,77 @@ impl Storage {
     pub fn is_constant(&self) -> bool {
         matches!(self, Storage::Global | Storage::Weight(_) | Storage::Constant(_))
     }
-}
 
-impl Matmul {
-    pub fn batch(&self) -> &[Dim] {
-        &self.extents[..self.extents.len() - 2]
+    /// The op that declares such a buffer, and its attributes. `None` for a parameter.
+    pub(super) fn declaration(&self) -> Option<(OpKind, Attrs)> {
+        Some(match self {
+            Storage::Param { .. } => return None,
+            Storage::Output => (&ops::OUTPUT, Attrs::default()),
+            Storage::Arena { live } => {
+                let live = live.as_ref().map(|live| Attr::list([*live.start(), *live.end()]));
+                (&ops::ALLOC, Attrs::default().with_optional("live", live))
+            }
+            Storage::Global => (&ops::GLOBAL, Attrs::default()),
+            Storage::Weight(attrs) => (&prim::WEIGHT, attrs.clone()),
+            Storage::Constant(attrs) => (&prim::CONSTANT, attrs.clone()),
+        })
     }
-
-    pub fn rows(&self) -> &Dim {
-        &self.extents[self.extents.len() - 2]
-    }
-
-    pub fn columns(&self) -> &Dim {
-        &self.extents[self.extents.len() - 1]
-    }
-
-    /// The left-hand side and then each right-hand side, with the extents that it ranges over.
-    pub fn operands(&self) -> impl Iterator<Item = (&View, Shape)> {
-        let lhs = (&self.lhs, matrices(self.batch(), self.rows(), &self.depth));
-        [lhs]
-            .into_iter()
-            .chain(self.rhs.iter().map(|rhs| (rhs, matrices(self.batch(), &self.depth, self.columns()))))
-    }
-}
-
-impl AttentionCall {
-    /// Each view with the extents that it ranges over.
-    pub fn operands(&self) -> impl Iterator<Item = (&View, Shape)> {
-        let Self { queries, keys, depth, width, .. } = self;
-        let sizes = [
-            (queries, width),
-            (queries, depth),
-            (keys, depth),
-            (keys, width),
-            (queries, keys),
-            (queries, keys),
-        ];
-        self.views
-            .iter()
-            .zip(sizes)
-            .map(|(view, (rows, columns))| (view, matrices(&self.batch, rows, columns)))
-    }
-}
-
-fn matrices(batch: &[Dim], rows: &Dim, columns: &Dim) -> Shape {
-    batch.iter().chain([rows, columns]).cloned().collect()
 }
 
 impl Work {
-    /// The body of a nest or a matmul, with its extents.
+    /// A nest's body or a kernel's epilogue, with its extents.
     pub fn body(&self) -> Option<(&Body, &[Dim])> {
         match self {
             Work::Nest(nest) => Some((&nest.body, &nest.extents)),
-            Work::Matmul(matmul) => Some((&matmul.epilogue, &matmul.extents)),
-            _ => None,
+            Work::Kernel(call) => Some((call.epilogue.as_ref()?, &call.extents)),
+            Work::Branch(_) => None,
         }
     }
 
     pub fn body_mut(&mut self) -> Option<&mut Body> {
         match self {
             Work::Nest(nest) => Some(&mut nest.body),
-            Work::Matmul(matmul) => Some(&mut matmul.epilogue),
-            _ => None,
-        }
-    }
-
-    pub fn scratch(&self) -> Option<BufferId> {
-        match self {
-            Work::Matmul(matmul) => matmul.scratch,
-            Work::Attention(call) => call.scratch,
-            _ => None,
+            Work::Kernel(call) => call.epilogue.as_mut(),
+            Work::Branch(_) => None,
         }
     }
 
     /// Calls `visit` on every dimension that this step itself depends on, other than its buffers' sizes.
     pub fn visit_dims(&self, visit: &mut impl FnMut(&Dim)) {
-        let mut visit_access = |access: &Access, extents: &[Dim]| {
-            access.strides.iter().chain([&access.offset]).chain(extents).for_each(&mut *visit);
-        };
-        for (access, extents) in self.touches().iter().flat_map(|touch| &touch.range) {
-            visit_access(access, extents);
-        }
-        if let Some((body, extents)) = self.body() {
-            body.accesses().for_each(|access| visit_access(access, extents));
-            for (_, node) in body.nodes() {
-                if let Inst::CheckIndex { size, .. } = &node.inst {
-                    visit(size);
-                }
-            }
+        fn dims(access: &Access) -> impl Iterator<Item = &Dim> {
+            access.strides.iter().chain([&access.offset])
         }
         match self {
-            Work::Attention(call) => call.attention.causal.iter().for_each(visit),
-            Work::Call(call) => call.attrs.iter().for_each(|(_, attr)| attr.visit_dims(visit)),
-            Work::Branch(Branch { condition: Condition::When(when), .. }) => visit(when),
-            _ => {}
-        }
-    }
-
-    /// Every use of a buffer by this step itself, not counting a branch's arms.
-    pub fn touches(&self) -> Vec<Touch<'_>> {
-        let whole = |buffer, writes| Touch { buffer, writes, range: None, view: None };
-        let ranged = |(view, extents): (&View, Shape), writes| Touch {
-            range: Some((view.access.clone(), extents)),
-            ..whole(view.buffer, writes)
-        };
-        let mut touches: Vec<Touch<'_>> = match self {
-            Work::Nest(_) | Work::Branch(Branch { condition: Condition::When(_), .. }) => Vec::new(),
-            Work::Branch(Branch { condition: Condition::Flag(flag), .. }) => vec![whole(*flag, false)],
-            Work::Matmul(matmul) => matmul.operands().map(|operand| ranged(operand, false)).collect(),
-            Work::Attention(call) => {
-                call.operands().enumerate().map(|(at, operand)| ranged(operand, at == 0)).collect()
+            Work::Nest(nest) => nest.extents.iter().for_each(&mut *visit),
+            Work::Kernel(call) => {
+                call.views
+                    .iter()
+                    .flat_map(|view| dims(&view.access))
+                    .chain(&call.extents)
+                    .for_each(&mut *visit);
+                call.attrs.iter().for_each(|(_, attr)| attr.visit_dims(visit));
             }
-            Work::Call(call) => call
-                .operands
-                .iter()
-                .map(|&operand| whole(operand, false))
-                .chain([whole(call.result, true)])
-                .collect(),
-        };
-        touches.extend(self.scratch().map(|scratch| whole(scratch, true)));
-        if let Some((body, extents)) = self.body() {
-            body_touches(body, extents, &mut touches);
+            Work::Branch(Branch { condition: Condition::When(when), .. }) => visit(when),
+            Work::Branch(_) => {}
         }
-        touches
+        let Some((body, _)) = self.body() else { return };
+        body.accesses().flat_map(dims).for_each(&mut *visit);
+        for (_, node) in body.nodes() {
+            if let Inst::CheckIndex { size: dim, .. } | Inst::Load { gather: Some((_, dim)), .. } = &node.inst
+            {
+                visit(dim);
+            }
+        }
     }
-}
 
-fn body_touches<'a>(body: &'a Body, extents: &[Dim], touches: &mut Vec<Touch<'a>>) {
-    let reduces = body.reduces();
-    let mut touch = |view: &'a View, gather: Option<(&Dim, &Dim)>, writes| {
-        let (mut access, mut extents) = (view.access.clone(), Shape::from(extents));
-        // Even an empty row has a reduction, so its uniform accesses still happen.
-        if let Some(lanes) = extents.last_mut().filter(|_| reduces && access.is_uniform()) {
-            *lanes = Dim::ONE;
-        }
-        if let Some((size, stride)) = gather {
-            extents.push(size.clone());
-            access.strides.push(stride.clone());
-        }
-        touches.push(Touch { buffer: view.buffer, writes, range: Some((access, extents)), view: Some(view) });
-    };
-    for (_, node) in body.nodes() {
-        if let Inst::Load { view, gather } = &node.inst {
-            let gather = gather.as_ref().map(|(index, stride)| match &body[*index].inst {
-                Inst::CheckIndex { size, .. } => (size, stride),
-                _ => unreachable!("a gather's index is a checked index"),
-            });
-            touch(view, gather, false);
-        }
+    /// Whether it needs nothing that only a call has: neither a symbol's value nor scratch in the arena.
+    pub fn can_run_at_load(&self) -> bool {
+        let mut can = match self {
+            Work::Nest(_) => true,
+            Work::Kernel(call) => !call.def.has_scratch,
+            Work::Branch(_) => false,
+        };
+        self.visit_dims(&mut |dim| can &= dim.as_constant().is_some());
+        can
     }
-    body.stores.iter().for_each(|store| touch(&store.view, None, true));
 }

@@ -1,22 +1,14 @@
-//! From verified IR to a [`Program`], checking what no single op can:
-//!
-//! - buffers, steps and scalar ops each stand where they belong, and an access has a stride for each loop;
-//! - a gather's index comes from `prim.check_index`, and an epilogue neither reduces nor checks indices;
-//! - only temporaries, outputs, globals and tied parameters are written;
-//! - a step that writes a buffer uses it in no other way, except that a body may load just what it stores;
-//! - a step that writes a global touches only constant buffers;
-//! - each output is its own `loop.output`, or the parameter that it is tied to.
+//! From IR to a [`Program`]. This checks only that buffers, steps and scalar ops each stand where they belong.
 
 use std::collections::{HashMap, HashSet};
 
-use cranelift_entity::{EntityRef, PrimaryMap};
-use eggfuse_ir::{Attr, Diagnostic, Dim, Elem, Form, Function, Operation, RegionId, Result, Shape, Value};
+use cranelift_entity::PrimaryMap;
+use eggfuse_ir::{Attr, Diagnostic, Dim, Elem, Form, Function, Operation, RegionId, Result, Value};
 
 use super::{
-    Access, AttentionCall, Body, Branch, Buffer, BufferId, Call, Condition, Inst, MAX_BODY_NODES, Matmul,
-    Nest, Node, NodeId, Program, Step, Storage, Store, Touch, View, Work, ops,
+    Access, Body, Branch, Buffer, BufferId, Condition, DIALECT, Inst, KernelCall, KernelDef, Nest, Node,
+    NodeId, Program, Step, Storage, Store, Verified, View, Work, ops,
 };
-use crate::nn::Attention;
 use crate::prim::{self, Binary, Unary};
 
 impl Program {
@@ -24,6 +16,14 @@ impl Program {
     pub fn is_lowered(function: &Function) -> bool {
         let mut interface = function.body().args.iter().chain(&function.body().yields);
         interface.any(|&value| function.ty(value).form() == Form::Buffer)
+    }
+
+    /// Verifies `function` as a program, if it has any op of this dialect.
+    pub fn verify_loops_in(function: &Function) -> Result<()> {
+        if function.all_ops().any(|op| op.kind.dialect() == DIALECT.name) {
+            Program::read(function)?;
+        }
+        Ok(())
     }
 
     /// A program with the interface of `function`, with buffers for its parameters and nothing else.
@@ -44,7 +44,7 @@ impl Program {
         Program { signature, buffers, steps: Vec::new(), outputs: Vec::new() }
     }
 
-    pub fn read(function: &Function) -> Result<Program> {
+    pub fn read(function: &Function) -> Result<Verified> {
         if let Some((param, ty)) = function.typed_params().find(|(_, ty)| ty.form() != Form::Buffer) {
             let message = format!("expected a lowered function, but {:?} is {ty}", param.name);
             return Err(Diagnostic::at(&function.loc, message));
@@ -53,8 +53,10 @@ impl Program {
         let ids = function.body().args.iter().copied().zip(program.buffers.keys()).collect();
         let mut reader = Reader { function, program, ids };
         reader.program.steps = reader.steps(Function::BODY)?;
-        reader.program.outputs = reader.outputs()?;
-        Ok(reader.program)
+        let outputs = function.body().yields.iter().map(|&value| reader.buffer(value));
+        reader.program.outputs =
+            outputs.collect::<Result<_>>().map_err(|error| error.or_at(&function.loc))?;
+        reader.program.verify()
     }
 }
 
@@ -74,34 +76,10 @@ impl Reader<'_> {
                 self.ids.insert(op.result(), self.program.buffers.push(buffer));
             } else {
                 let work = self.work(op).map_err(|error| error.or_at(&op.loc))?;
-                self.check_writes(&work).map_err(|message| Diagnostic::at(&op.loc, message))?;
                 steps.push(Step { work, loc: op.loc.clone() });
             }
         }
         Ok(steps)
-    }
-
-    fn outputs(&self) -> Result<Vec<BufferId>> {
-        let (function, buffers) = (self.function, &self.program.buffers);
-        let mut outputs = Vec::new();
-        let mut returned = HashSet::new();
-        for (output, value) in function.outputs.iter().zip(&function.body().yields) {
-            let id = self.ids.get(value).copied().filter(|&id| match output.tied {
-                Some(param) => id.index() == param,
-                None => buffers[id].storage == Storage::Output && returned.insert(id),
-            });
-            let Some(id) = id else {
-                let name = &output.name;
-                let message = format!("expected {name:?} to be its own loop.output, or its tied parameter");
-                return Err(Diagnostic::at(&function.loc, message));
-            };
-            outputs.push(id);
-        }
-        match buffers.iter().find(|(id, buffer)| buffer.storage == Storage::Output && !returned.contains(id))
-        {
-            Some((_, buffer)) => Err(Diagnostic::at(&buffer.loc, "this loop.output is not returned")),
-            None => Ok(outputs),
-        }
     }
 
     /// `None` if `op` does not declare a buffer.
@@ -133,14 +111,6 @@ impl Reader<'_> {
                 let tile = op.attrs.get("tile").and_then(Attr::as_index);
                 Work::Nest(Nest { body: self.body(op.regions[0], extents.len())?, extents, tile })
             }
-            kind if kind == &ops::MATMUL => Work::Matmul(Box::new(self.matmul(op)?)),
-            kind if kind == &ops::ATTENTION => Work::Attention(Box::new(self.attention(op)?)),
-            kind if kind == &ops::CALL => {
-                let (kind, attrs) = ops::callee(&op.attrs)?;
-                let operands =
-                    op.operands[1..].iter().map(|&value| self.buffer(value)).collect::<Result<_>>()?;
-                Work::Call(Call { kind, attrs, operands, result: self.buffer(op.operands[0])? })
-            }
             kind if kind == &ops::IF => {
                 let condition = match op.operands[..] {
                     [flag] => Condition::Flag(self.buffer(flag)?),
@@ -151,102 +121,59 @@ impl Reader<'_> {
                     arms: [self.steps(op.regions[0])?, self.steps(op.regions[1])?],
                 })
             }
-            kind => {
-                return Err(
-                    format!("expected a buffer or a step of the loop dialect, found {}", kind.name).into()
-                );
-            }
+            kind => match KernelDef::of(kind) {
+                Some(def) => Work::Kernel(Box::new(self.kernel(def, op)?)),
+                None => {
+                    return Err(format!(
+                        "expected a buffer or a step of the loop dialect, found {}",
+                        kind.name
+                    )
+                    .into());
+                }
+            },
         })
     }
 
-    fn matmul(&self, op: &Operation) -> Result<Matmul> {
-        let (mut rhs, scratch) = self.views(op)?;
-        let lhs = rhs.remove(0);
-        let extents = op.attrs.dims("extents");
-        let epilogue = self.body(op.regions[0], extents.len())?;
-        if epilogue.nodes().any(|(_, node)| matches!(node.inst, Inst::Reduce(..) | Inst::CheckIndex { .. })) {
-            return Err("a matmul's body cannot reduce or check an index".into());
-        }
-        Ok(Matmul { extents, depth: op.attrs.dim("depth").clone(), lhs, rhs, epilogue, scratch })
-    }
-
-    fn attention(&self, op: &Operation) -> Result<AttentionCall> {
-        let (views, scratch) = self.views(op)?;
-        let extents = op.attrs.dims("extents");
-        if views.iter().any(|view| view.access.strides.last() != Some(&Dim::ONE)) {
-            return Err("expected the last stride of each operand to be 1".into());
-        }
-        let (batch, sizes) = extents.split_last_chunk().expect("inference wants four extents");
-        let [queries, keys, depth, width] = sizes.clone();
-        let attention = Attention::of(&op.attrs);
-        Ok(AttentionCall { batch: batch.into(), queries, keys, depth, width, views, attention, scratch })
-    }
-
-    /// A kernel's buffer operands, and its scratch.
-    fn views(&self, op: &Operation) -> Result<(Vec<View>, Option<BufferId>)> {
-        let strides = op.attrs.get("strides").and_then(Attr::as_list).unwrap_or_default();
-        let offsets = op.attrs.get("offsets").and_then(Attr::as_dims).unwrap_or_default();
-        let view = |(at, strides): (usize, &Attr)| {
-            let offset = offsets.get(at).cloned().unwrap_or(Dim::ZERO);
-            let access = Access { offset, strides: strides.as_dims().unwrap_or_default() };
-            Ok(View { buffer: self.buffer(op.operands[at])?, access })
+    fn kernel(&self, def: &'static KernelDef, op: &Operation) -> Result<KernelCall> {
+        let mut buffers = op.operands.iter().map(|&value| self.buffer(value)).collect::<Result<Vec<_>>>()?;
+        let scratch = buffers.pop_if(|&mut id| self.program.buffers[id].ty.form() == Form::Scratch);
+        let count = buffers.len();
+        let offsets = op.attrs.get("offsets").map_or(Some(vec![Dim::ZERO; count].into()), Attr::as_dims);
+        let strides: Option<Vec<_>> = match op.attrs.get("strides") {
+            Some(lists) => lists.as_list().and_then(|lists| lists.iter().map(Attr::as_dims).collect()),
+            None => Some(vec![Default::default(); count]),
         };
-        let scratch = op.operands.get(strides.len()).map(|&value| self.buffer(value)).transpose()?;
-        Ok((strides.iter().enumerate().map(view).collect::<Result<_>>()?, scratch))
+        let Some((offsets, strides)) =
+            offsets.zip(strides).filter(|(a, b)| a.len() == count && b.len() == count)
+        else {
+            return Err(
+                format!("expected an offset and a list of strides for each of {count} buffers").into()
+            );
+        };
+        let accesses = offsets.into_iter().zip(strides).map(|(offset, strides)| Access { offset, strides });
+        let extents = op.attrs.get("extents").and_then(Attr::as_dims).unwrap_or_default();
+        let own = op.attrs.iter().filter(|(name, _)| !["extents", "offsets", "strides"].contains(name));
+        Ok(KernelCall {
+            def,
+            attrs: own.map(|(name, value)| (name, value.clone())).collect(),
+            views: buffers
+                .into_iter()
+                .zip(accesses)
+                .map(|(buffer, access)| View { buffer, access })
+                .collect(),
+            epilogue: op.regions.first().map(|&region| self.body(region, extents.len())).transpose()?,
+            extents,
+            scratch,
+        })
     }
 
     fn body(&self, region: RegionId, rank: usize) -> Result<Body> {
-        if self.function[region].ops.len() > 2 * MAX_BODY_NODES {
-            return Err(format!("expected at most {MAX_BODY_NODES} ops and as many stores in a body").into());
-        }
         let mut reader = BodyReader { reader: self, rank, body: Body::default(), ids: HashMap::new() };
-        for (side, &product) in self.function[region].args.iter().enumerate() {
-            reader.ids.insert(product, reader.body.push(Elem::F32, Inst::Accumulator(side)));
+        for (side, &accumulator) in self.function[region].args.iter().enumerate() {
+            reader.ids.insert(accumulator, reader.body.push(Elem::F32, Inst::Accumulator(side)));
         }
         self.function.ops(region).try_for_each(|op| reader.add(op).map_err(|error| error.or_at(&op.loc)))?;
-        let body = reader.body;
-        let uniform = body.uniform_nodes();
-        if body.len() > MAX_BODY_NODES {
-            return Err(
-                format!("expected at most {MAX_BODY_NODES} ops in a body, found {}", body.len()).into()
-            );
-        }
-        if body.stores.iter().any(|store| store.view.access.is_uniform() && !uniform[store.value.index()]) {
-            return Err("a store with a last stride of 0 needs a value that is the same along the row".into());
-        }
-        Ok(body)
-    }
-
-    fn check_writes(&self, work: &Work) -> Result<(), String> {
-        let touches = work.touches();
-        let storage = |id: BufferId| &self.program.buffers[id].storage;
-        for (at, written) in touches.iter().enumerate().filter(|(_, touch)| touch.writes) {
-            match storage(written.buffer) {
-                Storage::Param { tied: false } | Storage::Weight(_) | Storage::Constant(_) => {
-                    return Err(
-                        "cannot write to a weight, a constant, or a parameter that no output is tied to"
-                            .into(),
-                    );
-                }
-                Storage::Global if touches.iter().any(|touch| !storage(touch.buffer).is_constant()) => {
-                    return Err(
-                        "a step that writes a loop.global may touch only weights, constants and globals"
-                            .into(),
-                    );
-                }
-                _ => {}
-            }
-            let is_own_load =
-                |touch: &Touch<'_>| !touch.writes && touch.view.is_some() && touch.range == written.range;
-            let mut others =
-                touches.iter().enumerate().filter(|&(other, _)| other != at).map(|(_, touch)| touch);
-            if others.any(|other| other.buffer == written.buffer && !is_own_load(other)) {
-                return Err(
-                    "a step that writes a buffer may only load the very elements that it stores".into()
-                );
-            }
-        }
-        Ok(())
+        Ok(reader.body)
     }
 }
 
@@ -307,11 +234,7 @@ impl BodyReader<'_> {
 
     fn gather(&self, op: &Operation) -> Result<Option<(NodeId, Dim)>> {
         let Some(stride) = op.attrs.get("index_stride").and_then(Attr::as_dim) else { return Ok(None) };
-        let index = self.operand(op, 1)?;
-        match self.body[index].inst {
-            Inst::CheckIndex { .. } => Ok(Some((index, stride.clone()))),
-            _ => Err("expected the index of a load to come from prim.check_index".into()),
-        }
+        Ok(Some((self.operand(op, 1)?, stride.clone())))
     }
 
     fn operand(&self, op: &Operation, index: usize) -> Result<NodeId> {
@@ -322,19 +245,11 @@ impl BodyReader<'_> {
     }
 
     fn access(&self, op: &Operation) -> Result<Access> {
-        let strides: Shape = op.attrs.dims("strides");
-        if strides.len() != self.rank {
-            return Err(format!(
-                "expected {} strides, one for each loop, found {}",
-                self.rank,
-                strides.len()
-            )
-            .into());
-        }
-        Ok(Access {
-            offset: op.attrs.get("offset").and_then(Attr::as_dim).cloned().unwrap_or(Dim::ZERO),
-            strides,
-        })
+        let offset = op.attrs.get("offset").and_then(Attr::as_dim).cloned().unwrap_or(Dim::ZERO);
+        let access = Access { offset, strides: op.attrs.dims("strides") };
+        // The verifier would name only the step's line.
+        access.expect_rank(self.rank)?;
+        Ok(access)
     }
 
     fn view(&self, op: &Operation, index: usize) -> Result<View> {

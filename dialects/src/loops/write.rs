@@ -5,7 +5,7 @@ use eggfuse_ir::{
     Attr, Attrs, Builder, Dim, Elem, Function, OpKind, Result, Tensor, Type, Value, Values, attrs,
 };
 
-use super::{Access, Body, BufferId, Condition, Inst, Node, Program, Step, Storage, View, Work, ops};
+use super::{Access, Body, BufferId, Condition, Inst, KernelCall, Node, Program, Step, Work, ops};
 use crate::prim::{self, Prim};
 
 impl Program {
@@ -49,17 +49,7 @@ impl Writer<'_> {
             return Ok(value);
         }
         let buffer = &self.program.buffers[id];
-        let (kind, attrs): (OpKind, _) = match &buffer.storage {
-            Storage::Arena { live } => {
-                let live = live.as_ref().map(|live| Attr::list([*live.start(), *live.end()]));
-                (&ops::ALLOC, Attrs::default().with_optional("live", live))
-            }
-            Storage::Global => (&ops::GLOBAL, Attrs::default()),
-            Storage::Output => (&ops::OUTPUT, Attrs::default()),
-            Storage::Weight(attrs) => (&prim::WEIGHT, attrs.clone()),
-            Storage::Constant(attrs) => (&prim::CONSTANT, attrs.clone()),
-            Storage::Param { .. } => unreachable!("parameters have values from the start"),
-        };
+        let (kind, attrs) = buffer.storage.declaration().expect("parameters have values from the start");
         b.loc = buffer.loc.clone();
         Ok(*self.values[id].insert(b.typed_op(kind, &[], attrs, buffer.ty.clone())?))
     }
@@ -71,30 +61,21 @@ impl Writer<'_> {
     fn step(&self, b: &mut Builder<'_>, step: &Step) -> Result<()> {
         b.loc = step.loc.clone();
         let mut regions = Vec::new();
-        let (kind, mut operands, attrs): (OpKind, Values, _) = match &step.work {
+        let (kind, operands, attrs): (OpKind, Values, _) = match &step.work {
             Work::Nest(nest) => {
                 regions.push(b.region(&[], |b, _| self.body(b, &nest.body, &[]))?);
                 let attrs = attrs! { extents: &nest.extents[..] }.with_optional("tile", nest.tile);
                 (&ops::NEST, Values::new(), attrs)
             }
-            Work::Matmul(matmul) => {
-                let products = vec![Type::scalar(Elem::F32); matmul.rhs.len()];
-                regions.push(b.region(&products, |b, products| self.body(b, &matmul.epilogue, products))?);
-                let attrs = attrs! { extents: &matmul.extents[..], depth: &matmul.depth };
-                self.kernel(&ops::MATMUL, matmul.operands().map(|(view, _)| view).collect(), attrs)
-            }
-            Work::Attention(call) => {
-                let extents = call.batch.iter().chain([&call.queries, &call.keys, &call.depth, &call.width]);
-                let attrs = call.attention.attrs().with("extents", Attr::list(extents));
-                self.kernel(&ops::ATTENTION, call.views.iter().collect(), attrs)
-            }
-            Work::Call(call) => {
-                let list =
-                    Attr::list(call.attrs.iter().flat_map(|(name, value)| [name.into(), value.clone()]));
-                let attrs = attrs! { op: call.kind.name }
-                    .with_optional("attrs", (!call.attrs.is_empty()).then_some(list));
-                let buffers = [&call.result].into_iter().chain(&call.operands);
-                (&ops::CALL, buffers.map(|&id| self.value(id)).collect(), attrs)
+            Work::Kernel(call) => {
+                if let Some(epilogue) = &call.epilogue {
+                    let accumulators = vec![Type::scalar(Elem::F32); call.sides().len()];
+                    regions.push(
+                        b.region(&accumulators, |b, accumulators| self.body(b, epilogue, accumulators))?,
+                    );
+                }
+                let buffers = call.views.iter().map(|view| view.buffer).chain(call.scratch);
+                (&call.def.op, buffers.map(|id| self.value(id)).collect(), call.text_attrs())
             }
             Work::Branch(branch) => {
                 for arm in &branch.arms {
@@ -110,26 +91,14 @@ impl Writer<'_> {
                 }
             }
         };
-        operands.extend(step.work.scratch().map(|scratch| self.value(scratch)));
         b.build(kind, &operands, attrs, &regions, &[]).map(drop)
     }
 
-    fn kernel(&self, kind: OpKind, views: Vec<&View>, attrs: Attrs) -> (OpKind, Values, Attrs) {
-        let offsets: Vec<&Dim> = views.iter().map(|view| &view.access.offset).collect();
-        let attrs = attrs
-            .with("strides", Attr::list(views.iter().map(|view| &view.access.strides[..])))
-            .with_optional(
-                "offsets",
-                offsets.iter().any(|offset| **offset != 0).then(|| Attr::list(offsets)),
-            );
-        (kind, views.iter().map(|view| self.value(view.buffer)).collect(), attrs)
-    }
-
-    fn body(&self, b: &mut Builder<'_>, body: &Body, products: &[Value]) -> Result<Vec<Value>> {
+    fn body(&self, b: &mut Builder<'_>, body: &Body, accumulators: &[Value]) -> Result<Vec<Value>> {
         let mut values = Vec::with_capacity(body.len());
         for (_, node) in body.nodes() {
             let operands: Values = node.operands().iter().map(|id| values[id.index()]).collect();
-            values.push(self.node(b, node, &operands, products)?);
+            values.push(self.node(b, node, &operands, accumulators)?);
         }
         for store in &body.stores {
             let operands = [values[store.value.index()], self.value(store.view.buffer)];
@@ -143,7 +112,7 @@ impl Writer<'_> {
         b: &mut Builder<'_>,
         node: &Node,
         operands: &[Value],
-        products: &[Value],
+        accumulators: &[Value],
     ) -> Result<Value> {
         match &node.inst {
             Inst::Constant(bytes) => {
@@ -156,7 +125,7 @@ impl Writer<'_> {
                 let attrs = access_attrs(&view.access).with_optional("index_stride", stride);
                 b.op(&ops::LOAD, &[&[self.value(view.buffer)], operands].concat(), attrs)
             }
-            Inst::Accumulator(side) => Ok(products[*side]),
+            Inst::Accumulator(side) => Ok(accumulators[*side]),
             Inst::CheckIndex { size, loc, .. } => {
                 let b = &mut Builder { function: b.function, region: b.region, loc: loc.clone() };
                 b.op(&prim::CHECK_INDEX, operands, attrs! { size: size })
@@ -170,6 +139,21 @@ impl Writer<'_> {
                 b.op(&ops::REDUCE, operands, attrs! { kind: ops::reduction_name(*kind) })
             }
         }
+    }
+}
+
+impl KernelCall {
+    /// Its own attributes, and those that say where its views lie.
+    pub(super) fn text_attrs(&self) -> Attrs {
+        if self.def.sizes.is_empty() {
+            return self.attrs.clone();
+        }
+        let offsets: Vec<&Dim> = self.views.iter().map(|view| &view.access.offset).collect();
+        self.attrs
+            .clone()
+            .with("extents", &self.extents[..])
+            .with("strides", Attr::list(self.views.iter().map(|view| &view.access.strides[..])))
+            .with_optional("offsets", offsets.iter().any(|offset| **offset != 0).then(|| Attr::list(offsets)))
     }
 }
 

@@ -4,7 +4,7 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 
 use super::{Bindings, Dim};
-use crate::{Diagnostic, Location, Result};
+use crate::{Cause, Diagnostic, Location, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Relation {
@@ -53,11 +53,11 @@ impl Guard {
             .filter(|(symbol, _)| used.contains(symbol))
             .map(|(symbol, value)| format!("{symbol} = {value}"))
             .collect();
-        let message = match &found[..] {
-            [] => format!("expected {self}, which never holds"),
-            _ => format!("expected {self}, found {}", found.join(", ")),
+        let (cause, message) = match &found[..] {
+            [] => (Cause::Model, format!("expected {self}, which never holds")),
+            _ => (Cause::Input, format!("expected {self}, found {}", found.join(", "))),
         };
-        Err(Diagnostic::at(&self.loc, message))
+        Err(Diagnostic::new(cause, message).or_at(&self.loc))
     }
 }
 

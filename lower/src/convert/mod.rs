@@ -1,7 +1,9 @@
 //! From tensors to buffers: one step for each op that computes, and none for an op that only moves elements.
 
+mod attention;
 mod interface;
 mod kernels;
+mod matmul;
 mod nests;
 mod operand;
 
@@ -16,14 +18,13 @@ use eggfuse_ir::{
     Value,
 };
 
-use operand::{Operand, Source};
-
-use crate::expand::expand_composites;
+use operand::{Elements, Operand};
 
 /// Lowers a tensor-level function, without fusing anything.
 pub fn convert_to_loops(function: &Function) -> Result<Program> {
     let mut function = function.clone();
-    expand_composites(&mut function)?;
+    // Loop fusion makes one loop of a composite that has no kernel.
+    function.sweep(|b, op| b.expand(op, &kernels::has_kernel))?;
     function.remove_dead_ops();
     let mut converter = Converter::new(&function);
     converter.convert_params()?;
@@ -90,15 +91,13 @@ impl<'a> Converter<'a> {
         if op.is(&prim::IF) {
             return self.branch(op, &inputs, &types);
         }
-        let ty = match &types[..] {
-            [ty] if ty.is_tensor() => ty,
-            _ => return Err(format!("expected an op on tensors, found {}", op.kind.name).into()),
-        };
-        let result = match self.literal(op, ty)?.or_else(|| self.view(op, &inputs, ty)) {
-            Some(result) => result,
-            None => self.compute(op, &inputs, ty)?,
-        };
-        Ok(vec![result])
+        if types.is_empty() || !types.iter().all(Type::is_tensor) {
+            return Err(format!("expected an op on tensors, found {}", op.kind.name).into());
+        }
+        match self.literal(op, &types[0])?.or_else(|| self.view(op, &inputs, &types[0])) {
+            Some(result) => Ok(vec![result]),
+            None => self.compute(op, &inputs, &types),
+        }
     }
 
     /// The result of an op that has no operands.
@@ -109,11 +108,11 @@ impl<'a> Converter<'a> {
                 Some(Attr::List(_) | Attr::Bytes(_)) => self.declare(ty, Storage::Constant(op.attrs.clone())),
                 _ => {
                     let value = prim::constant_value(&op.attrs, &Type::scalar(ty.elem()))?.get(0);
-                    Operand::repeated(Source::Splat(value), Dim::ZERO, ty)
+                    Operand::repeated(Elements::Splat(value), Dim::ZERO, ty)
                 }
             },
             kind if kind == &prim::IOTA => {
-                Operand { source: Source::Index, access: Access::contiguous(ty.shape()), ty: ty.clone() }
+                Operand { elements: Elements::Index, access: Access::contiguous(ty.shape()), ty: ty.clone() }
             }
             kind if kind == &prim::DIM => self.dimensions(&prim::dim_values(&op.attrs), ty),
             _ => return Ok(None),
@@ -139,12 +138,13 @@ impl<'a> Converter<'a> {
         })
     }
 
-    fn compute(&mut self, op: &Operation, inputs: &[Operand], ty: &Type) -> Result<Operand> {
+    fn compute(&mut self, op: &Operation, inputs: &[Operand], types: &[Type]) -> Result<Vec<Operand>> {
+        let ty = &types[0];
         let is_elementwise = prim::is_elementwise(op.kind) || op.is(&prim::CHECK_INDEX);
         if let Some(reduction) = Reduction::of(op.kind) {
-            return Ok(self.reduce(reduction, &inputs[0], &op.attrs.indices("axes"), ty));
+            return Ok(vec![self.reduce(reduction, &inputs[0], &op.attrs.indices("axes"), ty)]);
         }
-        Ok(match op.kind {
+        let result = match op.kind {
             _ if is_elementwise => self.elementwise(op, inputs, ty),
             kind if kind == &prim::CONCAT => self.concat(inputs, op.attrs.index("axis"), ty),
             kind if kind == &prim::GATHER => self.gather(&inputs[0], &inputs[1], op.attrs.index("axis"), ty),
@@ -152,9 +152,12 @@ impl<'a> Converter<'a> {
             kind if kind == &prim::MATMUL => self.matmul(op, &inputs[0], &inputs[1], ty),
             kind if kind == &nn::ATTENTION => self.attention(op, inputs, ty),
             kind if kind == &prim::EINSUM => return Err("run --einsum-to-matmul before lowering".into()),
-            kind if matches!(kind.semantics, Semantics::Eval(_)) => self.call(op, inputs, ty),
+            kind if !matches!(kind.semantics, Semantics::Structural) => {
+                return Ok(self.call(op, inputs, types));
+            }
             kind => return Err(format!("cannot lower {}", kind.name).into()),
-        })
+        };
+        Ok(vec![result])
     }
 
     fn branch(&mut self, op: &Operation, inputs: &[Operand], types: &[Type]) -> Result<Vec<Operand>> {
@@ -197,8 +200,8 @@ impl<'a> Converter<'a> {
 
     fn operand(&self, value: Value) -> Result<Operand> {
         let operand = &self.operands[&value];
-        match operand.source {
-            Source::Buffer { id, version } if version != self.versions[id] => {
+        match operand.elements {
+            Elements::Buffer { id, version } if version != self.versions[id] => {
                 Err("a tied parameter is updated in place, so its old value cannot be used after the update"
                     .into())
             }

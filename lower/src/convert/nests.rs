@@ -5,7 +5,7 @@ use eggfuse_dialects::prim::{self, Binary, Reduction, Slice, Unary};
 use eggfuse_ir::{Dim, Elem, Form, Operation, Shape, Type};
 
 use super::Converter;
-use super::operand::{Operand, Source};
+use super::operand::{Elements, Operand};
 
 /// The most elements that a reduction over separate axes, such as a pooling window, is unrolled for.
 const MAX_UNROLLED: usize = 32;
@@ -61,7 +61,7 @@ impl Converter<'_> {
 
     /// A tensor whose elements are `values`.
     pub(super) fn dimensions(&mut self, values: &[Dim], ty: &Type) -> Operand {
-        let element = |value: &Dim, ty: &Type| Operand::repeated(Source::Index, value.clone(), ty);
+        let element = |value: &Dim, ty: &Type| Operand::repeated(Elements::Index, value.clone(), ty);
         if let [only] = values {
             return element(only, ty);
         }
@@ -147,13 +147,13 @@ impl Converter<'_> {
 
     pub(super) fn update_slice(&mut self, op: &Operation, x: &Operand, update: &Operand) -> Operand {
         let mut update = update.clone();
-        let result = match x.source {
-            Source::Buffer { id, version } if self.in_place.contains(&op.result()) => {
+        let result = match x.elements {
+            Elements::Buffer { id, version } if self.in_place.contains(&op.result()) => {
                 if update.view().is_some_and(|view| view.buffer == id) {
                     update = self.materialize(&update);
                 }
                 self.versions[id] = version + 1;
-                Operand { source: Source::Buffer { id, version: version + 1 }, ..x.clone() }
+                Operand { elements: Elements::Buffer { id, version: version + 1 }, ..x.clone() }
             }
             _ => self.materialize(x),
         };
@@ -172,8 +172,8 @@ fn cast(body: &mut Body, x: NodeId, to: Elem) -> NodeId {
 /// Squares and cubes, the powers that models use, are products.
 fn power(body: &mut Body, base: NodeId, exponent: NodeId, operand: &Operand) -> NodeId {
     let elem = body[base].elem;
-    let factors = match operand.source {
-        Source::Splat(value) if [2.0, 3.0].contains(&value.to_f64()) => value.to_i64(),
+    let factors = match operand.elements {
+        Elements::Splat(value) if [2.0, 3.0].contains(&value.to_f64()) => value.to_i64(),
         _ => return body.push(elem, Inst::Binary(Binary::Pow, base, exponent)),
     };
     (1..factors).fold(base, |product, _| body.push(elem, Inst::Binary(Binary::Mul, product, base)))

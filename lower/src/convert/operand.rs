@@ -8,15 +8,16 @@ use crate::access;
 
 #[derive(Clone, Debug)]
 pub(super) struct Operand {
-    pub source: Source,
+    pub elements: Elements,
     /// Over the tensor's own axes, with stride 0 on each of size 1.
     pub access: Access,
     /// Its element type may be f32 where the buffer holds 16-bit floats, since loads widen anyway.
     pub ty: Type,
 }
 
+/// What an access reads from.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Source {
+pub(super) enum Elements {
     /// A buffer as it is after `version` updates in place.
     Buffer { id: BufferId, version: usize },
     /// One value everywhere.
@@ -28,16 +29,16 @@ pub(super) enum Source {
 impl Operand {
     pub(super) fn whole(id: BufferId, ty: &Type) -> Operand {
         Operand {
-            source: Source::Buffer { id, version: 0 },
+            elements: Elements::Buffer { id, version: 0 },
             access: Access::contiguous(ty.shape()),
             ty: ty.clone(),
         }
     }
 
-    /// The same `source` at `offset` for every element.
-    pub(super) fn repeated(source: Source, offset: Dim, ty: &Type) -> Operand {
+    /// The one of `elements` at `offset`, everywhere.
+    pub(super) fn repeated(elements: Elements, offset: Dim, ty: &Type) -> Operand {
         Operand {
-            source,
+            elements,
             access: Access { offset, strides: Shape::from_elem(Dim::ZERO, ty.rank()) },
             ty: ty.clone(),
         }
@@ -48,32 +49,32 @@ impl Operand {
     }
 
     pub(super) fn view(&self) -> Option<View> {
-        match self.source {
-            Source::Buffer { id, .. } => Some(View { buffer: id, access: self.access.clone() }),
+        match self.elements {
+            Elements::Buffer { id, .. } => Some(View { buffer: id, access: self.access.clone() }),
             _ => None,
         }
     }
 
     pub(super) fn load(&self, body: &mut Body) -> NodeId {
         let elem = self.ty.elem().widened();
-        match self.source {
-            Source::Buffer { id, .. } => body.push(
+        match self.elements {
+            Elements::Buffer { id, .. } => body.push(
                 elem,
                 Inst::Load { view: View { buffer: id, access: self.access.clone() }, gather: None },
             ),
-            Source::Splat(value) => body.add(Node::constant(elem, value)),
-            Source::Index => body.push(Elem::I64, Inst::Index(self.access.clone())),
+            Elements::Splat(value) => body.add(Node::constant(elem, value)),
+            Elements::Index => body.push(Elem::I64, Inst::Index(self.access.clone())),
         }
     }
 
-    /// The same source, read through `access` as a tensor of `shape`.
+    /// The same elements, read through `access` as a tensor of `shape`.
     pub(super) fn through(&self, mut access: Access, shape: &[Dim]) -> Operand {
         for (stride, size) in access.strides.iter_mut().zip(shape) {
             if *size == 1 {
                 *stride = Dim::ZERO;
             }
         }
-        Operand { source: self.source, access, ty: self.ty.with_shape(shape) }
+        Operand { elements: self.elements, access, ty: self.ty.with_shape(shape) }
     }
 
     /// `None` if it takes a copy.

@@ -2,7 +2,7 @@
 //!
 //! This covers a value that must reach memory anyway, such as a residual sum that is both kept and normalised.
 
-use eggfuse_dialects::loops::{Body, Inst, Nest, Program, Step, Work};
+use eggfuse_dialects::loops::{Body, Nest, Program, Step, Work};
 
 use super::append::{absorb, appended, can_write_early};
 use super::{Buffers, store_to};
@@ -31,7 +31,7 @@ fn join(first: &Nest, second: &Nest, buffers: &Buffers, usage: &Usages) -> Optio
     let can_move = stores.all(|store| can_write_early(store.view.buffer, buffers, usage));
     let reads_first = second.body.loads().any(|(view, _)| store_to(&first.body, view.buffer).is_some());
     // Beside a reduction, an index would be checked even for a row that is empty.
-    let checks = first.body.nodes().any(|(_, node)| matches!(node.inst, Inst::CheckIndex { .. }));
+    let checks = first.body.checks_indices();
     if first.extents != second.extents || checks || !can_move || !reads_first {
         return None;
     }

@@ -1,8 +1,8 @@
-//! Bias, activation, gating and residual run on a matmul's tile while it is still in the cache.
+//! Bias, activation, gating and residual run on a kernel's tile while it is still in the cache.
 
 use std::collections::HashMap;
 
-use eggfuse_dialects::loops::{Access, Body, BufferId, Inst, Matmul, Nest, Program, Work};
+use eggfuse_dialects::loops::{Access, Body, BufferId, KernelCall, Nest, Program, Work};
 use eggfuse_ir::Dim;
 
 use super::append::{absorb, appended, can_write_early};
@@ -18,10 +18,10 @@ pub(crate) fn fuse_epilogues(program: &mut Program) {
             // The nest moves up to the step that writes the last of its inputs.
             let host = usage::reads(&step.work).iter().filter_map(|id| written_at.get(id).copied()).max();
             let host = host.and_then(|host| {
-                let (Work::Matmul(matmul), Work::Nest(nest)) = (&steps[host].work, &step.work) else {
+                let (Work::Kernel(call), Work::Nest(nest)) = (&steps[host].work, &step.work) else {
                     return None;
                 };
-                let epilogue = extended_epilogue(matmul, nest, buffers, &usage)?;
+                let epilogue = extended_epilogue(call, nest, buffers, &usage)?;
                 absorb(&mut steps[host], &step, epilogue, buffers, &mut usage);
                 Some(host)
             });
@@ -36,26 +36,24 @@ pub(crate) fn fuse_epilogues(program: &mut Program) {
     });
 }
 
-fn extended_epilogue(matmul: &Matmul, nest: &Nest, buffers: &Buffers, usage: &Usages) -> Option<Body> {
-    let is_plain =
-        !nest.body.nodes().any(|(_, node)| matches!(node.inst, Inst::Reduce(..) | Inst::CheckIndex { .. }));
+fn extended_epilogue(call: &KernelCall, nest: &Nest, buffers: &Buffers, usage: &Usages) -> Option<Body> {
+    let epilogue = call.epilogue.as_ref()?;
     let can_move = !loads_mutable(&nest.body, usage)
         && nest.body.stores.iter().all(|store| can_write_early(store.view.buffer, buffers, usage));
-    if !is_plain || !can_move {
+    if !nest.body.can_be_epilogue() || !can_move {
         return None;
     }
-    // The nest's loops, in the order in which it reads the product, are the matmul's loops reshaped.
-    let (product, _) =
-        nest.body.loads().find(|(view, _)| store_to(&matmul.epilogue, view.buffer).is_some())?;
-    let order = access::dense_order(&product.access, &nest.extents, &matmul.extents.iter().product())?;
+    // The nest's loops, in the order in which it reads the product, are the kernel's loops reshaped.
+    let (product, _) = nest.body.loads().find(|(view, _)| store_to(epilogue, view.buffer).is_some())?;
+    let order = access::dense_order(&product.access, &nest.extents, &call.extents.iter().product())?;
     let extents = access::select(&nest.extents, &order);
     let moved =
-        nest.body.map_accesses(|own| access::reshape(&own.select_axes(&order), &extents, &matmul.extents))?;
+        nest.body.map_accesses(|own| access::reshape(&own.select_axes(&order), &extents, &call.extents))?;
     let is_contiguous = |access: &Access| access.strides.last() == Some(&Dim::ONE);
     if !moved.stores.iter().all(|store| is_contiguous(&store.view.access))
         || !moved.accesses().all(|access| is_contiguous(access) || access.is_uniform())
     {
         return None;
     }
-    appended(&matmul.epilogue, &moved, buffers, usage)
+    appended(epilogue, &moved, buffers, usage)
 }

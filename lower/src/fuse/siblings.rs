@@ -4,7 +4,8 @@
 
 use std::collections::HashMap;
 
-use eggfuse_dialects::loops::{BufferId, Inst, MAX_MATMUL_SIDES, Matmul, Program, Step, View, Work};
+use eggfuse_dialects::loops::kernels::{MATMUL, MAX_MATMUL_SIDES};
+use eggfuse_dialects::loops::{BufferId, Inst, KernelCall, Program, Step, View, Work};
 use eggfuse_ir::{Dim, Elem, Location, Shape};
 
 use super::{Buffers, fits};
@@ -22,12 +23,12 @@ struct Key {
 }
 
 impl Key {
-    fn of(matmul: &Matmul, buffers: &Buffers) -> Key {
-        let rhs = &buffers[matmul.rhs[0].buffer];
+    fn of(matmul: &KernelCall, buffers: &Buffers) -> Key {
+        let rhs = &buffers[matmul.sides()[0].buffer];
         Key {
-            lhs: matmul.lhs.clone(),
+            lhs: matmul.views[0].clone(),
             extents: matmul.extents.clone(),
-            depth: matmul.depth.clone(),
+            depth: matmul.size("depth").clone(),
             rhs_elem: rhs.ty.elem(),
             rhs_is_constant: rhs.storage.is_constant(),
         }
@@ -43,7 +44,9 @@ pub(crate) fn merge_matmuls(program: &mut Program) {
         for step in std::mem::take(steps) {
             let (reads, writes) = (usage::reads(&step.work), usage::writes_within(&step.work));
             let mut position = steps.len();
-            if let Work::Matmul(matmul) = &step.work {
+            if let Work::Kernel(matmul) = &step.work
+                && matmul.is(&MATMUL)
+            {
                 let can_move = !reads.iter().chain(&writes).any(|&id| usage[id].is_mutable)
                     && writes.iter().all(|&id| usage[id].writers == 1);
                 let is_ready_at =
@@ -52,7 +55,7 @@ pub(crate) fn merge_matmuls(program: &mut Program) {
                 if let Some(&host) = hosts.get(&key)
                     && can_move
                     && is_ready_at(host)
-                    && merge(&mut steps[host], matmul, &step.loc)
+                    && merge(&mut steps[host], matmul, &step.loc).is_some()
                 {
                     position = host;
                 }
@@ -66,21 +69,19 @@ pub(crate) fn merge_matmuls(program: &mut Program) {
     });
 }
 
-fn merge(host: &mut Step, guest: &Matmul, loc: &Location) -> bool {
-    let Work::Matmul(matmul) = &mut host.work else { return false };
-    let (sides, mut epilogue) = (matmul.rhs.len(), matmul.epilogue.clone());
-    let stores = epilogue.splice(&guest.epilogue, |body, mut node| {
+fn merge(host: &mut Step, guest: &KernelCall, loc: &Location) -> Option<()> {
+    let Work::Kernel(matmul) = &mut host.work else { return None };
+    let (sides, mut epilogue) = (matmul.sides().len(), matmul.epilogue.clone()?);
+    let stores = epilogue.splice(guest.epilogue.as_ref()?, |body, mut node| {
         if let Inst::Accumulator(side) = &mut node.inst {
             *side += sides;
         }
         Some(body.add(node))
-    });
-    epilogue.stores.extend(stores.into_iter().flatten());
-    if sides + guest.rhs.len() > MAX_MATMUL_SIDES || !fits(&epilogue) {
-        return false;
-    }
-    matmul.epilogue = epilogue;
-    matmul.rhs.extend(guest.rhs.iter().cloned());
-    host.loc = Location::fuse([&host.loc, loc]);
-    true
+    })?;
+    epilogue.stores.extend(stores);
+    (sides + guest.sides().len() <= MAX_MATMUL_SIDES && fits(&epilogue)).then(|| {
+        matmul.epilogue = Some(epilogue);
+        matmul.views.extend_from_slice(guest.sides());
+        host.loc = Location::fuse([&host.loc, loc]);
+    })
 }

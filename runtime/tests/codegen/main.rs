@@ -7,8 +7,8 @@ mod rows;
 use std::sync::Arc;
 
 use eggfuse_dialects::DIALECTS;
-use eggfuse_dialects::loops::Program;
-use eggfuse_ir::{Interrupt, NoWeights, Result, Tensor};
+use eggfuse_dialects::loops::{Program, Verified};
+use eggfuse_ir::{NoWeights, Result, Tensor};
 use eggfuse_runtime::codegen::{Compiler, Kernel};
 use eggfuse_runtime::{Cpu, Engine, Executable, Isa, Machine, Precision};
 
@@ -25,7 +25,7 @@ fn native_machines(threads: usize) -> impl Iterator<Item = Arc<Machine>> {
         .flat_map(move |isa| [Engine::Strips, Engine::Jit].map(|engine| machine(engine, isa, threads)))
 }
 
-fn program(text: &str) -> Program {
+fn program(text: &str) -> Verified {
     let program =
         eggfuse_ir::parse(text, "nest.mlir", DIALECTS).and_then(|module| Program::read(&module.functions[0]));
     program.unwrap_or_else(|error| panic!("{}", error.render("nest.mlir", text)))
@@ -43,15 +43,10 @@ fn compile(text: &str, isa: Isa) -> Kernel {
 
 /// Runs a lowered function, with outputs that start as copies of `outputs`.
 fn run(machine: &Arc<Machine>, text: &str, inputs: &[Tensor], outputs: &[Tensor]) -> Result<Vec<Tensor>> {
-    let executable = Executable::load(program(text), &NoWeights, Arc::clone(machine), Interrupt::NEVER)?;
+    let executable = Executable::load(program(text), &NoWeights, Arc::clone(machine))?;
     let mut results: Vec<Vec<u8>> = outputs.iter().map(|output| output.data().to_vec()).collect();
     let mut call = executable.accept(inputs.iter().map(Tensor::view))?.fit()?;
-    call.run(
-        inputs.iter().map(|input| &input.data()[..]),
-        results.iter_mut().map(Vec::as_mut_slice),
-        None,
-        Interrupt::NEVER,
-    )?;
+    call.run(inputs.iter().map(|input| &input.data()[..]), results.iter_mut().map(Vec::as_mut_slice), None)?;
     outputs
         .iter()
         .zip(results)

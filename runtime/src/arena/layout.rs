@@ -1,4 +1,4 @@
-//! The half of the plan that depends on sizes: an offset in the arena for each temporary.
+//! An offset in the arena for each temporary.
 
 use std::cmp::Reverse;
 use std::ops::{Range, RangeInclusive};

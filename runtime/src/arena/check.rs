@@ -1,40 +1,19 @@
 //! An independent check of a layout. It trusts neither the planner nor the lifetimes written in the IR.
 
 use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
 
-use cranelift_entity::SecondaryMap;
-use eggfuse_dialects::loops::{BufferId, Program};
+use eggfuse_dialects::loops::{BufferId, Uses};
 
 use super::layout::{ALIGNMENT, Layout};
 
-/// The first and the last step that really touch each buffer.
-pub struct Uses(SecondaryMap<BufferId, Option<(usize, usize)>>);
-
-impl Uses {
-    pub fn of(program: &Program) -> Uses {
-        let mut spans = SecondaryMap::<BufferId, Option<(usize, usize)>>::new();
-        for (position, step) in program.all_steps().into_iter().enumerate() {
-            for touch in step.work.touches() {
-                spans[touch.buffer].get_or_insert((position, position)).1 = position;
-            }
-        }
-        Uses(spans)
-    }
-
-    pub fn span(&self, buffer: BufferId) -> Option<RangeInclusive<usize>> {
-        self.0[buffer].map(|(first, last)| first..=last)
-    }
-}
-
 /// Walks through the steps, and gives the first block that is misplaced or that overlaps another in use.
-pub fn check_layout(layout: &Layout, uses: &Uses) -> Result<(), (BufferId, String)> {
+pub(crate) fn check_layout(layout: &Layout, uses: &Uses) -> Result<(), (BufferId, String)> {
     let mut events = Vec::new();
     for (block, range) in layout.placements().filter(|(block, _)| block.bytes > 0) {
         if range.start % ALIGNMENT != 0 || range.end > layout.arena_bytes {
             return Err((block.buffer, format!("bytes {range:?} are misaligned or outside the arena")));
         }
-        if let Some(span) = uses.span(block.buffer) {
+        if let Some(span) = &uses[block.buffer] {
             events.push((*span.start(), false, range.start, range.end, block.buffer));
             events.push((*span.end(), true, range.start, range.end, block.buffer));
         }
@@ -63,12 +42,12 @@ mod tests {
     use super::*;
 
     fn chain() -> (Vec<Block>, Uses) {
-        let (mut blocks, mut spans) = (Vec::new(), SecondaryMap::new());
+        let (mut blocks, mut spans) = (Vec::new(), Uses::new());
         for (index, bytes) in [100, 4000, 64, 4000, 900].into_iter().enumerate() {
             blocks.push(Block { buffer: BufferId::new(index), bytes, live: index..=index + 1 });
-            spans[BufferId::new(index)] = Some((index, index + 1));
+            spans[BufferId::new(index)] = Some(index..=index + 1);
         }
-        (blocks, Uses(spans))
+        (blocks, spans)
     }
 
     #[test]
@@ -82,21 +61,21 @@ mod tests {
     #[test]
     fn many_blocks_that_are_live_at_once_are_placed_in_good_time() {
         const COUNT: usize = 200_000;
-        let (mut blocks, mut spans) = (Vec::new(), SecondaryMap::new());
+        let (mut blocks, mut spans) = (Vec::new(), Uses::new());
         for index in 0..COUNT {
             let (buffer, last) = (BufferId::new(index), index + index * 7919 % (COUNT / 4));
             blocks.push(Block { buffer, bytes: index * 31 % 1000, live: index..=last });
-            spans[buffer] = Some((index, last));
+            spans[buffer] = Some(index..=last);
         }
         let layout = Layout::new(blocks);
-        assert_eq!(check_layout(&layout, &Uses(spans)), Ok(()));
+        assert_eq!(check_layout(&layout, &spans), Ok(()));
         assert!(layout.arena_bytes <= layout.peak_live_bytes * 5 / 4);
     }
 
     #[test]
     fn a_lifetime_that_ends_too_early_is_caught() {
         let (blocks, mut uses) = chain();
-        uses.0[BufferId::new(1)] = Some((1, 3));
+        uses[BufferId::new(1)] = Some(1..=3);
         assert_eq!(check_layout(&Layout::new(blocks), &uses).unwrap_err().0, BufferId::new(3));
     }
 }

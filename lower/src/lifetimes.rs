@@ -1,46 +1,29 @@
-//! The half of the plan that holds for every shape.
+//! The half of the memory plan that holds for every shape: which temporaries there are, and when each is live.
 
 use std::collections::HashSet;
 
 use cranelift_entity::SecondaryMap;
-use eggfuse_dialects::loops::{Buffer, BufferId, Inst, Program, Step, Storage, Store, Touch, View, Work};
-use eggfuse_ir::Type;
+use eggfuse_dialects::loops::{BufferId, Inst, Program, Step, Storage, Store, Touch, Toucher, View, Work};
 
-use super::Uses;
 use crate::{access, usage};
 
 pub(crate) fn plan_lifetimes(program: &mut Program) {
-    add_scratch(program);
+    program.add_scratch();
     let shared = in_place_pairs(program);
     program.rewrite_blocks(|steps, _| {
         steps.iter_mut().for_each(|step| rename(step, &|id| shared[id].unwrap_or(id)))
     });
-    let uses = Uses::of(program);
+    let uses = program.uses();
     for (id, buffer) in &mut program.buffers {
         if let Storage::Arena { live } = &mut buffer.storage {
-            *live = uses.span(id);
+            live.clone_from(&uses[id]);
         }
     }
 }
 
-/// Gives scratch to each kernel that has none.
-pub fn add_scratch(program: &mut Program) {
-    program.rewrite_blocks(|steps, buffers| {
-        for Step { work, loc } in steps {
-            let scratch = match work {
-                Work::Matmul(matmul) => &mut matmul.scratch,
-                Work::Attention(call) => &mut call.scratch,
-                _ => continue,
-            };
-            let buffer = Buffer { ty: Type::scratch(), storage: Storage::UNPLANNED, loc: loc.clone() };
-            scratch.get_or_insert_with(|| buffers.push(buffer));
-        }
-    });
-}
-
 /// For each temporary that can overwrite another as that one is read for the last time, the one to use instead.
 fn in_place_pairs(program: &Program) -> SecondaryMap<BufferId, Option<BufferId>> {
-    let (steps, uses, usage) = (program.all_steps(), Uses::of(program), usage::usage(program));
+    let (steps, uses, usage) = (program.all_steps(), program.uses(), usage::usage(program));
     // Calls and conditions name whole buffers, whose declared shapes matter.
     let touches = steps.iter().flat_map(|step| step.work.touches());
     let shaped: HashSet<BufferId> =
@@ -60,15 +43,15 @@ fn in_place_pairs(program: &Program) -> SecondaryMap<BufferId, Option<BufferId>>
             if !fills || !is_new || !is_free(target.buffer) {
                 continue;
             }
-            let loads_what_is_stored = |touch: &Touch<'_>| {
-                !touch.writes && touch.view.is_some_and(|view| view.access == target.access)
+            let loads_what_is_stored = |touch: &Touch| {
+                let is_same = touch.range.as_ref().is_some_and(|(access, _)| *access == target.access);
+                is_same && !touch.writes && touch.by != Toucher::Step
             };
             let is_replaceable = |id: BufferId| {
                 is_free(id)
                     && contents(id) == contents(target.buffer)
-                    && uses.span(id).is_some_and(|span| *span.end() == position)
+                    && uses[id].as_ref().is_some_and(|span| *span.end() == position)
                     && touches.iter().filter(|touch| touch.buffer == id).all(loads_what_is_stored)
-                    && !body.loads().any(|(view, gathers)| gathers && view.buffer == id)
             };
             let mut sources = body.loads().map(|(view, _)| view.buffer);
             if let Some(source) = sources.find(|&id| !taken.contains(&id) && is_replaceable(id)) {
@@ -82,10 +65,8 @@ fn in_place_pairs(program: &Program) -> SecondaryMap<BufferId, Option<BufferId>>
 
 fn rename(step: &mut Step, new: &impl Fn(BufferId) -> BufferId) {
     let rename_view = |view: &mut View| view.buffer = new(view.buffer);
-    match &mut step.work {
-        Work::Matmul(matmul) => matmul.rhs.iter_mut().chain([&mut matmul.lhs]).for_each(rename_view),
-        Work::Attention(call) => call.views.iter_mut().for_each(rename_view),
-        _ => {}
+    if let Work::Kernel(call) = &mut step.work {
+        call.views.iter_mut().for_each(rename_view);
     }
     if let Some(body) = step.work.body_mut() {
         let renamed = body.rebuild(|body, mut node| {

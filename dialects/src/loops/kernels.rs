@@ -1,0 +1,105 @@
+//! The kernels' declarations.
+
+use eggfuse_ir::{Attr, AttrDef, AttrKind, Attrs, Elem, OpDef, OpKind, Semantics, attrs};
+
+use super::ops::{EXTENTS, KERNEL, OFFSETS, STRIDE_LISTS};
+use super::{Elems, KernelDef, Role, ViewDef};
+use crate::nn::{self, Attention};
+use crate::prim;
+
+pub const ALL: [&KernelDef; 3] = [&MATMUL, &ATTENTION, &CALL];
+
+/// The most right-hand sides that one `loop.matmul` takes.
+pub const MAX_MATMUL_SIDES: usize = 4;
+
+pub static MATMUL: KernelDef = KernelDef {
+    op: OpDef {
+        name: "loop.matmul",
+        doc: "Multiplies `lhs` by each of up to four `rhs` in f32. Its body runs over `extents`, with one product \
+              for each `rhs`.",
+        attrs: &[EXTENTS, AttrDef::required("depth", AttrKind::Dim), OFFSETS, STRIDE_LISTS],
+        regions: 1,
+        ..KERNEL
+    },
+    computes: Some(&prim::MATMUL),
+    sizes: &["m", "depth", "n"],
+    views: &[
+        ViewDef::new("lhs", Role::Read, &["m", "depth"], Elems::WidenedToF32),
+        ViewDef::new("rhs", Role::Packed, &["depth", "n"], Elems::WidenedToF32)
+            .counted(|_| 1..=MAX_MATMUL_SIDES),
+    ],
+    has_scratch: true,
+};
+
+const F32: Elems = Elems::Only(Elem::F32);
+
+pub static ATTENTION: KernelDef = KernelDef {
+    op: OpDef {
+        name: "loop.attention",
+        doc: "`nn.attention` in blocks. Query heads share a key head by a stride of 0.",
+        attrs: &[EXTENTS, OFFSETS, STRIDE_LISTS, Attention::SCALE, Attention::CAUSAL, Attention::ZERO_ROWS],
+        ..KERNEL
+    },
+    computes: Some(&nn::ATTENTION),
+    sizes: &["S", "T", "D", "E"],
+    views: &[
+        ViewDef::new("result", Role::Written, &["S", "E"], F32).with_dense_rows(),
+        ViewDef::new("q", Role::Read, &["S", "D"], F32).with_dense_rows(),
+        ViewDef::new("k", Role::Read, &["T", "D"], F32).with_dense_rows(),
+        ViewDef::new("v", Role::Read, &["T", "E"], F32).with_dense_rows(),
+        ViewDef::new("bias", Role::Read, &["S", "T"], F32).with_dense_rows().counted(|_| 0..=1),
+        ViewDef::new("keep", Role::Read, &["S", "T"], Elems::Only(Elem::Bool))
+            .with_dense_rows()
+            .counted(|_| 0..=1),
+    ],
+    has_scratch: true,
+};
+
+pub static CALL: KernelDef = KernelDef {
+    op: OpDef {
+        name: "loop.call",
+        doc: "Computes the primitive `op` by its own definition. `attrs` lists its attributes as name, value, ... \
+              If it has several results, `results` says how many.",
+        attrs: &[
+            AttrDef::required("op", AttrKind::Str),
+            AttrDef::optional("attrs", AttrKind::Any),
+            AttrDef::optional("results", AttrKind::Index),
+        ],
+        ..KERNEL
+    },
+    computes: None,
+    sizes: &[],
+    views: &[
+        ViewDef::new("result", Role::Written, &[], Elems::Any).counted(|attrs| {
+            let results = attrs.get("results").and_then(Attr::as_index).unwrap_or(1);
+            results..=results
+        }),
+        ViewDef::new("operands", Role::Read, &[], Elems::Any).counted(|_| 0..=usize::MAX),
+    ],
+    has_scratch: false,
+};
+
+/// The attributes of a `loop.call` of `kind`.
+pub fn call_attrs(kind: OpKind, attrs: &Attrs, results: usize) -> Attrs {
+    let list = Attr::list(attrs.iter().flat_map(|(name, value)| [name.into(), value.clone()]));
+    attrs! { op: kind.name }
+        .with_optional("attrs", (!attrs.is_empty()).then_some(list))
+        .with_optional("results", (results != 1).then_some(results))
+}
+
+/// The primitive that a `loop.call` names, and its attributes.
+pub fn callee(attrs: &Attrs) -> Result<(OpKind, Attrs), String> {
+    let name = attrs.str("op");
+    let kind =
+        prim::DIALECT.ops().find(|kind| kind.name == name && matches!(kind.semantics, Semantics::Eval(_)));
+    let kind = kind.ok_or_else(|| format!("expected the name of a primitive, found {name:?}"))?;
+    let list = attrs.get("attrs").map_or(Some(&[][..]), Attr::as_list);
+    let entry = |pair: &[Attr]| {
+        let def = kind.attrs.iter().find(|def| Some(def.name) == pair[0].as_str())?;
+        Some((def.name, pair.get(1)?.clone()))
+    };
+    match list.and_then(|list| list.chunks(2).map(entry).collect()) {
+        Some(attrs) => Ok((kind, attrs)),
+        None => Err(format!("expected `attrs` to list attributes of {name} as name, value, ...")),
+    }
+}

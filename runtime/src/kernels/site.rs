@@ -1,0 +1,75 @@
+//! A kernel call's sizes and views as numbers.
+
+use eggfuse_dialects::loops::{BufferId, Buffers, KernelCall, View, loop_sizes};
+use eggfuse_ir::{Bindings, Elem, MAX_TENSOR_BYTES, Sizes};
+use eggfuse_kernels::{self as kernels, FloatType, Rows, Strides};
+
+use crate::memory::Memory;
+
+/// A call, and the values of its symbols.
+pub(crate) struct Site<'a> {
+    pub call: &'a KernelCall,
+    pub buffers: &'a Buffers,
+    pub bindings: &'a Bindings,
+}
+
+impl Site<'_> {
+    /// The batch axes, and the sizes that the kernel declares, in its order.
+    pub(super) fn sizes<const N: usize>(&self) -> Result<(Sizes, [usize; N]), String> {
+        assert_eq!(self.call.def.sizes.len(), N);
+        let mut sizes = [0; N];
+        for (size, name) in sizes.iter_mut().zip(self.call.def.sizes) {
+            *size = loop_sizes(std::slice::from_ref(self.call.size(name)), self.bindings)?[0];
+        }
+        Ok((loop_sizes(self.call.batch(), self.bindings)?, sizes))
+    }
+
+    pub(super) fn operand(&self, view: &View) -> Result<Operand, String> {
+        let (offset, strides) = view.access.evaluate(self.bindings)?;
+        Ok(Operand::new(view.buffer, self.buffers[view.buffer].ty.elem(), offset, &strides))
+    }
+
+    /// One for each view.
+    pub(super) fn operands(&self) -> Result<Vec<Operand>, String> {
+        self.call.views.iter().map(|view| self.operand(view)).collect()
+    }
+}
+
+/// A batch of matrices in a buffer that has no address yet.
+#[derive(Clone, Copy)]
+pub(crate) struct Operand {
+    buffer: BufferId,
+    pub elem: Elem,
+    offset: isize,
+    pub strides: Strides,
+}
+
+impl Operand {
+    /// With one stride, it is a single row.
+    pub(crate) fn new(buffer: BufferId, elem: Elem, offset: isize, strides: &[isize]) -> Operand {
+        // A stride longer than any buffer passes the bounds check only if it is never taken, as on an axis of
+        // size 1. It could still overflow in a kernel's arithmetic.
+        let tame = |&stride: &isize| if stride.unsigned_abs() > MAX_TENSOR_BYTES { 0 } else { stride };
+        let mut strides: smallvec::SmallVec<[isize; 10]> = strides.iter().map(tame).collect();
+        let (col, row) = (strides.pop().unwrap_or(0), strides.pop().unwrap_or(0));
+        Operand { buffer, elem, offset, strides: Strides::new(&strides, row, col) }
+    }
+
+    pub(super) fn start(&self, memory: &Memory) -> *mut u8 {
+        memory.element(self.buffer, self.offset.wrapping_mul(self.elem.bytes() as isize))
+    }
+
+    pub(crate) fn floats(&self, memory: &Memory) -> kernels::View {
+        let element = match self.elem {
+            Elem::F32 => FloatType::F32,
+            Elem::F16 => FloatType::F16,
+            Elem::Bf16 => FloatType::Bf16,
+            other => unreachable!("the verifier lets no {other} be read as floats"),
+        };
+        kernels::View { data: self.start(memory), element, strides: self.strides }
+    }
+
+    pub(super) fn rows<T>(&self, memory: &Memory) -> Rows<T> {
+        Rows::new(self.start(memory).cast_const().cast(), &self.strides.batch, self.strides.row)
+    }
+}

@@ -1,0 +1,50 @@
+func @gated(%x: tensor<n x 6 x f32>, %gate: tensor<6 x 17 x f32>, %up: tensor<6 x 17 x f32>) {
+  %0 = prim.matmul %x, %gate
+  %1 = prim.matmul %x, %up
+  %y = nn.swiglu %0, %1
+  return %y
+}
+
+func @packed(%x: tensor<2 x n x 2 x bf16>) {
+  %w = prim.constant {value = [1.0, 2.0, 3.0, 4.0, 5.0, 6.0]} : tensor<2 x 3 x bf16>
+  %global = prim.neg %w
+  %y = prim.matmul %x, %global
+  return %y
+}
+
+func @batched(%x: tensor<2 x n x 3 x f32>, %w: tensor<2 x 3 x 5 x f32>) {
+  %y = prim.matmul %x, %w
+  return %y
+}
+
+func @attention(%q: tensor<4 x n x 8 x f32>, %k: tensor<2 x n x 8 x f32>, %bias: tensor<n x n x f32>,
+                %keep: tensor<n x i1>) {
+  %y = nn.attention %q, %k, %k, %bias, %keep {scale = 0.25, causal = 0}
+  return %y
+}
+
+func @embedding(%table: tensor<3 x 20 x f16>, %ids: tensor<n x i64>, %scale: tensor<20 x f16>) {
+  %rows = prim.gather %table, %ids {axis = 0}
+  %y = nn.rms_norm %rows, %scale {axes = [1], epsilon = 1e-6}
+  return %y
+}
+
+func @integers(%x: tensor<n x 9 x i32>) {
+  %positions = prim.iota {size = 9}
+  %wide = prim.cast %x : tensor<n x 9 x i64>
+  %less = prim.lt %wide, %positions
+  %least = prim.select %less, %wide, %positions
+  %y = prim.cumsum %least {axis = 1}
+  return %y
+}
+
+func @branch(%x: tensor<n x 4 x f32>, %flag: tensor<i1>) {
+  %y = prim.if %flag : tensor<n x 4 x f32> {
+    %0 = nn.softmax %x {axis = 1}
+    yield %0
+  } {
+    %1 = prim.exp %x
+    yield %1
+  }
+  return %y
+}
