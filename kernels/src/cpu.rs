@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::fs::read_to_string;
-use std::sync::LazyLock;
 
 use crate::{Isa, IsaError};
 
@@ -68,21 +67,6 @@ pub(crate) fn physical_cores() -> Option<usize> {
     let siblings = |cpu| read_to_string(format!("{SYSFS}/cpu{cpu}/topology/thread_siblings_list")).ok();
     let cores: BTreeSet<String> = parse_cpu_list(allowed)?.into_iter().filter_map(siblings).collect();
     (!cores.is_empty()).then_some(cores.len())
-}
-
-/// The machine's memory, or its cgroup's limit if that is lower. Unlimited where the system does not tell.
-pub fn memory_bytes() -> usize {
-    static BYTES: LazyLock<usize> = LazyLock::new(|| {
-        let installed = || {
-            let info = read_to_string("/proc/meminfo").ok()?;
-            let total = info.lines().find_map(|line| line.strip_prefix("MemTotal:")?.strip_suffix("kB"))?;
-            total.trim().parse::<usize>().ok()?.checked_mul(1 << 10)
-        };
-        let cgroups = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"];
-        let limits = cgroups.into_iter().filter_map(|file| read_to_string(file).ok()?.trim().parse().ok());
-        limits.chain(installed()).min().unwrap_or(usize::MAX)
-    });
-    *BYTES
 }
 
 /// Parses a list such as `0-3,8`.

@@ -8,17 +8,10 @@
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
-use std::sync::{Arc, Mutex, PoisonError};
-use std::thread::{self, Thread};
-use std::time::{Duration, Instant};
+use std::sync::{Arc, PoisonError};
 
-use crate::cpu;
-
-/// How long a waiting thread keeps its core before it offers it to others.
-const SPIN: Duration = Duration::from_micros(30);
-/// How long an idle worker stays awake: longer than the serial gaps within a model's run.
-const LINGER: Duration = Duration::from_millis(1);
+use crate::threads::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, fence};
+use crate::threads::{Mutex, Thread, nap, park, physical_cores, spawn, spin_until, usable_cpus};
 
 type Task<'a> = &'a (dyn Fn(usize, usize) + Sync);
 
@@ -71,7 +64,7 @@ impl TaskRange {
 impl Pool {
     /// One thread per physical core, within the process's affinity mask and cgroup quota.
     pub fn default_threads() -> usize {
-        cpu::physical_cores().map_or(cpu::usable_cpus(), |cores| cores.min(cpu::usable_cpus()))
+        physical_cores().map_or(usable_cpus(), |cores| cores.min(usable_cpus()))
     }
 
     /// A pool of `threads` workers, at least 1, the caller included.
@@ -79,16 +72,14 @@ impl Pool {
     /// No more are started than can run at once, or than the system grants; those share all the tasks.
     pub fn new(threads: usize) -> Pool {
         let threads = threads.max(1);
-        let running = if threads == 1 { 1 } else { threads.min(cpu::usable_cpus()) };
+        let running = if threads == 1 { 1 } else { threads.min(usable_cpus()) };
         let ranges = (0..running).map(|_| Padded::default()).collect();
         let shared = Arc::new(Shared { ranges, ..Shared::default() });
-        let spawn = |worker| {
+        let start = |worker| {
             let shared = Arc::clone(&shared);
-            let builder = thread::Builder::new().name(format!("eggfuse-{worker}"));
-            // Never joined: in a forked child there would be nothing to join.
-            Some(builder.spawn(move || shared.serve(worker)).ok()?.thread().clone())
+            spawn(worker, move || shared.serve(worker))
         };
-        let workers = (1..running).map_while(spawn).collect();
+        let workers = (1..running).map_while(start).collect();
         Pool { threads, shared, workers, busy: AtomicBool::new(false) }
     }
 
@@ -117,7 +108,7 @@ impl Pool {
         self.wake();
         shared.work(0);
         while !spin_until(|| shared.unfinished.0.load(Acquire) == 0) {
-            thread::sleep(SPIN);
+            nap();
         }
         let panic = shared.panic.lock().unwrap_or_else(PoisonError::into_inner).take();
         self.busy.store(false, Release);
@@ -138,9 +129,10 @@ impl Pool {
     }
 
     fn wake(&self) {
-        // Sequential consistency: either this sees a sleeper, or the sleeper sees the new epoch.
-        self.shared.epoch.0.fetch_add(1, SeqCst);
-        if self.shared.sleepers.load(SeqCst) > 0 {
+        self.shared.epoch.0.fetch_add(1, Release);
+        // With the fence in `serve`: either this sees a sleeper, or the sleeper sees the new epoch.
+        fence(SeqCst);
+        if self.shared.sleepers.load(Relaxed) > 0 {
             self.workers.iter().for_each(Thread::unpark);
         }
     }
@@ -148,7 +140,7 @@ impl Pool {
 
 impl Drop for Pool {
     fn drop(&mut self) {
-        self.shared.closed.store(true, SeqCst);
+        self.shared.closed.store(true, Relaxed);
         self.wake();
     }
 }
@@ -162,18 +154,19 @@ impl std::fmt::Debug for Pool {
 impl Shared {
     fn serve(&self, worker: usize) {
         loop {
-            let seen = self.epoch.0.load(SeqCst);
-            if self.closed.load(SeqCst) {
+            let seen = self.epoch.0.load(Acquire);
+            if self.closed.load(Relaxed) {
                 return;
             }
             self.work(worker);
-            let news = || self.epoch.0.load(SeqCst) != seen;
+            let news = || self.epoch.0.load(Relaxed) != seen;
             if !spin_until(news) {
-                self.sleepers.fetch_add(1, SeqCst);
+                self.sleepers.fetch_add(1, Relaxed);
+                fence(SeqCst);
                 while !news() {
-                    thread::park();
+                    park();
                 }
-                self.sleepers.fetch_sub(1, SeqCst);
+                self.sleepers.fetch_sub(1, Relaxed);
             }
         }
     }
@@ -194,25 +187,6 @@ impl Shared {
         }
         if finished > 0 {
             self.unfinished.0.fetch_sub(finished, Release);
-        }
-    }
-}
-
-/// Waits for `done` without sleeping; false if [`LINGER`] passes first.
-fn spin_until(done: impl Fn() -> bool) -> bool {
-    let mut start = None;
-    loop {
-        for _ in 0..32 {
-            if done() {
-                return true;
-            }
-            std::hint::spin_loop();
-        }
-        let waited = start.get_or_insert_with(Instant::now).elapsed();
-        if waited > LINGER {
-            return false;
-        } else if waited > SPIN {
-            thread::yield_now();
         }
     }
 }
