@@ -27,6 +27,9 @@ pub(crate) struct Compiled {
     pub code: Code,
     #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only the command line shows them"))]
     pub fusions: Fusions,
+    /// Whether it was given as loop IR.
+    #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only `--check` asks"))]
+    pub was_loops: bool,
 }
 
 pub(crate) enum Code {
@@ -58,17 +61,18 @@ impl Compiler {
     }
 
     pub(crate) fn compile(&self, function: &Function) -> eggfuse_ir::Result<Compiled> {
+        let was_loops = Program::is_lowered(function);
         let loops = |function: &Function| -> eggfuse_ir::Result<Compiled> {
             let code = Code::Loops(Box::new(self.executable(function)?));
-            Ok(Compiled { code, fusions: Fusions::of(function) })
+            Ok(Compiled { code, fusions: Fusions::of(function), was_loops })
         };
         // Loops have no graph to go back to, so their reference is the interpreter.
-        if Program::is_lowered(function) {
+        if was_loops {
             return loops(function);
         }
         if self.backend == Backend::Reference {
             let code = Code::Graph(Box::new(function.clone()), self.held_weights(function)?);
-            return Ok(Compiled { code, fusions: Fusions::default() });
+            return Ok(Compiled { code, fusions: Fusions::default(), was_loops });
         }
         let mut module = Module::from(function.clone());
         module.run_passes(&self.passes, |_| ())?;

@@ -1,11 +1,9 @@
 //! Writing a module as an ONNX model.
 
-use std::collections::HashSet;
 use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use eggfuse_dialects::prim;
 use eggfuse_formats::onnx::{self, export::Export, export::Report};
 use eggfuse_ir::Relation;
 
@@ -125,6 +123,8 @@ impl Exportable {
 
     /// `check` is given the finished model under a temporary name. If it fails, nothing is written.
     pub(crate) fn save(&self, path: &Path, check: impl FnOnce(&Path) -> Result<()>) -> Result<Saved> {
+        let read = self.loaded.source.files.clone();
+        (if self.origin.is_some() { read.without_own() } else { read }).refuse(path)?;
         let export = self.export()?;
         let failed = |cause| Error::io("write", path.display(), cause);
         if fs::metadata(path).is_ok_and(|existing| !existing.is_file()) {
@@ -148,29 +148,23 @@ impl Exportable {
             let name = name.ok_or_else(|| failed(io::Error::other("external data needs a name in UTF-8")))?;
             stage(path, &|out| export.write_model(Some(name), out))
         };
-        let data_path = self.data_path(path)?;
+        let data_path = self.data_path(path);
         let data = stage(&data_path, &|out| export.write_data(out))?;
         let (interim, model) = (model_with(data.path())?, model_with(&data_path)?);
         check(interim.path())?;
-        commit_pair(model, interim, data, &data_path).map_err(failed)?;
+        replace::uninterrupted(|| commit_pair(model, interim, data, &data_path)).map_err(failed)?;
         Ok(Saved { report: export.report, data: Some(data_path) })
     }
 
     /// `model.onnx.data`, unless that holds the weights of a model which is not being replaced.
-    fn data_path(&self, model: &Path) -> Result<PathBuf> {
+    fn data_path(&self, model: &Path) -> PathBuf {
         let own = self.origin.as_ref().and_then(onnx::Model::path);
         let replaces_input =
             !model.is_symlink() && own.is_some_and(|own| replace::followed(own) == replace::followed(model));
-        let weights = self.loaded.entry()?.all_ops().filter(|op| op.is(&prim::WEIGHT));
-        let mut files: HashSet<PathBuf> = weights.map(|op| op.attrs.str("file").into()).collect();
-        let external = self.origin.iter().flat_map(onnx::Model::external_files);
-        files.extend(external.filter_map(|location| Some(own?.parent()?.join(location))));
-        let read: HashSet<PathBuf> = files.iter().map(|file| replace::followed(file)).collect();
         let numbered = (1..).map(|number| model.with_added_extension(format!("{number}.data")));
         let mut paths = [model.with_added_extension("data")].into_iter().chain(numbered);
-        Ok(paths
-            .find(|path| replaces_input || !read.contains(&replace::followed(path)))
-            .expect("the names are endless"))
+        let is_free = |path: &PathBuf| replaces_input || self.loaded.source.files.find(path).is_none();
+        paths.find(is_free).expect("the names are endless")
     }
 }
 

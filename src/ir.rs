@@ -7,6 +7,7 @@ use eggfuse_formats::onnx::{self, ImportError};
 use eggfuse_ir::Pass;
 
 use crate::export::Exportable;
+use crate::host::shielded;
 use crate::load::{self, Loaded, NamedText};
 use crate::{ErrorKind, OnnxOptions, Options, Result, pipeline};
 
@@ -40,24 +41,27 @@ struct Origin {
 impl Module {
     /// Reads IR text. Relative paths of weights start from the working directory.
     pub fn parse(text: &str) -> Result<Module> {
-        NamedText { name: "<text>".into(), text: text.into() }.parse(None).map(Module::new)
+        shielded(|| NamedText::new("<text>".into(), text.into()).parse(None).map(Module::new))
     }
 
     /// Reads a model as [`Model::load`](crate::Model::load) does. Relative paths of weights start from its folder.
     pub fn load(path: impl AsRef<Path>) -> Result<Module> {
-        let path = &load::locate(path.as_ref())?;
-        if load::is_onnx(path) {
-            return Module::import(load::open_onnx(path)?, NamedText::named(path.display()));
-        }
-        load::model(path).map(Module::new)
+        shielded(|| {
+            let path = &load::locate(path.as_ref())?;
+            if load::is_onnx(path) {
+                let (model, source) = load::named_onnx(path)?;
+                return Module::import(model, source);
+            }
+            load::model(path).map(Module::new)
+        })
     }
 
     /// Reads an ONNX model that has no external data.
     pub fn from_onnx_bytes(bytes: impl Into<Vec<u8>>) -> Result<Module> {
-        Module::import(
-            onnx::Model::from_bytes(bytes.into()).map_err(load::invalid)?,
-            NamedText::named("<bytes>"),
-        )
+        shielded(|| {
+            let model = onnx::Model::from_bytes(bytes.into()).map_err(load::invalid)?;
+            Module::import(model, NamedText::named("<bytes>"))
+        })
     }
 
     pub(crate) fn new(loaded: Loaded) -> Module {
@@ -65,7 +69,7 @@ impl Module {
     }
 
     fn import(model: onnx::Model, source: NamedText) -> Result<Module> {
-        let loaded = match model.import(&Default::default()) {
+        let loaded = match model.import_with_defaults() {
             Ok(module) => Loaded { module, source, weights: model.weights() },
             Err(ImportError::Invalid(error)) => return Err(load::invalid(error)),
             // The nodes whose shapes depend on the inputs stay opaque, so that the model can still be written back.
@@ -106,10 +110,11 @@ impl Module {
     /// # Ok::<(), eggfuse::Error>(())
     /// ```
     pub fn to_onnx(&self, options: &OnnxOptions) -> Result<Vec<u8>> {
-        self.exportable(options)?.to_bytes()
+        shielded(|| self.exportable(options)?.to_bytes())
     }
 
-    /// Writes the module as an ONNX file, which appears whole or not at all and may be the one that it was read from.
+    /// Writes the module as an ONNX file, which appears whole or not at all. It may be the ONNX file that the module
+    /// was read from, but no other file that it was.
     /// Large weights go to a second file, named as the first with `.data` added.
     ///
     /// ```no_run
@@ -121,7 +126,7 @@ impl Module {
     /// # Ok::<(), eggfuse::Error>(())
     /// ```
     pub fn save_onnx(&self, path: impl AsRef<Path>, options: &OnnxOptions) -> Result<()> {
-        self.exportable(options)?.save(path.as_ref(), |_| Ok(())).map(drop)
+        shielded(|| self.exportable(options)?.save(path.as_ref(), |_| Ok(())).map(drop))
     }
 
     /// An import for running loses what an export must keep, such as which weights a caller may override. So the
@@ -136,13 +141,14 @@ impl Module {
 
 fn transformed(loaded: &Loaded, passes: &[Pass]) -> Result<eggfuse_ir::Module> {
     let mut module = loaded.module.clone();
-    module.run_passes(passes, |_| ()).map_err(|error| loaded.source.error(ErrorKind::Model, error))?;
+    shielded(|| module.run_passes(passes, |_| ()))
+        .map_err(|error| loaded.source.error(ErrorKind::Model, error))?;
     Ok(module)
 }
 
 impl fmt::Display for Module {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.loaded.module.fmt(f)
+        shielded(|| self.loaded.printable().fmt(f))
     }
 }
 

@@ -27,6 +27,7 @@ mod error;
 mod export;
 mod fusions;
 mod generate;
+mod host;
 #[cfg(feature = "hub")]
 mod hub;
 pub mod ir;
@@ -34,6 +35,8 @@ mod load;
 mod model;
 mod options;
 mod pipeline;
+mod read_files;
+mod references;
 mod replace;
 mod run;
 mod signature;

@@ -7,9 +7,10 @@ use eggfuse_dialects::loops::Program;
 use eggfuse_dialects::{DIALECTS, prim};
 use eggfuse_formats::checkpoint::Checkpoint;
 use eggfuse_formats::{WeightFiles, onnx};
-use eggfuse_ir::{Builder, Diagnostic, Function, Module, Rewritten, WeightSource};
+use eggfuse_ir::{Diagnostic, Function, Module, WeightSource};
 
-use crate::{Error, ErrorKind, Result};
+use crate::read_files::ReadFiles;
+use crate::{Error, ErrorKind, Result, references};
 
 /// A module, and what it was read from.
 #[derive(Clone)]
@@ -26,30 +27,47 @@ impl Loaded {
             .entry()
             .ok_or_else(|| invalid(format!("{}: expected a function, found none", self.source.name)))
     }
+
+    /// The module as it is to be printed. Text that was read keeps the fingerprints that it has, and gets no others.
+    pub(crate) fn printable(&self) -> Module {
+        let mut module = self.module.clone();
+        if self.source.text.is_empty() {
+            references::add_fingerprints(&mut module, &*self.weights);
+        }
+        module
+    }
 }
 
-/// What errors need in order to quote a model.
+/// What errors need in order to quote a model, and the files that it came from.
 #[derive(Clone, Debug)]
 pub(crate) struct NamedText {
     pub name: String,
     /// Empty unless the model is IR text.
     pub text: String,
+    pub files: ReadFiles,
 }
 
 impl NamedText {
+    pub(crate) fn new(name: String, text: String) -> NamedText {
+        NamedText { name, text, files: ReadFiles::default() }
+    }
+
     /// For a model that is not text.
     pub(crate) fn named(name: impl ToString) -> NamedText {
-        NamedText { name: name.to_string(), text: String::new() }
+        NamedText::new(name.to_string(), String::new())
     }
 
     pub(crate) fn read(path: &Path) -> Result<NamedText> {
         let bytes = std::fs::read(path).map_err(|cause| Error::io("read", path.display(), cause))?;
-        NamedText::decode(path.display().to_string(), bytes)
+        Ok(NamedText {
+            files: ReadFiles::of_model(path),
+            ..NamedText::decode(path.display().to_string(), bytes)?
+        })
     }
 
     pub(crate) fn decode(name: String, bytes: Vec<u8>) -> Result<NamedText> {
         match String::from_utf8(bytes) {
-            Ok(text) => Ok(NamedText { name, text }),
+            Ok(text) => Ok(NamedText::new(name, text)),
             Err(error) => {
                 let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
                 let line = valid.split(|&byte| byte == b'\n').count();
@@ -72,15 +90,15 @@ impl NamedText {
     }
 
     /// Parses the text. Relative paths of weights start from the folder of `file`, if the text came from one.
-    pub(crate) fn parse(self, file: Option<&Path>) -> Result<Loaded> {
+    pub(crate) fn parse(mut self, file: Option<&Path>) -> Result<Loaded> {
         let parsed = eggfuse_ir::parse(&self.text, &self.name, DIALECTS).and_then(|mut module| {
-            if let Some(file) = file {
-                module.functions.iter_mut().try_for_each(|function| anchor_weights(function, file))?;
-            }
+            let weight_files = references::anchor(&mut module, file)?;
             module.functions.iter().try_for_each(Program::verify_loops_in)?;
-            Ok(module)
+            module.functions.iter().try_for_each(check_defaults)?;
+            Ok((module, weight_files))
         });
-        let module = parsed.map_err(|error| self.error(ErrorKind::Model, error))?;
+        let (module, weight_files) = parsed.map_err(|error| self.error(ErrorKind::Model, error))?;
+        self.files = self.files.with(weight_files);
         Ok(Loaded { module, source: self, weights: Arc::new(WeightFiles::new()) })
     }
 }
@@ -106,16 +124,15 @@ pub(crate) fn model(path: &Path) -> Result<Loaded> {
     if path.is_dir() {
         let checkpoint = open_checkpoint(path)?;
         let module = checkpoint.whole_sequence().map_err(invalid)?;
-        return Ok(Loaded {
-            module,
-            source: NamedText::named(path.display()),
-            weights: checkpoint.weights(),
-        });
+        let files = ReadFiles::default().with(checkpoint.files());
+        let source = NamedText { files, ..NamedText::named(path.display()) };
+        return Ok(Loaded { module, source, weights: checkpoint.weights() });
     }
     if !is_onnx(path) {
         return NamedText::read(path)?.parse(Some(path));
     }
-    import(&open_onnx(path)?, NamedText::named(path.display()))
+    let (model, source) = named_onnx(path)?;
+    Ok(Loaded { module: model.import_with_defaults().map_err(invalid)?, source, weights: model.weights() })
 }
 
 /// An ONNX model over symbolic dimensions.
@@ -127,6 +144,13 @@ pub(crate) fn import(model: &onnx::Model, source: NamedText) -> Result<Loaded> {
 pub(crate) fn open_onnx(path: &Path) -> Result<onnx::Model> {
     std::fs::metadata(path).map_err(|cause| Error::io("read", path.display(), cause))?;
     onnx::Model::open(path).map_err(invalid)
+}
+
+pub(crate) fn named_onnx(path: &Path) -> Result<(onnx::Model, NamedText)> {
+    let model = open_onnx(path)?;
+    let files =
+        ReadFiles::of_model(path).with(model.files().iter().filter(|&file| Some(&**file) != model.path()));
+    Ok((model, NamedText { files, ..NamedText::named(path.display()) }))
 }
 
 pub(crate) fn open_checkpoint(path: &Path) -> Result<Checkpoint> {
@@ -141,17 +165,7 @@ pub(crate) fn invalid(diagnostic: impl Into<Diagnostic>) -> Error {
     Error::new(ErrorKind::Model, diagnostic)
 }
 
-/// Makes the weights' paths absolute, so that the module still runs wherever it is printed to.
-fn anchor_weights(function: &mut Function, text_file: &Path) -> eggfuse_ir::Result<()> {
-    function.sweep(|builder: &mut Builder<'_>, op| {
-        if !op.is(&prim::WEIGHT) || Path::new(op.attrs.str("file")).is_absolute() {
-            return Ok(Rewritten::Keep);
-        }
-        let relative = text_file.parent().unwrap_or(text_file).join(op.attrs.str("file"));
-        let absolute =
-            std::path::absolute(&relative).ok().and_then(|path| path.into_os_string().into_string().ok());
-        let absolute = absolute.ok_or_else(|| builder.error(format!("{relative:?} is not a usable path")))?;
-        let attrs = op.attrs.clone().with("file", absolute.as_str());
-        Ok(Some(builder.typed_op(op.kind, &[], attrs, builder.ty(op.result()))?).into())
-    })
+fn check_defaults(function: &Function) -> eggfuse_ir::Result<()> {
+    let has_defaults = function.params.iter().any(|param| param.default.is_some());
+    if has_defaults { prim::apply_defaults(&mut function.clone(), |_| false) } else { Ok(()) }
 }

@@ -4,11 +4,13 @@ use std::fmt;
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use eggfuse_dialects::prim;
 use eggfuse_formats::onnx;
-use eggfuse_ir::{TensorRef, closest};
+use eggfuse_ir::{Function, TensorRef, closest};
 
 use crate::compile::{Compiled, Compiler};
 use crate::error::misfit;
+use crate::host::shielded;
 use crate::load::{self, Loaded, NamedText};
 use crate::run::{Arguments, Run};
 use crate::signature::Signature;
@@ -29,13 +31,15 @@ use crate::{ErrorKind, Options, Result, Tensor, TensorInfo, TensorView, TensorVi
 pub struct Model {
     inputs: Vec<TensorInfo>,
     outputs: Vec<TensorInfo>,
-    source: NamedText,
+    pub(crate) source: NamedText,
     pub(crate) compiler: Compiler,
     /// For all shapes within its guards. An ONNX model may have none.
     pub(crate) general: Option<Arc<Compiled>>,
     /// For an ONNX model.
     variants: Option<Variants>,
-    /// The same ONNX model with some of its initialisers as inputs, as the last run that gave any wanted it.
+    /// For a function with parameters that have defaults.
+    with_defaults: Option<Box<Function>>,
+    /// The same model with some of its defaults as inputs, as the last run that gave any wanted it.
     overridden: Mutex<Option<Arc<Model>>>,
 }
 
@@ -48,37 +52,51 @@ impl Model {
 
     /// As [`Model::load`], with options.
     pub fn load_with(path: impl AsRef<Path>, options: &Options) -> Result<Model> {
-        let path = &load::locate(path.as_ref())?;
-        if load::is_onnx(path) {
-            return Model::from_onnx(load::open_onnx(path)?, NamedText::named(path.display()), options);
-        }
-        Model::from_loaded(load::model(path)?, options)
+        shielded(|| {
+            let path = &load::locate(path.as_ref())?;
+            if load::is_onnx(path) {
+                let (model, source) = load::named_onnx(path)?;
+                return Model::from_onnx(model, source, options);
+            }
+            Model::from_loaded(load::model(path)?, options)
+        })
     }
 
     /// Loads the contents of an `.onnx` file that has no external data.
     pub fn from_onnx_bytes(bytes: impl Into<Vec<u8>>, options: &Options) -> Result<Model> {
-        Model::from_onnx(
-            onnx::Model::from_bytes(bytes.into()).map_err(load::invalid)?,
-            NamedText::named("<bytes>"),
-            options,
-        )
+        shielded(|| {
+            let model = onnx::Model::from_bytes(bytes.into()).map_err(load::invalid)?;
+            Model::from_onnx(model, NamedText::named("<bytes>"), options)
+        })
     }
 
     /// Compiles the function `@main` of a module at any level, or else its first.
     pub fn from_module(module: &crate::ir::Module, options: &Options) -> Result<Model> {
-        Model::from_loaded(module.loaded.clone(), options)
+        shielded(|| Model::from_loaded(module.loaded.clone(), options))
     }
 
     fn from_loaded(loaded: Loaded, options: &Options) -> Result<Model> {
         let compiler = Compiler::new(&options.over(&loaded.module)?, Arc::clone(&loaded.weights))?;
-        let function = loaded.entry()?;
-        let general =
-            compiler.compile(function).map_err(|error| loaded.source.error(ErrorKind::Model, error))?;
-        let Signature { inputs, outputs } = Signature::of(function);
+        Model::from_function(loaded.entry()?, &[], loaded.source.clone(), compiler)
+    }
+
+    /// The parameters that have defaults are constants, but for those that are `given`.
+    fn from_function(
+        whole: &Function,
+        given: &[&str],
+        source: NamedText,
+        compiler: Compiler,
+    ) -> Result<Model> {
+        let mut function = whole.clone();
+        let general = prim::apply_defaults(&mut function, |name| given.contains(&name))
+            .and_then(|()| compiler.compile(&function))
+            .map_err(|error| source.error(ErrorKind::Model, error))?;
+        let Signature { inputs, outputs } = Signature::of(&function);
         Ok(Model {
             inputs,
             outputs,
-            source: loaded.source,
+            source,
+            with_defaults: (function.params.len() < whole.params.len()).then(|| Box::new(whole.clone())),
             compiler,
             general: Some(Arc::new(general)),
             variants: None,
@@ -103,6 +121,7 @@ impl Model {
             compiler,
             general,
             variants: Some(Variants::new(model)),
+            with_defaults: None,
             overridden: Mutex::default(),
         })
     }
@@ -118,7 +137,7 @@ impl Model {
     }
 
     /// Runs the model on inputs given by name, and gives its outputs in the order of [`Model::outputs`].
-    /// An ONNX input that has an initialiser may be given too, and overrides it.
+    /// An input that has a default, such as an ONNX initialiser, may be given too, and overrides it.
     pub fn run(&self, inputs: &[(&str, TensorView<'_>)]) -> Result<Vec<Tensor>> {
         self.with_run(inputs, |run| run.outputs())
     }
@@ -150,16 +169,17 @@ impl Model {
         inputs: &[(&str, TensorView<'_>)],
         finish: impl FnOnce(Run<'_>) -> Result<T>,
     ) -> Result<T> {
-        let overridden = self.overridden_by(inputs)?;
-        let model = overridden.as_deref().unwrap_or(self);
-        let mut arguments = Arguments::new();
-        model.arrange(inputs, &mut arguments)?;
-        model.dispatch(&arguments, finish).map_err(|error| self.source.quote(error))
+        shielded(|| {
+            let overridden = self.overridden_by(inputs)?;
+            let model = overridden.as_deref().unwrap_or(self);
+            let mut arguments = Arguments::new();
+            model.arrange(inputs, &mut arguments)?;
+            model.dispatch(&arguments, finish).map_err(|error| self.source.quote(error))
+        })
     }
 
-    /// ONNX lets an input have an initialiser as its default. It is compiled as a weight until a run gives it.
+    /// An input's default is compiled as a weight until a run gives that input.
     fn overridden_by(&self, inputs: &[(&str, TensorView<'_>)]) -> Result<Option<Arc<Model>>> {
-        let Some(Variants { model, .. }) = &self.variants else { return Ok(None) };
         if inputs.len() <= self.inputs.len() {
             return Ok(None);
         }
@@ -170,14 +190,24 @@ impl Model {
                 && last.inputs.iter().all(|info| names.clone().any(|name| name == info.name()))
         };
         if !last.as_ref().is_some_and(suits) {
-            let defaults: Vec<_> = names.filter(|name| model.has_default_for(name)).collect();
-            if defaults.is_empty() {
-                return Ok(None);
-            }
-            let model = model.overriding(&defaults).map_err(load::invalid)?;
-            *last = Some(Arc::new(Model::from_onnx_with(model, self.source.clone(), self.compiler.clone())?));
+            let Some(model) = self.overriding(names.collect())? else { return Ok(None) };
+            *last = Some(Arc::new(model));
         }
         Ok(last.clone())
+    }
+
+    /// The same model with those of `names` that have defaults as inputs, if there are any.
+    fn overriding(&self, mut names: Vec<&str>) -> Result<Option<Model>> {
+        let (source, compiler) = (self.source.clone(), self.compiler.clone());
+        if let Some(function) = &self.with_defaults {
+            return Model::from_function(function, &names, source, compiler).map(Some);
+        }
+        let Some(Variants { model, .. }) = &self.variants else { return Ok(None) };
+        names.retain(|name| model.has_default_for(name));
+        if names.is_empty() {
+            return Ok(None);
+        }
+        Model::from_onnx_with(model.overriding(&names).map_err(load::invalid)?, source, compiler).map(Some)
     }
 
     fn dispatch<T>(

@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use tempfile::NamedTempFile;
 
@@ -10,6 +11,7 @@ use tempfile::NamedTempFile;
 pub(crate) struct Replacement {
     temporary: NamedTempFile,
     target: PathBuf,
+    _listed: Listed,
 }
 
 impl Replacement {
@@ -20,12 +22,16 @@ impl Replacement {
             target.extension().map(|extension| format!(".{}", extension.display())).unwrap_or_default();
         // Created like any other file, since a temporary one is for its owner alone.
         let create = |path: &Path| File::create_new(path);
+        let mut unfinished = lock(&UNFINISHED);
         let temporary =
             tempfile::Builder::new().suffix(&suffix).make_in(target.parent().unwrap_or(&target), create)?;
+        unfinished.push(temporary.path().into());
+        drop(unfinished);
+        let listed = Listed(temporary.path().into());
         if let Ok(existing) = fs::metadata(&target) {
             temporary.as_file().set_permissions(existing.permissions())?;
         }
-        Ok(Replacement { temporary, target })
+        Ok(Replacement { temporary, target, _listed: listed })
     }
 
     /// Where it is until [`Replacement::commit`].
@@ -58,6 +64,38 @@ impl Replacement {
     pub(crate) fn keep(self) -> io::Result<PathBuf> {
         self.temporary.keep().map(|(_, path)| path).map_err(|failure| failure.error)
     }
+}
+
+/// The temporary name of every replacement, for a process that is about to be killed.
+static UNFINISHED: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+/// Held while one file refers to another by its temporary name.
+static COMMITTING: Mutex<()> = Mutex::new(());
+
+/// An entry of [`UNFINISHED`].
+struct Listed(PathBuf);
+
+impl Drop for Listed {
+    fn drop(&mut self) {
+        lock(&UNFINISHED).retain(|path| *path != self.0);
+    }
+}
+
+/// For commits that belong together. [`abandon_all`] waits for them.
+pub(crate) fn uninterrupted<T>(commits: impl FnOnce() -> T) -> T {
+    let _committing = lock(&COMMITTING);
+    commits()
+}
+
+/// Removes every unfinished file, and lets no other be started until `die` returns.
+#[cfg(all(unix, feature = "cli"))]
+pub(crate) fn abandon_all(die: impl FnOnce()) {
+    let (_committing, unfinished) = (lock(&COMMITTING), lock(&UNFINISHED));
+    unfinished.iter().for_each(|path| drop(fs::remove_file(path)));
+    die();
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// The file that `path` links to, so that the link survives its replacement.

@@ -15,7 +15,7 @@ pub(crate) type Arguments<'a> = SmallVec<[TensorRef<'a>; 256]>;
 /// A compiled function, with inputs that it has accepted.
 pub(crate) struct Run<'a> {
     pub compiled: &'a Compiled,
-    inputs: &'a [TensorRef<'a>],
+    pub inputs: &'a [TensorRef<'a>],
     runner: Runner<'a>,
 }
 

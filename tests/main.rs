@@ -2,6 +2,8 @@
 
 mod backends;
 mod cancellation;
+mod changing_files;
+mod check;
 mod checkpoints;
 mod commands;
 mod docs;
@@ -9,10 +11,12 @@ mod examples;
 mod export;
 mod fusion;
 mod graphs;
+mod host;
 mod ir_opt;
 mod library;
 mod limits;
 mod loops;
 mod models;
+mod overwriting;
 mod snapshots;
 mod support;

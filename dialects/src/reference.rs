@@ -56,7 +56,7 @@ pub fn evaluate_all(
     }
 }
 
-/// Evaluates an op of `function` that has no regions. A weight is borrowed from its file.
+/// Evaluates an op of `function` that has no regions. A weight is read from its file.
 pub fn evaluate_op(
     function: &Function,
     op: &Operation,

@@ -86,6 +86,8 @@ pub struct Param {
     pub name: Arc<str>,
     /// A symbol that takes the value of this one-element integer or boolean argument.
     pub binds: Option<Symbol>,
+    /// The value that it has if a caller gives none. The dialect of constants says how it is written.
+    pub default: Option<Attr>,
 }
 
 /// How callers see a value that the function's body yields.
@@ -130,7 +132,7 @@ impl Function {
     }
 
     pub fn add_param(&mut self, name: impl Into<Arc<str>>, ty: Type) -> Value {
-        self.params.push(Param { name: name.into(), binds: None });
+        self.params.push(Param { name: name.into(), binds: None, default: None });
         self.add_argument(Function::BODY, ty)
     }
 

@@ -75,6 +75,13 @@ impl Function {
         Ok(())
     }
 
+    /// Makes every user of a key of `replaced` take its value instead.
+    pub fn replace_uses(&mut self, replaced: &HashMap<Value, Value>) {
+        let swept =
+            self.sweep_region(Function::BODY, 0, &mut replaced.clone(), &mut |_, _| Ok(Rewritten::Keep));
+        swept.expect("keeping an op cannot fail");
+    }
+
     /// Drops every op that has no effect and that nothing depends on.
     pub fn remove_dead_ops(&mut self) {
         self.retain_live(Function::BODY, &mut HashSet::new());

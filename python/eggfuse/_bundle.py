@@ -20,15 +20,8 @@ class Bundle:
 
     @classmethod
     def read(cls, path: Path) -> Bundle:
-        if path.is_dir():
-            folder, entry = path, "."
-            names = [file.name for file in path.iterdir() if file.suffix in (".json", ".safetensors")]
-            names += _native.shards(path)
-        else:
-            folder, entry = path.parent, path.name
-            names = [entry, *(_native.external_data(path) if path.suffix.lower() == ".onnx" else [])]
-        names = [os.path.relpath(folder / name, folder) for name in names]
-        return cls(entry, {name: (folder / name).read_bytes() for name in names})
+        folder, entry = (path, ".") if path.is_dir() else (path.parent, path.name)
+        return cls(entry, {os.path.relpath(file, folder): file.read_bytes() for file in _files(path)})
 
     def unpack(self, owner: object) -> bytes | Path:
         """What to load the model from. Any files that it takes last as long as `owner`."""
@@ -40,6 +33,34 @@ class Bundle:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(contents)
         return folder / self.entry
+
+
+class Stamps:
+    """The size and the time of each of a model's files, which tell whether they are still the same model."""
+
+    def __init__(self, path: Path) -> None:
+        self._stamps = {file: _stamp(file) for file in _files(path)}
+
+    def check(self) -> None:
+        for file, stamp in self._stamps.items():
+            if _stamp(file) != stamp:
+                raise OSError(f"{file} has changed since the model was loaded; load the model again")
+
+
+def _stamp(file: Path) -> tuple[int, int, int] | None:
+    if not file.exists():
+        return None
+    status = file.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def _files(path: Path) -> list[Path]:
+    if path.is_dir():
+        own = [file for file in path.iterdir() if file.suffix in (".json", ".safetensors")]
+        shards = [] if path / "model.safetensors" in own else _native.shards(path)
+        return own + [path / name for name in shards]
+    external = _native.external_data(path) if path.suffix.lower() == ".onnx" else []
+    return [path, *(path.parent / name for name in external)]
 
 
 def _remove(folder: Path, creator: int) -> None:

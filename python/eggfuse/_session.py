@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from . import _native
 from ._arrays import from_native, to_native
-from ._bundle import Bundle
+from ._bundle import Bundle, Stamps
 from ._options import CPU_PROVIDER
 
 Precision = Literal["f32", "bf16"]
@@ -68,6 +68,7 @@ class InferenceSession:
 
     def _load(self) -> None:
         self._model = _native.Model(self._source, self._threads, self._precision)
+        self._stamps = Stamps(self._source) if isinstance(self._source, Path) else None
         self._process = os.getpid()
         self._input_types = {name: dtype for name, dtype, _ in self._model.inputs()}
         self._output_indices = {name: index for index, (name, _, _) in enumerate(self._model.outputs())}
@@ -100,11 +101,17 @@ class InferenceSession:
     def _recover_from_fork(self) -> None:
         # A thread that was in a run at the fork is gone, and may have taken a lock with it.
         if self._model.is_running():
+            self._expect_same_files()
             self._abandoned = self._model
             self._load()
         self._process = os.getpid()
 
+    def _expect_same_files(self) -> None:
+        if self._stamps is not None:
+            self._stamps.check()
+
     def __getstate__(self) -> tuple[bytes | str | Bundle, int, Precision]:
+        self._expect_same_files()
         source = Bundle.read(self._source) if isinstance(self._source, Path) else self._source
         return source, self._threads, self._precision
 

@@ -113,6 +113,16 @@ def test_a_pickle_holds_the_model(layer, feed, tmp_path, external):
     assert same(pickle.loads(pickle.dumps(pickle.loads(pickled))).run(None, feed), expected)
 
 
+def test_a_session_is_not_pickled_as_the_model_that_replaced_it(layer, tmp_path):
+    onnx.save(layer, tmp_path / "m.onnx")
+    session = eggfuse.InferenceSession(tmp_path / "m.onnx")
+    other = onnx.ModelProto.FromString(layer.SerializeToString())
+    other.producer_version = "the next release"
+    onnx.save(other, tmp_path / "m.onnx")
+    with pytest.raises(OSError, match="has changed since the model was loaded"):
+        pickle.dumps(session)
+
+
 def test_a_pickle_holds_no_file_from_outside_the_models_folder(layer, tmp_path):
     (folder := tmp_path / "model").mkdir()
     (tmp_path / "outside").write_bytes(b"not the model's")

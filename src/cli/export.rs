@@ -7,7 +7,7 @@ use clap::Args;
 use super::eggfuse::{InputArgs, compare};
 use super::{choice, output, usage};
 use crate::export::{Exportable, Saved};
-use crate::load::{self, Loaded, NamedText};
+use crate::load::{self, Loaded};
 use crate::{Backend, Error, ErrorKind, Model, OnnxOptions, OnnxTarget, Options, Precision, Result, ir};
 
 #[derive(Args)]
@@ -50,7 +50,8 @@ impl ExportArgs {
         }
         match original {
             Original::Onnx(path) => {
-                Exportable::import(&load::open_onnx(path)?, NamedText::named(path.display()), &options)
+                let (model, source) = load::named_onnx(path)?;
+                Exportable::import(&model, source, &options)
             }
             Original::Module(loaded) => Exportable::new(loaded.clone(), &options),
         }
@@ -89,7 +90,7 @@ impl ExportArgs {
         let found = Model::load_with(written, &options).and_then(|export| export.run(&inputs.views()));
         let found =
             found.map_err(|error| Error::new(ErrorKind::Model, format!("the check failed: {error}")))?;
-        let agreement = compare(original.outputs(), &expected, &found, Precision::F32)?;
+        let agreement = compare(&original, &inputs.views(), &expected, &found, Precision::F32)?;
         output::note(format_args!("check: the export agrees with the original; {agreement}"));
         Ok(())
     }

@@ -27,7 +27,7 @@ pub(super) struct RuleArgs {
     approximate: bool,
     /// Also use the rules in FILE, once they pass tests on random inputs
     #[arg(long, value_name = "FILE")]
-    rules: Vec<PathBuf>,
+    pub rules: Vec<PathBuf>,
     /// Print each rule with its numerics class, and exit
     #[arg(long)]
     list_rules: bool,

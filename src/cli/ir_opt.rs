@@ -13,6 +13,7 @@ use super::fusion::{Fusion, RuleArgs};
 use super::switches::FusionArgs;
 use super::{expectations, memory_plan, output, usage};
 use crate::load::{self, Loaded, NamedText};
+use crate::read_files::ReadFiles;
 use crate::{Error, ErrorKind, Result, pipeline};
 
 const EXAMPLES: &str = "\
@@ -79,7 +80,7 @@ pub fn ir_opt(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8
         }
         // Bad usage is reported before the model is read.
         fusion.expect_among(&requested_passes(matches, &fusion.pass(&options.fusions.options())?)?)?;
-        Driver { options, matches, fusion, times: Vec::new() }.run()
+        Driver { options, matches, fusion, times: Vec::new(), read: ReadFiles::default() }.run()
     })
 }
 
@@ -121,6 +122,8 @@ struct Driver<'a> {
     matches: &'a ArgMatches,
     fusion: Fusion,
     times: Vec<(&'static str, Duration)>,
+    /// What the output may not replace.
+    read: ReadFiles,
 }
 
 impl Driver<'_> {
@@ -130,7 +133,11 @@ impl Driver<'_> {
         let model = load::locate(&self.options.model)?;
         match destination {
             Some(path) if load::is_onnx(&path) => self.export(&model, &path)?,
-            Some(path) => output::write_file(&path, self.printed(&model)?.as_bytes())?,
+            Some(path) => {
+                let text = self.printed(&model)?;
+                let read = std::mem::take(&mut self.read).with(&self.options.rules.rules);
+                output::write_file(&path, text.as_bytes(), &read)?;
+            }
             None => output::print(self.printed(&model)?.as_bytes())?,
         }
         self.fusion.report();
@@ -160,6 +167,8 @@ impl Driver<'_> {
             _ => Original::Module(load::model(model)?),
         };
         let mut exportable = self.options.export.read(&original)?;
+        let files = &mut exportable.loaded.source.files;
+        *files = files.clone().with(&self.options.rules.rules).with(self.options.export.inputs.files());
         self.times.push(("(read)", start.elapsed()));
         self.run_passes(&mut exportable.loaded)?;
         let start = Instant::now();
@@ -211,7 +220,12 @@ impl Driver<'_> {
 
     /// Loads, runs the passes and prints.
     fn transform(&mut self, load: impl FnOnce() -> Result<Loaded>) -> Result<String> {
-        let mut loaded = self.timed("(read)", load)?;
+        // Fingerprints come before the passes, so that what is printed after each has them too.
+        let read = || load().map(|loaded| Loaded { module: loaded.printable(), ..loaded });
+        let mut loaded = self.timed("(read)", read)?;
+        let (files, is_text) = (loaded.source.files.clone(), !loaded.source.text.is_empty());
+        let files = if is_text { files.without_own() } else { files };
+        self.read = std::mem::take(&mut self.read).with(files.iter());
         self.run_passes(&mut loaded)?;
         if let Some(style) = self.options.print_memory_plan {
             return memory_plan::render(loaded, &self.options.export.inputs.dims, style);
@@ -276,6 +290,6 @@ fn split(source: &NamedText) -> impl Iterator<Item = NamedText> {
     std::iter::from_fn(move || {
         let mut text = "\n".repeat(lines.peek()?.0);
         text.extend(lines.by_ref().map(|(_, line)| line).take_while(|line| line.trim() != SEPARATOR));
-        Some(NamedText { name: source.name.clone(), text })
+        Some(NamedText::new(source.name.clone(), text))
     })
 }

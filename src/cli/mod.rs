@@ -8,6 +8,8 @@ mod fusion;
 mod ir_opt;
 mod memory_plan;
 mod output;
+#[cfg(unix)]
+mod signals;
 mod switches;
 
 use std::ffi::OsString;
@@ -18,6 +20,7 @@ use clap::{ArgMatches, Command};
 pub use eggfuse::eggfuse;
 pub use ir_opt::ir_opt;
 
+use crate::host::shielded;
 use crate::{Error, ErrorKind, Result};
 
 const SUCCESS: u8 = 0;
@@ -31,7 +34,11 @@ fn run(
     tool: impl FnOnce(&ArgMatches) -> Result<()>,
 ) -> u8 {
     let outcome = match command.try_get_matches_from(args) {
-        Ok(matches) => tool(&matches),
+        Ok(matches) => {
+            #[cfg(unix)]
+            signals::clean_up_before_dying();
+            shielded(|| tool(&matches))
+        }
         Err(usage) if usage.use_stderr() => {
             output::note(usage.to_string().trim_end());
             return BAD_USAGE;

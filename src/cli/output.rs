@@ -5,6 +5,7 @@ use std::fs;
 use std::io::{self, Write};
 use std::path::Path;
 
+use crate::read_files::ReadFiles;
 use crate::replace::{Replacement, followed};
 use crate::{Error, Result};
 
@@ -29,8 +30,9 @@ pub(super) fn note(line: impl Display) {
     let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
 }
 
-/// Replaces the file at `path` in one step, so that a failure leaves what was there.
-pub(super) fn write_file(path: &Path, bytes: &[u8]) -> Result<()> {
+/// Replaces the file at `path` in one step, so that a failure leaves what was there. It may not be one of `read`.
+pub(super) fn write_file(path: &Path, bytes: &[u8], read: &ReadFiles) -> Result<()> {
+    read.refuse(path)?;
     replace(path, bytes).map_err(|cause| Error::io("write", path.display(), cause))
 }
 

@@ -13,6 +13,7 @@ use std::sync::Arc;
 use eggfuse_formats::checkpoint::Config;
 
 use crate::compile::{Compiled, Compiler};
+use crate::host::shielded;
 use crate::{Options, Result, load};
 
 pub(crate) use cache::Cache;
@@ -44,10 +45,7 @@ pub(crate) struct Decoder {
     /// For the chunks of a prompt and for single tokens alike.
     step: Compiled,
     #[cfg(feature = "tokenizer")]
-    folder: std::path::PathBuf,
-    /// Read when text is first needed, since tokens alone need none.
-    #[cfg(feature = "tokenizer")]
-    tokenizer: std::sync::OnceLock<Result<text::Tokenizer>>,
+    tokenizer: text::LazyTokenizer,
 }
 
 impl Generator {
@@ -59,21 +57,25 @@ impl Generator {
 
     /// As [`Generator::load`], with options.
     pub fn load_with(path: impl AsRef<Path>, options: &Options) -> Result<Generator> {
-        let folder = load::locate(path.as_ref())?;
+        shielded(|| Generator::compile(path.as_ref(), options))
+    }
+
+    fn compile(path: &Path, options: &Options) -> Result<Generator> {
+        let folder = load::locate(path)?;
         let checkpoint = load::open_checkpoint(&folder)?;
+        #[cfg(feature = "tokenizer")]
+        let tokenizer = text::Tokenizer::read(&folder);
         let module = checkpoint.cached_step().map_err(load::invalid)?;
         let compiler = Compiler::new(&options.over(&module)?, checkpoint.weights())?;
         let step = compiler.compile(&module.functions[0]).map_err(load::invalid)?;
-        let name = path.as_ref().display().to_string();
+        let name = path.display().to_string();
         Ok(Generator(Arc::new(Decoder {
             name,
             config: checkpoint.config,
             compiler,
             step,
             #[cfg(feature = "tokenizer")]
-            folder: std::path::absolute(&folder).unwrap_or(folder),
-            #[cfg(feature = "tokenizer")]
-            tokenizer: Default::default(),
+            tokenizer,
         })))
     }
 

@@ -5,6 +5,7 @@ use std::fmt;
 use super::sampling::Sampler;
 use super::{Cache, Generator, Sampling};
 use crate::error::misfit;
+use crate::host::shielded;
 use crate::{Result, load};
 
 /// The tokens that follow a prompt, up to but without the one that ends the text. It owns their KV cache,
@@ -118,7 +119,7 @@ impl Iterator for Tokens {
         if self.finish.is_some() {
             return None;
         }
-        match self.choose() {
+        match shielded(|| self.choose()) {
             Ok(token) if self.generator().0.config.end_tokens.contains(&token) => {
                 self.finish = Some(Finish::EndToken);
                 None

@@ -136,3 +136,13 @@ fn the_command_prints_what_the_library_generates() {
     std::fs::remove_file(folder.path().join("tokenizer.json")).unwrap();
     generate(&["--prompt", "x"], "").fails(1, "tokenizer.json");
 }
+
+#[test]
+fn a_generator_keeps_the_tokenizer_that_it_was_loaded_with() {
+    let (folder, messages) = (checkpoint(), [Message::user("hi")]);
+    let [first, second] = [(); 2].map(|()| Generator::load(&folder).unwrap());
+    let expected = first.encode_chat(&messages).unwrap();
+    write(&folder, "tokenizer.json", "");
+    write(&folder, "chat_template.jinja", "another model's");
+    assert_eq!(second.encode_chat(&messages).unwrap(), expected);
+}

@@ -37,7 +37,7 @@ impl Tiny {
         tiny
     }
 
-    pub(super) fn size(&self, key: &str) -> usize {
+    pub(crate) fn size(&self, key: &str) -> usize {
         self.config[key].as_u64().unwrap() as usize
     }
 
@@ -77,7 +77,7 @@ impl Tiny {
     }
 
     /// The files of the checkpoint, with an index if there are several shards.
-    pub(super) fn files(&self, shards: usize) -> BTreeMap<String, Vec<u8>> {
+    pub(crate) fn files(&self, shards: usize) -> BTreeMap<String, Vec<u8>> {
         let mut files =
             BTreeMap::from([("config.json".to_owned(), format!("{:#}", self.config).into_bytes())]);
         let mut map = Map::new();
@@ -114,11 +114,11 @@ impl Tiny {
     }
 }
 
-pub(super) fn write(folder: &TempDir, name: &str, contents: impl AsRef<[u8]>) {
+pub(crate) fn write(folder: &TempDir, name: &str, contents: impl AsRef<[u8]>) {
     std::fs::write(folder.path().join(name), contents).unwrap();
 }
 
-pub(super) fn shown(folder: &TempDir) -> &str {
+pub(crate) fn shown(folder: &TempDir) -> &str {
     folder.path().to_str().unwrap()
 }
 
@@ -127,7 +127,7 @@ pub(crate) fn some_tokens(count: usize) -> Vec<u32> {
 }
 
 /// The logits of the whole-sequence model for `tokens`, as a batch of `rows`.
-pub(super) fn logits(folder: impl AsRef<Path>, options: &Options, tokens: &[u32], rows: usize) -> Vec<f32> {
+pub(crate) fn logits(folder: impl AsRef<Path>, options: &Options, tokens: &[u32], rows: usize) -> Vec<f32> {
     let ids: Vec<i64> = tokens.iter().map(|&id| id.into()).collect();
     let shape = [rows, tokens.len() / rows];
     let model = Model::load_with(folder, options).unwrap();
@@ -136,7 +136,7 @@ pub(super) fn logits(folder: impl AsRef<Path>, options: &Options, tokens: &[u32]
 }
 
 #[track_caller]
-pub(super) fn assert_close(found: &[f32], expected: &[f32], what: impl std::fmt::Display) {
+pub(crate) fn assert_close(found: &[f32], expected: &[f32], what: impl std::fmt::Display) {
     assert_eq!(found.len(), expected.len(), "{what}");
     for (index, (found, expected)) in found.iter().zip(expected).enumerate() {
         assert!((found - expected).abs() < 1e-4, "{what}: logit {index} is {found}, not {expected}");

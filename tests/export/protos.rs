@@ -19,14 +19,14 @@ pub(crate) fn node(text: &str) -> NodeProto {
     NodeProto { input, output, op_type: op_type.into(), domain: domain.into(), ..NodeProto::default() }
 }
 
-pub(super) fn with_ints(mut node: NodeProto, name: &str, ints: &[i64]) -> NodeProto {
+pub(crate) fn with_ints(mut node: NodeProto, name: &str, ints: &[i64]) -> NodeProto {
     let value =
         AttributeProto { r#type: attribute_type::INTS, ints: ints.into(), ..AttributeProto::default() };
     node.attribute.push(AttributeProto { name: name.into(), ..value });
     node
 }
 
-pub(super) fn with_graph(mut node: NodeProto, name: &str, graph: GraphProto) -> NodeProto {
+pub(crate) fn with_graph(mut node: NodeProto, name: &str, graph: GraphProto) -> NodeProto {
     let value = AttributeProto { r#type: attribute_type::GRAPH, g: Some(graph), ..AttributeProto::default() };
     node.attribute.push(AttributeProto { name: name.into(), ..value });
     node

@@ -6,7 +6,7 @@ mod rope;
 mod settings;
 mod shards;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use eggfuse_ir::{Attr, Function, Module, Result, WeightSource};
@@ -28,6 +28,12 @@ pub struct Checkpoint {
 impl Checkpoint {
     pub fn open(folder: &Path) -> Result<Checkpoint> {
         Ok(Checkpoint { config: Config::read(folder)?, shards: Shards::open(folder)? })
+    }
+
+    /// The files that it is read from, of which some may not exist.
+    pub fn files(&self) -> Vec<PathBuf> {
+        let settings = [CONFIG, GENERATION_CONFIG, INDEX].map(|name| self.shards.folder.join(name));
+        [settings.into(), self.shards.files.paths()].concat()
     }
 
     pub fn weights(&self) -> Arc<dyn WeightSource> {

@@ -22,7 +22,7 @@ const WRAPPERS: [&str; 4] = ["model", "base_model", "module", "_orig_mod"];
 
 pub(super) struct Shards {
     pub files: Arc<WeightFiles>,
-    folder: PathBuf,
+    pub folder: PathBuf,
     /// By the name without wrappers.
     tensors: HashMap<String, Vec<Stored>>,
 }

@@ -2,6 +2,7 @@
 
 mod census;
 mod constant_ops;
+mod defaults;
 pub mod export;
 mod functions;
 mod import;
@@ -14,7 +15,7 @@ mod tensors;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -160,6 +161,11 @@ impl Model {
         files
     }
 
+    /// Its own file, and those of its external data that could be opened.
+    pub fn files(&self) -> Vec<PathBuf> {
+        self.storage.files.paths()
+    }
+
     pub fn outputs(&self) -> &[Port] {
         &self.outputs
     }
@@ -175,7 +181,9 @@ impl Model {
         let imported = import::import(self, given);
         // The importer answers some errors by leaving a part out, which it must not do for an interrupt.
         Interrupt::CURRENT.check().map_err(ImportError::Invalid)?;
-        imported.map(Module::from)
+        let mut function = imported?;
+        self.add_defaults(&mut function).map_err(ImportError::Invalid)?;
+        Ok(function.into())
     }
 
     /// The number of elements in all initialisers.

@@ -7,7 +7,7 @@ mod fingerprint;
 mod pinned;
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bytes::Bytes;
@@ -46,6 +46,15 @@ impl WeightFiles {
             Contents::File(file) => Ok((name, file)),
             Contents::Memory(_) => unreachable!("bytes in memory are not named by a path"),
         }
+    }
+
+    /// The files that have been opened.
+    pub(crate) fn paths(&self) -> Vec<PathBuf> {
+        let path = |contents: &Contents| match contents {
+            Contents::Memory(_) => None,
+            Contents::File(file) => Some(file.path.clone()),
+        };
+        self.files().values().filter_map(path).collect()
     }
 
     fn contents(&self, name: &Arc<str>, path: &Path) -> Result<Contents> {

@@ -12,7 +12,7 @@ use twox_hash::XxHash3_64;
 use super::cannot_read;
 
 pub(crate) struct PinnedFile {
-    path: PathBuf,
+    pub(super) path: PathBuf,
     /// An open file outlives its deletion, and another being renamed over it. Without one, each read opens `path`.
     held: Option<Held>,
     opened: Metadata,

@@ -99,7 +99,9 @@ impl<'a> Printer<'a> {
         params
             .map(|(param, &value)| {
                 let binds = param.binds.as_ref().map(|symbol| format!("binds = {}", SymbolName(symbol)));
-                with_properties(self.argument(value), &param.name, self.names.bare(value), binds)
+                let default = param.default.as_ref().map(|value| entry("default", value).to_string());
+                let others = binds.into_iter().chain(default);
+                with_properties(self.argument(value), &param.name, self.names.bare(value), others)
             })
             .collect()
     }
@@ -167,9 +169,14 @@ impl<'a> Printer<'a> {
     }
 }
 
-/// A parameter or an output, followed by its name unless that is the default, and by `other`.
-fn with_properties(item: impl Display, name: &str, default: &str, other: Option<String>) -> String {
+/// A parameter or an output, followed by its name unless that is the default, and by `others`.
+fn with_properties(
+    item: impl Display,
+    name: &str,
+    default: &str,
+    others: impl IntoIterator<Item = String>,
+) -> String {
     let name = (name != default).then(|| format!("name = {}", Quoted(name)));
-    let properties: Vec<_> = name.into_iter().chain(other).collect();
+    let properties: Vec<_> = name.into_iter().chain(others).collect();
     if properties.is_empty() { item.to_string() } else { format!("{item} {{{}}}", properties.join(", ")) }
 }

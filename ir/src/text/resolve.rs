@@ -169,14 +169,18 @@ impl<'t> Resolver<'_, '_, 't> {
 }
 
 fn param(name: &str, properties: Dictionary<Property<'_>>) -> Read<Param> {
-    let mut param = Param { name: name.into(), binds: None };
+    let mut param = Param { name: name.into(), binds: None, default: None };
     for (key, value) in distinct(properties)? {
         match (key.item.as_str(), value) {
             ("name", Property::Attr(Attr::Str(name))) => param.name = name,
             ("binds", Property::Attr(Attr::Int(dim))) if dim.as_symbol().is_some() => {
                 param.binds = dim.as_symbol().cloned();
             }
-            _ => return Err(TextError::new(key.at, "expected `name = \"...\"` or `binds = symbol`")),
+            ("default", Property::Attr(value)) => param.default = Some(value),
+            _ => {
+                let message = "expected `name = \"...\"`, `binds = symbol` or `default = value`";
+                return Err(TextError::new(key.at, message));
+            }
         }
     }
     Ok(param)

@@ -38,6 +38,17 @@ impl InputArgs {
         !self.input.is_empty() || self.inputs.is_some()
     }
 
+    /// Every file that the flags could mean.
+    pub(in crate::cli) fn files(&self) -> Vec<PathBuf> {
+        let in_folder = self.inputs.iter().flat_map(|folder| numbered_files(folder).unwrap_or_default());
+        let mut files: Vec<PathBuf> = in_folder.map(|(_, path)| path).collect();
+        for argument in &self.input {
+            let after_names = argument.match_indices('=').map(|(at, _)| &argument[at + 1..]);
+            files.extend(after_names.chain([&**argument]).map(PathBuf::from));
+        }
+        files
+    }
+
     pub(in crate::cli) fn read(&self, model: &Model) -> Result<Inputs> {
         if !self.names_files() {
             return seeded::inputs(model, &self.dims).map(Inputs);
@@ -66,7 +77,8 @@ impl InputArgs {
 
 type Named = Vec<(String, eggfuse_ir::Tensor)>;
 
-fn read_folder(folder: &Path, model: &Model) -> Result<Named> {
+/// Each `input_K.pb` with its K, in order.
+fn numbered_files(folder: &Path) -> Result<Vec<(usize, PathBuf)>> {
     let mut files = Vec::new();
     for entry in std::fs::read_dir(folder).map_err(|cause| Error::io("read", folder.display(), cause))? {
         let path = entry.map_err(|cause| Error::io("read", folder.display(), cause))?.path();
@@ -76,8 +88,12 @@ fn read_folder(folder: &Path, model: &Model) -> Result<Named> {
         files.extend(index.map(|index| (index, path)));
     }
     files.sort();
+    Ok(files)
+}
+
+fn read_folder(folder: &Path, model: &Model) -> Result<Named> {
     let mut named = Vec::new();
-    for (index, path) in files {
+    for (index, path) in numbered_files(folder)? {
         for (name, array) in arrays::read(&path).map_err(misfit)? {
             // A tensor that was saved without its name is known by its file's number.
             let name = name.filter(|name| !name.is_empty());

@@ -9,6 +9,7 @@ mod profile;
 mod run;
 mod seeded;
 mod token_rates;
+mod widen;
 
 use std::ffi::OsString;
 use std::path::PathBuf;

@@ -9,7 +9,8 @@ use eggfuse_formats::arrays;
 
 use super::inputs::InputArgs;
 use super::{ModelArgs, compare, profile};
-use crate::cli::output;
+use crate::cli::{output, usage};
+use crate::read_files::ReadFiles;
 use crate::{Backend, Error, Model, Result, Tensor};
 
 const EXAMPLES: &str = "\
@@ -53,15 +54,24 @@ impl Run {
     pub(super) fn run(self) -> Result<()> {
         let is_profiled = self.profile || self.trace.is_some();
         if is_profiled && self.model.backend == Backend::Reference {
-            return Err(crate::cli::usage("the reference back end has no kernels to profile"));
+            return Err(usage("the reference back end has no kernels to profile"));
         }
         let (model, inputs, loading) = self.model.load_with_inputs(&self.inputs)?;
         let inputs = inputs.views();
+        let read = model.source.files.clone().with(self.inputs.files());
+        let saved = self.output_dir.iter().flat_map(|folder| self.output_paths(folder, &model));
+        saved.chain(self.trace.clone()).try_for_each(|path| read.refuse(&path))?;
+        if self.check && model.general.as_ref().is_some_and(|compiled| compiled.was_loops) {
+            return Err(usage(
+                "--check compares loops with the graph that they came from, and loop IR has none; check the model \
+                 before it is lowered, or compare the outputs of --backend interp",
+            ));
+        }
         let start = Instant::now();
         let outputs = model.run(&inputs)?;
         let running = start.elapsed();
         if let Some(folder) = &self.output_dir {
-            self.save(folder, &model, &outputs)?;
+            self.save(folder, &model, &outputs, &read)?;
         }
 
         let mut report = String::new();
@@ -80,11 +90,13 @@ impl Run {
         );
         output::print(report.as_bytes())?;
 
-        if self.check {
+        if self.check && self.model.backend == Backend::Reference {
+            output::note("note: --check has no effect, since it compares with the reference back end");
+        } else if self.check {
             let reference =
                 Model::load_with(&self.model.model, &self.model.options().backend(Backend::Reference))?;
-            let agreement =
-                compare::compare(model.outputs(), &reference.run(&inputs)?, &outputs, self.model.precision)?;
+            let expected = reference.run(&inputs)?;
+            let agreement = compare::compare(&reference, &inputs, &expected, &outputs, self.model.precision)?;
             output::print(format!("check: agrees with the reference; {agreement}\n").as_bytes())?;
         }
         if is_profiled {
@@ -93,20 +105,30 @@ impl Run {
                 output::print(profile::table(&steps).as_bytes())?;
             }
             if let Some(path) = &self.trace {
-                output::write_file(path, profile::trace(&steps).as_bytes())?;
+                output::write_file(path, profile::trace(&steps).as_bytes(), &read)?;
             }
         }
         Ok(())
     }
 
-    fn save(&self, folder: &Path, model: &Model, outputs: &[Tensor]) -> Result<()> {
+    fn output_paths(&self, folder: &Path, model: &Model) -> Vec<PathBuf> {
+        let extension = match self.output_format {
+            Format::Npy => "npy",
+            Format::Pb => "pb",
+        };
+        (0..model.outputs().len()).map(|index| folder.join(format!("output_{index}.{extension}"))).collect()
+    }
+
+    fn save(&self, folder: &Path, model: &Model, outputs: &[Tensor], read: &ReadFiles) -> Result<()> {
         std::fs::create_dir_all(folder).map_err(|cause| Error::io("create", folder.display(), cause))?;
-        for (index, (info, tensor)) in model.outputs().iter().zip(outputs).enumerate() {
-            let (extension, bytes) = match self.output_format {
-                Format::Npy => ("npy", arrays::npy_bytes(tensor.as_ir())),
-                Format::Pb => ("pb", arrays::proto_bytes(info.name(), tensor.as_ir())),
+        for ((info, tensor), path) in
+            model.outputs().iter().zip(outputs).zip(self.output_paths(folder, model))
+        {
+            let bytes = match self.output_format {
+                Format::Npy => arrays::npy_bytes(tensor.as_ir()),
+                Format::Pb => arrays::proto_bytes(info.name(), tensor.as_ir()),
             };
-            output::write_file(&folder.join(format!("output_{index}.{extension}")), &bytes)?;
+            output::write_file(&path, &bytes, read)?;
         }
         Ok(())
     }

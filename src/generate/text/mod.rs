@@ -6,15 +6,19 @@ mod template;
 
 use std::fmt;
 use std::path::Path;
+use std::sync::LazyLock;
 
 use eggfuse_formats::checkpoint::read_text;
 
 use super::{Generator, Sampling, Tokens};
 use crate::error::misfit;
+use crate::host::shielded;
 use crate::{Error, Result, load};
 use pieces::Pieces;
 pub use template::Message;
 use template::Template;
+
+const TOKENIZER: &str = "tokenizer.json";
 
 /// A checkpoint's `tokenizer.json`, and its chat template if it has one.
 pub(super) struct Tokenizer {
@@ -22,21 +26,35 @@ pub(super) struct Tokenizer {
     template: Option<Template>,
 }
 
+/// Parsed when text is first needed, since tokens alone need none.
+pub(super) type LazyTokenizer = LazyLock<Result<Tokenizer>, Box<dyn FnOnce() -> Result<Tokenizer> + Send>>;
+
 impl Tokenizer {
-    fn read(folder: &Path) -> Result<Tokenizer> {
-        let path = folder.join("tokenizer.json");
-        let json = read_text(&path).map_err(load::invalid)?.ok_or_else(|| {
+    /// Reads the files at once, since later they may be another model's.
+    pub(super) fn read(folder: &Path) -> LazyTokenizer {
+        let (json, template) = (read_text(&folder.join(TOKENIZER)), Template::read(folder));
+        let folder = folder.to_owned();
+        LazyLock::new(Box::new(move || shielded(|| Tokenizer::parse(&folder, json, template))))
+    }
+
+    fn parse(
+        folder: &Path,
+        json: Result<Option<String>, String>,
+        template: Result<Option<Template>, String>,
+    ) -> Result<Tokenizer> {
+        let path = folder.join(TOKENIZER);
+        let json = json.map_err(load::invalid)?.ok_or_else(|| {
             load::invalid(format!("{}: text needs a tokenizer.json, and there is none", folder.display()))
         })?;
         let malformed = |cause| load::invalid(format!("{}: expected a tokenizer: {cause}", path.display()));
         let mut codec = tokenizers::Tokenizer::from_bytes(json).map_err(malformed)?;
         // Settings left over from training would silently cut a prompt short, or pad it.
         codec.with_padding(None).with_truncation(None).map_err(malformed)?;
-        Ok(Tokenizer { codec, template: Template::read(folder).map_err(load::invalid)? })
+        Ok(Tokenizer { codec, template: template.map_err(load::invalid)? })
     }
 
     fn encode(&self, text: &str, adds_special_tokens: bool) -> Result<Vec<u32>> {
-        let encoding = self.codec.encode_fast(text, adds_special_tokens);
+        let encoding = shielded(|| self.codec.encode_fast(text, adds_special_tokens));
         Ok(encoding.map_err(|cause| misfit(format!("cannot tokenise the text: {cause}")))?.get_ids().to_vec())
     }
 
@@ -120,11 +138,11 @@ impl Generator {
         let template = self.tokenizer()?.template.as_ref();
         let template =
             template.ok_or_else(|| load::invalid(format!("{} has no chat template", self.0.name)))?;
-        template.render(messages).map_err(misfit)
+        shielded(|| template.render(messages)).map_err(misfit)
     }
 
     fn tokenizer(&self) -> Result<&Tokenizer> {
-        self.0.tokenizer.get_or_init(|| Tokenizer::read(&self.0.folder)).as_ref().map_err(Error::clone)
+        self.0.tokenizer.as_ref().map_err(Error::clone)
     }
 }
 

@@ -23,7 +23,7 @@ func @f() {
 func @f(%n: tensor<2xi64> {binds = n}) { return }
 
 // -----
-// expected-error @below {{expected `name = "..."` or `binds = symbol`}}
+// expected-error @below {{expected `name = "..."`, `binds = symbol`}}
 func @f(%n: tensor<i64> {binds = n + 1}) { return }
 
 // -----

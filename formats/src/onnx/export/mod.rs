@@ -3,6 +3,7 @@
 //! [`select`] rewrites the function until each op has an operator to stand for it, [`write`] spells those ops as
 //! nodes, and [`encode`] streams the model out. Expressions over weights are computed only then, one at a time.
 
+mod defaults;
 mod encode;
 mod fixed;
 mod opset;
@@ -100,7 +101,10 @@ impl<'a> Export<'a> {
         // How a node is spelled depends on the opset, which is known only once every node has had its say.
         write::model(&function, &fixed, origin, &mut opsets)?;
         opsets.settle();
-        let (model, initializers) = write::model(&function, &fixed, origin, &mut opsets)?;
+        let (model, mut initializers) = write::model(&function, &fixed, origin, &mut opsets)?;
+        if origin.is_none() {
+            initializers.extend(defaults::initializers(&function, weights)?);
+        }
         report.opset = opsets.current();
         report.nodes = model.graph.as_ref().map_or(0, |graph| graph.node_count());
         // Guards that differ only in spelling are reported once.

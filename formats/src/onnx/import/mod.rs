@@ -30,7 +30,7 @@ use known::Known;
 pub(super) use node::Node;
 
 /// A tensor with more elements stays in its file.
-const MAX_INLINED_ELEMENTS: usize = 64;
+pub(super) const MAX_INLINED_ELEMENTS: usize = 64;
 /// A pass that finds dimensions to be equal is done again, so that the whole graph spells them one way.
 const MAX_PASSES: usize = 3;
 
