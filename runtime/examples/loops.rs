@@ -38,6 +38,14 @@ const CASES: &[(&str, &str, &str)] = &[
         "f32",
         "%0 = prim.exp %x : T  %1 = prim.log %0 : T  %2 = prim.tanh %1 : T  %3 = prim.sin %x : T  %y = prim.mul %2, %3 : T",
     ),
+    ("int64_mul_add", "i64", "%0 = prim.mul %x, %u : T  %y = prim.add %0, %w : T"),
+    (
+        "causal_softmax",
+        "f32",
+        "%i = prim.iota {size = ROWS}  %query = prim.reshape %i : tensor<ROWS x 1 x i64>
+         %key = prim.iota {size = COLUMNS}  %is_seen = prim.le %key, %query
+         %0 = prim.select %is_seen, %x, %w : T  %y = nn.softmax %0 {axis = 1} : T",
+    ),
 ];
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
@@ -65,6 +73,7 @@ fn main() -> Result<()> {
 }
 
 fn lower(&(name, elem, body): &(&str, &str, &str), [rows, columns]: [usize; 2]) -> Result<Verified> {
+    let body = body.replace("ROWS", &rows.to_string()).replace("COLUMNS", &columns.to_string());
     let text =
         format!("func.func @main(%x: T, %u: T, %w: tensor<{columns} x {elem}>) -> T {{ {body} return %y }}");
     let module = eggfuse_ir::parse(

@@ -61,20 +61,22 @@ impl Kernel {
         }
         let (row_axis, outer) = (axes.first().copied(), axes.get(1..).unwrap_or_default());
 
-        let mut layouts = Vec::with_capacity(self.sources.len() * (INNER_ENTRIES + outer.len()));
+        let mut layouts = Vec::with_capacity(self.placements.len() * (INNER_ENTRIES + outer.len()));
         let mut transposes = false;
-        for source in self.sources.iter() {
+        for placement in self.placements.iter() {
             let bytes =
-                |dim| Ok::<_, String>((bindings.value(dim)? as isize).wrapping_mul(source.unit as isize));
+                |dim| Ok::<_, String>((bindings.value(dim)? as isize).wrapping_mul(placement.unit as isize));
             let step = |axis: Option<usize>| {
-                axis.and_then(|axis| source.access.strides.get(axis)).map_or(Ok(0), bytes)
+                axis.and_then(|axis| placement.access.strides.get(axis)).map_or(Ok(0), bytes)
             };
             let (row_step, column_step) = (step(row_axis)?, step(Some(leading.len()))?);
+            let offset = bytes(&placement.access.offset)?;
             layouts.extend([
-                bytes(&source.access.offset)?,
+                // Code relies on a size not being negative.
+                if matches!(placement.origin, Origin::Limit(_)) { offset.max(0) } else { offset },
                 row_step,
                 column_step,
-                bytes(&source.gather_stride)?,
+                bytes(&placement.gather_stride)?,
             ]);
             for &axis in outer {
                 layouts.push(step(Some(axis))?);
@@ -179,9 +181,9 @@ impl BoundKernel {
         tile: Option<&Tile>,
     ) -> &'a mut [Cursor] {
         let layouts = self.layouts.chunks_exact(INNER_ENTRIES + self.outer.len());
-        let cursors = &mut cursors[..self.kernel.sources.len()];
-        for ((cursor, source), layout) in
-            cursors.iter_mut().zip(self.kernel.sources.iter()).zip(layouts.clone())
+        let cursors = &mut cursors[..self.kernel.placements.len()];
+        for ((cursor, placement), layout) in
+            cursors.iter_mut().zip(self.kernel.placements.iter()).zip(layouts.clone())
         {
             let affine = |start: *mut u8| {
                 let at = start.wrapping_offset(layout[0]);
@@ -189,12 +191,12 @@ impl BoundKernel {
                     Cursor { at, row_step: layout[1], column_step: layout[2], gather_step: layout[3] };
                 Cursor { at: first.element(row, column), ..first }
             };
-            cursor.write(match source.origin {
+            cursor.write(match placement.origin {
                 Origin::Buffer(buffer) => affine(addresses.get(buffer)),
                 Origin::Index | Origin::Limit(_) => affine(std::ptr::null_mut()),
                 Origin::Accumulator(side) => {
                     let tile = tile.expect("only an epilogue has accumulators");
-                    let unit = source.unit as isize;
+                    let unit = placement.unit as isize;
                     let at = tile.data[side].cast_mut().cast();
                     Cursor {
                         at,
@@ -205,7 +207,7 @@ impl BoundKernel {
                 }
             });
         }
-        // SAFETY: there is a layout for each source, so every cursor was written.
+        // SAFETY: there is a layout for each placement, so every cursor was written.
         let cursors = unsafe { cursors.assume_init_mut() };
         for (axis, &extent) in self.outer.iter().enumerate() {
             let index = (matrix % extent) as isize;
@@ -218,7 +220,7 @@ impl BoundKernel {
     }
 
     fn describe(&self, fault: Fault) -> Diagnostic {
-        match (&self.kernel.sources[fault.limit].origin, check_index(fault.index, fault.size)) {
+        match (&self.kernel.placements[fault.limit].origin, check_index(fault.index, fault.size)) {
             (Origin::Limit(loc), Err(message)) => Diagnostic::at(loc, message),
             _ => unreachable!("a fault is an index that failed its check"),
         }

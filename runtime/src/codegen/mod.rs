@@ -27,7 +27,7 @@ pub(crate) use bound::BoundKernel;
 #[cfg(target_arch = "x86_64")]
 use jit::MachineCode;
 use schedule::Schedule;
-use streams::{Graph, Source};
+use streams::{Graph, Placement};
 use strip::Strips;
 
 /// Compiles bodies for one instruction set. Bodies that differ only in where they load and store share code.
@@ -42,7 +42,7 @@ pub struct Compiler {
 pub struct Kernel {
     code: Arc<Code>,
     /// One for each of the code's streams.
-    sources: Arc<[Source]>,
+    placements: Arc<[Placement]>,
     /// Whether a row must stay within one block.
     whole_rows: bool,
     reduces: bool,
@@ -64,7 +64,7 @@ impl Compiler {
 
     /// `elem_of` gives each buffer's element type.
     pub fn compile(&mut self, body: &Body, elem_of: &dyn Fn(BufferId) -> Elem) -> Kernel {
-        let (graph, sources) = Graph::of(body, elem_of);
+        let (graph, placements) = Graph::of(body, elem_of);
         let schedule = Schedule::of(graph);
         let whole_rows = schedule.needs_whole_rows();
         let cost = 1000 * schedule.cost() / self.isa.lanes();
@@ -72,7 +72,13 @@ impl Compiler {
             .compiled
             .entry(schedule)
             .or_insert_with_key(|schedule| Arc::new(Code::compile(schedule, self.isa, self.jit)));
-        Kernel { code: Arc::clone(code), sources: sources.into(), whole_rows, reduces: body.reduces(), cost }
+        Kernel {
+            code: Arc::clone(code),
+            placements: placements.into(),
+            whole_rows,
+            reduces: body.reduces(),
+            cost,
+        }
     }
 }
 
@@ -105,11 +111,8 @@ impl Code {
             // SAFETY: the caller's promise.
             Code::Strips(strips) => unsafe { strips.run(block) },
             #[cfg(target_arch = "x86_64")]
-            Code::Machine(code) => {
-                // SAFETY: the caller's promise.
-                unsafe { code.run(block) };
-                Ok(())
-            }
+            // SAFETY: the caller's promise.
+            Code::Machine(code) => unsafe { code.run(block) },
         }
     }
 }

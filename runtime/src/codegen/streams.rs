@@ -33,8 +33,8 @@ pub(super) enum Spacing {
     Strided,
 }
 
-/// The part of a stream that code does not depend on.
-pub(super) struct Source {
+/// Where a stream lies: the part of it that code does not depend on.
+pub(super) struct Placement {
     pub origin: Origin,
     /// Has no strides if the origin needs none.
     pub access: Access,
@@ -102,8 +102,8 @@ impl Op {
 }
 
 impl Graph {
-    pub(super) fn of(body: &Body, elem_of: &dyn Fn(BufferId) -> Elem) -> (Graph, Vec<Source>) {
-        let mut table = Table { elem_of, streams: Vec::new(), sources: Vec::new() };
+    pub(super) fn of(body: &Body, elem_of: &dyn Fn(BufferId) -> Elem) -> (Graph, Vec<Placement>) {
+        let mut table = Table { elem_of, streams: Vec::new(), placements: Vec::new() };
         let ops = body.nodes().map(|(_, node)| table.op(&node.inst)).collect();
         let value = |((_, node), is_uniform): ((_, &Node), bool)| Value { elem: node.elem, is_uniform };
         let values: Vec<Value> = body.nodes().zip(body.uniform_nodes()).map(value).collect();
@@ -116,23 +116,23 @@ impl Graph {
             }
             stores.push((value, stream));
         }
-        let Table { streams, sources, .. } = table;
+        let Table { streams, placements, .. } = table;
         // Working memory is laid out for these limits.
         assert!(body.len() <= MAX_BODY_NODES && streams.len() <= MAX_STREAMS, "the body is too large");
-        let alias = |(stream, source): (StreamId, &Source)| {
-            let Origin::Buffer(own) = source.origin else { return stream };
-            let shares = |other: &Source| matches!(other.origin, Origin::Buffer(buffer) if buffer == own);
-            sources.iter().position(shares).unwrap_or(stream)
+        let alias = |(stream, placement): (StreamId, &Placement)| {
+            let Origin::Buffer(own) = placement.origin else { return stream };
+            let shares = |other: &Placement| matches!(other.origin, Origin::Buffer(buffer) if buffer == own);
+            placements.iter().position(shares).unwrap_or(stream)
         };
-        let aliases = sources.iter().enumerate().map(alias).collect();
-        (Graph { streams, aliases, values, ops, stores }, sources)
+        let aliases = placements.iter().enumerate().map(alias).collect();
+        (Graph { streams, aliases, values, ops, stores }, placements)
     }
 }
 
 struct Table<'a> {
     elem_of: &'a dyn Fn(BufferId) -> Elem,
     streams: Vec<Stream>,
-    sources: Vec<Source>,
+    placements: Vec<Placement>,
 }
 
 impl Table<'_> {
@@ -175,7 +175,7 @@ impl Table<'_> {
         };
         let unit = if matches!(origin, Origin::Index | Origin::Limit(_)) { 1 } else { elem.bytes() };
         self.streams.push(Stream { elem, spacing });
-        self.sources.push(Source { origin, access, gather_stride, unit });
+        self.placements.push(Placement { origin, access, gather_stride, unit });
         self.streams.len() - 1
     }
 }

@@ -1,7 +1,4 @@
-//! Seeded random loop nests, as IR text.
-//!
-//! Sums and products only see small whole numbers, so that their order cannot matter and every engine must
-//! give the same bits.
+//! Seeded random loop nests and epilogues, as IR text.
 
 use std::fmt::Write;
 
@@ -11,14 +8,26 @@ use rand::rngs::SmallRng;
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{Rng, SeedableRng};
 
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Mix {
-    /// Every type, with indices and gathers; each op is exact or correctly rounded.
-    AllTypes,
-    /// The same ops on the types that the JIT takes.
-    Floats,
-    /// Those types with the elementary functions too, which only the native engines round alike.
-    Functions,
+use super::extremes::edge_values;
+
+/// What a body may have besides `f32`, `f16`, `bf16`, booleans, and the ops that every engine rounds alike.
+#[derive(Clone, Copy)]
+pub(crate) struct Mix {
+    /// At least one; with them come positions, gathers and remainders.
+    pub integers: bool,
+    pub f64: bool,
+    /// The elementary functions, which only the native engines round alike.
+    pub functions: bool,
+    /// Reductions of any floats. Otherwise they see only small whole numbers, so that their order cannot matter.
+    pub ordered_sums: bool,
+    /// The body is a matmul's, so it neither reduces nor gathers.
+    pub epilogue: bool,
+}
+
+impl Mix {
+    pub(crate) const FLOATS: Mix =
+        Mix { integers: false, f64: false, functions: false, ordered_sums: false, epilogue: false };
+    pub(crate) const INTEGERS: Mix = Mix { integers: true, ..Mix::FLOATS };
 }
 
 pub(crate) struct Case {
@@ -51,6 +60,8 @@ struct Generator {
     /// The values that later ops may use.
     pool: Vec<Value>,
     inputs: Vec<Tensor>,
+    /// Whether the next gather has an index out of range. With only one, every engine reports the same.
+    plants_fault: bool,
 }
 
 const FUNCTIONS: [Unary; 7] = {
@@ -60,24 +71,32 @@ const FUNCTIONS: [Unary; 7] = {
 
 pub(crate) fn case(seed: u64, mix: Mix) -> Case {
     let mut random = SmallRng::seed_from_u64(seed);
-    let mut extents: Vec<usize> = (0..random.random_range(0..4)).map(|_| random.random_range(1..5)).collect();
+    let mut extents: Vec<usize> =
+        (0..random.random_range(usize::from(mix.epilogue)..4)).map(|_| random.random_range(1..5)).collect();
     extents.push(match random.random_range(0..10) {
         0..2 => random.random_range(0..5),
         2 if extents.len() < 2 => random.random_range(500..1400),
+        3 if mix.ordered_sums && extents.len() < 3 => random.random_range(200..1400),
         _ => random.random_range(5..150),
     });
     if extents.iter().product::<usize>() < 40 && extents.len() > 1 {
         extents[0] = random.random_range(0..200);
     }
     let (body, values, pool, inputs) = Default::default();
-    Generator { random, mix, extents, body, values, pool, inputs }.case()
+    let plants_fault = random.random_ratio(1, 5);
+    Generator { random, mix, extents, body, values, pool, inputs, plants_fault }.case()
 }
 
 impl Generator {
     fn case(mut self) -> Case {
+        let header = if self.mix.epilogue { self.matmul() } else { self.nest() };
+        if self.mix.integers {
+            let position = self.position();
+            self.pool.push(position);
+        }
         let mut outputs = Vec::new();
         for index in 0..self.random.random_range(1..5) {
-            let (elem, is_uniform) = (self.elem(), self.random.random_ratio(1, 5));
+            let (elem, is_uniform) = (self.elem(), self.random.random_ratio(1, 5) && !self.mix.epilogue);
             let access = self.access(Some(is_uniform));
             if self.random.random_ratio(1, 3) {
                 let value = self.emit(
@@ -109,30 +128,53 @@ impl Generator {
             items.collect::<Vec<_>>().join(separator)
         };
         let text = format!(
-            "func.func @main({}) -> ({}) {{\n{}\nloop.nest {{extents = {:?}{}}} {{\n{}{stores}}}\nreturn {}\n}}",
+            "func.func @main({}) -> ({}) {{\n{}\n{header} {{\n{}{stores}}}\nreturn {}\n}}",
             list(&self.inputs, ", ", |index, ty| format!("%in{index}: {ty}")),
             list(&outputs, ", ", |_, ty| ty),
             list(&outputs, "\n", |index, ty| format!("%out{index} = loop.output : {ty}")),
-            self.extents,
-            ["", ", tile = 1", ", tile = 200", ", tile = 4096"].choose(&mut self.random).unwrap(),
             self.body,
             list(&outputs, ", ", |index, _| format!("%out{index}")),
         );
         Case { text, inputs: self.inputs, outputs }
     }
 
+    fn nest(&mut self) -> String {
+        let tile = ["", ", tile = 1", ", tile = 200", ", tile = 4096"].choose(&mut self.random).unwrap();
+        format!("loop.nest {{extents = {:?}{tile}}}", self.extents)
+    }
+
+    /// An outer product of whole numbers, which is exact.
+    fn matmul(&mut self) -> String {
+        let (batch, &[rows, columns]) = self.extents.split_last_chunk().unwrap();
+        let strides = [[1, 1], [columns, 1]].map(|strides| [&vec![0; batch.len()][..], &strides].concat());
+        for length in [rows, columns] {
+            let whole = |_| f64::from(self.random.random_range(1..40));
+            self.inputs.push(Tensor::from_fn(Elem::F32, &[length], whole).unwrap());
+        }
+        self.values.push(Value { id: 0, elem: Elem::F32, is_uniform: false });
+        self.pool.push(self.values[0]);
+        format!(
+            "loop.matmul %in0, %in1 {{depth = 1, extents = {:?}, strides = {strides:?}}} (%0: f32)",
+            self.extents
+        )
+    }
+
     fn elem(&mut self) -> Elem {
-        let floats = [Elem::F32, Elem::F32, Elem::F32, Elem::F32, Elem::F16, Elem::Bf16, Elem::Bool];
-        *if self.mix == Mix::AllTypes { &Elem::ALL[..] } else { &floats }.choose(&mut self.random).unwrap()
+        let mut elems = vec![Elem::F32, Elem::F32, Elem::F32, Elem::F32, Elem::F16, Elem::Bf16, Elem::Bool];
+        elems.extend(Elem::ALL.iter().filter(|elem| elem.is_integer() && self.mix.integers));
+        elems.extend(self.mix.f64.then_some(Elem::F64));
+        *elems.choose(&mut self.random).unwrap()
     }
 
     fn data(&mut self, elem: Elem, length: usize) -> Tensor {
-        let special = [0.0, -0.0, 0.5, 1e-40, 7e4, -3e38, f64::INFINITY, f64::NEG_INFINITY, f64::NAN];
-        let rarity = *[10, 1000].choose(&mut self.random).unwrap();
+        let edges = edge_values(elem);
+        let rarity = *[2, 10, 1000, 100_000].choose(&mut self.random).unwrap();
         let mut element = |_| match (elem.is_float(), self.random.random_ratio(1, rarity)) {
-            (true, true) => Scalar::Float(*special.choose(&mut self.random).unwrap()),
+            (false, true) if self.random.random() => {
+                (self.random.random::<i64>() >> self.random.random_range(0..64)).into()
+            }
+            (_, true) => *edges.choose(&mut self.random).unwrap(),
             (true, false) => Scalar::Float(self.random.random_range(-4.0..4.0)),
-            (false, true) => self.random.random::<i64>().into(),
             (false, false) => self.random.random_range(-2..3i64).into(),
         };
         Tensor::from_fn(elem, &[length], &mut element).unwrap()
@@ -177,7 +219,8 @@ impl Generator {
     }
 
     fn constant(&mut self, elem: Elem, value: i64) -> Value {
-        let value = elem.convert(value.into());
+        // Text has no integers past those of an `i64`.
+        let value = elem.convert(if elem == Elem::U64 { value & i64::MAX } else { value }.into());
         let text = if elem == Elem::Bool { value.is_true().to_string() } else { value.to_string() };
         self.emit(elem, true, format!("prim.constant {{value = {text}}}"))
     }
@@ -203,7 +246,7 @@ impl Generator {
     }
 
     fn step(&mut self) -> Value {
-        let (elem, choice) = (self.elem(), self.random.random_range(0..22));
+        let (elem, choice) = (self.elem(), self.random.random_range(0..25));
         if choice < 4 || self.pool.is_empty() {
             let access = self.access(None);
             let data = self.data(elem, access.length);
@@ -213,7 +256,8 @@ impl Generator {
         let mix = self.mix;
         match choice {
             4 => {
-                let value = self.random.random_range(0..4);
+                let bits = *[2, 2, 9, 40, 63].choose(&mut self.random).unwrap();
+                let value = self.random.random::<i64>() >> (63 - bits);
                 self.constant(x.elem, value)
             }
             5 => self.op(elem.widened(), "prim.cast", &[x], ""),
@@ -221,19 +265,18 @@ impl Generator {
                 let operands = [self.pick(Elem::Bool), x, self.pick(x.elem)];
                 self.op(x.elem, "prim.select", &operands, "")
             }
-            8 | 9 => self.reduce(x),
+            8 | 9 if !mix.epilogue => self.reduce(x),
+            22 | 23 if mix.integers => self.op(elem.widened(), "prim.cast", &[x], ""),
+            24 if mix.integers => self.quantize(elem.widened()),
             10 if elem.is_half() => {
                 let x = self.pick(Elem::F32);
                 self.op(Elem::F32, "loop.round", &[x], &format!("{{to = \"{elem}\"}}"))
             }
-            11 if mix == Mix::AllTypes => {
-                let access = self.access(None);
-                self.emit(Elem::I64, access.is_uniform, format!("loop.index {{{}}}", access.attrs))
-            }
-            12 if mix == Mix::AllTypes => self.gather(elem),
+            11 if mix.integers => self.position(),
+            12 if mix.integers && !mix.epilogue => self.gather(elem),
             10..15 => {
                 let is_allowed =
-                    |op: &&Unary| mix == Mix::Functions || x.elem != Elem::F32 || !FUNCTIONS.contains(op);
+                    |op: &&Unary| mix.functions || x.elem != Elem::F32 || !FUNCTIONS.contains(op);
                 let ops = Unary::ALL
                     .iter()
                     .filter(is_allowed)
@@ -243,8 +286,8 @@ impl Generator {
             }
             _ => {
                 let is_allowed = |op: &&Binary| match op {
-                    Binary::Pow => mix == Mix::Functions || x.elem != Elem::F32,
-                    Binary::Rem => mix == Mix::AllTypes,
+                    Binary::Pow => mix.functions || x.elem != Elem::F32,
+                    Binary::Rem => mix.integers,
                     _ => true,
                 };
                 let ops = Binary::ALL
@@ -259,12 +302,42 @@ impl Generator {
         }
     }
 
+    fn position(&mut self) -> Value {
+        let access = self.access(None);
+        self.emit(Elem::I64, access.is_uniform, format!("loop.index {{{}}}", access.attrs))
+    }
+
+    /// Clamps a float between constants, and converts it.
+    fn quantize(&mut self, elem: Elem) -> Value {
+        let mut x = self.pick(Elem::F32);
+        let mut steps = ["prim.max", "prim.min", "prim.round", "prim.floor", "prim.ceil"];
+        steps.shuffle(&mut self.random);
+        for name in &steps[..4] {
+            let mut operands = vec![x];
+            if let "prim.max" | "prim.min" = *name {
+                let limit = *[0, 2, 255, 1 << 31, 1 << 40].choose(&mut self.random).unwrap();
+                operands.push(self.constant(Elem::F32, if *name == "prim.max" { -limit } else { limit }));
+                operands.shuffle(&mut self.random);
+            }
+            x = self.op(Elem::F32, name, &operands, "");
+        }
+        self.op(elem, "prim.cast", &[x], "")
+    }
+
     fn gather(&mut self, elem: Elem) -> Value {
         let (of_indices, access, size) =
             (self.access(None), self.access(None), self.random.random_range(1..6));
-        let index_elem = *[Elem::I64, Elem::I32].choose(&mut self.random).unwrap();
-        let indices =
-            Tensor::from_fn(index_elem, &[of_indices.length], &mut |_| self.random.random_range(-size..size));
+        let index_elem = std::iter::repeat_with(|| self.elem()).find(|elem| elem.is_integer()).unwrap();
+        let least = if index_elem.is_unsigned() { 0 } else { -size };
+        let mut indices: Vec<Scalar> =
+            (0..of_indices.length).map(|_| self.random.random_range(least..size).into()).collect();
+        if std::mem::take(&mut self.plants_fault) {
+            let (min, max) = index_elem.extremes();
+            let wrong = [size.into(), (least - 1).into(), min, max, (1 << 32).into()];
+            indices[self.random.random_range(0..of_indices.length - 20)] =
+                *wrong.choose(&mut self.random).unwrap();
+        }
+        let indices = Tensor::from_fn(index_elem, &[indices.len()], |at| indices[at]);
         let index = self.load(indices.unwrap(), &of_indices);
         let index = self.op(Elem::I64, "prim.check_index", &[index], &format!("{{size = {size}}}"));
         let table = self.data(elem, access.length + 3 * size as usize);
@@ -282,9 +355,10 @@ impl Generator {
         let kinds =
             if x.elem == Elem::Bool { &["max", "min"][..] } else { &["max", "min", "sum", "sum", "prod"] };
         let (kind, elem) = (*kinds.choose(&mut self.random).unwrap(), x.elem);
-        if elem.is_float() && kind == "prod" {
+        let hides_order = elem.is_float() && !self.mix.ordered_sums;
+        if hides_order && kind == "prod" {
             x = self.op(elem, "prim.sign", &[x], "");
-        } else if elem.is_float() && kind == "sum" {
+        } else if hides_order && kind == "sum" {
             for (clamp, limit) in [("prim.min", 100), ("prim.max", -100)] {
                 let limit = self.constant(elem, limit);
                 x = self.op(elem, clamp, &[x, limit], "");
@@ -292,7 +366,7 @@ impl Generator {
             x = self.op(elem, "prim.round", &[x], "");
         }
         let total = self.op(elem, "loop.reduce", &[x], &format!("{{kind = \"{kind}\"}}"));
-        if !elem.is_float() {
+        if !hides_order {
             return total;
         }
         // Which of two zeros is the greater depends on the order.

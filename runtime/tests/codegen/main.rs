@@ -1,5 +1,6 @@
 //! Loop bodies on the JIT and on the strip executor.
 
+mod extremes;
 mod generate;
 mod random;
 mod rows;
@@ -8,7 +9,7 @@ use std::sync::Arc;
 
 use eggfuse_dialects::DIALECTS;
 use eggfuse_dialects::loops::{Program, Verified};
-use eggfuse_ir::{NoWeights, Result, Tensor};
+use eggfuse_ir::{NoWeights, Result, Scalar, Tensor};
 use eggfuse_runtime::codegen::{Compiler, Kernel};
 use eggfuse_runtime::{Cpu, Engine, Executable, Isa, Machine, Precision};
 
@@ -52,4 +53,17 @@ fn run(machine: &Arc<Machine>, text: &str, inputs: &[Tensor], outputs: &[Tensor]
         .zip(results)
         .map(|(like, data)| Ok(Tensor::new(like.elem(), like.sizes(), data)?))
         .collect()
+}
+
+/// Bit for bit, but that any NaN is as good as another.
+fn assert_same(got: &[Tensor], expected: &[Tensor], context: impl Fn() -> String) {
+    for (output, (got, expected)) in got.iter().zip(expected).enumerate() {
+        let differs = |&(_, pair): &(usize, (Scalar, Scalar))| match pair {
+            (Scalar::Float(a), Scalar::Float(b)) => a.to_bits() != b.to_bits() && !(a.is_nan() && b.is_nan()),
+            (a, b) => a != b,
+        };
+        if let Some((at, (got, expected))) = got.iter().zip(expected.iter()).enumerate().find(differs) {
+            panic!("%out{output}[{at}] is {got}, not {expected}, {}", context());
+        }
+    }
 }

@@ -1,72 +1,81 @@
-//! The JIT, the strip executor and the interpreter agree on random loop nests.
+//! The JIT, the strip executor and the interpreter agree on random loop bodies.
 
-use eggfuse_ir::{Scalar, Tensor};
 use eggfuse_runtime::{Engine, Isa};
 
 use super::generate::{Mix, case};
-use super::{compile, has_jit, machine, run};
+use super::{assert_same, compile, has_jit, machine, run};
 
 /// 400 of them, unless `EGGFUSE_TEST_SEEDS` gives another count, as it does under an emulator.
 fn seeds() -> std::ops::Range<u64> {
     0..std::env::var("EGGFUSE_TEST_SEEDS").map_or(400, |count| count.parse().unwrap())
 }
 
-fn assert_same(got: &[Tensor], expected: &[Tensor], context: impl Fn() -> String) {
-    for (output, (got, expected)) in got.iter().zip(expected).enumerate() {
-        let differs = |&(_, pair): &(usize, (Scalar, Scalar))| match pair {
-            (Scalar::Float(a), Scalar::Float(b)) => a.to_bits() != b.to_bits() && !(a.is_nan() && b.is_nan()),
-            (a, b) => a != b,
-        };
-        if let Some((at, (got, expected))) = got.iter().zip(expected.iter()).enumerate().find(differs) {
-            panic!("%out{output}[{at}] is {got}, not {expected}, {}", context());
-        }
-    }
-}
-
-fn agree_with_the_interpreter(mix: Mix, engine: Engine) {
-    let interpreter = machine(Engine::Interpreter, Isa::Scalar, 1);
-    let machines: Vec<_> = Isa::available().map(|isa| machine(engine, isa, 2)).collect();
+/// Compares `engine` with `reference` on each instruction set, errors included.
+fn agree(mix: Mix, engine: Engine, reference: Engine) {
+    let isas = Isa::available().filter(|&isa| engine != Engine::Jit || has_jit(isa));
+    let machines: Vec<_> =
+        isas.map(|isa| (isa, machine(engine, isa, 2), machine(reference, isa, 1))).collect();
     for seed in seeds() {
         let case = case(seed, mix);
-        let expected = run(&interpreter, &case.text, &case.inputs, &case.outputs).unwrap();
-        for machine in &machines {
-            let got = run(machine, &case.text, &case.inputs, &case.outputs).unwrap();
-            assert_same(&got, &expected, || {
-                format!("on {} with seed {seed}:\n{}", machine.cpu().isa, case.text)
-            });
+        let run = |machine| run(machine, &case.text, &case.inputs, &case.outputs);
+        let mut interpreted = None;
+        for (isa, tested, trusted) in &machines {
+            let context = || format!("on {isa} with seed {seed}:\n{}", case.text);
+            if engine == Engine::Jit {
+                assert!(compile(&case.text, *isa).machine_code().is_some(), "the JIT declined {}", context());
+            }
+            let expected = match reference {
+                Engine::Interpreter => &*interpreted.get_or_insert_with(|| run(trusted)),
+                _ => &run(trusted),
+            };
+            match (run(tested), expected) {
+                (Ok(got), Ok(expected)) => assert_same(&got, expected, context),
+                (got, expected) => {
+                    let [got, expected] =
+                        [&got, expected].map(|result| result.as_ref().err().map(ToString::to_string));
+                    assert_eq!(got, expected, "{}", context());
+                    assert!(
+                        got.is_some_and(|error| error.contains("is out of range")),
+                        "{expected:?} {}",
+                        context()
+                    );
+                }
+            }
         }
     }
 }
 
 #[test]
 fn strips_agree_with_the_interpreter_on_every_type() {
-    agree_with_the_interpreter(Mix::AllTypes, Engine::Strips);
+    agree(Mix { f64: true, ..Mix::INTEGERS }, Engine::Strips, Engine::Interpreter);
 }
 
 #[test]
 fn strips_agree_with_the_interpreter_on_floats() {
-    agree_with_the_interpreter(Mix::Floats, Engine::Strips);
+    agree(Mix::FLOATS, Engine::Strips, Engine::Interpreter);
 }
 
 #[test]
-fn the_jit_agrees_with_the_interpreter() {
-    agree_with_the_interpreter(Mix::Floats, Engine::Jit);
+fn the_jit_agrees_with_the_interpreter_on_floats() {
+    agree(Mix::FLOATS, Engine::Jit, Engine::Interpreter);
+}
+
+#[test]
+fn the_jit_agrees_with_the_interpreter_on_integers() {
+    agree(Mix::INTEGERS, Engine::Jit, Engine::Interpreter);
+}
+
+#[test]
+fn the_jit_agrees_with_the_interpreter_on_epilogues() {
+    agree(Mix { epilogue: true, ..Mix::INTEGERS }, Engine::Jit, Engine::Interpreter);
 }
 
 #[test]
 fn the_jit_and_strips_round_elementary_functions_alike() {
-    for isa in Isa::available().filter(|&isa| has_jit(isa)) {
-        let machines = [machine(Engine::Jit, isa, 1), machine(Engine::Strips, isa, 2)];
-        for seed in seeds() {
-            let case = case(seed, Mix::Functions);
-            assert!(
-                compile(&case.text, isa).machine_code().is_some(),
-                "the JIT declined seed {seed} on {isa}"
-            );
-            let [jit, strips] = machines
-                .each_ref()
-                .map(|machine| run(machine, &case.text, &case.inputs, &case.outputs).unwrap());
-            assert_same(&jit, &strips, || format!("on {isa} with seed {seed}:\n{}", case.text));
-        }
-    }
+    agree(Mix { functions: true, ..Mix::FLOATS }, Engine::Jit, Engine::Strips);
+}
+
+#[test]
+fn the_jit_reduces_floats_in_the_order_of_strips_if_a_body_has_integers() {
+    agree(Mix { functions: true, ordered_sums: true, ..Mix::INTEGERS }, Engine::Jit, Engine::Strips);
 }

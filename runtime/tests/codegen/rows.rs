@@ -120,3 +120,38 @@ fn the_first_index_out_of_range_is_reported_with_its_place() {
         assert!(error.ends_with("index -9000 is out of range for an axis of size 10"), "{error}");
     }
 }
+
+#[test]
+fn a_gather_checks_every_lane_of_a_row_and_none_past_it() {
+    let text = "func.func @main(%table: buffer<size x f32>, %ids: buffer<n x i64>) -> buffer<n x f32> {
+      %y = loop.output : buffer<n x f32>
+      loop.nest {extents = [n]} {
+        %0 = loop.load %ids {strides = [1]} : i64
+        %one = prim.constant {value = 1} : i64
+        %1 = prim.sub %one, %0 : i64
+        %2 = prim.check_index %1 {size = size} : i64
+        %3 = loop.load %table, %2 {strides = [0], index_stride = 1} : f32
+        loop.store %3, %y {strides = [1]}
+      }
+      return %y
+    }";
+    // The index is `1 - id`, so the zeros that lanes past the row's end hold would be out of range.
+    const COUNT: usize = 87;
+    let floats = |count| Tensor::from_fn(Elem::F32, &[count], |_| 1.0).unwrap();
+    for machine in native_machines(1) {
+        let error = |size: usize, first_wrong: usize| {
+            let ids = Tensor::from_fn(Elem::I64, &[COUNT], |at| {
+                if at < first_wrong { 1 } else { (at as i64 + 3) << 40 }
+            });
+            run(&machine, text, &[floats(size), ids.unwrap()], &[floats(COUNT)])
+                .err()
+                .map(|error| error.to_string())
+        };
+        assert_eq!(error(1, COUNT), None);
+        assert!(error(0, COUNT).unwrap().ends_with("index 0 is out of range for an axis of size 0"));
+        for first_wrong in 0..COUNT {
+            let expected = format!("index {} is out of range", 1 - ((first_wrong as i64 + 3) << 40));
+            assert!(error(1, first_wrong).unwrap().contains(&expected), "{expected}");
+        }
+    }
+}

@@ -6,7 +6,7 @@
 use smallvec::SmallVec;
 
 use super::frame::MAX_SPILLS;
-use super::record::{Id, Inst, Kind};
+use super::inst::{Id, Inst, Kind};
 
 /// A vector register's number.
 pub(super) type Reg = usize;

@@ -4,6 +4,7 @@ use eggfuse_kernels::Isa;
 use iced_x86::{Code, Encoder, IcedError, Instruction, MemoryOperand, Register};
 
 use super::allocate::Reg;
+use super::lanes::Part;
 
 // The arguments, which stay where they arrive. The code uses no register that it would have to preserve.
 pub(super) const CURSORS: Register = Register::RDI;
@@ -16,8 +17,12 @@ pub(super) const COLUMN: Register = Register::R9;
 
 /// The vector register that is never allocated. VEX instructions can name it.
 pub(super) const SPARE: Reg = 15;
-pub(super) const TAIL_MASK: Register = Register::K1;
 pub(super) const SPARE_MASK: Register = Register::K2;
+
+/// AVX-512's mask for the lanes of a row's tail.
+pub(super) fn tail_mask(part: Part) -> Register {
+    if part == Part::High { Register::K3 } else { Register::K1 }
+}
 
 /// Encodes an instruction from its opcode and its operands.
 macro_rules! asm {
@@ -104,13 +109,15 @@ impl Assembler {
         self.encoder.set_buffer(bytes);
     }
 
-    /// Where `words` lie in the table.
+    /// Where `words` lie in the table: at a multiple of their size, so that they are in one cache line.
     pub(super) fn constants(&mut self, words: &[u32]) -> MemoryOperand {
-        let index =
-            self.constants.windows(words.len()).position(|known| known == words).unwrap_or_else(|| {
-                self.constants.extend(words);
-                self.constants.len() - words.len()
-            });
+        let (table, size) = (&mut self.constants, words.len());
+        let index = table.chunks_exact(size).position(|known| known == words).map(|chunk| chunk * size);
+        let index = index.unwrap_or_else(|| {
+            table.resize(table.len().next_multiple_of(size), 0);
+            table.extend(words);
+            table.len() - size
+        });
         at(CONSTANTS, 4 * index)
     }
 
@@ -132,7 +139,7 @@ impl Assembler {
         (if self.is_avx512() { Register::ZMM0 } else { Register::YMM0 }) + reg as u32
     }
 
-    /// Its lower half, which holds a vector of 16-bit values.
+    /// Its lower half.
     pub(super) fn half(&self, reg: Reg) -> Register {
         if self.is_avx512() { Register::YMM0 + reg as u32 } else { xmm(reg) }
     }

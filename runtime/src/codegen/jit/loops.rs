@@ -4,9 +4,11 @@
 //! for each row:
 //!     for each pass:
 //!         uniform values
-//!         while several vectors are left: an unrolled turn
-//!         while one vector is left: a turn
-//!         if lanes are left: a masked turn
+//!         for the whole row, or for each stretch of it that fills the frame's strips:
+//!             while several vectors are left: an unrolled turn
+//!             while one vector is left: a turn
+//!             if lanes are left: a masked turn
+//!             reductions of the strips
 //!         reductions across lanes
 //!     uniform stores
 //!     move the cursors down
@@ -14,165 +16,162 @@
 
 use std::mem::offset_of;
 
+use eggfuse_ir::Elem;
 use eggfuse_kernels::Isa;
 use iced_x86::Code::*;
 use iced_x86::Register::RAX;
 
 use super::allocate::{Action, Reg, allocate};
 use super::assembler::*;
-use super::frame::{Frame, Vector};
-use super::memory::{Site, cursor};
-use super::record::{Inst, Kind, MAX_COPIES};
-use super::translate::Translator;
-use super::vector::{DOWN, NEAREST};
+use super::encode::{Encoder, Function};
+use super::frame::{Frame, MAX_STRIPS};
+use super::inst::{Inst, MAX_COPIES};
+use super::memory::cursor;
+use super::translate::{Folds, Translator};
 use crate::codegen::block::Cursor;
-use crate::codegen::schedule::{Pass, Schedule};
-use crate::codegen::streams::StreamId;
+use crate::codegen::schedule::{Fold, Pass, Schedule};
+use crate::codegen::strip::MAX_STRIP;
 
 /// The most operands of one instruction, and one register more.
 const FEWEST_REGISTERS: usize = 5;
 
-/// The code and its constants. `None` if a pass has too many reductions or live values.
-pub(super) fn function(schedule: &Schedule, isa: Isa) -> Option<(Vec<u8>, Vec<u32>)> {
+/// With a `strip_width`, floats are reduced in strips of that width. `None` if a pass has too many reductions or
+/// live values.
+pub(super) fn function(schedule: &Schedule, isa: Isa, strip_width: Option<usize>) -> Option<Function> {
     let code = Assembler::new(isa);
     let registers = (0..code.register_count()).filter(|&reg| reg != SPARE).collect();
-    let mut writer = Writer { schedule, code, registers, totals: 0, address_of: None };
+    let out = Encoder::new(code, &schedule.values);
+    let mut writer = Writer { schedule, strip_width, out, registers, totals: 0 };
     writer.rows()?;
-    Some(writer.code.finish())
+    Some(writer.out.finish())
 }
 
 struct Writer<'a> {
     schedule: &'a Schedule,
-    code: Assembler,
+    strip_width: Option<usize>,
+    out: Encoder<'a>,
     /// The first `totals` of these hold the current pass's reductions.
     registers: Vec<Reg>,
     totals: usize,
-    /// The stream whose address is in RAX.
-    address_of: Option<StreamId>,
 }
 
 impl<'a> Writer<'a> {
     fn rows(&mut self) -> Option<()> {
-        if self.code.is_avx512() {
-            self.code.load_tail_mask();
-        }
-        let next_row = self.code.position();
+        self.out.code.load_tail_masks();
+        let next_row = self.out.code.position();
         for pass in &self.schedule.passes {
             self.pass(pass)?;
         }
-        self.piece(&self.translator(1).stores(&self.schedule.uniform_stores), false)?;
+        self.piece(&self.translator(1).stores(&self.schedule.uniform_stores))?;
+        let code = &mut self.out.code;
         for id in 0..self.schedule.streams.len() {
-            asm!(self.code, Mov_r64_rm64, RAX, cursor(id, offset_of!(Cursor, row_step)));
-            asm!(self.code, Add_rm64_r64, cursor(id, offset_of!(Cursor, at)), RAX);
+            asm!(code, Mov_r64_rm64, RAX, cursor(id, offset_of!(Cursor, row_step)));
+            asm!(code, Add_rm64_r64, cursor(id, offset_of!(Cursor, at)), RAX);
         }
-        asm!(self.code, Dec_rm64, ROWS_LEFT);
-        self.code.jump_back(Jne_rel32_64, next_row);
-        asm!(self.code, VEX_Vzeroupper);
-        asm!(self.code, Retnq);
+        asm!(code, Dec_rm64, ROWS_LEFT);
+        code.jump_back(Jne_rel32_64, next_row);
         Some(())
     }
 
     fn pass(&mut self, pass: &Pass) -> Option<()> {
-        self.totals = pass.folds.len();
-        if self.totals + FEWEST_REGISTERS > self.registers.len() {
+        let is_collected =
+            |fold: &Fold| self.strip_width.is_some() && self.schedule.values[fold.result].elem == Elem::F32;
+        let (collected, running) = pass.folds.iter().copied().partition(is_collected);
+        let folds = Folds { running, collected };
+        self.totals = folds.running.len();
+        if self.totals + FEWEST_REGISTERS > self.registers.len() || folds.collected.len() > MAX_STRIPS {
             return None;
         }
-        self.piece(&self.translator(1).before(pass), false)?;
-        if pass.folds.is_empty() && pass.stores.is_empty() {
+        self.piece(&self.translator(1).before(pass, &folds))?;
+        if pass.lanes.is_empty() && pass.folds.is_empty() && pass.stores.is_empty() {
             return Some(());
         }
-        asm!(self.code, Xor_r64_rm64, COLUMN, COLUMN);
+        asm!(self.out.code, Xor_r64_rm64, COLUMN, COLUMN);
+        match self.strip_width.filter(|_| !folds.collected.is_empty()) {
+            Some(width) => self.stretches(pass, &folds, width)?,
+            None => self.turns(pass, &folds)?,
+        }
+        self.piece(&self.translator(1).after(&folds))
+    }
+
+    /// Takes a row in stretches. [`COLUMNS`] is the end of each, and so of the row again after the last.
+    fn stretches(&mut self, pass: &Pass, folds: &Folds, strip_width: usize) -> Option<()> {
+        let [start, length, columns] = [
+            offset_of!(Frame, stretch.start),
+            offset_of!(Frame, stretch.length),
+            offset_of!(Frame, stretch.columns),
+        ]
+        .map(|offset| at(FRAME, offset));
+        let code = &mut self.out.code;
+        // Whole strips and whole vectors, so that only the row's end has a tail.
+        let mut lengths = (1..=MAX_STRIP / strip_width).map(|strips| strips * strip_width);
+        let longest = lengths.rfind(|length| length.is_multiple_of(code.isa.lanes()))?;
+
+        asm!(code, Mov_rm64_r64, columns, COLUMNS);
+        let next_stretch = code.position();
+        asm!(code, Mov_rm64_r64, start, COLUMN);
+        asm!(code, Lea_r64_m, COLUMNS, at(COLUMN, longest));
+        asm!(code, Cmp_r64_rm64, COLUMNS, columns);
+        asm!(code, Cmova_r64_rm64, COLUMNS, columns);
+        asm!(code, Mov_rm64_r64, length, COLUMNS);
+        asm!(code, Sub_rm64_r64, length, COLUMN);
+        self.turns(pass, folds)?;
+        let code = &mut self.out.code;
+        for (strip, fold) in folds.collected.iter().enumerate() {
+            code.fold_strip(fold, strip, strip_width, &self.registers[..self.totals]);
+        }
+        asm!(code, Cmp_r64_rm64, COLUMNS, columns);
+        code.jump_back(Jb_rel32_64, next_stretch);
+        Some(())
+    }
+
+    /// Goes from [`COLUMN`] to [`COLUMNS`].
+    fn turns(&mut self, pass: &Pass, folds: &Folds) -> Option<()> {
         // Unrolling hides latency, but is not worth many spills.
         let is_spill = |action: &&Action| !matches!(action, Action::Compute { .. });
         let unrolled = [MAX_COPIES, 2].into_iter().find_map(|copies| {
-            let actions = self.allocate(&self.translator(copies).turn(pass, false))?;
+            let actions = self.allocate(&self.translator(copies).turn(pass, folds))?;
             (4 * actions.iter().filter(is_spill).count() <= actions.len()).then_some((copies, actions))
         });
         if let Some((copies, actions)) = unrolled {
             self.repeat(copies, &actions);
         }
-        self.repeat(1, &self.allocate(&self.translator(1).turn(pass, false))?);
-        asm!(self.code, Cmp_r64_rm64, COLUMN, COLUMNS);
-        let no_tail = self.code.jump_ahead(Je_rel32_64);
-        self.piece(&self.translator(1).turn(pass, true), true)?;
-        self.code.land(no_tail);
-        self.piece(&self.translator(1).after(pass), false)
+        self.repeat(1, &self.allocate(&self.translator(1).turn(pass, folds))?);
+        asm!(self.out.code, Cmp_r64_rm64, COLUMN, COLUMNS);
+        let no_tail = self.out.code.jump_ahead(Je_rel32_64);
+        self.piece(&self.translator(1).tail().turn(pass, folds))?;
+        self.out.code.land(no_tail);
+        Some(())
     }
 
     /// Takes turns for as long as `copies` vectors are left.
     fn repeat(&mut self, copies: usize, turn: &[Action]) {
-        let width = copies * self.code.isa.lanes();
+        let width = copies * self.out.code.isa.lanes();
         let compare_end = |code: &mut Assembler| {
             asm!(code, Lea_r64_m, RAX, at(COLUMN, width));
             asm!(code, Cmp_r64_rm64, RAX, COLUMNS);
         };
-        compare_end(&mut self.code);
-        let too_few = self.code.jump_ahead(Ja_rel32_64);
-        let next_turn = self.code.position();
-        self.actions(turn, false);
-        asm!(self.code, Add_rm64_imm32, COLUMN, width as i32);
-        compare_end(&mut self.code);
-        self.code.jump_back(Jbe_rel32_64, next_turn);
-        self.code.land(too_few);
+        compare_end(&mut self.out.code);
+        let too_few = self.out.code.jump_ahead(Ja_rel32_64);
+        let next_turn = self.out.code.position();
+        self.out.actions(turn, &self.registers[..self.totals]);
+        let code = &mut self.out.code;
+        asm!(code, Add_rm64_imm32, COLUMN, width as i32);
+        compare_end(code);
+        code.jump_back(Jbe_rel32_64, next_turn);
+        code.land(too_few);
     }
 
     fn translator(&self, copies: usize) -> Translator<'a> {
-        Translator::new(self.schedule, self.code.isa, copies)
+        Translator::new(self.schedule, self.out.code.isa, copies)
     }
 
     fn allocate(&self, insts: &[Inst]) -> Option<Vec<Action>> {
         allocate(insts, &self.registers[self.totals..])
     }
 
-    fn piece(&mut self, insts: &[Inst], is_tail: bool) -> Option<()> {
-        self.actions(&self.allocate(insts)?, is_tail);
+    fn piece(&mut self, insts: &[Inst]) -> Option<()> {
+        self.out.actions(&self.allocate(insts)?, &self.registers[..self.totals]);
         Some(())
-    }
-
-    fn actions(&mut self, actions: &[Action], is_tail: bool) {
-        let spill = |slot: usize| at(FRAME, offset_of!(Frame, spills) + slot * size_of::<Vector>());
-        self.address_of = None;
-        for action in actions {
-            match *action {
-                Action::Compute { kind, to, ref operands } => self.compute(kind, to, operands, is_tail),
-                Action::Spill { from, slot } => self.code.store_vector(spill(slot), from),
-                Action::Reload { to, slot } => self.code.load_vector(to, spill(slot)),
-            }
-        }
-    }
-
-    fn compute(&mut self, kind: Kind, to: Reg, x: &[Reg], is_tail: bool) {
-        let uniform = |value: usize| at(FRAME, offset_of!(Frame, uniform) + value * size_of::<f32>());
-        let code = &mut self.code;
-        match kind {
-            Kind::Constant(bits) => {
-                let constant = code.constants(&[bits]);
-                code.broadcast(to, constant)
-            }
-            Kind::Recall(value) => code.broadcast(to, uniform(value)),
-            Kind::Keep(value) => code.store_first_lane(uniform(value), x[0]),
-            Kind::Load(id, copy) | Kind::Store(id, copy) => {
-                let site = Site { id, stream: self.schedule.streams[id], copy, is_tail };
-                if self.address_of != Some(id) {
-                    code.fetch_address(id);
-                }
-                self.address_of = code.is_direct(site).then_some(id);
-                if kind.has_result() { code.load(to, site) } else { code.store(site, x[0]) }
-            }
-            Kind::Total(index) => code.copy(to, self.registers[index]),
-            Kind::SetTotal(index) => code.copy(self.registers[index], x[0]),
-            Kind::PadTail => code.pad_tail(to, x[0], x[1]),
-            Kind::Binary(op) => code.binary(op, to, x[0], x[1]),
-            Kind::Fma => code.fma(to, x[0], x[1], x[2]),
-            Kind::Sqrt => code.sqrt(to, x[0]),
-            Kind::Round => code.round(to, x[0], NEAREST),
-            Kind::Floor => code.round(to, x[0], DOWN),
-            Kind::RoundToF16 => code.round_to_f16(to, x[0]),
-            Kind::Shl(count) => code.shl(to, x[0], count),
-            Kind::Shr(count) => code.shr(to, x[0], count),
-            Kind::Select(predicate) => code.select(to, predicate, [x[0], x[1], x[2], x[3]]),
-            Kind::Swap(distance) => code.swap(to, x[0], distance),
-            Kind::OrElse(slow) => code.or_else(to, x[0], x[1], slow),
-        }
     }
 }

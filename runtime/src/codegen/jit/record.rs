@@ -6,100 +6,17 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 
+use eggfuse_dialects::prim;
+use eggfuse_ir::Elem;
 use eggfuse_kernels::Isa;
 use eggfuse_kernels::simd::Arith;
-use smallvec::SmallVec;
 
-use crate::codegen::streams::{StreamId, ValueId};
-
-pub(super) const MAX_COPIES: usize = 4;
-
-/// The position of the instruction that computes a value.
-pub(super) type Id = u32;
-pub(super) type Bundle = [Id; MAX_COPIES];
-
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct Inst {
-    pub kind: Kind,
-    pub operands: SmallVec<[Id; 4]>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Kind {
-    Constant(u32),
-    /// Repeats a uniform value from the frame.
-    Recall(ValueId),
-    /// Puts lane 0 in the frame as a uniform value.
-    Keep(ValueId),
-    /// The vector for one copy. An `f16` is converted; other narrow elements are extended with zeros.
-    Load(StreamId, usize),
-    /// The reverse of [`Kind::Load`].
-    Store(StreamId, usize),
-    /// The running totals of one of the pass's reductions.
-    Total(usize),
-    SetTotal(usize),
-    /// The first operand in the lanes of a row's tail, and the second in those past it.
-    PadTail,
-    Binary(Binary),
-    Fma,
-    Sqrt,
-    Round,
-    Floor,
-    RoundToF16,
-    Shl(u32),
-    Shr(u32),
-    /// Compares two operands, and chooses between two more.
-    Select(Predicate),
-    /// Exchanges the lanes that are this far apart.
-    Swap(usize),
-    /// As [`Arith::or_else`], with the function's address.
-    OrElse(usize),
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Binary {
-    Add,
-    Sub,
-    Mul,
-    Div,
-    Min,
-    Max,
-    And,
-    Or,
-    Xor,
-    AddBits,
-    Ldexp,
-}
-
-/// The immediate of `vcmpps`.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Predicate(pub u8);
-
-impl Predicate {
-    const EQUAL: Predicate = Predicate(0);
-    const LESS: Predicate = Predicate(1);
-    const LESS_OR_EQUAL: Predicate = Predicate(2);
-    pub(super) const UNORDERED: Predicate = Predicate(3);
-
-    fn negated(self) -> Predicate {
-        Predicate(self.0 ^ 4)
-    }
-}
+use super::inst::{Binary, Bundle, Id, Inst, Kind, MAX_COPIES, Predicate, Rounding};
+use super::lanes::Lane;
 
 /// A mask is only a note of what to compare, so masks never need registers of their own.
 #[derive(Clone, Copy)]
-pub(super) struct Comparison(Predicate, Bundle, Bundle);
-
-impl Kind {
-    pub(super) fn has_result(self) -> bool {
-        !matches!(self, Kind::Keep(_) | Kind::Store(..) | Kind::SetTotal(_))
-    }
-
-    /// Whether one load from memory gives the value at any time.
-    pub(super) fn is_in_memory(self) -> bool {
-        matches!(self, Kind::Constant(_) | Kind::Recall(_))
-    }
-}
+pub(super) struct Comparison(Predicate, Lane, Bundle, Bundle);
 
 pub(super) struct Recorder {
     pub isa: Isa,
@@ -139,13 +56,38 @@ impl Recorder {
         results
     }
 
+    /// What computes every copy of `x`.
+    pub(super) fn kind(&self, x: Bundle) -> Kind {
+        self.insts.borrow()[x[0] as usize].kind
+    }
+
+    pub(super) fn operand(&self, x: Bundle, index: usize) -> Bundle {
+        x.map(|id| self.insts.borrow()[id as usize].operands[index])
+    }
+
+    pub(super) fn constant(&self, lane: Lane, bits: u64) -> Bundle {
+        self.each(Kind::Constant(lane.pattern(bits)), [])
+    }
+
+    pub(super) fn binary(&self, op: Binary, lane: Lane, a: Bundle, b: Bundle) -> Bundle {
+        self.each(Kind::Binary(op, lane), [a, b])
+    }
+
+    /// For an op that has no exact vector form.
+    pub(super) fn by_definition(&self, op: prim::Binary, elem: Elem, a: Bundle, b: Bundle) -> Bundle {
+        self.each(Kind::OrDefinition(op, elem), [a, self.constant(Lane::I32, 1), a, b])
+    }
+
+    pub(super) fn compare(&self, predicate: Predicate, lane: Lane, a: Bundle, b: Bundle) -> Comparison {
+        let tests_sign = predicate == Predicate::LESS && self.kind(a) == Kind::Constant(0);
+        self.origin(b).filter(|_| tests_sign).unwrap_or(Comparison(predicate, lane, a, b))
+    }
+
     /// The comparison that a boolean came from, which saves testing the boolean.
     fn origin(&self, boolean: Bundle) -> Option<Comparison> {
-        let insts = self.insts.borrow();
-        let operand = |index: usize| boolean.map(|id| insts[id as usize].operands[index]);
-        let Kind::Select(predicate) = insts[boolean[0] as usize].kind else { return None };
-        let choices = [2, 3].map(|index| insts[operand(index)[0] as usize].kind);
-        let (zero, one) = (Kind::Constant(0), Kind::Constant(1f32.to_bits()));
+        let Kind::Select(predicate, lane) = self.kind(boolean) else { return None };
+        let choices = [2, 3].map(|index| self.kind(self.operand(boolean, index)));
+        let (zero, one) = (Kind::Constant(0), Kind::Constant(Lane::F32.pattern(1f32.to_bits().into())));
         let predicate = if choices == [one, zero] {
             predicate
         } else if choices == [zero, one] {
@@ -153,7 +95,7 @@ impl Recorder {
         } else {
             return None;
         };
-        Some(Comparison(predicate, operand(0), operand(1)))
+        Some(Comparison(predicate, lane, self.operand(boolean, 0), self.operand(boolean, 1)))
     }
 }
 
@@ -170,49 +112,49 @@ impl Arith for Recorder {
     type Mask = Comparison;
 
     record! {
-        add(a, b) = Kind::Binary(Binary::Add);
-        sub(a, b) = Kind::Binary(Binary::Sub);
-        mul(a, b) = Kind::Binary(Binary::Mul);
-        div(a, b) = Kind::Binary(Binary::Div);
-        min(a, b) = Kind::Binary(Binary::Min);
-        max(a, b) = Kind::Binary(Binary::Max);
-        and(a, b) = Kind::Binary(Binary::And);
-        or(a, b) = Kind::Binary(Binary::Or);
-        xor(a, b) = Kind::Binary(Binary::Xor);
-        add_bits(a, b) = Kind::Binary(Binary::AddBits);
+        add(a, b) = Kind::Binary(Binary::Add, Lane::F32);
+        sub(a, b) = Kind::Binary(Binary::Sub, Lane::F32);
+        mul(a, b) = Kind::Binary(Binary::Mul, Lane::F32);
+        div(a, b) = Kind::Binary(Binary::Div, Lane::F32);
+        min(a, b) = Kind::Binary(Binary::Min, Lane::F32);
+        max(a, b) = Kind::Binary(Binary::Max, Lane::F32);
+        and(a, b) = Kind::Binary(Binary::And, Lane::F32);
+        or(a, b) = Kind::Binary(Binary::Or, Lane::F32);
+        xor(a, b) = Kind::Binary(Binary::Xor, Lane::F32);
+        add_bits(a, b) = Kind::Binary(Binary::Add, Lane::I32);
         fma(a, b, c) = Kind::Fma;
         sqrt(a) = Kind::Sqrt;
-        round(a) = Kind::Round;
-        floor(a) = Kind::Floor;
+        round(a) = Kind::Round(Rounding::Nearest, Lane::F32);
+        floor(a) = Kind::Round(Rounding::Down, Lane::F32);
     }
 
     fn splat(&self, value: f32) -> Bundle {
-        self.each(Kind::Constant(value.to_bits()), [])
+        self.constant(Lane::F32, value.to_bits().into())
     }
 
     fn shl(&self, a: Bundle, count: u32) -> Bundle {
-        self.each(Kind::Shl(count), [a])
+        self.each(Kind::Shl(count, Lane::I32), [a])
     }
 
     fn shr(&self, a: Bundle, count: u32) -> Bundle {
-        self.each(Kind::Shr(count), [a])
+        self.each(Kind::Shr(count, Lane::I32), [a])
     }
 
     fn eq(&self, a: Bundle, b: Bundle) -> Comparison {
-        Comparison(Predicate::EQUAL, a, b)
+        self.compare(Predicate::EQUAL, Lane::F32, a, b)
     }
 
     fn lt(&self, a: Bundle, b: Bundle) -> Comparison {
-        let tests_sign = a == self.splat(0.0);
-        self.origin(b).filter(|_| tests_sign).unwrap_or(Comparison(Predicate::LESS, a, b))
+        self.compare(Predicate::LESS, Lane::F32, a, b)
     }
 
     fn le(&self, a: Bundle, b: Bundle) -> Comparison {
-        Comparison(Predicate::LESS_OR_EQUAL, a, b)
+        self.compare(Predicate::LESS_OR_EQUAL, Lane::F32, a, b)
     }
 
-    fn select(&self, Comparison(predicate, a, b): Comparison, if_true: Bundle, if_false: Bundle) -> Bundle {
-        self.each(Kind::Select(predicate), [a, b, if_true, if_false])
+    fn select(&self, mask: Comparison, if_true: Bundle, if_false: Bundle) -> Bundle {
+        let Comparison(predicate, lane, a, b) = mask;
+        self.each(Kind::Select(predicate, lane), [a, b, if_true, if_false])
     }
 
     fn or_else(&self, fast: Bundle, x: Bundle, slow: extern "C" fn(f32) -> f32) -> Bundle {
@@ -221,7 +163,7 @@ impl Arith for Recorder {
 
     fn ldexp(&self, a: Bundle, n: Bundle) -> Bundle {
         match self.isa {
-            Isa::Avx512 => self.each(Kind::Binary(Binary::Ldexp), [a, n]),
+            Isa::Avx512 => self.binary(Binary::Ldexp, Lane::F32, a, n),
             _ => self.ldexp_by_products(a, n),
         }
     }

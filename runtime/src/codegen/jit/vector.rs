@@ -1,18 +1,13 @@
 //! The instructions for arithmetic. Each sequence allows its result to be the register of any operand.
 
-use std::mem::offset_of;
-
+use eggfuse_ir::Elem;
 use iced_x86::Code::*;
-use iced_x86::{MemoryOperand, Register};
+use iced_x86::Register;
 
 use super::allocate::Reg;
 use super::assembler::*;
-use super::frame::{Frame, Vector};
-use super::record::{Binary, Predicate};
-
-/// Immediates of the rounding instructions, with exceptions suppressed.
-pub(super) const NEAREST: u32 = 8;
-pub(super) const DOWN: u32 = 9;
+use super::inst::{Binary, Conversion, Rounding};
+use super::lanes::Lane;
 
 impl Assembler {
     pub(super) fn copy(&mut self, to: Reg, from: Reg) {
@@ -22,19 +17,42 @@ impl Assembler {
         }
     }
 
-    pub(super) fn binary(&mut self, op: Binary, to: Reg, a: Reg, b: Reg) {
-        let code = match op {
-            Binary::Add => self.pick(VEX_Vaddps_ymm_ymm_ymmm256, EVEX_Vaddps_zmm_k1z_zmm_zmmm512b32_er),
-            Binary::Sub => self.pick(VEX_Vsubps_ymm_ymm_ymmm256, EVEX_Vsubps_zmm_k1z_zmm_zmmm512b32_er),
-            Binary::Mul => self.pick(VEX_Vmulps_ymm_ymm_ymmm256, EVEX_Vmulps_zmm_k1z_zmm_zmmm512b32_er),
-            Binary::Div => self.pick(VEX_Vdivps_ymm_ymm_ymmm256, EVEX_Vdivps_zmm_k1z_zmm_zmmm512b32_er),
-            Binary::Min => self.pick(VEX_Vminps_ymm_ymm_ymmm256, EVEX_Vminps_zmm_k1z_zmm_zmmm512b32_sae),
-            Binary::Max => self.pick(VEX_Vmaxps_ymm_ymm_ymmm256, EVEX_Vmaxps_zmm_k1z_zmm_zmmm512b32_sae),
-            Binary::And => self.pick(VEX_Vandps_ymm_ymm_ymmm256, EVEX_Vandps_zmm_k1z_zmm_zmmm512b32),
-            Binary::Or => self.pick(VEX_Vorps_ymm_ymm_ymmm256, EVEX_Vorps_zmm_k1z_zmm_zmmm512b32),
-            Binary::Xor => self.pick(VEX_Vxorps_ymm_ymm_ymmm256, EVEX_Vxorps_zmm_k1z_zmm_zmmm512b32),
-            Binary::AddBits => self.pick(VEX_Vpaddd_ymm_ymm_ymmm256, EVEX_Vpaddd_zmm_k1z_zmm_zmmm512b32),
-            Binary::Ldexp => EVEX_Vscalefps_zmm_k1z_zmm_zmmm512b32_er,
+    /// Repeats a general register in 64-bit lanes.
+    pub(super) fn broadcast_register(&mut self, to: Reg, from: Register) {
+        if self.is_avx512() {
+            return asm!(self, EVEX_Vpbroadcastq_zmm_k1z_r64, self.full(to), from);
+        }
+        asm!(self, VEX_Vmovq_xmm_rm64, xmm(to), from);
+        asm!(self, VEX_Vpbroadcastq_ymm_xmmm64, self.full(to), xmm(to));
+    }
+
+    pub(super) fn binary(&mut self, op: Binary, lane: Lane, to: Reg, a: Reg, b: Reg) {
+        use Binary::*;
+        use Lane::*;
+        let code = match (op, lane) {
+            (Add, F32) => self.pick(VEX_Vaddps_ymm_ymm_ymmm256, EVEX_Vaddps_zmm_k1z_zmm_zmmm512b32_er),
+            (Add, F64) => self.pick(VEX_Vaddpd_ymm_ymm_ymmm256, EVEX_Vaddpd_zmm_k1z_zmm_zmmm512b64_er),
+            (Add, I32) => self.pick(VEX_Vpaddd_ymm_ymm_ymmm256, EVEX_Vpaddd_zmm_k1z_zmm_zmmm512b32),
+            (Add, I64) => self.pick(VEX_Vpaddq_ymm_ymm_ymmm256, EVEX_Vpaddq_zmm_k1z_zmm_zmmm512b64),
+            (Sub, F32) => self.pick(VEX_Vsubps_ymm_ymm_ymmm256, EVEX_Vsubps_zmm_k1z_zmm_zmmm512b32_er),
+            (Sub, F64) => self.pick(VEX_Vsubpd_ymm_ymm_ymmm256, EVEX_Vsubpd_zmm_k1z_zmm_zmmm512b64_er),
+            (Sub, I32) => self.pick(VEX_Vpsubd_ymm_ymm_ymmm256, EVEX_Vpsubd_zmm_k1z_zmm_zmmm512b32),
+            (Sub, I64) => self.pick(VEX_Vpsubq_ymm_ymm_ymmm256, EVEX_Vpsubq_zmm_k1z_zmm_zmmm512b64),
+            (Mul, F32) => self.pick(VEX_Vmulps_ymm_ymm_ymmm256, EVEX_Vmulps_zmm_k1z_zmm_zmmm512b32_er),
+            (Mul, I32) => self.pick(VEX_Vpmulld_ymm_ymm_ymmm256, EVEX_Vpmulld_zmm_k1z_zmm_zmmm512b32),
+            (Div, F32) => self.pick(VEX_Vdivps_ymm_ymm_ymmm256, EVEX_Vdivps_zmm_k1z_zmm_zmmm512b32_er),
+            (Div, F64) => self.pick(VEX_Vdivpd_ymm_ymm_ymmm256, EVEX_Vdivpd_zmm_k1z_zmm_zmmm512b64_er),
+            (Min, F32) => self.pick(VEX_Vminps_ymm_ymm_ymmm256, EVEX_Vminps_zmm_k1z_zmm_zmmm512b32_sae),
+            (Min, I32) => self.pick(VEX_Vpminsd_ymm_ymm_ymmm256, EVEX_Vpminsd_zmm_k1z_zmm_zmmm512b32),
+            (Max, F32) => self.pick(VEX_Vmaxps_ymm_ymm_ymmm256, EVEX_Vmaxps_zmm_k1z_zmm_zmmm512b32_sae),
+            (Max, I32) => self.pick(VEX_Vpmaxsd_ymm_ymm_ymmm256, EVEX_Vpmaxsd_zmm_k1z_zmm_zmmm512b32),
+            (And, _) => self.pick(VEX_Vandps_ymm_ymm_ymmm256, EVEX_Vandps_zmm_k1z_zmm_zmmm512b32),
+            (Or, _) => self.pick(VEX_Vorps_ymm_ymm_ymmm256, EVEX_Vorps_zmm_k1z_zmm_zmmm512b32),
+            (Xor, _) => self.pick(VEX_Vxorps_ymm_ymm_ymmm256, EVEX_Vxorps_zmm_k1z_zmm_zmmm512b32),
+            (Mul, I64) if self.is_avx512() => EVEX_Vpmullq_zmm_k1z_zmm_zmmm512b64,
+            (Ldexp, F32) if self.is_avx512() => EVEX_Vscalefps_zmm_k1z_zmm_zmmm512b32_er,
+            (MulLowWords, I64) if !self.is_avx512() => VEX_Vpmuludq_ymm_ymm_ymmm256,
+            _ => unreachable!("{op:?} on {lane:?} is never recorded for {}", self.isa),
         };
         asm!(self, (code), self.full(to), self.full(a), self.full(b));
     }
@@ -56,26 +74,87 @@ impl Assembler {
         asm!(self, (code), self.full(to), self.full(a));
     }
 
-    pub(super) fn round(&mut self, to: Reg, a: Reg, direction: u32) {
-        let code = self.pick(VEX_Vroundps_ymm_ymmm256_imm8, EVEX_Vrndscaleps_zmm_k1z_zmmm512b32_imm8_sae);
-        asm!(self, (code), self.full(to), self.full(a), direction);
+    pub(super) fn round(&mut self, to: Reg, lane: Lane, a: Reg, rounding: Rounding) {
+        let code = match lane.is_wide() {
+            false => self.pick(VEX_Vroundps_ymm_ymmm256_imm8, EVEX_Vrndscaleps_zmm_k1z_zmmm512b32_imm8_sae),
+            true => self.pick(VEX_Vroundpd_ymm_ymmm256_imm8, EVEX_Vrndscalepd_zmm_k1z_zmmm512b64_imm8_sae),
+        };
+        asm!(self, (code), self.full(to), self.full(a), rounding as u32);
     }
 
     pub(super) fn round_to_f16(&mut self, to: Reg, a: Reg) {
         let narrow = self.pick(VEX_Vcvtps2ph_xmmm128_ymm_imm8, EVEX_Vcvtps2ph_ymmm256_k1z_zmm_imm8_sae);
         let widen = self.pick(VEX_Vcvtph2ps_ymm_xmmm128, EVEX_Vcvtph2ps_zmm_k1z_ymmm256_sae);
-        asm!(self, (narrow), self.half(to), self.full(a), NEAREST);
+        asm!(self, (narrow), self.half(to), self.full(a), Rounding::Nearest as u32);
         asm!(self, (widen), self.full(to), self.half(to));
     }
 
-    pub(super) fn shl(&mut self, to: Reg, a: Reg, count: u32) {
-        let code = self.pick(VEX_Vpslld_ymm_ymm_imm8, EVEX_Vpslld_zmm_k1z_zmmm512b32_imm8);
+    pub(super) fn shl(&mut self, to: Reg, lane: Lane, a: Reg, count: u32) {
+        let code = match lane.is_wide() {
+            false => self.pick(VEX_Vpslld_ymm_ymm_imm8, EVEX_Vpslld_zmm_k1z_zmmm512b32_imm8),
+            true => self.pick(VEX_Vpsllq_ymm_ymm_imm8, EVEX_Vpsllq_zmm_k1z_zmmm512b64_imm8),
+        };
         asm!(self, (code), self.full(to), self.full(a), count);
     }
 
-    pub(super) fn shr(&mut self, to: Reg, a: Reg, count: u32) {
-        let code = self.pick(VEX_Vpsrld_ymm_ymm_imm8, EVEX_Vpsrld_zmm_k1z_zmmm512b32_imm8);
+    pub(super) fn shr(&mut self, to: Reg, lane: Lane, a: Reg, count: u32) {
+        let code = match lane.is_wide() {
+            false => self.pick(VEX_Vpsrld_ymm_ymm_imm8, EVEX_Vpsrld_zmm_k1z_zmmm512b32_imm8),
+            true => self.pick(VEX_Vpsrlq_ymm_ymm_imm8, EVEX_Vpsrlq_zmm_k1z_zmmm512b64_imm8),
+        };
         asm!(self, (code), self.full(to), self.full(a), count);
+    }
+
+    pub(super) fn wrap(&mut self, to: Reg, elem: Elem, a: Reg) {
+        let unused_bits = 32 - 8 * elem.bytes() as u32;
+        self.shl(to, Lane::I32, a, unused_bits);
+        if elem.is_unsigned() {
+            return self.shr(to, Lane::I32, to, unused_bits);
+        }
+        let code = self.pick(VEX_Vpsrad_ymm_ymm_imm8, EVEX_Vpsrad_zmm_k1z_zmmm512b32_imm8);
+        asm!(self, (code), self.full(to), self.full(to), unused_bits);
+    }
+
+    pub(super) fn convert(&mut self, to: Reg, conversion: Conversion, a: Reg) {
+        use Conversion::*;
+        let code = match conversion {
+            F32ToI32 => self.pick(VEX_Vcvttps2dq_ymm_ymmm256, EVEX_Vcvttps2dq_zmm_k1z_zmmm512b32_sae),
+            I32ToF32 => self.pick(VEX_Vcvtdq2ps_ymm_ymmm256, EVEX_Vcvtdq2ps_zmm_k1z_zmmm512b32_er),
+            I32ToI64 => self.pick(VEX_Vpmovsxdq_ymm_xmmm128, EVEX_Vpmovsxdq_zmm_k1z_ymmm256),
+            U32ToI64 => self.pick(VEX_Vpmovzxdq_ymm_xmmm128, EVEX_Vpmovzxdq_zmm_k1z_ymmm256),
+            I64ToF32 => EVEX_Vcvtqq2ps_ymm_k1z_zmmm512b64_er,
+            U64ToF32 => EVEX_Vcvtuqq2ps_ymm_k1z_zmmm512b64_er,
+            F64ToF32 => self.pick(VEX_Vcvtpd2ps_xmm_ymmm256, EVEX_Vcvtpd2ps_ymm_k1z_zmmm512b64_er),
+        };
+        match conversion {
+            F32ToI32 | I32ToF32 => asm!(self, (code), self.full(to), self.full(a)),
+            I32ToI64 | U32ToI64 => asm!(self, (code), self.full(to), self.half(a)),
+            I64ToF32 | U64ToF32 | F64ToF32 => asm!(self, (code), self.half(to), self.full(a)),
+        }
+    }
+
+    pub(super) fn upper_half(&mut self, to: Reg, a: Reg) {
+        let code = self.pick(VEX_Vextracti128_xmmm128_ymm_imm8, EVEX_Vextracti64x4_ymmm256_k1z_zmm_imm8);
+        asm!(self, (code), self.half(to), self.full(a), 1);
+    }
+
+    pub(super) fn concat(&mut self, to: Reg, low: Reg, high: Reg) {
+        let code =
+            self.pick(VEX_Vinsertf128_ymm_ymm_xmmm128_imm8, EVEX_Vinsertf64x4_zmm_k1z_zmm_ymmm256_imm8);
+        asm!(self, (code), self.full(to), self.full(low), self.half(high), 1);
+    }
+
+    pub(super) fn low_words(&mut self, to: Reg, low: Reg, high: Reg) {
+        let [result, low, high, spare] = [to, low, high, SPARE].map(|reg| self.full(reg));
+        if self.is_avx512() {
+            let order = self.constants(&std::array::from_fn::<_, 16, _>(|lane| 2 * lane as u32));
+            self.load_vector(SPARE, order);
+            asm!(self, EVEX_Vpermi2d_zmm_k1z_zmm_zmmm512b32, spare, low, high);
+            self.copy(to, SPARE);
+        } else {
+            asm!(self, VEX_Vshufps_ymm_ymm_ymmm256_imm8, result, low, high, 0b10_00_10_00);
+            asm!(self, VEX_Vpermpd_ymm_ymmm256_imm8, result, result, 0b11_01_10_00);
+        }
     }
 
     pub(super) fn swap(&mut self, to: Reg, a: Reg, distance: usize) {
@@ -87,97 +166,6 @@ impl Assembler {
             1 | 2 => asm!(self, (within), to, a, order),
             _ if self.is_avx512() => asm!(self, EVEX_Vshuff32x4_zmm_k1z_zmm_zmmm512b32_imm8, to, a, a, order),
             _ => asm!(self, VEX_Vperm2f128_ymm_ymm_ymmm256_imm8, to, a, a, 1),
-        }
-    }
-
-    pub(super) fn select(&mut self, to: Reg, predicate: Predicate, [a, b, if_true, if_false]: [Reg; 4]) {
-        self.compare(predicate, a, b);
-        self.blend(to, SPARE_MASK, if_true, if_false);
-    }
-
-    pub(super) fn pad_tail(&mut self, to: Reg, inside: Reg, past: Reg) {
-        if !self.is_avx512() {
-            self.load_tail_mask();
-        }
-        self.blend(to, TAIL_MASK, inside, past);
-    }
-
-    /// Into [`TAIL_MASK`], or on AVX2 into [`SPARE`].
-    pub(super) fn load_tail_mask(&mut self) {
-        if self.is_avx512() {
-            asm!(self, VEX_Kmovw_kr_km16, TAIL_MASK, at(FRAME, offset_of!(Frame, tail.bits)));
-        } else {
-            self.load_vector(SPARE, at(FRAME, offset_of!(Frame, tail.lanes)));
-        }
-    }
-
-    /// Into [`SPARE_MASK`], or on AVX2 into [`SPARE`].
-    fn compare(&mut self, Predicate(predicate): Predicate, a: Reg, b: Reg) {
-        let code = self.pick(VEX_Vcmpps_ymm_ymm_ymmm256_imm8, EVEX_Vcmpps_kr_k1_zmm_zmmm512b32_imm8_sae);
-        let mask = if self.is_avx512() { SPARE_MASK } else { self.full(SPARE) };
-        asm!(self, (code), mask, self.full(a), self.full(b), u32::from(predicate));
-    }
-
-    /// By `mask`, or on AVX2 by [`SPARE`].
-    fn blend(&mut self, to: Reg, mask: Register, if_true: Reg, if_false: Reg) {
-        let [to, if_true, if_false, spare] = [to, if_true, if_false, SPARE].map(|reg| self.full(reg));
-        if self.is_avx512() {
-            asm!(self, EVEX_Vblendmps_zmm_k1z_zmm_zmmm512b32, to, if_false, if_true; Masking::Only(mask));
-        } else {
-            asm!(self, VEX_Vblendvps_ymm_ymm_ymmm256_ymm, to, if_false, if_true, spare);
-        }
-    }
-
-    /// Branches around a call to [`repair`], which is rare enough to save every register.
-    pub(super) fn or_else(&mut self, to: Reg, fast: Reg, x: Reg, slow: usize) {
-        // An odd number of pushes aligns the stack for the call.
-        const LIVE: [Register; 7] = [CURSORS, ROWS_LEFT, COLUMNS, FRAME, CONSTANTS, COLUMN, Register::RAX];
-        let saved =
-            |reg: Reg| -> MemoryOperand { at(FRAME, offset_of!(Frame, saved) + reg * size_of::<Vector>()) };
-
-        self.compare(Predicate::UNORDERED, fast, fast);
-        if self.is_avx512() {
-            asm!(self, VEX_Kortestw_kr_kr, SPARE_MASK, SPARE_MASK);
-        } else {
-            asm!(self, VEX_Vtestps_ymm_ymmm256, self.full(SPARE), self.full(SPARE));
-        }
-        self.copy(SPARE, fast);
-        let no_nan = self.jump_ahead(Je_rel32_64);
-        (0..self.register_count()).for_each(|reg| self.store_vector(saved(reg), reg));
-        LIVE.into_iter().for_each(|register| asm!(self, Push_r64, register));
-        asm!(self, Lea_r64_m, Register::RDI, saved(SPARE));
-        asm!(self, Lea_r64_m, Register::RSI, saved(x));
-        asm!(self, Mov_r64_imm64, Register::RDX, self.isa.lanes() as u64);
-        asm!(self, Mov_r64_imm64, Register::RCX, slow as u64);
-        asm!(self, Mov_r64_imm64, Register::RAX, repair as *const () as u64);
-        asm!(self, VEX_Vzeroupper);
-        asm!(self, Call_rm64, Register::RAX);
-        LIVE.into_iter().rev().for_each(|register| asm!(self, Pop_r64, register));
-        if self.is_avx512() {
-            self.load_tail_mask();
-        }
-        (0..self.register_count()).for_each(|reg| self.load_vector(reg, saved(reg)));
-        self.land(no_nan);
-        self.copy(to, SPARE);
-    }
-}
-
-/// Computes again, by `slow`, each result that is NaN.
-///
-/// # Safety
-/// Each pointer is to `lanes` floats of its own.
-unsafe extern "sysv64" fn repair(
-    results: *mut f32,
-    x: *const f32,
-    lanes: usize,
-    slow: extern "C" fn(f32) -> f32,
-) {
-    // SAFETY: the caller's promise.
-    let (results, x) =
-        unsafe { (std::slice::from_raw_parts_mut(results, lanes), std::slice::from_raw_parts(x, lanes)) };
-    for (result, &x) in results.iter_mut().zip(x) {
-        if result.is_nan() {
-            *result = slow(x);
         }
     }
 }

@@ -21,9 +21,14 @@ use super::block::{Block, Cursor, Fault, Scratch};
 use super::streams::{Op, Stream};
 use memory::Area;
 use plan::{Place, Stage, Step};
+#[cfg(target_arch = "x86_64")]
+pub(super) use reduce::fold_row;
 use slot::Slot;
 
 const SCRATCH_BYTES: usize = 64 << 10;
+/// The most points in any strip. It is long enough to hide the choice of the next step, and short enough that a
+/// dozen slots stay in L1.
+pub(super) const MAX_STRIP: usize = 512;
 /// A value takes at most two, one uniform and one spread, so each has room for a line or more.
 const MAX_SLOTS: usize = 2 * MAX_BODY_NODES;
 
@@ -38,6 +43,12 @@ pub(super) struct Strips {
 }
 
 impl Strips {
+    /// A longer row is cut into strips of this many points.
+    #[cfg(target_arch = "x86_64")]
+    pub(super) fn width(&self) -> usize {
+        self.capacity
+    }
+
     /// # Safety
     /// As for [`super::Code::run`].
     pub(super) unsafe fn run(&self, block: Block<'_>) -> Result<(), Fault> {
@@ -139,7 +150,7 @@ impl Run<'_> {
                 Step::GatherRows(id) => memory::gather_rows(simd, stream(id), slot(1), area, first),
                 Step::Store(id) => memory::store(simd, stream(id), area, first),
                 Step::Op(Op::CheckIndex(_, limit)) => {
-                    let size = (self.block.cursors[limit].at.addr() as isize).max(0) as usize;
+                    let size = self.block.cursors[limit].at.addr();
                     compute::check_index(slot(1), size, count, first).map_err(|index| Fault {
                         index,
                         size,

@@ -6,13 +6,12 @@ use eggfuse_dialects::prim::Reduction;
 use eggfuse_ir::Elem;
 use eggfuse_kernels::Isa;
 
-use super::{SCRATCH_BYTES, Strips};
+use super::{MAX_STRIP, SCRATCH_BYTES, Strips};
 use crate::codegen::float;
 use crate::codegen::schedule::{Pass, Schedule};
 use crate::codegen::streams::{Op, StreamId, ValueId};
 
-/// Long enough to hide the choice of the next step, and short enough that a dozen slots stay in L1.
-const LARGEST_SLOT: usize = 2048;
+const LARGEST_SLOT: usize = MAX_STRIP * size_of::<f32>();
 const CACHE_LINE: usize = 64;
 
 /// One loop over a strip. It comes with the places of its result, if it has one, and of its operands.

@@ -47,6 +47,35 @@ pub(super) unsafe fn fold<S: Simd>(simd: S, reduction: Reduction, x: Slot, area:
     }
 }
 
+/// Combines floats of one row into `total`, just as the executor does with strips of `width` points.
+#[cfg(target_arch = "x86_64")]
+pub(in crate::codegen) fn fold_row(
+    isa: eggfuse_kernels::Isa,
+    reduction: Reduction,
+    values: &[f32],
+    width: usize,
+    total: &mut f32,
+) {
+    struct Row<'a>(Reduction, std::slice::Chunks<'a, f32>, &'a mut f32);
+
+    impl eggfuse_kernels::simd::Kernel for Row<'_> {
+        type Output = ();
+
+        #[inline(always)]
+        fn run<S: Simd>(self, simd: S) {
+            let Row(reduction, strips, total) = self;
+            let slot = |data: *mut f32| Slot { data: data.cast(), elem: eggfuse_ir::Elem::F32 };
+            for strip in strips {
+                let area = Area { row: 0, column: 0, rows: 1, columns: strip.len() };
+                // SAFETY: a fold reads only the area, and writes only the total.
+                unsafe { fold(simd, reduction, slot(strip.as_ptr().cast_mut()), area, slot(total)) };
+            }
+        }
+    }
+
+    isa.dispatch(Row(reduction, values.chunks(width), total))
+}
+
 unsafe fn fold_by_definition(op: Binary, x: Slot, area: Area, totals: Slot) {
     for row in 0..area.rows {
         let elements = row * area.columns..(row + 1) * area.columns;
