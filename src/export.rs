@@ -4,13 +4,13 @@ use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use eggfuse_formats::onnx::{self, export::Export, export::Report};
-use eggfuse_ir::Relation;
+use eggfuse_formats::onnx::export::{Export, Fallback, Report, makes_assumptions};
+use eggfuse_formats::onnx::{self, ImportError};
 
 use crate::load::{self, Loaded, NamedText};
 use crate::options::choices;
 use crate::replace::{self, Replacement};
-use crate::{Error, ErrorKind, Result, pipeline};
+use crate::{Error, ErrorKind, OnnxReport, Result, pipeline};
 
 /// Weights of more than this go to external data.
 const MAX_EMBEDDED_BYTES: usize = 256 << 20;
@@ -34,10 +34,17 @@ choices! {
 /// let options = OnnxOptions::new().target("onnxruntime".parse::<OnnxTarget>()?).opset(20);
 /// # Ok::<(), eggfuse::Error>(())
 /// ```
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct OnnxOptions {
     target: OnnxTarget,
     opset: Option<i64>,
+    fallback: bool,
+}
+
+impl Default for OnnxOptions {
+    fn default() -> OnnxOptions {
+        OnnxOptions { target: OnnxTarget::default(), opset: None, fallback: true }
+    }
 }
 
 impl OnnxOptions {
@@ -55,6 +62,12 @@ impl OnnxOptions {
     pub fn opset(self, opset: u32) -> OnnxOptions {
         OnnxOptions { opset: Some(opset.into()), ..self }
     }
+
+    /// Whether the model gets nodes for the shapes that its fused operators cannot take, as it does by default.
+    /// Without them it is smaller, and a run on such shapes fails.
+    pub fn fallback(self, fallback: bool) -> OnnxOptions {
+        OnnxOptions { fallback, ..self }
+    }
 }
 
 /// A module that is to be written as ONNX.
@@ -63,6 +76,10 @@ pub(crate) struct Exportable {
     /// The model that it was imported from.
     pub origin: Option<onnx::Model>,
     options: onnx::export::Options,
+    /// The size of what was read, with its unit.
+    before: String,
+    /// What the passes warned of.
+    pub warnings: Vec<String>,
 }
 
 impl Exportable {
@@ -75,8 +92,10 @@ impl Exportable {
             ));
         }
         let for_onnx_runtime = options.target == OnnxTarget::OnnxRuntime;
-        let options = onnx::export::Options { for_onnx_runtime, opset: options.opset };
-        Ok(Exportable { loaded, origin: None, options })
+        let options =
+            onnx::export::Options { for_onnx_runtime, opset: options.opset, fallback: options.fallback };
+        let before = format!("{} ops", loaded.entry()?.all_ops().count());
+        Ok(Exportable { loaded, origin: None, options, before, warnings: Vec::new() })
     }
 
     /// Imports `model` so that whatever is not fused can be written back as it was.
@@ -86,27 +105,46 @@ impl Exportable {
         options: &OnnxOptions,
     ) -> Result<Exportable> {
         let origin = model.for_export(options.opset).map_err(load::invalid)?;
-        let import = |origin: onnx::Model| -> Result<Exportable> {
-            let exportable = Exportable::new(load::import(&origin, source.clone())?, options)?;
-            Ok(Exportable { origin: Some(origin), ..exportable })
+        let exportable = |module, origin: onnx::Model| -> Result<Exportable> {
+            let loaded = Loaded { module, source: source.clone(), weights: origin.weights() };
+            let before =
+                format!("{} nodes", origin.proto().graph.as_ref().map_or(0, |graph| graph.node_count()));
+            Ok(Exportable { origin: Some(origin), before, ..Exportable::new(loaded, options)? })
         };
-        // Taking two sizes to be equal refuses the calls in which one of them is 1, so it has to buy a fusion.
-        let assuming = import(origin.clone())?;
-        if assuming.loaded.entry()?.guards.iter().any(|guard| guard.relation == Relation::Equal)
-            && let Ok(exact) = import(origin.with_exact_broadcasts())
-            && exact.fusions() >= assuming.fusions()
+        let exact = || {
+            let origin = origin.exact();
+            exportable(origin.import(&Default::default()).map_err(load::invalid)?, origin)
+        };
+        let assuming = match origin.import(&Default::default()) {
+            Err(ImportError::Misguessed(_)) => return exact(),
+            module => exportable(module.map_err(load::invalid)?, origin.clone())?,
+        };
+        if makes_assumptions(assuming.loaded.entry()?)
+            && let Ok(exact) = exact()
+            && exact.trial().is_some_and(|report| !assuming.is_better_than(&report))
         {
             return Ok(exact);
         }
         Ok(assuming)
     }
 
-    /// How many fused operators it would be written with once fused; `None` if it could not be written.
-    fn fusions(&self) -> Option<usize> {
+    /// Assumptions cost a fallback, so they have to buy a fusion that the `exact` import lacks.
+    fn is_better_than(&self, exact: &Report) -> bool {
+        let is_better =
+            |own: Report| own.fuses_more_than(exact) && !matches!(own.fallback, Fallback::Impossible(_));
+        self.trial().is_some_and(is_better)
+    }
+
+    /// What would become of it once fused; `None` if it could not be written.
+    fn trial(&self) -> Option<Report> {
         let mut module = self.loaded.module.clone();
         module.run_passes(&pipeline::fuse(Default::default()), |_| ()).ok()?;
         let export = Export::new(module.entry()?, &*self.loaded.weights, self.origin.as_ref(), self.options);
-        Some(export.ok()?.report.fused.values().sum())
+        Some(export.ok()?.report)
+    }
+
+    fn report(&self, export: Export<'_>) -> OnnxReport {
+        OnnxReport { before: self.before.clone(), report: export.report, warnings: self.warnings.clone() }
     }
 
     fn export(&self) -> Result<Export<'_>> {
@@ -115,10 +153,11 @@ impl Exportable {
         export.map_err(|error| self.loaded.source.error(ErrorKind::Model, error))
     }
 
-    pub(crate) fn to_bytes(&self) -> Result<Vec<u8>> {
-        let mut bytes = Vec::new();
-        let written = self.export()?.write_model(None, &mut bytes).map_err(load::invalid)?;
-        written.map(|()| bytes).map_err(|cause| Error::io("write", "the model", cause))
+    pub(crate) fn to_bytes(&self) -> Result<(Vec<u8>, OnnxReport)> {
+        let (export, mut bytes) = (self.export()?, Vec::new());
+        let written = export.write_model(None, &mut bytes).map_err(load::invalid)?;
+        written.map_err(|cause| Error::io("write", "the model", cause))?;
+        Ok((bytes, self.report(export)))
     }
 
     /// `check` is given the finished model under a temporary name. If it fails, nothing is written.
@@ -140,7 +179,7 @@ impl Exportable {
             let model = stage(&replace::followed(path), &|out| export.write_model(None, out))?;
             check(model.path())?;
             model.commit().map_err(failed)?;
-            return Ok(Saved { report: export.report, data: None });
+            return Ok(Saved { report: self.report(export), data: None });
         }
 
         let model_with = |data: &Path| {
@@ -153,7 +192,7 @@ impl Exportable {
         let (interim, model) = (model_with(data.path())?, model_with(&data_path)?);
         check(interim.path())?;
         replace::uninterrupted(|| commit_pair(model, interim, data, &data_path)).map_err(failed)?;
-        Ok(Saved { report: export.report, data: Some(data_path) })
+        Ok(Saved { report: self.report(export), data: Some(data_path) })
     }
 
     /// `model.onnx.data`, unless that holds the weights of a model which is not being replaced.
@@ -169,10 +208,10 @@ impl Exportable {
 }
 
 /// What [`Exportable::save`] wrote.
-#[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only the summary shows it"))]
 pub(crate) struct Saved {
-    pub report: Report,
+    pub report: OnnxReport,
     /// The file of external data.
+    #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only the command line shows it"))]
     pub data: Option<PathBuf>,
 }
 

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::path::Path;
+use std::sync::mpsc;
 
 use eggfuse_formats::onnx::{self, ImportError};
 use eggfuse_ir::Pass;
@@ -9,7 +10,7 @@ use eggfuse_ir::Pass;
 use crate::export::Exportable;
 use crate::host::shielded;
 use crate::load::{self, Loaded, NamedText};
-use crate::{ErrorKind, OnnxOptions, Options, Result, pipeline};
+use crate::{ErrorKind, OnnxOptions, OnnxReport, Options, Result, pipeline};
 
 /// A verified module, at any level. It displays as IR text that [`Module::parse`] reads back.
 ///
@@ -29,6 +30,8 @@ use crate::{ErrorKind, OnnxOptions, Options, Result, pipeline};
 pub struct Module {
     pub(crate) loaded: Loaded,
     origin: Option<Origin>,
+    /// What the passes so far warned of.
+    warnings: Vec<String>,
 }
 
 /// The ONNX model that a module was read from, and the passes since.
@@ -65,7 +68,7 @@ impl Module {
     }
 
     pub(crate) fn new(loaded: Loaded) -> Module {
-        Module { loaded, origin: None }
+        Module { loaded, origin: None, warnings: Vec::new() }
     }
 
     fn import(model: onnx::Model, source: NamedText) -> Result<Module> {
@@ -75,15 +78,21 @@ impl Module {
             // The nodes whose shapes depend on the inputs stay opaque, so that the model can still be written back.
             Err(_) => Exportable::import(&model, source, &OnnxOptions::new())?.loaded,
         };
-        Ok(Module { loaded, origin: Some(Origin { model, passes: Vec::new() }) })
+        Ok(Module { origin: Some(Origin { model, passes: Vec::new() }), ..Module::new(loaded) })
     }
 
     /// Runs passes, named as for `ir-opt --pass-pipeline`: `"canonicalize,cse"`, `"fuse,lower"`.
     /// After an error the module is as it was.
     pub fn run_passes(&mut self, pipeline: &str) -> Result<()> {
         let fusion = Options::new().over(&self.loaded.module)?.fusion_options()?;
-        let passes = pipeline::parse(pipeline, &pipeline::fusion(fusion))?;
+        let (sender, warnings) = mpsc::channel();
+        let fusion = pipeline::reporting_fusion(fusion, move |function, report| {
+            // Nobody listens when the passes run again for an export.
+            let _ = sender.send(pipeline::warning(&function.name, &report));
+        });
+        let passes = pipeline::parse(pipeline, &fusion)?;
         self.loaded.module = transformed(&self.loaded, &passes)?;
+        self.warnings.extend(warnings.try_iter().flatten());
         if let Some(origin) = &mut self.origin {
             origin.passes.extend(passes);
         }
@@ -110,6 +119,11 @@ impl Module {
     /// # Ok::<(), eggfuse::Error>(())
     /// ```
     pub fn to_onnx(&self, options: &OnnxOptions) -> Result<Vec<u8>> {
+        self.to_onnx_with_report(options).map(|(bytes, _)| bytes)
+    }
+
+    /// As [`Module::to_onnx`], with what `ir-opt` would report.
+    pub fn to_onnx_with_report(&self, options: &OnnxOptions) -> Result<(Vec<u8>, OnnxReport)> {
         shielded(|| self.exportable(options)?.to_bytes())
     }
 
@@ -126,15 +140,24 @@ impl Module {
     /// # Ok::<(), eggfuse::Error>(())
     /// ```
     pub fn save_onnx(&self, path: impl AsRef<Path>, options: &OnnxOptions) -> Result<()> {
-        shielded(|| self.exportable(options)?.save(path.as_ref(), |_| Ok(())).map(drop))
+        self.save_onnx_with_report(path, options).map(drop)
+    }
+
+    /// As [`Module::save_onnx`], with what `ir-opt` would report.
+    pub fn save_onnx_with_report(&self, path: impl AsRef<Path>, options: &OnnxOptions) -> Result<OnnxReport> {
+        shielded(|| Ok(self.exportable(options)?.save(path.as_ref(), |_| Ok(()))?.report))
     }
 
     /// An import for running loses what an export must keep, such as which weights a caller may override. So the
     /// passes run again, on an import that is for export.
     fn exportable(&self, options: &OnnxOptions) -> Result<Exportable> {
-        let Some(origin) = &self.origin else { return Exportable::new(self.loaded.clone(), options) };
-        let mut exportable = Exportable::import(&origin.model, self.loaded.source.clone(), options)?;
-        exportable.loaded.module = transformed(&exportable.loaded, &origin.passes)?;
+        let mut exportable = match &self.origin {
+            Some(origin) => Exportable::import(&origin.model, self.loaded.source.clone(), options)?,
+            None => Exportable::new(self.loaded.clone(), options)?,
+        };
+        let passes = self.origin.as_ref().map_or(&[][..], |origin| &origin.passes);
+        exportable.loaded.module = transformed(&exportable.loaded, passes)?;
+        exportable.warnings.clone_from(&self.warnings);
         Ok(exportable)
     }
 }

@@ -25,6 +25,7 @@ mod compile;
 mod dtype;
 mod error;
 mod export;
+mod export_report;
 mod fusions;
 mod generate;
 mod host;
@@ -47,6 +48,7 @@ pub use cancellation::Cancellation;
 pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result};
 pub use export::{OnnxOptions, OnnxTarget};
+pub use export_report::OnnxReport;
 pub use generate::{Finish, Generator, Sampling, Tokens};
 #[cfg(feature = "tokenizer")]
 pub use generate::{Message, Text};

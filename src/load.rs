@@ -135,12 +135,6 @@ pub(crate) fn model(path: &Path) -> Result<Loaded> {
     Ok(Loaded { module: model.import_with_defaults().map_err(invalid)?, source, weights: model.weights() })
 }
 
-/// An ONNX model over symbolic dimensions.
-pub(crate) fn import(model: &onnx::Model, source: NamedText) -> Result<Loaded> {
-    let module = model.import(&Default::default()).map_err(invalid)?;
-    Ok(Loaded { module, source, weights: model.weights() })
-}
-
 pub(crate) fn open_onnx(path: &Path) -> Result<onnx::Model> {
     std::fs::metadata(path).map_err(|cause| Error::io("read", path.display(), cause))?;
     onnx::Model::open(path).map_err(invalid)

@@ -14,7 +14,7 @@ use crate::host::shielded;
 use crate::load::{self, Loaded, NamedText};
 use crate::run::{Arguments, Run};
 use crate::signature::Signature;
-use crate::variants::{self, Variants};
+use crate::variants::{self, Variants, may_be_for_sizes};
 use crate::{ErrorKind, Options, Result, Tensor, TensorInfo, TensorView, TensorViewMut};
 
 /// A compiled model. It serves inputs of every shape, and any number of threads may run it at once.
@@ -111,8 +111,15 @@ impl Model {
 
     fn from_onnx_with(model: onnx::Model, source: NamedText, compiler: Compiler) -> Result<Model> {
         let function = variants::general(&model)?;
-        let general = function.as_ref().map(|function| compiler.compile(function).map(Arc::new));
-        let general = general.transpose().map_err(load::invalid)?;
+        let general = match function
+            .as_ref()
+            .map(|function| compiler.compile(function).map_err(load::invalid))
+        {
+            Some(Err(error)) if may_be_for_sizes(&error) && function.iter().any(variants::is_speculative) => {
+                None
+            }
+            general => general.transpose()?.map(Arc::new),
+        };
         let Signature { inputs, outputs } = Signature::of_onnx(&model, function.as_ref());
         Ok(Model {
             inputs,
@@ -167,7 +174,7 @@ impl Model {
     pub(crate) fn with_run<T>(
         &self,
         inputs: &[(&str, TensorView<'_>)],
-        finish: impl FnOnce(Run<'_>) -> Result<T>,
+        finish: impl FnMut(Run<'_>) -> Result<T>,
     ) -> Result<T> {
         shielded(|| {
             let overridden = self.overridden_by(inputs)?;
@@ -213,21 +220,33 @@ impl Model {
     fn dispatch<T>(
         &self,
         arguments: &[TensorRef<'_>],
-        finish: impl FnOnce(Run<'_>) -> Result<T>,
+        mut finish: impl FnMut(Run<'_>) -> Result<T>,
     ) -> Result<T> {
         let Some(variants) = &self.variants else {
             let general = self.general.as_ref().expect("only an ONNX model needs its inputs to compile");
             return finish(general.accept(arguments).map_err(misfit)?);
         };
+        let compile = |for_shapes| variants.compile(&self.compiler, &self.inputs, arguments, for_shapes);
+        let mut finish_or_retry = |run: Run<'_>| {
+            let compiled = run.compiled;
+            match finish(run) {
+                // Code for all shapes holds work that the real ones may not need, so it does not have the last word.
+                Err(first) if may_be_for_sizes(&first) && variants::is_symbolic(compiled.signature()) => {
+                    let again =
+                        compile(true).and_then(|exact| finish(exact.accept(arguments).map_err(misfit)?));
+                    again.map_err(|second| if may_be_for_sizes(&second) { first } else { second })
+                }
+                outcome => outcome,
+            }
+        };
         // The general code comes last, because a refusal allocates its message.
         for compiled in variants.matching(arguments).iter().chain(&self.general) {
             if let Ok(run) = compiled.accept(arguments) {
                 variants.note_use(compiled);
-                return finish(run);
+                return finish_or_retry(run);
             }
         }
-        let compiled = variants.compile(&self.compiler, &self.inputs, arguments)?;
-        finish(compiled.accept(arguments).map_err(misfit)?)
+        finish_or_retry(compile(false)?.accept(arguments).map_err(misfit)?)
     }
 
     /// Puts `inputs` in the model's order, and checks what of their types is known before a run.

@@ -60,6 +60,12 @@ pub(crate) fn reporting_fusion(
     })
 }
 
+/// What a user should know of how fusion went in `function`.
+pub(crate) fn warning(function: &str, report: &FusionReport) -> Option<String> {
+    let warning = || format!("warning: the e-graph of @{function} hit its budget, so fusions may be missing");
+    (!report.is_saturated).then(warning)
+}
+
 pub(crate) fn fuse(options: FusionOptions) -> Vec<Pass> {
     around(&fusion(options))
 }

@@ -1,10 +1,11 @@
-//! An ONNX model compiles once for all shapes, unless a shape depends on an input's value or a guard fails.
-//! Then it is imported again with those inputs fixed, and the last few such variants are kept.
+//! An ONNX model compiles once for all shapes, unless a shape depends on an input's value, a guard fails, or
+//! anything else fails under a guess about sizes. Then it is imported again with those inputs fixed, and the last few such variants are kept.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use eggfuse_dialects::prim;
 use eggfuse_formats::onnx::{self, ImportError, Specialization};
-use eggfuse_ir::{Diagnostic, Function, TensorRef};
+use eggfuse_ir::{Diagnostic, Elem, Function, TensorRef};
 use smallvec::SmallVec;
 
 use crate::compile::{Compiled, Compiler};
@@ -39,13 +40,20 @@ impl Key {
         })
     }
 
-    fn is_symbolic(&self) -> bool {
-        self.0.iter().any(|fixed| matches!(fixed, Fixed::Nothing))
-    }
-
-    fn fix_shapes(&mut self, inputs: &[TensorRef<'_>]) {
-        let free = self.0.iter_mut().zip(inputs).filter(|(fixed, _)| matches!(fixed, Fixed::Nothing));
-        free.for_each(|(fixed, input)| *fixed = Fixed::Shape(input.sizes.into()));
+    /// Fixes every shape or, once those are, a flag, on which sizes may depend. `false` if nothing was left.
+    fn narrow(&mut self, inputs: &[TensorRef<'_>]) -> Result<bool> {
+        let has_shapes = self.0.iter().all(|fixed| !matches!(fixed, Fixed::Nothing));
+        for (fixed, input) in self.0.iter_mut().zip(inputs) {
+            match fixed {
+                Fixed::Nothing => *fixed = Fixed::Shape(input.sizes.into()),
+                Fixed::Shape(_) if has_shapes && input.elem == Elem::Bool && input.len() == 1 => {
+                    *fixed = Fixed::Value(input.to_tensor().map_err(misfit)?);
+                    return Ok(true);
+                }
+                _ => {}
+            }
+        }
+        Ok(!has_shapes)
     }
 
     fn specialization(&self, infos: &[TensorInfo]) -> Specialization {
@@ -70,8 +78,23 @@ pub(crate) fn general(model: &onnx::Model) -> Result<Option<Function>> {
     match model.import(&Specialization::default()) {
         Ok(mut module) => Ok(module.functions.pop()),
         Err(ImportError::Invalid(error)) => Err(Error::new(ErrorKind::Model, error)),
-        Err(ImportError::NeedsShapes | ImportError::NeedsValue(_)) => Ok(None),
+        Err(ImportError::NeedsShapes | ImportError::NeedsValue(_) | ImportError::Misguessed(_)) => Ok(None),
     }
+}
+
+/// Whether code for other sizes might not have this error.
+pub(crate) fn may_be_for_sizes(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::Input | ErrorKind::Model | ErrorKind::OutOfMemory)
+}
+
+/// Whether `function` may fail to compile for a guess, or for a branch that the real sizes do not take.
+pub(crate) fn is_speculative(function: &Function) -> bool {
+    let has = |kind| function.all_ops().any(|op| op.is(kind));
+    is_symbolic(function) && !has(&prim::OPAQUE) && (has(&prim::IF) || !function.guards.is_empty())
+}
+
+pub(crate) fn is_symbolic(function: &Function) -> bool {
+    function.typed_params().any(|(_, ty)| ty.shape().iter().any(|dim| dim.as_constant().is_none()))
 }
 
 impl Variants {
@@ -98,14 +121,18 @@ impl Variants {
         self.known.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Compiles the most general variant that accepts `inputs`.
+    /// Compiles the most general variant that accepts `inputs`, which is one for their shapes if `for_shapes`.
     pub(crate) fn compile(
         &self,
         compiler: &Compiler,
         infos: &[TensorInfo],
         inputs: &[TensorRef<'_>],
+        for_shapes: bool,
     ) -> Result<Arc<Compiled>> {
         let mut key = Key(vec![Fixed::Nothing; inputs.len()]);
+        if for_shapes {
+            key.narrow(inputs)?;
+        }
         let compiled = loop {
             let failure: Diagnostic = match self.model.import(&key.specialization(infos)) {
                 Ok(module) => match compile_for(compiler, &module.functions[0], inputs) {
@@ -116,12 +143,12 @@ impl Variants {
                     fix_values(&mut key, &names, infos, inputs)?;
                     continue;
                 }
+                Err(ImportError::Misguessed(error)) => error,
                 Err(error) => error.into(),
             };
-            if !key.is_symbolic() {
+            if !key.narrow(inputs)? {
                 return Err(misfit(failure));
             }
-            key.fix_shapes(inputs);
         };
         let mut known = self.known();
         if known.len() == KEPT {

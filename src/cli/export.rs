@@ -19,6 +19,9 @@ pub(super) struct ExportArgs {
     /// The highest opset to write; a fused op that it has no operator for is expanded
     #[arg(long, value_name = "N")]
     opset: Option<u32>,
+    /// Write no nodes for the shapes that the fused operators cannot take; a run on those fails
+    #[arg(long)]
+    no_fallback: bool,
     /// Run the model and its export, and write nothing unless they agree
     #[arg(long)]
     check: bool,
@@ -34,8 +37,12 @@ pub(super) enum Original<'a> {
 
 impl ExportArgs {
     pub(super) fn validate(&self, writes_onnx: bool) -> Result<()> {
-        if !writes_onnx && (self.onnx_target.is_some() || self.opset.is_some() || self.check) {
-            return Err(usage("--onnx-target, --opset and --check need an output whose name ends in .onnx"));
+        if !writes_onnx
+            && (self.onnx_target.is_some() || self.opset.is_some() || self.no_fallback || self.check)
+        {
+            return Err(usage(
+                "--onnx-target, --opset, --no-fallback and --check need an output whose name ends in .onnx",
+            ));
         }
         if self.inputs.names_files() && !self.check {
             return Err(usage("--input and --inputs need --check"));
@@ -44,7 +51,8 @@ impl ExportArgs {
     }
 
     pub(super) fn read(&self, original: &Original<'_>) -> Result<Exportable> {
-        let mut options = OnnxOptions::new().target(self.onnx_target.unwrap_or_default());
+        let mut options =
+            OnnxOptions::new().target(self.onnx_target.unwrap_or_default()).fallback(!self.no_fallback);
         if let Some(opset) = self.opset {
             options = options.opset(opset);
         }
@@ -58,16 +66,10 @@ impl ExportArgs {
     }
 
     pub(super) fn write(&self, original: Original<'_>, transformed: &Exportable, path: &Path) -> Result<()> {
-        let before = match (&original, &transformed.origin) {
-            (Original::Module(loaded), _) => format!("{} ops", loaded.entry()?.all_ops().count()),
-            (_, origin) => {
-                let graph = origin.as_ref().and_then(|origin| origin.proto().graph.as_ref());
-                format!("{} nodes", graph.map_or(0, |graph| graph.node_count()))
-            }
-        };
-        let saved = transformed
+        let Saved { report, data } = transformed
             .save(path, |written| if self.check { self.agree(original, written) } else { Ok(()) })?;
-        output::note(summary(&before, &saved, path));
+        let data = data.map_or(String::new(), |data| format!(" and {}", data.display()));
+        output::note(format_args!("wrote {}{data}: {report}", path.display()));
         Ok(())
     }
 
@@ -94,24 +96,4 @@ impl ExportArgs {
         output::note(format_args!("check: the export agrees with the original; {agreement}"));
         Ok(())
     }
-}
-
-fn summary(before: &str, Saved { report, data }: &Saved, path: &Path) -> String {
-    let files = match data {
-        Some(data) => format!("{} and {}", path.display(), data.display()),
-        None => path.display().to_string(),
-    };
-    let fused: Vec<_> = report.fused.iter().map(|(kind, count)| format!("{count} {kind}")).collect();
-    let mut lines = vec![
-        format!("wrote {files}: {before} before, {} nodes after, opset {}", report.nodes, report.opset),
-        format!("fused: {}", if fused.is_empty() { "nothing".into() } else { fused.join(", ") }),
-    ];
-    lines.extend(
-        report.expanded.iter().map(|((kind, why), count)| format!("expanded: {count} {kind}, since {why}")),
-    );
-    if !report.guards.is_empty() {
-        let guards: Vec<_> = report.guards.iter().map(ToString::to_string).collect();
-        lines.push(format!("a run fails unless: {}", guards.join(", ")));
-    }
-    lines.join("\n")
 }

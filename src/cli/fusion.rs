@@ -1,6 +1,5 @@
 //! The flags of `ir-opt` that steer fusion and report on it.
 
-use std::fmt::Write;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
@@ -116,12 +115,7 @@ impl Fusion {
         for (function, report) in self.reports.lock().expect("passes run on one thread").iter() {
             let mut text =
                 report.explanation.as_ref().map_or(String::new(), |text| format!("@{function}\n{text}"));
-            if !report.is_saturated {
-                let _ = writeln!(
-                    text,
-                    "warning: the e-graph of @{function} hit its budget, so fusions may be missing"
-                );
-            }
+            text.extend(pipeline::warning(function, report));
             if !text.is_empty() {
                 output::note(text.trim_end());
             }

@@ -4,11 +4,11 @@ use std::fs;
 use std::path::Path;
 
 use eggfuse::Model;
-use eggfuse_formats::onnx::proto::Entry;
+use eggfuse_formats::onnx::proto::{Entry, TensorProto};
 use prost::Message;
 
 use super::protos::{graph, model, node, weight};
-use super::{assert_agree, reference};
+use super::{assert_agree, graph_of, reference};
 use crate::models::inputs_for;
 use crate::support::{Outcome, ir_opt};
 
@@ -64,6 +64,42 @@ fn the_data_of_the_input_is_not_lost_to_another_output() {
     fuse(&from, &to, &[]).success();
     assert_holds(&from, &expected);
     assert_holds(&to, &expected);
+}
+
+#[test]
+fn external_data_of_a_type_that_eggfuse_lacks_is_handed_on() {
+    const FLOAT8: i32 = 17;
+    const INT4: i32 = 22;
+    for (data_type, length, states_length) in [(INT4, 2048, true), (INT4, 2048, false), (FLOAT8, 4095, false)]
+    {
+        let folder = tempfile::tempdir().unwrap();
+        let [from, to] = ["model.onnx", "fused.onnx"].map(|name| folder.path().join(name));
+        let data: Vec<u8> = (0..5000).map(|at| (at % 101) as u8).collect();
+        fs::write(folder.path().join("weights"), &data).unwrap();
+        let entries =
+            [("location", "weights".into()), ("offset", "8".into()), ("length", length.to_string())];
+        let entries = entries.into_iter().take(2 + usize::from(states_length));
+        let external_data = entries.map(|(key, value)| Entry { key: key.into(), value }).collect();
+        let dims = vec![63, 65];
+        let packed = TensorProto {
+            name: "q".into(),
+            dims,
+            data_type,
+            data_location: 1,
+            external_data,
+            ..Default::default()
+        };
+        let graph = graph(&["scale f32"], vec![node("y = DequantizeLinear q scale")], &["y f32 63 65"]);
+        fs::write(&from, model(21, graph, vec![packed]).encode_to_vec()).unwrap();
+        fuse(&from, &to, &[]).success();
+        let graph = graph_of(&fs::read(&to).unwrap());
+        let stored = &graph.initializer[0];
+        assert_eq!(
+            (stored.data_type, &stored.dims[..], &stored.name),
+            (data_type, &[63, 65][..], &graph.node[0].input[0])
+        );
+        assert_eq!(fs::read(to.with_extension("onnx.data")).unwrap(), data[8..][..length]);
+    }
 }
 
 #[test]

@@ -2,9 +2,11 @@
 
 use eggfuse::ir::Module;
 use eggfuse::{Model, OnnxOptions, OnnxTarget, Tensor};
+use prost::Message;
 
+use super::protos::{node, port, with_int};
 use super::{assert_agree, count, fused, inputs_for, opset_of, parse, reference, round_trip};
-use crate::models::floats;
+use crate::models::{floats, run_model};
 use crate::support::root;
 
 /// The standard target, and ONNX Runtime's with and without the newer standard operators.
@@ -126,6 +128,29 @@ fn a_query_that_sees_no_key_may_hold_a_nan() {
 }
 
 #[test]
+fn an_f16_mask_is_shifted_so_that_its_rows_keep_their_scores() {
+    let module = parse(
+        "func.func @main(%x: tensor<2 x 4 x f32>, %bias: tensor<2 x 2 x f32>) {
+           %q = prim.cast %x : tensor<2 x 4 x f16>
+           %mask = prim.cast %bias : tensor<2 x 2 x f16>
+           %a = nn.attention %q, %q, %q, %mask {scale = 0.5}
+           %y = prim.cast %a : tensor<2 x 4 x f32>
+           return %y
+         }",
+    );
+    // The export, with the mask that its `Attention` gets as the output.
+    let mut export = super::decoded(&module.to_onnx(&OnnxOptions::new()).unwrap());
+    let graph = export.graph.as_mut().unwrap();
+    let mask = &graph.node.iter().find(|node| node.op_type == "Attention").unwrap().input[3];
+    graph.node.push(with_int(node(&format!("mask = Cast {mask}")), "to", 1));
+    graph.output = vec![port("mask f32 1 1 2 2")];
+    let export = Model::from_onnx_bytes(export.encode_to_vec(), &reference()).unwrap();
+    let mut inputs = inputs_for(&export, 0);
+    inputs[1].1 = Tensor::new(&[2, 2], &[-1e4f32, -1e4, 0.0, -1e4]).unwrap();
+    assert_eq!(floats(&run_model(&export, &inputs).unwrap()[0]), [0.0, 0.0, 0.0, -1e4]);
+}
+
+#[test]
 fn rope_is_one_operator_only_if_its_pairs_share_their_entries() {
     let halves = "%t = prim.concat %a, %a {axis = 1}";
     let neighbours = "%r = prim.reshape %a : tensor<n x 2 x 1 x f32>  %b = prim.broadcast %r : tensor<n x 2 x 2 x f32> \
@@ -160,7 +185,12 @@ fn fusing_an_export_again_changes_nothing() {
             let once = round_trip(&module, &options);
             let twice = fused(Module::from_onnx_bytes(once.clone()).unwrap(), &options);
             let sorted = |bytes: &[u8]| {
-                let mut operators = super::operators(bytes);
+                // The nodes that compute, check or rename sizes may be spelled otherwise.
+                let is_for_sizes =
+                    |name: &str| ["dims", "checks", "expect"].iter().any(|own| name.starts_with(own));
+                let nodes = super::graph_of(bytes).node.into_iter().filter(|node| !is_for_sizes(&node.name));
+                let mut operators: Vec<_> =
+                    nodes.map(|node| node.op_type).filter(|name| name != "Reshape").collect();
                 operators.sort();
                 operators
             };

@@ -5,6 +5,7 @@ mod fused;
 mod graphs;
 mod primitives;
 pub(crate) mod protos;
+mod shapes;
 
 use eggfuse::ir::Module;
 use eggfuse::{Backend, DType, Model, OnnxOptions, Options, Tensor};

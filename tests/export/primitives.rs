@@ -128,7 +128,7 @@ fn a_guard_fails_the_run() {
     assert_eq!(count(&bytes, "ConstantOfShape"), 1);
     let export = Model::from_onnx_bytes(bytes, &reference()).unwrap();
     let error = run_model(&export, &inputs_for(&export, 7)).unwrap_err();
-    assert!(error.to_string().contains("expect 0 <= -n + 6"), "{error}");
+    assert!(error.to_string().contains("expect n <= 6"), "{error}");
 }
 
 #[test]

@@ -26,6 +26,21 @@ pub(crate) fn with_ints(mut node: NodeProto, name: &str, ints: &[i64]) -> NodePr
     node
 }
 
+pub(crate) fn with_int(mut node: NodeProto, name: &str, int: i64) -> NodeProto {
+    let value = AttributeProto { r#type: attribute_type::INT, i: Some(int), ..AttributeProto::default() };
+    node.attribute.push(AttributeProto { name: name.into(), ..value });
+    node
+}
+
+/// An `If` between two lists of nodes, each of which gives what its last one does.
+pub(crate) fn branch(text: &str, arms: [Vec<NodeProto>; 2]) -> NodeProto {
+    let [then, otherwise] = arms.map(|nodes| {
+        let name = nodes.last().unwrap().output[0].clone();
+        GraphProto { output: vec![ValueInfoProto { name, ..Default::default() }], ..graph(&[], nodes, &[]) }
+    });
+    with_graph(with_graph(node(text), "then_branch", then), "else_branch", otherwise)
+}
+
 pub(crate) fn with_graph(mut node: NodeProto, name: &str, graph: GraphProto) -> NodeProto {
     let value = AttributeProto { r#type: attribute_type::GRAPH, g: Some(graph), ..AttributeProto::default() };
     node.attribute.push(AttributeProto { name: name.into(), ..value });
@@ -33,7 +48,7 @@ pub(crate) fn with_graph(mut node: NodeProto, name: &str, graph: GraphProto) -> 
 }
 
 /// From `"x f32 batch 4"`.
-fn port(text: &str) -> ValueInfoProto {
+pub(crate) fn port(text: &str) -> ValueInfoProto {
     let words: Vec<&str> = text.split(' ').collect();
     let dimension = |word: &&str| match word.parse() {
         Ok(size) => Dimension { dim_value: Some(size), ..Dimension::default() },
@@ -49,6 +64,11 @@ fn port(text: &str) -> ValueInfoProto {
 pub(crate) fn weight(name: &str, sizes: &[usize]) -> TensorProto {
     let bytes: Vec<u8> = floats(&uniform(sizes, 7)).iter().flat_map(|x| x.to_le_bytes()).collect();
     TensorProto::new(name, Elem::F32, sizes, bytes.into())
+}
+
+pub(crate) fn integers(name: &str, values: &[i64]) -> TensorProto {
+    let bytes: Vec<u8> = values.iter().flat_map(|x| x.to_le_bytes()).collect();
+    TensorProto::new(name, Elem::I64, &[values.len()], bytes.into())
 }
 
 pub(crate) fn graph(inputs: &[&str], node: Vec<NodeProto>, outputs: &[&str]) -> GraphProto {

@@ -17,7 +17,8 @@ pub static IF: OpDef = OpDef {
 pub static OPAQUE: OpDef = OpDef {
     name: "prim.opaque",
     doc: "An imported node that eggfuse does not know. It can be exported again but not run. `node` is its \
-          encoding, and `names` are the operands' names in it, those that its subgraphs capture included.",
+          encoding, and `names` are the operands' names in it, those that its subgraphs capture included. If \
+          `guessed`, the results' shapes are only what the model declares, and an export checks them.",
     operands: &[OperandDef::variadic("operands")],
     attrs: &[
         AttrDef::required("op_type", AttrKind::Str),
@@ -25,6 +26,7 @@ pub static OPAQUE: OpDef = OpDef {
         AttrDef::required("opset", AttrKind::Int),
         AttrDef::required("node", AttrKind::Bytes),
         AttrDef::required("names", AttrKind::Any),
+        AttrDef::optional("guessed", AttrKind::Bool),
     ],
     declares_types: true,
     has_effects: true,

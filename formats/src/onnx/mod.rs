@@ -45,8 +45,8 @@ pub struct Model {
     storage: Storage,
     /// The highest opset that an import will be written back in, if it is for export.
     export_opset: Option<i64>,
-    /// Whether an import may not assume that two symbolic sizes which broadcast are equal.
-    has_exact_broadcasts: bool,
+    /// Whether an import keeps a node opaque rather than guess anything about its sizes.
+    is_exact: bool,
 }
 
 /// What an import may take as given, by input name. The default is nothing, which leaves every dimension symbolic.
@@ -63,6 +63,9 @@ pub enum ImportError {
     NeedsValue(Vec<String>),
     /// The graph cannot be expressed over symbolic dimensions: import again with the shape of every input.
     NeedsShapes,
+    /// A node does not fit what was guessed about the sizes. An import with the shape of every input tells whether
+    /// the guess or the model is wrong.
+    Misguessed(Diagnostic),
     Invalid(Diagnostic),
 }
 
@@ -109,16 +112,7 @@ impl Model {
         let (inputs, outputs) = signature::ports(graph, &HashSet::new())?;
         let inlined =
             (!proto.functions.is_empty()).then(|| functions::inline(graph, &proto.functions)).transpose()?;
-        Ok(Model {
-            proto,
-            inlined,
-            opsets,
-            inputs,
-            outputs,
-            storage,
-            export_opset: None,
-            has_exact_broadcasts: false,
-        })
+        Ok(Model { proto, inlined, opsets, inputs, outputs, storage, export_opset: None, is_exact: false })
     }
 
     /// The model as its file has it, except that the weights in a file are given as external data.
@@ -141,6 +135,11 @@ impl Model {
     pub fn overriding(&self, names: &[&str]) -> Result<Model> {
         let (inputs, _) = signature::ports(self.graph(), &names.iter().copied().collect())?;
         Ok(Model { inputs, ..self.clone() })
+    }
+
+    /// The same model, in which no two axes of the inputs share a name; `None` if none do.
+    fn with_names_apart(&self) -> Option<Model> {
+        Some(Model { inputs: signature::with_names_apart(&self.inputs)?, ..self.clone() })
     }
 
     /// The files that hold its external data, as it names them.
@@ -240,6 +239,11 @@ impl From<ImportError> for Diagnostic {
             ImportError::NeedsShapes => {
                 "the model cannot keep its dimensions symbolic, so it compiles only once the inputs' shapes are given"
                     .into()
+            }
+            ImportError::Misguessed(mut diagnostic) => {
+                diagnostic.message +=
+                    "; that follows a guess about sizes, so the model may compile once the inputs' shapes are given";
+                diagnostic
             }
             ImportError::Invalid(diagnostic) => diagnostic,
         }

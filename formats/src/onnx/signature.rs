@@ -1,6 +1,6 @@
 //! The inputs and outputs that a graph declares.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use eggfuse_ir::{Dim, Elem, Shape};
 
@@ -11,7 +11,8 @@ use super::proto::{Dimension, GraphProto, TensorType, ValueInfoProto};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Port {
     pub name: String,
-    /// Every input has one. An output may not declare it, or declare one that eggfuse does not have.
+    /// Every input without a default has one. Any other port may not declare it, or declare one that eggfuse does
+    /// not have.
     pub elem: Option<Elem>,
     /// `None` if not even the rank is declared. A dimension with no name gets one of its own.
     pub dims: Option<Shape>,
@@ -28,10 +29,31 @@ pub(super) fn ports(
     let mut inputs = Vec::new();
     let is_required = |name: &str| !initialised.contains(name) || overridden.contains(name);
     for info in graph.input.iter().filter(|info| is_required(&info.name)) {
-        declared_elem(info).map_err(|message| format!("input {:?}: {message}", info.name))?;
+        if !initialised.contains(&*info.name) {
+            declared_elem(info).map_err(|message| format!("input {:?}: {message}", info.name))?;
+        }
         inputs.push(port(info, &mut taken));
     }
     Ok((inputs, graph.output.iter().map(|info| port(info, &mut taken)).collect()))
+}
+
+/// `ports` with a name of its own for each axis that shares one; `None` if none does. No runtime holds a caller to
+/// such names, and exporters give one to axes that differ.
+pub(super) fn with_names_apart(ports: &[Port]) -> Option<Vec<Port>> {
+    let mut counts = HashMap::<&str, usize>::new();
+    for symbol in ports.iter().flat_map(|port| port.dims.iter().flatten()).filter_map(Dim::as_symbol) {
+        *counts.entry(symbol).or_default() += 1;
+    }
+    let mut taken = counts.keys().map(ToString::to_string).collect();
+    let mut apart = ports.to_vec();
+    for port in &mut apart {
+        for (axis, dim) in port.dims.iter_mut().flatten().enumerate() {
+            if dim.as_symbol().is_some_and(|symbol| counts[&**symbol] > 1) {
+                *dim = fresh_dim(&port.name, axis, &mut taken);
+            }
+        }
+    }
+    (apart != ports).then_some(apart)
 }
 
 pub(super) fn declared_elem(info: &ValueInfoProto) -> Result<Elem, String> {
@@ -57,15 +79,15 @@ fn tensor_type(info: &ValueInfoProto) -> Option<&TensorType> {
 }
 
 fn port(info: &ValueInfoProto, taken: &mut HashSet<String>) -> Port {
-    let mut fresh = |axis: usize| {
-        let mut name = format!("{}_{axis}", info.name);
-        while !taken.insert(name.clone()) {
-            name.push('_');
-        }
-        Dim::symbol(name)
-    };
-    let dims = declared_dims(info).map(|dims| {
-        dims.iter().enumerate().map(|(axis, dim)| declared_dim(dim).unwrap_or_else(|| fresh(axis))).collect()
-    });
+    let named = |(axis, dim)| declared_dim(dim).unwrap_or_else(|| fresh_dim(&info.name, axis, taken));
+    let dims = declared_dims(info).map(|dims| dims.iter().enumerate().map(named).collect());
     Port { name: info.name.clone(), elem: declared_elem(info).ok(), dims }
+}
+
+fn fresh_dim(port: &str, axis: usize, taken: &mut HashSet<String>) -> Dim {
+    let mut name = format!("{port}_{axis}");
+    while !taken.insert(name.clone()) {
+        name.push('_');
+    }
+    Dim::symbol(name)
 }

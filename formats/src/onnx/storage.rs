@@ -118,7 +118,7 @@ impl Storage {
                 }
                 length
             }
-            (Err(unsupported), declared) => declared.ok_or(unsupported)?,
+            (Err(unsupported), declared) => declared.or(proto.packed_length()).ok_or(unsupported)?,
         };
         let file = match &self.home {
             Home::Memory(_) => {

@@ -10,9 +10,10 @@ use super::proto::{Entry, TensorProto, data_location};
 /// The key of external data that marks it as lying in the model's own file.
 const OWN_FILE: &str = "eggfuse.own_file";
 
-/// By their number in `TensorProto.DataType`; the name of each that eggfuse does not have.
-const DATA_TYPES: &[Result<Elem, &str>] = &[
-    Err("undefined"),
+/// By their number in `TensorProto.DataType`. For each that eggfuse does not have, its name and its width in bits,
+/// or 0 if it has none.
+const DATA_TYPES: &[Result<Elem, (&str, usize)>] = &[
+    Err(("undefined", 0)),
     Ok(Elem::F32),
     Ok(Elem::U8),
     Ok(Elem::I8),
@@ -20,31 +21,31 @@ const DATA_TYPES: &[Result<Elem, &str>] = &[
     Ok(Elem::I16),
     Ok(Elem::I32),
     Ok(Elem::I64),
-    Err("string"),
+    Err(("string", 0)),
     Ok(Elem::Bool),
     Ok(Elem::F16),
     Ok(Elem::F64),
     Ok(Elem::U32),
     Ok(Elem::U64),
-    Err("complex64"),
-    Err("complex128"),
+    Err(("complex64", 64)),
+    Err(("complex128", 128)),
     Ok(Elem::Bf16),
-    Err("float8e4m3fn"),
-    Err("float8e4m3fnuz"),
-    Err("float8e5m2"),
-    Err("float8e5m2fnuz"),
-    Err("uint4"),
-    Err("int4"),
-    Err("float4e2m1"),
-    Err("float8e8m0"),
-    Err("uint2"),
-    Err("int2"),
+    Err(("float8e4m3fn", 8)),
+    Err(("float8e4m3fnuz", 8)),
+    Err(("float8e5m2", 8)),
+    Err(("float8e5m2fnuz", 8)),
+    Err(("uint4", 4)),
+    Err(("int4", 4)),
+    Err(("float4e2m1", 4)),
+    Err(("float8e8m0", 8)),
+    Err(("uint2", 2)),
+    Err(("int2", 2)),
 ];
 
 /// The element type that ONNX numbers `data_type`.
 pub(super) fn elem_of(data_type: i64) -> Result<Elem, String> {
     match usize::try_from(data_type).ok().and_then(|index| DATA_TYPES.get(index)) {
-        Some(known) => known.map_err(|name| format!("unsupported element type {name}")),
+        Some(known) => known.map_err(|(name, _)| format!("unsupported element type {name}")),
         None => Err(format!("unsupported element type number {data_type}")),
     }
 }
@@ -91,6 +92,15 @@ impl TensorProto {
     pub(super) fn embed(&mut self, data: Bytes) {
         (self.raw_data, self.data_location) = (Some(data), data_location::DEFAULT);
         self.external_data.clear();
+    }
+
+    /// How many bytes a tensor of a type that eggfuse does not have takes, if that follows from its shape.
+    pub(super) fn packed_length(&self) -> Option<usize> {
+        let (_, bits) =
+            DATA_TYPES.get(usize::try_from(self.data_type).ok()?)?.err().filter(|&(_, bits)| bits > 0)?;
+        let total =
+            self.dims.iter().try_fold(bits, |total, &size| total.checked_mul(size.try_into().ok()?))?;
+        Some(total.div_ceil(8))
     }
 
     pub(super) fn layout(&self) -> Result<(Elem, Sizes), String> {

@@ -6,8 +6,8 @@ use eggfuse_ir::Result;
 use prost::Message;
 use prost::encoding::{WireType, encode_key, encode_varint};
 
-use super::Export;
 use super::write::{Data, Initializer};
+use super::{Export, Selected};
 use crate::onnx::proto::{Entry, ModelProto, data_location};
 
 /// Protocol Buffers read no longer message.
@@ -48,7 +48,11 @@ impl Export<'_> {
         for (initializer, offset) in self.placed(location.is_some()) {
             let mut proto = initializer.proto.clone();
             let Some((offset, location)) = offset.zip(location) else {
-                let head = [proto.encode_to_vec(), header(TENSOR_RAW_DATA, initializer.length)].concat();
+                let mut head = proto.encode_to_vec();
+                // A tensor without raw data may have its elements in another field.
+                if initializer.length > 0 {
+                    head.extend(header(TENSOR_RAW_DATA, initializer.length));
+                }
                 let head = [header(GRAPH_INITIALIZER, head.len() + initializer.length), head].concat();
                 pieces.push((head, Some(initializer)));
                 continue;
@@ -97,7 +101,11 @@ impl Export<'_> {
             let data = initializer.map(|initializer| &initializer.data);
             let bytes = match data {
                 Some(Data::Bytes(bytes)) => bytes.clone(),
-                Some(Data::Computed(value)) => self.fixed.tensor(&self.function, *value)?.data().clone(),
+                Some(&Data::Computed(part, value)) => {
+                    let Selected { function, fixed } = &self.parts[part];
+                    fixed.tensor(function, value)?.data().clone()
+                }
+                Some(Data::InFile(place)) => self.weights.read(place)?,
                 None => Default::default(),
             };
             if let Err(error) = out.write_all(&head).and_then(|()| out.write_all(&bytes)) {

@@ -16,13 +16,19 @@ const LARGE: usize = 1 << 20;
 
 pub(super) struct Fixed<'a> {
     weights: &'a dyn WeightSource,
+    /// Whether another function reads the same weights, so that each large one is written as it is, for both.
+    shares_weights: bool,
     /// `None` for a value that is computed when it is asked for.
     values: HashMap<Value, Option<Tensor>>,
 }
 
 impl<'a> Fixed<'a> {
-    pub(super) fn of(function: &Function, weights: &'a dyn WeightSource) -> Result<Fixed<'a>> {
-        let mut fixed = Fixed { weights, values: HashMap::new() };
+    pub(super) fn of(
+        function: &Function,
+        weights: &'a dyn WeightSource,
+        shares_weights: bool,
+    ) -> Result<Fixed<'a>> {
+        let mut fixed = Fixed { weights, shares_weights, values: HashMap::new() };
         let uses = function.use_counts();
         for op in function.all_ops() {
             let Some(count) = fixed.folded_count(function, op, &uses) else { continue };
@@ -62,7 +68,7 @@ impl<'a> Fixed<'a> {
         let duplicates = made >= LARGE
             && !op.is(&prim::SLICE)
             && op.operands.iter().any(|&x| uses[&x] > 1 && count(x) >= Some(LARGE));
-        let is_cheap = made <= read && !is_product && !dequantises && !duplicates;
+        let is_cheap = made <= read && !is_product && !dequantises && !duplicates && !self.shares_weights;
         (is_stored || is_cheap || made.max(read) <= MOST_MADE).then_some(made)
     }
 

@@ -2,49 +2,92 @@
 //!
 //! [`select`] rewrites the function until each op has an operator to stand for it, [`write`] spells those ops as
 //! nodes, and [`encode`] streams the model out. Expressions over weights are computed only then, one at a time.
+//!
+//! An import makes [`assumptions`] about shapes, which the model that it came from does not. So the export checks
+//! them, and gives the calls that break one to a fallback: an exact import of the same model, on the same weights.
 
+mod assumptions;
 mod defaults;
 mod encode;
 mod fixed;
 mod opset;
 mod select;
+mod stand_ins;
+mod upgrade;
 mod write;
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
 use eggfuse_dialects::{nn, prim};
-use eggfuse_ir::{Function, Guard, Result, WeightSource};
-use indexmap::IndexMap;
+use eggfuse_ir::{Function, Result, WeightSource};
 
-use super::Model;
 use super::proto::ModelProto;
+use super::signature::declared_dims;
+use super::{Model, Specialization, import};
 use fixed::Fixed;
 use opset::Opsets;
+use select::Empty;
 use write::Initializer;
 
+pub use assumptions::makes_assumptions;
 pub use opset::OPSETS;
 pub(super) use opset::stays_whole;
 
-#[derive(Clone, Copy, Debug, Default)]
+/// A part of the name of each operator that a fusion can give.
+const FUSED_OPERATORS: [&str; 6] =
+    ["Attention", "Gelu", "Normalization", "RotaryEmbedding", "Softmax", "Swish"];
+
+#[derive(Clone, Copy, Debug)]
 pub struct Options {
     /// Whether ONNX Runtime's own operators may be used.
     pub for_onnx_runtime: bool,
     /// The highest opset to write.
     pub opset: Option<i64>,
+    /// Whether nodes are spent on the calls that break an assumption. Otherwise those fail.
+    pub fallback: bool,
 }
 
 /// What became of a function.
 #[derive(Clone, Debug, Default)]
 pub struct Report {
     pub opset: i64,
+    /// Those of the fallback aside.
     pub nodes: usize,
     /// How many `nn` ops of each kind were written as fused operators.
     pub fused: BTreeMap<&'static str, usize>,
     /// How many of each kind were written as their expansions, and why.
     pub expanded: BTreeMap<(&'static str, String), usize>,
-    /// What the model checks of its inputs' shapes.
-    pub guards: Vec<Guard>,
+    /// What the model checks of shapes.
+    pub assumptions: Vec<String>,
+    pub fallback: Fallback,
+    /// How many nodes have each of [`FUSED_OPERATORS`], those that were handed on included.
+    operators: [usize; FUSED_OPERATORS.len()],
+}
+
+/// What becomes of a call that breaks an assumption.
+#[derive(Clone, Debug, Default)]
+pub enum Fallback {
+    /// It fails, if there is any such call.
+    #[default]
+    None,
+    /// It fails, and this is why there is no fallback.
+    Impossible(String),
+    /// This many nodes serve it.
+    Nodes(usize),
+}
+
+impl Report {
+    /// Whether it has a fused operator that `other` lacks.
+    pub fn fuses_more_than(&self, other: &Report) -> bool {
+        self.operators.iter().zip(other.operators).any(|(own, other)| *own > other)
+    }
+}
+
+/// A function in which each op has an operator.
+struct Selected<'a> {
+    function: Function,
+    fixed: Fixed<'a>,
 }
 
 /// A model that is ready to be written. Its large tensors are not in memory.
@@ -52,8 +95,9 @@ pub struct Export<'a> {
     /// Without initialisers.
     model: ModelProto,
     initializers: Vec<Initializer>,
-    function: Function,
-    fixed: Fixed<'a>,
+    /// The function, and then its fallback if it has one.
+    parts: Vec<Selected<'a>>,
+    weights: &'a dyn WeightSource,
     pub report: Report,
 }
 
@@ -69,9 +113,17 @@ impl Model {
         Ok(Model { export_opset: Some(opset.unwrap_or(i64::MAX)), ..model })
     }
 
-    /// The same model for export, in which two symbolic sizes that broadcast are not taken to be equal.
-    pub fn with_exact_broadcasts(&self) -> Model {
-        Model { has_exact_broadcasts: true, ..self.clone() }
+    /// The same model for export, with imports that make no assumption.
+    pub fn exact(&self) -> Model {
+        Model { is_exact: true, ..self.with_names_apart().unwrap_or_else(|| self.clone()) }
+    }
+
+    /// Whether the file gives an axis of `input` a name that another axis of an input has too.
+    fn shares_a_name(&self, input: &str) -> bool {
+        let names = |info| declared_dims(info).into_iter().flatten().filter_map(|dim| dim.dim_param.as_ref());
+        let inputs = &self.graph().input;
+        let mut own = inputs.iter().filter(|info| info.name == input).flat_map(names);
+        own.any(|own| inputs.iter().flat_map(names).filter(|name| *name == own).nth(1).is_some())
     }
 
     /// `None` for a model in memory.
@@ -95,22 +147,68 @@ impl<'a> Export<'a> {
         }
         let mut function = function.clone();
         select::remove_unused(&mut function);
-        let mut opsets = Opsets::of(&function, origin, options.opset)?;
-        let mut report = select::select(&mut function, weights, &mut opsets, options.for_onnx_runtime)?;
-        let fixed = Fixed::of(&function, weights)?;
-        // How a node is spelled depends on the opset, which is known only once every node has had its say.
-        write::model(&function, &fixed, origin, &mut opsets)?;
-        opsets.settle();
-        let (model, mut initializers) = write::model(&function, &fixed, origin, &mut opsets)?;
-        if origin.is_none() {
-            initializers.extend(defaults::initializers(&function, weights)?);
+        let mut opsets = Opsets::of(&[&function], origin, options.opset)?;
+        let mut functions = vec![function];
+        let mut fallback = Fallback::None;
+        if let Some(origin) = origin.filter(|_| options.fallback && makes_assumptions(&functions[0])) {
+            match fallback_for(&functions[0], origin, options.opset) {
+                Ok((exact, for_both)) => {
+                    functions.push(exact);
+                    opsets = for_both;
+                }
+                Err(error) => fallback = Fallback::Impossible(error.message),
+            }
         }
-        report.opset = opsets.current();
-        report.nodes = model.graph.as_ref().map_or(0, |graph| graph.node_count());
-        // Guards that differ only in spelling are reported once.
-        let guards =
-            function.guards.iter().map(|guard| ((guard.relation, &guard.rhs - &guard.lhs), guard.clone()));
-        report.guards = guards.collect::<IndexMap<_, _>>().into_values().collect();
-        Ok(Export { model, initializers, function, fixed, report })
+
+        let has_fallback = functions.len() > 1;
+        let (mut parts, mut reports) = (Vec::new(), Vec::new());
+        for mut function in functions {
+            let is_guarded = parts.is_empty() && (has_fallback || !options.fallback);
+            let empty = if is_guarded { Empty::Guarded } else { Empty::Padded };
+            let fixed = Fixed::of(&function, weights, has_fallback)?;
+            reports.push(select::select(
+                &mut function,
+                &fixed,
+                &mut opsets,
+                options.for_onnx_runtime,
+                empty,
+            )?);
+            parts.push(Selected { fixed: Fixed::of(&function, weights, has_fallback)?, function });
+        }
+        let function = &parts[0].function;
+        // ONNX Runtime looks inside an `If`, which spares it a copy of each input and output.
+        let wants_stand_ins = has_fallback && !options.for_onnx_runtime;
+        let stand_ins =
+            origin.filter(|_| wants_stand_ins).and_then(|origin| stand_ins::find(function, origin));
+
+        // How a node is spelled depends on the opset, which is known only once every node has had its say.
+        write::model(&parts, stand_ins.as_ref(), origin, &mut opsets)?;
+        opsets.settle();
+        let mut written = write::model(&parts, stand_ins.as_ref(), origin, &mut opsets)?;
+        if origin.is_none() {
+            written.initializers.extend(defaults::initializers(function, weights)?);
+        }
+        let nodes = written.model.graph.as_ref().map_or(0, |graph| graph.node_count());
+        let operators = function.all_ops().filter_map(|op| op.attrs.get("op_type")?.as_str());
+        let operators: Vec<&str> = operators.collect();
+        let report = Report {
+            opset: opsets.current(),
+            nodes: nodes - written.fallback_nodes,
+            assumptions: assumptions::described(function),
+            fallback: if has_fallback { Fallback::Nodes(written.fallback_nodes) } else { fallback },
+            operators: FUSED_OPERATORS
+                .map(|part| operators.iter().filter(|name| name.contains(part)).count()),
+            ..reports.swap_remove(0)
+        };
+        Ok(Export { model: written.model, initializers: written.initializers, parts, weights, report })
     }
+}
+
+/// An exact import of `origin`, and the opsets in which it and `function` can share a model.
+fn fallback_for(function: &Function, origin: &Model, cap: Option<i64>) -> Result<(Function, Opsets)> {
+    let mut exact = import::import(&origin.exact(), &Specialization::default())?;
+    select::remove_unused(&mut exact);
+    let mut opsets = Opsets::of(&[function, &exact], Some(origin), cap)?;
+    opsets.require("If with branches that differ in shape", 11)?;
+    Ok((exact, opsets))
 }

@@ -5,8 +5,9 @@ use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
 use eggfuse_dialects::prim;
-use eggfuse_ir::{Diagnostic, Function, Result};
+use eggfuse_ir::{Diagnostic, Function, Operation, Result};
 
+use super::upgrade::{Upgrade, upgrade};
 use super::write::opaque_node;
 use crate::onnx::proto::NodeProto;
 use crate::onnx::{Model, domain, ops};
@@ -42,15 +43,35 @@ fn versions(op_type: &str) -> &'static [Version] {
     SCHEMAS.get(op_type).map_or(&[], Vec::as_slice)
 }
 
-/// The opsets in which a node of opset `own` means what it does. Only for an operator that eggfuse knows do they
-/// reach past a change that adds to its schema.
-fn faithful(op_type: &str, own: i64) -> RangeInclusive<i64> {
+/// The opsets in which a node of opset `own` means what it does, once it has had its [`upgrades`]. Only for an
+/// operator that eggfuse knows do they reach past a change to its schema.
+fn faithful(node: &NodeProto, own: i64) -> RangeInclusive<i64> {
+    let op_type = &node.op_type;
     let versions = versions(op_type);
     let is_known = ops::find("", op_type, own).is_some();
     let current = versions.iter().rfind(|version| version.since <= own).filter(|_| own <= *OPSETS.end());
-    let change = versions.iter().find(|version| version.since > own && !(is_known && version.only_adds));
+    let is_passable = |version: &Version| version.only_adds || upgrade(node, version.since).is_some();
+    let change = versions.iter().find(|version| version.since > own && !(is_known && is_passable(version)));
     let last = change.map_or(*OPSETS.end(), |next| next.since - 1);
     current.map_or(own..=own, |current| current.since..=last)
+}
+
+/// What takes a node of opset `own` to opset `to`, in order.
+pub(super) fn upgrades(node: &NodeProto, own: i64, to: i64) -> Vec<Upgrade> {
+    let changes = versions(&node.op_type).iter().filter(|version| (own + 1..=to).contains(&version.since));
+    changes
+        .filter(|_| domain(&node.domain).is_empty())
+        .filter_map(|version| upgrade(node, version.since))
+        .collect()
+}
+
+/// The version of ONNX's own operator set that an opaque op, and the nodes nested in it, were written for.
+pub(super) fn opset_of(op: &Operation, origin: Option<&Model>) -> Option<i64> {
+    // The op records the opset of its own domain alone.
+    match domain(op.attrs.str("domain")) {
+        "" => Some(op.attrs.int("opset")),
+        _ => origin?.opsets.get("").copied(),
+    }
 }
 
 /// Whether a node that could be imported is better handed on as it is, in a model of at most opset `cap`.
@@ -58,7 +79,7 @@ pub(in crate::onnx) fn stays_whole(node: &NodeProto, own: i64, cap: i64) -> bool
     if !WHOLE.split(' ').any(|name| name == node.op_type) {
         return false;
     }
-    let range = faithful(&node.op_type, own);
+    let range = faithful(node, own);
     !domain(&node.domain).is_empty() || (*range.start() <= cap && *range.end() >= cap.min(HIGHEST_USEFUL))
 }
 
@@ -73,22 +94,15 @@ pub(super) struct Opsets {
 
 impl Opsets {
     /// Those that keep the meaning of every opaque node.
-    pub(super) fn of(function: &Function, origin: Option<&Model>, cap: Option<i64>) -> Result<Opsets> {
+    pub(super) fn of(functions: &[&Function], origin: Option<&Model>, cap: Option<i64>) -> Result<Opsets> {
         let highest = cap.unwrap_or(i64::MAX);
         let mut opsets = Opsets { needed: 1, highest, limit: format!("the opset is capped at {highest}") };
         let mut ranges = Vec::new();
-        for op in function.all_ops().filter(|op| op.is(&prim::OPAQUE)) {
+        for op in functions.iter().flat_map(|function| function.all_ops()).filter(|op| op.is(&prim::OPAQUE)) {
             let node = opaque_node(op)?;
-            let own = op.attrs.int("opset");
-            // The op records the opset of its own domain alone.
-            let own = if domain(&node.domain).is_empty() {
-                Some(own)
-            } else {
-                origin.and_then(|origin| origin.opsets.get("").copied())
-            };
-            let Some(own) = own else { continue };
+            let Some(own) = opset_of(op, origin) else { continue };
             for inner in node.with_nested().filter(|inner| domain(&inner.domain).is_empty()) {
-                ranges.push((inner.op_type.clone(), faithful(&inner.op_type, own), &op.loc));
+                ranges.push((inner.op_type.clone(), faithful(inner, own), &op.loc));
             }
         }
         if let Some((name, range, _)) = ranges.iter().min_by_key(|(_, range, _)| range.end())

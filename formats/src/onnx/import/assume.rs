@@ -3,11 +3,14 @@
 use std::collections::HashMap;
 
 use eggfuse_dialects::prim::Prim;
-use eggfuse_ir::{Atom, Diagnostic, Dim, Location, Relation, Result, Shape, Symbol, Value, show_shape};
+use eggfuse_ir::{
+    Atom, Cause, Diagnostic, Dim, Location, Relation, Result, Shape, Symbol, Value, show_shape,
+};
 use indexmap::IndexMap;
 
-use super::Importer;
+use super::{Importer, attributed, is_unsupported};
 use crate::onnx::ImportError;
+use crate::onnx::proto::NodeProto;
 
 /// The body, or one branch of the `If` at a location.
 pub(super) type Place = Option<(Location, bool)>;
@@ -39,6 +42,26 @@ impl Assumptions {
 }
 
 impl Importer<'_> {
+    /// What `work` gives, unless it has to guess and the import is exact.
+    pub(super) fn unless_guessing<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> Option<T> {
+        if !self.model.is_exact {
+            return Some(work(self));
+        }
+        let outer = std::mem::take(&mut self.b.function.guards);
+        let outcome = work(self);
+        std::mem::replace(&mut self.b.function.guards, outer).is_empty().then_some(outcome)
+    }
+
+    /// Notes that a guess may be to blame for the `error` of `node`, if one has been made.
+    pub(super) fn suspect_guesses(&mut self, error: &Diagnostic, node: &NodeProto) {
+        let has_guessed =
+            !self.b.function.guards.is_empty() || !(self.model.is_exact || self.doubtful.is_empty());
+        let is_misfit = matches!(error.cause, Cause::Model | Cause::Input) && !is_unsupported(error);
+        if has_guessed && is_misfit && self.need.is_none() {
+            self.need = Some(ImportError::Misguessed(attributed(error.clone(), node)));
+        }
+    }
+
     /// `dim` without the symbols that were eliminated.
     pub(super) fn simplified(&self, dim: &Dim) -> Dim {
         let replaced = &self.assumptions.replaced;
@@ -97,6 +120,9 @@ impl Importer<'_> {
     /// Guards `a == b`, and says whether that eliminated a symbol. The one that was declared last goes first.
     fn equate(&mut self, a: &Dim, b: &Dim) -> bool {
         self.guard(a.clone(), Relation::Equal, b.clone());
+        if self.model.is_exact {
+            return false;
+        }
         let difference = a - b;
         let latest = solutions(&difference).max_by_key(|(symbol, _)| self.symbols.get_index_of(symbol));
         let Some((symbol, value)) = latest else { return false };
@@ -125,9 +151,6 @@ impl Importer<'_> {
                 if *size == 1 {
                     *size = other.clone();
                 } else if *other != 1 {
-                    if self.model.has_exact_broadcasts && self.simplified(size) != self.simplified(other) {
-                        return Err(self.needs(ImportError::NeedsShapes));
-                    }
                     let equal = self.assume_equal(size, other);
                     *size = equal.ok_or_else(|| self.cannot_broadcast(shapes, size, other))?;
                 }
@@ -136,31 +159,13 @@ impl Importer<'_> {
         Ok(common)
     }
 
-    /// Whether `size` may be 1 rather than `target` in a call that this import has to serve.
-    pub(super) fn must_leave_open(&self, size: &Dim, target: &Dim) -> bool {
-        let size = self.simplified(size);
-        self.model.has_exact_broadcasts && size.as_constant().is_none() && size != self.simplified(target)
-    }
-
     fn cannot_broadcast(&mut self, shapes: &[&[Dim]], a: &Dim, b: &Dim) -> Diagnostic {
         // One of them may yet be 1 in a call.
         if a.as_constant().is_none() || b.as_constant().is_none() {
             return self.needs(ImportError::NeedsShapes);
         }
         let shown: Vec<_> = shapes.iter().map(|shape| show_shape(shape)).collect();
-        self.mismatch(format!(
-            "expected shapes that broadcast, found {}: {a} is not {b}",
-            shown.join(" and ")
-        ))
-    }
-
-    /// The error for sizes that do not fit, unless an assumption may be to blame.
-    pub(super) fn mismatch(&mut self, message: String) -> Diagnostic {
-        if self.assumptions.replaced.is_empty() {
-            message.into()
-        } else {
-            self.needs(ImportError::NeedsShapes)
-        }
+        format!("expected shapes that broadcast, found {}: {a} is not {b}", shown.join(" and ")).into()
     }
 }
 

@@ -22,7 +22,9 @@ impl<'a> Importer<'a> {
             constant != 0
         } else if let Some(results) = self.both_branches(condition, when.as_ref(), graphs) {
             return Ok(results);
-        } else if let Some(usual) = when.and_then(|when| self.assume_usual(&when)) {
+        } else if let Some(usual) =
+            when.and_then(|when| self.unless_guessing(|importer| importer.assume_usual(&when))?)
+        {
             usual
         } else {
             self.demand(condition)?.get(0).is_true()

@@ -60,7 +60,7 @@ impl Importer<'_> {
     }
 
     /// As [`Importer::known`], assuming nothing.
-    fn tracked(&mut self, value: Value) -> Option<Known> {
+    pub(super) fn tracked(&mut self, value: Value) -> Option<Known> {
         let mut pending = vec![value];
         while let Some(&next) = pending.last() {
             if self.known.contains_key(&next) {

@@ -2,7 +2,7 @@
 //!
 //! Every node becomes ops, those that compute shapes too. [`known`] evaluates such ops on dimensions, so an
 //! operator that needs a shape just asks for its operand's value. What cannot be proved about dimensions is
-//! taken to be the usual case and guarded, by [`assume`].
+//! taken to be the usual case and guarded, by [`assume`]. An exact import keeps such a node opaque instead.
 
 mod assume;
 mod branch;
@@ -35,6 +35,16 @@ pub(super) const MAX_INLINED_ELEMENTS: usize = 64;
 const MAX_PASSES: usize = 3;
 
 pub(super) fn import(model: &Model, given: &Specialization) -> Result<Function, ImportError> {
+    let as_named = import_in_passes(model, given);
+    let Err(ImportError::Invalid(_)) = as_named else { return as_named };
+    // That two axes with one name have one size is a guess too.
+    match model.with_names_apart().map(|apart| import_in_passes(&apart, given)) {
+        None | Some(Err(ImportError::Invalid(_))) => as_named,
+        Some(apart) => apart,
+    }
+}
+
+fn import_in_passes(model: &Model, given: &Specialization) -> Result<Function, ImportError> {
     let mut lessons = Lessons::default();
     let mut pass = 1;
     loop {
@@ -65,6 +75,21 @@ pub(super) fn location(node: &NodeProto) -> Location {
     Location::Node(node_name(node).into())
 }
 
+/// `error` as that of `node`, unless it is that of a node in a subgraph.
+fn attributed(error: Diagnostic, node: &NodeProto) -> Diagnostic {
+    let loc = location(node);
+    let mut error = error.or_at(&loc);
+    if error.loc == loc {
+        error.message = format!("{}: {}", node.op_type, error.message);
+    }
+    error
+}
+
+/// Whether the fault is eggfuse's own, whatever the sizes.
+fn is_unsupported(error: &Diagnostic) -> bool {
+    error.message.contains("unsupported")
+}
+
 pub(super) struct Importer<'a> {
     model: &'a Model,
     b: Builder<'a>,
@@ -80,6 +105,8 @@ pub(super) struct Importer<'a> {
     known: HashMap<Value, Option<Known>>,
     /// What comes from an opaque op, whose types are only hints.
     doubtful: HashSet<Value>,
+    /// The values whose declared shapes are taken as a guess: those of the main graph that a node reads.
+    guessable: HashSet<&'a str>,
     /// The `If`s whose two branches do not fit in one function, each by the address of its first.
     one_sided: HashSet<*const GraphProto>,
     /// What would cure the error that is being returned.
@@ -99,6 +126,7 @@ struct Scope<'a> {
 
 impl<'a> Importer<'a> {
     fn new(model: &'a Model, function: &'a mut Function, lessons: Lessons) -> Importer<'a> {
+        let readers = model.graph().node.iter().filter(|_| !model.is_exact);
         Importer {
             model,
             b: Builder::new(function),
@@ -109,6 +137,7 @@ impl<'a> Importer<'a> {
             has_learned: false,
             known: HashMap::new(),
             doubtful: HashSet::new(),
+            guessable: readers.flat_map(order::reads).collect(),
             one_sided: HashSet::new(),
             need: None,
         }
@@ -136,7 +165,10 @@ impl<'a> Importer<'a> {
 
     fn parameter_type(&mut self, port: &Port, given: &Specialization) -> Result<Type> {
         let name = &port.name;
-        let elem = port.elem.expect("decoding refuses an input with no element type");
+        let Some(elem) = port.elem else {
+            let refusal = || format!("input {name:?}: unsupported element type").into();
+            return self.model.export_opset.map(|_| Type::opaque()).ok_or_else(refusal);
+        };
         let value = given.values.get(name);
         let sizes = value.map(|tensor| tensor.sizes()).or(given.shapes.get(name).map(|sizes| &sizes[..]));
         let ty = match (sizes, &port.dims) {
@@ -180,14 +212,8 @@ impl<'a> Importer<'a> {
 
     fn node(&mut self, proto: &'a NodeProto) -> Result<()> {
         Interrupt::CURRENT.check()?;
-        let loc = location(proto);
-        self.b.loc = loc.clone();
-        let results = self.results(proto).map_err(|error| match error.or_at(&loc) {
-            error if error.loc == loc => {
-                Diagnostic::at(&loc, format!("{}: {}", proto.op_type, error.message))
-            }
-            in_subgraph => in_subgraph,
-        })?;
+        self.b.loc = location(proto);
+        let results = self.results(proto).map_err(|error| attributed(error, proto))?;
         for (name, value) in proto.output.iter().zip(results).filter(|(name, _)| !name.is_empty()) {
             self.scopes.last_mut().expect("a graph is open").values.insert(name, value);
         }
@@ -205,10 +231,19 @@ impl<'a> Importer<'a> {
             return self.opaque(proto);
         }
         let is_doubtful = inputs.iter().flatten().any(|input| self.doubtful.contains(input));
-        let results = match Node::new(self, proto, opset, inputs).build(operator) {
-            Err(_) if is_doubtful && self.need.is_none() => return self.opaque(proto),
-            Err(error) if self.is_left_to_the_runtime(&error) => return self.opaque(proto),
-            results => results?,
+        let is_symbolic = inputs.iter().flatten().any(|&input| self.b.ty(input).static_sizes().is_none());
+        let built =
+            self.unless_guessing(|importer| Node::new(importer, proto, opset, inputs).build(operator));
+        let results = match built {
+            Some(Ok(results)) => results,
+            Some(Err(error)) if !self.may_stay_opaque(&error, is_doubtful, is_symbolic) => {
+                self.suspect_guesses(&error, proto);
+                return Err(error);
+            }
+            _ => {
+                self.need = None;
+                return self.opaque(proto);
+            }
         };
         let results = results.into_iter().map(|value| self.folded(value)).collect::<Result<Vec<_>>>()?;
         let results = self.whole_for_export(proto, results)?;

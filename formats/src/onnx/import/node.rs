@@ -261,21 +261,21 @@ impl Node<'_, '_> {
         if self.assume_at_most(found, most) {
             return Ok(());
         }
-        Err(self.importer.mismatch(format!("expected {what} to be at most {most}, found {found}")))
+        Err(format!("expected {what} to be at most {most}, found {found}").into())
     }
 
     pub(crate) fn expect_size(&mut self, what: &str, found: &Dim) -> Result<()> {
         if self.assume_at_most(&Dim::ZERO, found) {
             return Ok(());
         }
-        Err(self.importer.mismatch(format!("expected {what} to be 0 or more, found {found}")))
+        Err(format!("expected {what} to be 0 or more, found {found}").into())
     }
 
     /// The one spelling of both sizes.
     pub(crate) fn expect_equal(&mut self, what: &str, found: &Dim, expected: &Dim) -> Result<Dim> {
         match self.importer.assume_equal(expected, found) {
             Some(size) => Ok(size),
-            None => Err(self.importer.mismatch(format!("expected {what} to be {expected}, found {found}"))),
+            None => Err(format!("expected {what} to be {expected}, found {found}").into()),
         }
     }
 
@@ -286,7 +286,7 @@ impl Node<'_, '_> {
             || found.iter().zip(expected).any(|(a, b)| self.importer.assume_equal(b, a).is_none())
         {
             let (expected, found) = (show_shape(expected), show_shape(&found));
-            return Err(self.importer.mismatch(format!("expected {what} to be {expected}, found {found}")));
+            return Err(format!("expected {what} to be {expected}, found {found}").into());
         }
         self.reshape(x, expected)
     }
@@ -302,9 +302,6 @@ impl Node<'_, '_> {
             return Err(format!("expected {} to broadcast to {}", self.ty(x), show_shape(shape)).into());
         }
         for (size, other) in own.iter_mut().rev().zip(shape.iter().rev()).filter(|(size, _)| **size != 1) {
-            if self.importer.must_leave_open(size, other) {
-                return Err(self.importer.needs(ImportError::NeedsShapes));
-            }
             size.clone_from(other);
         }
         self.expect_shape("an operand's shape", x, &own)

@@ -2,19 +2,19 @@
 
 use bytes::Bytes;
 use eggfuse_dialects::prim;
-use eggfuse_ir::{Attr, Attrs, Diagnostic, Dim, Result, Shape, Type, Value, attrs};
+use eggfuse_ir::{Attr, Attrs, Cause, Diagnostic, Dim, Function, Result, Shape, Type, Value, attrs};
 use prost::Message;
 
-use super::{Importer, order};
+use super::{Importer, is_unsupported, order};
 use crate::onnx::proto::{AttributeProto, NodeProto, TensorProto, attribute_type};
 use crate::onnx::signature::{declared_dim, declared_dims, declared_elem};
-use crate::onnx::{domain, export};
+use crate::onnx::{ImportError, domain, export};
 
 impl<'a> Importer<'a> {
     pub(super) fn opaque(&mut self, proto: &'a NodeProto) -> Result<Vec<Value>> {
         let types: Vec<Type> =
             proto.output.iter().map(|name| self.hinted_type(name).unwrap_or_else(Type::opaque)).collect();
-        let results = self.opaque_with_types(proto, &types)?;
+        let results = self.opaque_with_types(proto, &types, types.iter().any(Type::is_tensor))?;
         self.doubtful.extend(&results);
         Ok(results)
     }
@@ -26,17 +26,22 @@ impl<'a> Importer<'a> {
         results: Vec<Value>,
     ) -> Result<Vec<Value>> {
         let stays = |cap| export::stays_whole(proto, self.model.opset(proto), cap);
-        if !self.model.export_opset.is_some_and(stays) || results.iter().any(|&y| self.known(y).is_some()) {
+        if !self.model.export_opset.is_some_and(stays) || results.iter().any(|&y| self.tracked(y).is_some()) {
             return Ok(results);
         }
         let mut types = self.b.function.types(&results);
         types.resize(proto.output.len(), Type::opaque());
-        self.opaque_with_types(proto, &types)
+        self.opaque_with_types(proto, &types, false)
     }
 
-    fn opaque_with_types(&mut self, proto: &'a NodeProto, types: &[Type]) -> Result<Vec<Value>> {
+    fn opaque_with_types(
+        &mut self,
+        proto: &'a NodeProto,
+        types: &[Type],
+        are_guessed: bool,
+    ) -> Result<Vec<Value>> {
         let names = order::reads(proto);
-        let attrs = self.opaque_attrs(proto)?;
+        let attrs = self.opaque_attrs(proto)?.with_flag("guessed", are_guessed);
         let operands = names.iter().map(|name| self.lookup(name)).collect::<Result<Vec<_>>>();
         let operands =
             operands.map_err(|error| format!("{}; {}", prim::cannot_run(&attrs), error.message))?;
@@ -58,10 +63,18 @@ impl<'a> Importer<'a> {
         })
     }
 
-    /// Whether a node that failed with `error` is sound, and can be exported as it is.
-    pub(super) fn is_left_to_the_runtime(&mut self, error: &Diagnostic) -> bool {
-        self.model.export_opset.is_some()
-            && (self.need.take().is_some() || error.message.contains("unsupported"))
+    /// Whether a node that failed with `error` may be sound, and is kept as it is. It `is_doubtful` if it reads what
+    /// an opaque node gives, and `is_symbolic` if it reads a value of no fixed shape.
+    pub(super) fn may_stay_opaque(&self, error: &Diagnostic, is_doubtful: bool, is_symbolic: bool) -> bool {
+        let is_for_export = self.model.export_opset.is_some();
+        match self.need {
+            Some(ImportError::NeedsShapes | ImportError::NeedsValue(_)) => is_for_export,
+            Some(_) => false,
+            None if !matches!(error.cause, Cause::Model | Cause::Input) => false,
+            // A runtime would refuse to load a node that contradicts the shapes which it is written with.
+            None if is_for_export => is_unsupported(error) || (self.model.is_exact && is_symbolic),
+            None => is_doubtful,
+        }
     }
 
     /// A tensor of a type that eggfuse does not have.
@@ -87,7 +100,8 @@ impl<'a> Importer<'a> {
         let info = self.scopes.last()?.hints.get(name)?;
         let elem = declared_elem(info).ok()?;
         let is_bound = |dim: &Dim| dim.as_symbol().is_none_or(|symbol| self.symbols.contains(symbol));
-        let shape = declared_dims(info).and_then(|dims| {
+        let is_guessable = self.b.region == Function::BODY && self.guessable.contains(name);
+        let shape = declared_dims(info).filter(|_| is_guessable).and_then(|dims| {
             dims.iter().map(|dim| declared_dim(dim).filter(is_bound)).collect::<Option<Shape>>()
         });
         let ranked = shape.map(|shape| Type::tensor(elem, shape)).filter(|ty| ty.check_limits().is_ok());

@@ -5,7 +5,7 @@ use eggfuse_dialects::prim::{Binary, Prim, Reduction, Unary};
 use eggfuse_dialects::shapes::broadcasts_to;
 use eggfuse_ir::{Attrs, Dim, Operation, Result, Shape, Value, attrs};
 
-use super::{Declined, SWAP_HEADS, Selector, decline, node};
+use super::{Declined, SWAP_HEADS, Selector, decline};
 use crate::heads::repeat_heads;
 
 /// Queries, keys and values of rank 4.
@@ -147,7 +147,10 @@ impl Selector<'_, '_> {
         }
         operands.extend(mask);
         let op_type = if is_contrib { "com.microsoft.MultiHeadAttention" } else { "Attention" };
-        Ok(node(self.b, op_type, &operands, attrs, ty))
+        // Each key head needs a query head.
+        let is_grouped = |size: &Dim| !heads.tokens_first && *size == q[1] && q[1] != k[1];
+        let least = |size: &Dim| if is_grouped(size) { k[1].maximum(&Dim::ONE) } else { Dim::ONE };
+        self.nonempty_node(op_type, &operands, attrs, &ty, least)
     }
 
     /// Replaces each NaN with what weights of zero give: 0, or NaN again where the values are not finite.

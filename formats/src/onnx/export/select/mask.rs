@@ -35,12 +35,18 @@ impl Selector<'_, '_> {
             may_hide_rows |= !Dim::ZERO.is_at_most(offset);
         }
         let Some(mut mask) = mask else { return Ok(None) };
+        // ONNX Runtime adds the mask in f16, where a row of -10000 rounds the scores away. A softmax ignores a shift.
+        if elem == Elem::F16 && bias.is_some() {
+            let max = self.row_max(mask)?;
+            let shift = self.binary_scalar(Binary::Max, max, lowest)?;
+            mask = self.sub(mask, shift)?;
+        }
         if is_contrib {
             return Ok(Some(mask));
         }
         // `Attention` gives zeros for a row of -inf, where the op gives NaN. `max - max` is NaN for just such a row.
         if may_hide_rows && attention.zero_rows.is_none() {
-            let max = self.reduce(Reduction::Max, mask, &Vec::from_iter(self.b.rank(mask).checked_sub(1)))?;
+            let max = self.row_max(mask)?;
             let poison = self.sub(max, max)?;
             mask = self.add(mask, poison)?;
         }
@@ -51,6 +57,10 @@ impl Selector<'_, '_> {
             mask = self.select(is_lowest, next, mask)?;
         }
         Ok(Some(mask))
+    }
+
+    fn row_max(&mut self, mask: Value) -> Result<Value> {
+        self.reduce(Reduction::Max, mask, &Vec::from_iter(self.b.rank(mask).checked_sub(1)))
     }
 
     /// A column that tells which queries have a score that neither `keep` nor causality replaces; `None` if all do.

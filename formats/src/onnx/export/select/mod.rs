@@ -2,6 +2,7 @@
 
 mod activation;
 mod attention;
+mod empty;
 mod mask;
 mod norm;
 mod primitives;
@@ -14,14 +15,17 @@ use eggfuse_dialects::nn;
 use eggfuse_dialects::prim::{self, Prim};
 use eggfuse_ir::{
     Attrs, Builder, Diagnostic, Dim, Elem, Function, OpDef, OpKind, Operation, Result, Rewritten, Type,
-    Value, Values, WeightSource,
+    Value, Values,
 };
 use smallvec::smallvec;
 
 use super::Report;
+use super::assumptions::is_guessed;
 use super::fixed::Fixed;
 use super::opset::Opsets;
 use crate::heads::SWAP_HEADS;
+
+pub(super) use empty::Empty;
 
 /// An ONNX node with one output. `op_type` is its operator, with a domain before it unless that is ONNX's own. Its
 /// first `gap` operands are followed by two inputs that are left out. The other attributes are the node's.
@@ -55,6 +59,7 @@ struct Selector<'s, 'f> {
     uses: &'s HashMap<Value, usize>,
     opsets: &'s mut Opsets,
     for_onnx_runtime: bool,
+    empty: Empty,
 }
 
 impl<'f> Prim<'f> for Selector<'_, 'f> {
@@ -65,17 +70,17 @@ impl<'f> Prim<'f> for Selector<'_, 'f> {
 
 pub(super) fn select(
     function: &mut Function,
-    weights: &dyn WeightSource,
+    fixed: &Fixed<'_>,
     opsets: &mut Opsets,
     for_onnx_runtime: bool,
+    empty: Empty,
 ) -> Result<Report> {
-    let fixed = Fixed::of(function, weights)?;
     let uses = function.use_counts();
     let mut report = Report::default();
     let norms = function.all_ops().filter(|op| op.is(&nn::LAYER_NORM) || op.is(&nn::RMS_NORM));
     let normalised: HashSet<Value> = norms.map(|op| op.operands[0]).collect();
     function.sweep(|b, op| {
-        let mut selector = Selector { b, fixed: &fixed, uses: &uses, opsets, for_onnx_runtime };
+        let mut selector = Selector { b, fixed, uses: &uses, opsets, for_onnx_runtime, empty };
         if for_onnx_runtime
             && op.results.iter().any(|result| normalised.contains(result))
             && let Some(sum) = selector.residual(op)
@@ -102,7 +107,8 @@ pub(super) fn select(
     Ok(report)
 }
 
-/// Drops what no output depends on. Standard operators have no effects, even where they are opaque.
+/// Drops what no output depends on. Standard operators have no effects, even where they are opaque. But a
+/// guessed shape may have been used without its value, and is still to be checked.
 pub(super) fn remove_unused(function: &mut Function) {
     let mut used: HashSet<Value> = function.body().yields.iter().copied().collect();
     let mut live = function.body().ops.clone();
@@ -110,7 +116,8 @@ pub(super) fn remove_unused(function: &mut Function) {
     live.retain(|&id| {
         let op = &function[id];
         let may_have_effects = op.is(&prim::OPAQUE) && !op.attrs.str("domain").is_empty();
-        let is_live = may_have_effects || op.results.iter().any(|result| used.contains(result));
+        let is_live =
+            may_have_effects || is_guessed(op) || op.results.iter().any(|result| used.contains(result));
         if is_live {
             used.extend(function.uses_within(op));
         }

@@ -2,7 +2,7 @@
 
 use eggfuse_dialects::prim::{Binary, Prim};
 use eggfuse_dialects::shapes::inverse_permutation;
-use eggfuse_ir::{Builder, Elem, Operation, Result, Value, attrs};
+use eggfuse_ir::{Builder, Dim, Elem, Operation, Result, Value, attrs};
 
 use super::{Declined, Selector, decline, node};
 
@@ -64,7 +64,9 @@ impl Selector<'_, '_> {
             let one = self.scalar(elem, 1.0)?;
             operands.push(self.broadcast(one, &row)?);
         }
-        let normal = self.node(op_type, &operands, attrs! { axis: -(axes.len() as i64), epsilon: epsilon });
+        let attrs = attrs! { axis: -(axes.len() as i64), epsilon: epsilon };
+        let least = |size: &Dim| i64::from(row.contains(size)).into();
+        let normal = self.nonempty_node(op_type, &operands, attrs, &self.b.ty(rows), least)?;
         let normal = self.transpose(normal, &inverse_permutation(&perm))?;
         let mut rest = op.operands[1..].iter().zip([Binary::Mul, Binary::Add]).skip(applied);
         Ok(rest.try_fold(normal, |y, (&operand, binary)| self.binary(binary, y, operand))?)

@@ -1,91 +1,64 @@
-//! Nodes with graphs inside: branches, and the nodes that were kept as they came.
+//! `If` nodes.
 
-use std::collections::HashMap;
+use eggfuse_ir::{Elem, Operation, Result, Type};
 
-use eggfuse_dialects::prim;
-use eggfuse_ir::{Attr, Diagnostic, Elem, Operation, RegionId, Result};
-use prost::Message;
-
-use super::graph::{Name, Scope, defined_in, rename_reads};
-use super::{Writer, value_info};
-use crate::onnx::domain;
+use super::Writer;
+use super::graph::{Name, Scope};
 use crate::onnx::proto::{AttributeProto, GraphProto, NodeProto, attribute_type};
 
-/// The node that a `prim.opaque` holds.
-pub(in crate::onnx::export) fn opaque_node(op: &Operation) -> Result<NodeProto> {
-    let node = match op.attrs.get("node") {
-        Some(Attr::Bytes(bytes)) => NodeProto::decode(bytes.clone()).ok(),
-        _ => None,
-    };
-    let node =
-        node.filter(|node| node.op_type == op.attrs.str("op_type") && node.output.len() == op.results.len());
-    node.ok_or_else(|| {
-        Diagnostic::at(&op.loc, "prim.opaque: expected `node` to be the encoding of this ONNX node")
-    })
-}
+const BRANCHES: [&str; 2] = ["then_branch", "else_branch"];
 
 impl Writer<'_> {
-    /// Subgraphs of opaque nodes keep their own names, which nothing outside them may have.
-    pub(super) fn reserve_nested_names(&mut self) -> Result<()> {
-        for op in self.function.all_ops().filter(|op| op.is(&prim::OPAQUE)) {
-            let node = opaque_node(op)?;
-            let nested = node.subgraphs().flat_map(GraphProto::with_subgraphs);
-            nested.flat_map(defined_in).for_each(|name| self.names.reserve(name));
-        }
-        Ok(())
-    }
-
-    pub(super) fn opaque(&mut self, op: &Operation, operands: Vec<Name>) -> Result<Vec<Name>> {
-        let mut node = opaque_node(op)?;
-        let names = op.attrs.get("names").and_then(Attr::as_list).unwrap_or_default();
-        let names: Vec<Name> = names.iter().filter_map(Attr::as_str).map(Name::from).collect();
-        if names.len() != operands.len() {
-            return Err("prim.opaque: expected a name for each operand".into());
-        }
-        rename_reads(&mut node, &names.into_iter().zip(operands).collect::<HashMap<_, _>>());
-        node.domain = domain(&node.domain).into();
-        self.import_domain(&node.domain, op.attrs.int("opset"));
-        for inner in node.with_nested() {
-            self.import_domain(&inner.domain, 1);
-        }
-        self.embed_tensors(&mut node)?;
-        Ok(self.push(node))
-    }
-
-    /// Brings in the external data that a node refers to, whose file the new model does not have.
-    fn embed_tensors(&self, node: &mut NodeProto) -> Result<()> {
-        for tensor in node.tensors_mut().into_iter().filter(|tensor| tensor.is_external()) {
-            let origin = self.origin.ok_or("the node has external data, so export it from its ONNX file")?;
-            tensor.embed(origin.storage.data(tensor)?);
-        }
-        Ok(())
-    }
-
-    pub(super) fn branch(&mut self, op: &Operation, mut input: Vec<Name>) -> Result<Vec<Name>> {
-        if input.is_empty() {
-            let when = self.scalar(op.attrs.dim("when"))?;
-            input.push(self.cast(when, Elem::Bool)?);
-        }
-        let attribute =
-            vec![self.arm("then_branch", op.regions[0])?, self.arm("else_branch", op.regions[1])?];
+    pub(super) fn branch(&mut self, op: &Operation, mut operands: Vec<Name>) -> Result<Vec<Name>> {
+        let condition = match operands.pop() {
+            Some(condition) => condition,
+            None => self.scalar(op.attrs.dim("when")).and_then(|when| self.cast(when, Elem::Bool))?,
+        };
+        let function = self.frame.function;
+        let mut arm = |index: usize| {
+            let region = op.regions[index];
+            self.arm(BRANCHES[index], &function.types(&function[region].yields), |w| w.region(region))
+        };
+        let arms = [arm(0)?, arm(1)?];
         self.loc = op.loc.clone();
-        let output = vec!["wanted".into(); op.results.len()];
-        Ok(self.push(NodeProto { op_type: "If".into(), input, output, attribute, ..NodeProto::default() }))
+        Ok(self.choice(condition, arms))
     }
 
-    fn arm(&mut self, name: &str, region: RegionId) -> Result<AttributeProto> {
+    /// A graph of the nodes that `fill` writes. It gives the graph's outputs, which have `types`.
+    pub(super) fn arm(
+        &mut self,
+        name: &str,
+        types: &[Type],
+        fill: impl FnOnce(&mut Self) -> Result<Vec<Name>>,
+    ) -> Result<GraphProto> {
+        if types.iter().any(|ty| ty.elem() == Elem::Bf16) {
+            self.opsets.require("If of bf16", 16)?;
+        }
         self.scopes.push(Scope::default());
-        let results = self.region(region)?;
-        let types = self.function.types(&self.function[region].yields);
-        let output: Vec<_> = types.iter().map(|ty| value_info(&self.names.fresh(name), ty)).collect();
-        let scope = self.finish(&results, &Vec::from_iter(output.iter().map(|info| &*info.name)));
+        let results = fill(self)?;
+        let names: Vec<Name> = types.iter().map(|_| self.names.fresh(name)).collect();
+        let output = names.iter().zip(types).map(|(name, ty)| self.info(name, ty)).collect();
+        let scope = self.finish(&results, &Vec::from_iter(names.iter().map(|name| &**name)));
         let (node, value_info) = (scope.nodes, scope.infos);
-        let graph = GraphProto { name: name.into(), node, output, value_info, ..GraphProto::default() };
-        Ok(AttributeProto {
+        Ok(GraphProto { name: name.into(), node, output, value_info, ..GraphProto::default() })
+    }
+
+    /// The outputs of the first arm if `condition` holds, and otherwise those of the second.
+    pub(super) fn choice(&mut self, condition: Name, arms: [GraphProto; 2]) -> Vec<Name> {
+        let output = vec!["wanted".into(); arms[0].output.len()];
+        let branch = |(name, graph): (&str, GraphProto)| AttributeProto {
             name: name.into(),
             g: Some(graph),
             r#type: attribute_type::GRAPH,
-            ..Default::default()
+            ..AttributeProto::default()
+        };
+        let attribute = BRANCHES.into_iter().zip(arms).map(branch).collect();
+        self.push(NodeProto {
+            op_type: "If".into(),
+            input: vec![condition],
+            output,
+            attribute,
+            ..NodeProto::default()
         })
     }
 }

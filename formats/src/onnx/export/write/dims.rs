@@ -1,7 +1,6 @@
-//! Dimensions as values, computed from the inputs' shapes, and the guards on them.
+//! Dimensions as values, computed from the inputs' shapes.
 
-use eggfuse_ir::{Atom, Dim, Elem, Location, Relation, Result, Symbol, Tensor, Value, attrs};
-use indexmap::IndexSet;
+use eggfuse_ir::{Atom, Dim, Elem, Location, Result, Symbol, Tensor, attrs};
 
 use super::Writer;
 use super::graph::Name;
@@ -63,7 +62,12 @@ impl Writer<'_> {
     }
 
     /// The operator applied to both values, or else whichever of them there is.
-    fn combined(&mut self, op_type: &str, a: Option<Name>, b: Option<Name>) -> Result<Option<Name>> {
+    pub(super) fn combined(
+        &mut self,
+        op_type: &str,
+        a: Option<Name>,
+        b: Option<Name>,
+    ) -> Result<Option<Name>> {
         match (a, b) {
             (Some(a), Some(b)) => self.plain(op_type, &[a, b]).map(Some),
             (a, b) => Ok(a.or(b)),
@@ -95,49 +99,21 @@ impl Writer<'_> {
     }
 
     fn symbol(&mut self, symbol: &Symbol) -> Result<Name> {
-        let function = self.function;
-        for (param, ty) in function.typed_params() {
+        let function = self.frame.function;
+        for (index, (_, ty)) in function.typed_params().enumerate() {
             if let Some(axis) = ty.shape().iter().position(|dim| dim.as_symbol() == Some(symbol)) {
-                let operands = [self.plain("Shape", &[&param.name])?, self.integers(&[axis as i64])?];
-                return self.plain("Gather", &operands);
+                return self.size_of(&self.frame.inputs[index].clone(), axis);
             }
         }
-        let param = function.params.iter().find(|param| param.binds.as_ref() == Some(symbol));
-        let param = param.ok_or_else(|| format!("no input gives the dimension {symbol}"))?;
-        let operands = [self.cast(param.name.to_string(), Elem::I64)?, self.integers(&[1])?];
+        let index = function.params.iter().position(|param| param.binds.as_ref() == Some(symbol));
+        let index = index.ok_or_else(|| format!("no input gives the dimension {symbol}"))?;
+        let operands = [self.cast(self.frame.inputs[index].clone(), Elem::I64)?, self.integers(&[1])?];
         self.plain("Reshape", &operands)
     }
 
-    /// Makes a run fail if a guard does. Each becomes an empty tensor, whose other size is negative in that case.
-    pub(super) fn guards(&mut self) -> Result<()> {
-        let function = self.function;
-        let mut slacks = IndexSet::new();
-        for guard in &function.guards {
-            slacks.insert(&guard.rhs - &guard.lhs);
-            if guard.relation == Relation::Equal {
-                slacks.insert(&guard.lhs - &guard.rhs);
-            }
-        }
-        let mut zero = None;
-        for slack in slacks.into_iter().filter(|slack| !Dim::ZERO.is_at_most(slack)) {
-            self.loc = Location::Node(format!("expect 0 <= {slack}").into());
-            let shape = self.vector(&[slack, Dim::ZERO])?;
-            let empty = self.plain("ConstantOfShape", &[shape])?;
-            self.loc = Location::Node("guards".into());
-            let size = self.plain("Size", &[empty])?;
-            zero = self.combined("Add", zero, Some(size))?;
-        }
-        // An input passes through a reshape that depends on them and changes nothing, so that no tool prunes them.
-        let used = function.use_counts();
-        let is_carrier = |x: &&Value| used.contains_key(x) && function.ty(**x).rank() > 0;
-        let (Some(zero), Some(&input)) = (zero, function.body().args.iter().find(is_carrier)) else {
-            return Ok(());
-        };
-        let same_sizes = [self.integers(&vec![0; function.ty(input).rank()])?, zero];
-        let operands = [self.value(input)?, self.plain("Add", &same_sizes)?];
-        let guarded = self.plain("Reshape", &operands)?;
-        self.describe(&guarded, function.ty(input));
-        self.values.insert(input, guarded);
-        Ok(())
+    /// The size of an axis of `x`, as a vector of one element.
+    pub(super) fn size_of(&mut self, x: &str, axis: usize) -> Result<Name> {
+        let operands = [self.plain("Shape", &[x])?, self.integers(&[axis as i64])?];
+        self.plain("Gather", &operands)
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use bytes::Bytes;
-use eggfuse_ir::{Attr, Attrs, Form, Location, Result, Type};
+use eggfuse_ir::{Attr, Attrs, Dim, Form, Location, Result, Type};
 
 use super::{Writer, value_info};
 use crate::onnx::proto::{AttributeProto, GraphProto, NodeProto, ValueInfoProto, attribute_type};
@@ -114,20 +114,32 @@ impl Writer<'_> {
 
     /// Records the type of a node's output, which shape inference cannot always work out.
     pub(super) fn describe(&mut self, name: &str, ty: &Type) {
+        let info = self.info(name, ty);
         let scope = self.scope();
         if ty.form() != Form::Opaque
             && let Some(is_described @ false) = scope.defined.get_mut(name)
         {
             *is_described = true;
-            scope.infos.push(value_info(name, ty));
+            scope.infos.push(info);
         }
+    }
+
+    /// A runtime takes two axes with one name to be equal, which those of a stand-in and its input are not.
+    pub(super) fn info(&self, name: &str, ty: &Type) -> ValueInfoProto {
+        if !self.frame.has_stand_ins || !ty.is_tensor() {
+            return value_info(name, ty);
+        }
+        let own = |dim: &Dim| {
+            dim.as_symbol().map_or_else(|| dim.clone(), |symbol| Dim::symbol(format!("fused_{symbol}")))
+        };
+        value_info(name, &ty.with_shape(ty.shape().iter().map(own)))
     }
 
     /// Closes the innermost scope, in which `results` get the names `outputs`.
     pub(super) fn finish(&mut self, results: &[Name], outputs: &[&str]) -> Scope {
         let mut renamed = HashMap::new();
         // An output with the name of an input, or of an earlier output, is there already.
-        let function = self.function;
+        let function = self.frame.function;
         let mut given: HashSet<&str> = function.params.iter().map(|param| &*param.name).collect();
         for (result, &output) in results.iter().zip(outputs).filter(|(result, output)| result != *output) {
             if !given.insert(output) {
@@ -155,7 +167,7 @@ impl Writer<'_> {
         scope
     }
 
-    fn scope(&mut self) -> &mut Scope {
+    pub(super) fn scope(&mut self) -> &mut Scope {
         self.scopes.last_mut().expect("a graph is open")
     }
 }
@@ -188,7 +200,7 @@ fn rename(name: &mut Name, renamed: &HashMap<Name, Name>) {
     }
 }
 
-fn attribute(name: &str, value: &Attr) -> AttributeProto {
+pub(super) fn attribute(name: &str, value: &Attr) -> AttributeProto {
     use attribute_type::{FLOAT, INT, INTS, STRING};
     let named = |r#type| AttributeProto { name: name.into(), r#type, ..AttributeProto::default() };
     match value {

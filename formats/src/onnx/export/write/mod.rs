@@ -1,17 +1,25 @@
 //! Spelling a function as the graph of a model.
 
+mod checks;
 mod control;
 mod dims;
+mod fallback;
 mod graph;
 mod kernels;
+mod opaque;
 mod ops;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use bytes::Bytes;
 use eggfuse_dialects::prim;
-use eggfuse_ir::{Diagnostic, Dim, Form, Function, Location, RegionId, Result, Tensor, Type, Value};
+use eggfuse_ir::{
+    Attrs, Diagnostic, Dim, Form, Function, Location, RegionId, Result, Sizes, Tensor, Type, Value, WeightRef,
+};
+use indexmap::IndexMap;
 
+use super::Selected;
+use super::assumptions::is_guessed;
 use super::fixed::Fixed;
 use super::opset::Opsets;
 use crate::onnx::proto::{
@@ -21,10 +29,10 @@ use crate::onnx::proto::{
 use crate::onnx::{Model, data_type_of, domain};
 use graph::{Name, Names, Scope};
 
-pub(super) use control::opaque_node;
+pub(super) use opaque::opaque_node;
 
 pub(super) struct Initializer {
-    /// Without its data.
+    /// Without its raw data.
     pub proto: TensorProto,
     pub length: usize,
     pub data: Data,
@@ -32,13 +40,44 @@ pub(super) struct Initializer {
 
 pub(super) enum Data {
     Bytes(Bytes),
-    /// A fixed value of the function.
-    Computed(Value),
+    InFile(WeightRef),
+    /// A fixed value of the function at this position.
+    Computed(usize, Value),
+}
+
+pub(super) struct Written {
+    /// Without initialisers.
+    pub model: ModelProto,
+    pub initializers: Vec<Initializer>,
+    pub fallback_nodes: usize,
+}
+
+/// The function that is being written, and the names that its values have so far.
+struct Frame<'a> {
+    /// Its position among the parts.
+    part: usize,
+    function: &'a Function,
+    fixed: &'a Fixed<'a>,
+    /// What its dimensions are read from, for each parameter.
+    inputs: Vec<Name>,
+    values: HashMap<Value, Name>,
+    /// Whether the inputs are stand-ins in some calls, so that its symbols are not the model's.
+    has_stand_ins: bool,
+}
+
+impl<'a> Frame<'a> {
+    fn new(parts: &'a [Selected<'a>], part: usize) -> Frame<'a> {
+        let Selected { function, fixed } = &parts[part];
+        let inputs: Vec<Name> = function.params.iter().map(|param| param.name.to_string()).collect();
+        let values = function.body().args.iter().copied().zip(inputs.clone()).collect();
+        Frame { part, function, fixed, inputs, values, has_stand_ins: false }
+    }
 }
 
 struct Writer<'a> {
-    function: &'a Function,
-    fixed: &'a Fixed<'a>,
+    /// The function, and then its fallback if it has one.
+    parts: &'a [Selected<'a>],
+    frame: Frame<'a>,
     origin: Option<&'a Model>,
     opsets: &'a mut Opsets,
     /// The version of each other domain in use.
@@ -47,35 +86,41 @@ struct Writer<'a> {
     node_names: Names,
     /// The graph being written, after those that enclose it.
     scopes: Vec<Scope>,
-    values: HashMap<Value, Name>,
     initializers: Vec<Initializer>,
     constants: HashMap<Tensor, Name>,
+    /// The large tensors, by the op that each is read with. Both parts share them.
+    weights: HashMap<(Attrs, Type), Name>,
+    /// For each guessed shape so far, how far the real one is from it.
+    misses: Vec<Name>,
+    fallback_nodes: usize,
     /// That of the op being written, after which its nodes are named.
     loc: Location,
 }
 
-/// The model, and apart from it the initialisers of its graph.
+/// `stand_ins` are the shapes of zeros that the first of `parts` can run on, by input name.
 pub(super) fn model(
-    function: &Function,
-    fixed: &Fixed<'_>,
+    parts: &[Selected<'_>],
+    stand_ins: Option<&IndexMap<String, Sizes>>,
     origin: Option<&Model>,
     opsets: &mut Opsets,
-) -> Result<(ModelProto, Vec<Initializer>)> {
+) -> Result<Written> {
     let mut writer = Writer {
-        function,
-        fixed,
+        parts,
+        frame: Frame::new(parts, 0),
         origin,
         opsets,
         domains: BTreeMap::new(),
         names: Names::default(),
         node_names: Names::default(),
         scopes: vec![Scope::default()],
-        values: HashMap::new(),
         initializers: Vec::new(),
         constants: HashMap::new(),
+        weights: HashMap::new(),
+        misses: Vec::new(),
+        fallback_nodes: 0,
         loc: Location::Unknown,
     };
-    let graph = writer.main()?;
+    let graph = writer.main(stand_ins)?;
     let mut model = match origin {
         Some(origin) => ModelProto { functions: Vec::new(), ..origin.proto.clone() },
         None => ModelProto {
@@ -88,23 +133,19 @@ pub(super) fn model(
     model.opset_import = domains.map(|(domain, version)| OperatorSetIdProto { domain, version }).collect();
     model.ir_version = model.ir_version.max(writer.opsets.ir_version());
     model.graph = Some(graph);
-    Ok((model, writer.initializers))
+    Ok(Written { model, initializers: writer.initializers, fallback_nodes: writer.fallback_nodes })
 }
 
 impl Writer<'_> {
-    fn main(&mut self) -> Result<GraphProto> {
-        let function = self.function;
+    fn main(&mut self, stand_ins: Option<&IndexMap<String, Sizes>>) -> Result<GraphProto> {
         let mut graph = self.interface()?;
         for info in graph.input.iter().chain(&graph.output) {
             self.names.reserve(&info.name);
         }
         self.reserve_nested_names()?;
-        for (param, &value) in function.params.iter().zip(&function.body().args) {
-            self.values.insert(value, param.name.to_string());
-        }
         self.defaults()?;
-        self.guards()?;
-        let results = self.region(Function::BODY)?;
+        let results =
+            if self.has_fallback() { self.with_fallback(stand_ins)? } else { self.without_fallback()? };
         self.loc = Location::Unknown;
         let outputs: Vec<&str> = graph.output.iter().map(|info| &*info.name).collect();
         let scope = self.finish(&results, &outputs);
@@ -114,7 +155,7 @@ impl Writer<'_> {
 
     /// A graph that has only its inputs, its outputs and what describes it.
     fn interface(&self) -> Result<GraphProto> {
-        let function = self.function;
+        let function = self.frame.function;
         if let Some(origin) = self.origin {
             let graph = origin.graph();
             let params: HashSet<&str> = function.params.iter().map(|param| &*param.name).collect();
@@ -146,25 +187,26 @@ impl Writer<'_> {
     /// The initialisers that are also inputs.
     fn defaults(&mut self) -> Result<()> {
         let Some(origin) = self.origin else { return Ok(()) };
-        let params: HashSet<&str> = self.function.params.iter().map(|param| &*param.name).collect();
+        let params: HashSet<&str> = self.frame.function.params.iter().map(|param| &*param.name).collect();
         for proto in origin.graph().initializer.iter().filter(|proto| params.contains(&*proto.name)) {
             let name = &proto.name;
-            let tensor = origin.storage.tensor(proto);
-            let tensor = tensor.map_err(|message| format!("the initialiser {name:?}: {message}"))?;
-            self.store(name, &tensor.ty(), Data::Bytes(tensor.data().clone()));
+            self.hand_on(name, proto).map_err(|message| format!("the initialiser {name:?}: {message}"))?;
         }
         Ok(())
     }
 
     /// Writes the ops of `region` into the innermost scope, and gives what it yields.
     fn region(&mut self, region: RegionId) -> Result<Vec<Name>> {
-        let function = self.function;
-        for op in function.ops(region).filter(|op| !op.results.iter().any(|&y| self.fixed.contains(y))) {
+        let function = self.frame.function;
+        for op in function.ops(region).filter(|op| !op.results.iter().any(|&y| self.frame.fixed.contains(y)))
+        {
             self.loc = op.loc.clone();
             let results = self.operation(op).map_err(|error| error.or_at(&op.loc))?;
             for (&value, name) in op.results.iter().zip(results).filter(|(_, name)| !name.is_empty()) {
-                self.describe(&name, function.ty(value));
-                self.values.insert(value, name);
+                let ty = function.ty(value);
+                let name = if is_guessed(op) && ty.is_tensor() { self.checked(name, ty)? } else { name };
+                self.describe(&name, ty);
+                self.frame.values.insert(value, name);
             }
         }
         self.operands(&function[region].yields)
@@ -178,23 +220,35 @@ impl Writer<'_> {
     fn value(&mut self, value: Value) -> Result<Name> {
         /// No larger tensor is compared with the others.
         const MAX_SHARED: usize = 64;
-        if let Some(name) = self.values.get(&value) {
+        if let Some(name) = self.frame.values.get(&value) {
             return Ok(name.clone());
         }
-        if !self.fixed.contains(value) {
+        if !self.frame.fixed.contains(value) {
             return Err("expected a value, found an output that its node leaves out".into());
         }
-        let function = self.function;
-        let ty = self.function.ty(value);
+        let function = self.frame.function;
+        let ty = self.frame.function.ty(value);
         let name = if ty.element_count().is_at_most(&MAX_SHARED.into()) {
-            self.constant(self.fixed.tensor(function, value)?)
+            self.constant(self.frame.fixed.tensor(function, value)?)
         } else {
-            let name = self.names.fresh(weight_name(function, value).unwrap_or("constant"));
-            self.store(&name, ty, Data::Computed(value));
-            name
+            self.weight(value)
         };
-        self.values.insert(value, name.clone());
+        self.frame.values.insert(value, name.clone());
         Ok(name)
+    }
+
+    fn weight(&mut self, value: Value) -> Name {
+        let function = self.frame.function;
+        let ty = function.ty(value);
+        let source = function.producer(value).filter(|op| op.operands.is_empty());
+        let key = source.map(|op| (op.attrs.clone(), ty.clone()));
+        if let Some(name) = key.as_ref().and_then(|key| self.weights.get(key)) {
+            return name.clone();
+        }
+        let name = self.names.fresh(weight_name(function, value).unwrap_or("constant"));
+        self.store(&name, ty, Data::Computed(self.frame.part, value));
+        self.weights.extend(key.map(|key| (key, name.clone())));
+        name
     }
 
     fn constant(&mut self, tensor: Tensor) -> Name {

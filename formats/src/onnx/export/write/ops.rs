@@ -20,8 +20,8 @@ impl Writer<'_> {
     }
 
     fn single(&mut self, op: &Operation, mut inputs: Vec<Name>) -> Result<Name> {
-        let to = self.function.ty(op.result());
-        let from = op.operands.first().map_or(to, |&x| self.function.ty(x));
+        let to = self.frame.function.ty(op.result());
+        let from = op.operands.first().map_or(to, |&x| self.frame.function.ty(x));
         let elem = from.elem();
         let attrs = &op.attrs;
         if let Some(unary) = Unary::of(op.kind) {
@@ -78,7 +78,7 @@ impl Writer<'_> {
             "slice" => self.slice(inputs.swap_remove(0), from, &Slice::of(attrs)),
             "concat" => self.node("Concat", &inputs, attrs.clone()),
             "gather" => {
-                if !matches!(self.function.ty(op.operands[1]).elem(), Elem::I32 | Elem::I64) {
+                if !matches!(self.frame.function.ty(op.operands[1]).elem(), Elem::I32 | Elem::I64) {
                     inputs[1] = self.cast(inputs[1].clone(), Elem::I64)?;
                 }
                 self.node("Gather", &inputs, attrs.clone())
@@ -235,7 +235,7 @@ impl Writer<'_> {
             self.opsets.require("ScatterND with a reduction", since)?;
         }
         let data = [inputs[0].clone(), inputs[2].clone()];
-        let elem = self.function.ty(op.result()).elem();
+        let elem = self.frame.function.ty(op.result()).elem();
         let attrs = Attrs::default().with_optional("reduction", combine);
         self.carried("ScatterND", &data, elem, |w, data| {
             w.node("ScatterND", &[&data[0], &indices, &data[1]], attrs)
@@ -244,7 +244,7 @@ impl Writer<'_> {
 
     /// The equation with an explicit output and no ellipsis, on which runtimes do not disagree.
     fn explicit_equation(&self, op: &Operation) -> Result<String> {
-        let ranks = op.operands.iter().map(|&x| self.function.ty(x).rank());
+        let ranks = op.operands.iter().map(|&x| self.frame.function.ty(x).rank());
         let equation = Equation::parse(op.attrs.str("equation"), ranks)?;
         let letters: Vec<char> = ('a'..='z').chain('A'..='Z').collect();
         if equation.label_count() > letters.len() {
