@@ -7,7 +7,7 @@ outputs = session.run(None, {"input_ids": ids})
 """
 
 from . import _native
-from ._fuse import fuse
+from ._fuse import FuseWarning, fuse
 from ._generate import Generator, generate
 from ._options import (
     ExecutionMode,
@@ -23,6 +23,7 @@ __version__: str = _native.VERSION
 
 __all__ = [
     "ExecutionMode",
+    "FuseWarning",
     "Generator",
     "GraphOptimizationLevel",
     "InferenceSession",

@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import logging
 import os
+import warnings
 from typing import Literal, Protocol, Self, TypeVar, overload
 
 from . import _native
 
 Target = Literal["standard", "onnxruntime"]
 Path = str | os.PathLike[str]
+
+
+class FuseWarning(UserWarning):
+    """A fused op was written as its expansion, or some shapes are slower or fail."""
 
 
 class Message(Protocol):
@@ -25,13 +31,25 @@ M = TypeVar("M", bound=Message)
 
 @overload
 def fuse(
-    model: bytes | Path, output: None = None, *, target: Target = ..., opset: int | None = ...
+    model: bytes | Path,
+    output: None = None,
+    *,
+    target: Target = ...,
+    opset: int | None = ...,
+    fallback: bool = ...,
 ) -> bytes: ...
 @overload
-def fuse(model: M, output: None = None, *, target: Target = ..., opset: int | None = ...) -> M: ...
+def fuse(
+    model: M, output: None = None, *, target: Target = ..., opset: int | None = ..., fallback: bool = ...
+) -> M: ...
 @overload
 def fuse(
-    model: bytes | Path | Message, output: Path, *, target: Target = ..., opset: int | None = ...
+    model: bytes | Path | Message,
+    output: Path,
+    *,
+    target: Target = ...,
+    opset: int | None = ...,
+    fallback: bool = ...,
 ) -> None: ...
 def fuse(
     model: bytes | Path | Message,
@@ -39,16 +57,22 @@ def fuse(
     *,
     target: Target = "standard",
     opset: int | None = None,
+    fallback: bool = True,
 ) -> bytes | Message | None:
     """Fuses a model, given as a path, as an ONNX file's contents or as an `onnx.ModelProto`.
 
     With `output`, writes the result there, with external data if it is large. Otherwise gives a
     `ModelProto` for a `ModelProto`, and bytes for anything else. `target` chooses between standard operators
-    and those that ONNX Runtime runs fastest, and `opset` is the highest to use.
+    and those that ONNX Runtime runs fastest, and `opset` is the highest to use. Without `fallback`, a run
+    fails on the shapes that the fused operators cannot take.
+
+    The summary that `ir-opt` prints goes to the logger `eggfuse`, and each note in it is a `FuseWarning` too.
     """
     source = model if isinstance(model, bytes | str | os.PathLike) else model.SerializeToString()
-    if output is not None:
-        _native.fuse_to_file(source, target, opset, output)
-        return None
-    fused = _native.fuse_to_bytes(source, target, opset)
-    return fused if isinstance(model, bytes | str | os.PathLike) else model.FromString(fused)
+    fused, summary, notes = _native.fuse_model(source, target, opset, fallback, output)
+    logging.getLogger("eggfuse").info("%s", summary)
+    for note in notes:
+        warnings.warn(note, FuseWarning, stacklevel=2)
+    if fused is None or isinstance(model, bytes | str | os.PathLike):
+        return fused
+    return model.FromString(fused)

@@ -8,35 +8,31 @@ use pyo3::prelude::*;
 
 use crate::{PathOrBytes, raise};
 
-fn fused(source: PathOrBytes, target: &str, opset: Option<u32>) -> eggfuse::Result<(Module, OnnxOptions)> {
-    let options = OnnxOptions::new().target(target.parse()?);
-    let mut module = match source {
-        PathOrBytes::Path(path) => Module::load(path)?,
-        PathOrBytes::Onnx(bytes) => Module::from_onnx_bytes(&*bytes)?,
+/// The model unless it went to a file, the summary, and the notes in it.
+type Fused = (Option<Vec<u8>>, String, Vec<String>);
+
+#[pyfunction]
+pub fn fuse_model(
+    py: Python<'_>,
+    source: PathOrBytes,
+    target: &str,
+    opset: Option<u32>,
+    fallback: bool,
+    output: Option<PathBuf>,
+) -> PyResult<Fused> {
+    let work = || -> eggfuse::Result<Fused> {
+        let options = OnnxOptions::new().target(target.parse()?).fallback(fallback);
+        let options = opset.into_iter().fold(options, OnnxOptions::opset);
+        let mut module = match source {
+            PathOrBytes::Path(path) => Module::load(path)?,
+            PathOrBytes::Onnx(bytes) => Module::from_onnx_bytes(&*bytes)?,
+        };
+        module.run_passes("fuse")?;
+        let (bytes, report) = match output {
+            Some(path) => (None, module.save_onnx_with_report(path, &options)?),
+            None => module.to_onnx_with_report(&options).map(|(bytes, report)| (Some(bytes), report))?,
+        };
+        Ok((bytes, report.to_string(), report.notes()))
     };
-    module.run_passes("fuse")?;
-    Ok((module, opset.into_iter().fold(options, OnnxOptions::opset)))
-}
-
-#[pyfunction]
-pub fn fuse_to_bytes(
-    py: Python<'_>,
-    source: PathOrBytes,
-    target: &str,
-    opset: Option<u32>,
-) -> PyResult<Vec<u8>> {
-    py.detach(|| fused(source, target, opset).and_then(|(module, options)| module.to_onnx(&options)))
-        .map_err(raise)
-}
-
-#[pyfunction]
-pub fn fuse_to_file(
-    py: Python<'_>,
-    source: PathOrBytes,
-    target: &str,
-    opset: Option<u32>,
-    path: PathBuf,
-) -> PyResult<()> {
-    let save = || fused(source, target, opset).and_then(|(module, options)| module.save_onnx(path, &options));
-    py.detach(save).map_err(raise)
+    py.detach(work).map_err(raise)
 }

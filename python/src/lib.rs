@@ -46,7 +46,7 @@ mod _native {
     #[pymodule_export]
     use super::{
         eggfuse_main,
-        fuse::{fuse_to_bytes, fuse_to_file},
+        fuse::fuse_model,
         generate::{Generator, Text},
         ir_opt_main,
         session::{Model, Tensor, external_data, shards},
