@@ -1,19 +1,26 @@
 //! Seeded random graphs go through every pass and back end, through text and through ONNX, and must give what
-//! the reference evaluator gives. `scripts/random-graphs` makes a long run of it.
+//! the reference evaluator gives. `scripts/random-graphs` makes a long run of it. Each seed gives a graph in
+//! the IR, for the passes, and an ONNX model, for the guesses about sizes.
 //!
 //! `EGGFUSE_GRAPHS=FIRST..END` chooses the seeds. With `EGGFUSE_GRAPHS_DIR`, each graph is also saved there as
 //! an ONNX file with its inputs and its expected outputs.
 
 mod expect;
 mod generate;
+mod guesses;
+mod model_moves;
+mod models;
 mod moves;
 mod patterns;
 mod routes;
+mod saved;
 mod shrink;
 
 use std::ops::Range;
 
 use eggfuse_ir::{Function, Tensor};
+
+const MOST_FAILURES: usize = 12;
 
 /// A function, and the inputs of each run of it.
 #[derive(Clone)]
@@ -50,7 +57,6 @@ fn seeds() -> Range<u64> {
 
 #[test]
 fn random_graphs_keep_their_answers() {
-    const MOST_FAILURES: usize = 12;
     let mut failures = 0;
     let mut tally = Tally::default();
     for seed in seeds() {
@@ -62,8 +68,8 @@ fn random_graphs_keep_their_answers() {
             eprintln!("seed {seed}: {failure}\n{}inputs: {:#?}\n", routes::text(&small.function), small.runs);
             failures += 1;
             assert!(failures < MOST_FAILURES, "too many failures to go on");
-        } else if let Some(folder) = std::env::var_os("EGGFUSE_GRAPHS_DIR") {
-            routes::save(&case, &expected, &std::path::Path::new(&folder).join(seed.to_string()));
+        } else {
+            routes::save(&case, &expected, seed);
         }
     }
     eprintln!("{} graphs: {tally:?}", seeds().count());

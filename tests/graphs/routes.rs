@@ -1,17 +1,14 @@
 //! The ways from a graph to its outputs.
 
-use std::fs;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::Path;
 
 use eggfuse::{Backend, DType, Model, OnnxOptions, OnnxTarget, Options, TensorView, ir};
-use eggfuse_formats::arrays;
 use eggfuse_ir::{Elem, Function, Module, Tensor, TensorRef};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
-use super::Case;
 use super::expect::Expected;
+use super::{Case, saved};
 
 type Route = fn(ir::Module, u64) -> eggfuse::Result<Model>;
 
@@ -36,7 +33,7 @@ const ROUTES: [(&str, Route); 4] = [
     (THROUGH_ONNX, |module, seed| Model::from_onnx_bytes(onnx(module, seed)?, &options(Backend::Native))),
 ];
 
-fn options(backend: Backend) -> Options {
+pub(super) fn options(backend: Backend) -> Options {
     Options::new().backend(backend).threads(1)
 }
 
@@ -55,11 +52,15 @@ fn through_text(mut module: ir::Module, passes: &str) -> eggfuse::Result<ir::Mod
 
 fn onnx(mut module: ir::Module, seed: u64) -> eggfuse::Result<Vec<u8>> {
     module.run_passes("fuse")?;
-    module.to_onnx(&OnnxOptions::new().target(if seed.is_multiple_of(4) {
+    module.to_onnx(&onnx_options(seed))
+}
+
+pub(super) fn onnx_options(seed: u64) -> OnnxOptions {
+    OnnxOptions::new().target(if seed.is_multiple_of(4) {
         OnnxTarget::OnnxRuntime
     } else {
         OnnxTarget::Standard
-    }))
+    })
 }
 
 pub(super) fn text(function: &Function) -> String {
@@ -81,7 +82,7 @@ pub(super) fn check(case: &Case, expected: &[Vec<Expected>], seed: u64) -> Resul
     })
 }
 
-fn run(model: &Model, inputs: &[Tensor], expected: &[Expected]) -> Result<(), String> {
+pub(super) fn run(model: &Model, inputs: &[Tensor], expected: &[Expected]) -> Result<(), String> {
     let views = model.inputs().iter().zip(inputs).map(|(info, input)| {
         (info.name(), TensorView::from_bytes(info.dtype(), input.sizes(), input.data()).unwrap())
     });
@@ -100,21 +101,12 @@ fn elem_of(dtype: DType) -> Elem {
     Elem::ALL.into_iter().find(|elem| format!("{elem:?}") == format!("{dtype:?}")).unwrap()
 }
 
-/// For another runtime to check: the fused export, the last run's tensors, and each output's tolerance.
-pub(super) fn save(case: &Case, expected: &[Vec<Expected>], folder: &Path) {
-    let seed = folder.file_name().unwrap().to_str().unwrap().parse().unwrap();
-    let (inputs, expected) = (case.runs.last().unwrap(), expected.last().unwrap());
-    let write = |name: &str, bytes: Vec<u8>| fs::write(folder.join(name), bytes).unwrap();
-    fs::create_dir_all(folder).unwrap();
-    write("model.onnx", onnx(ir::Module::parse(&text(&case.function)).unwrap(), seed).unwrap());
-    for (index, (param, input)) in case.function.params.iter().zip(inputs).enumerate() {
-        write(&format!("input_{index}.pb"), arrays::proto_bytes(&param.name, input.view()));
+/// For another runtime to check the fused export, if graphs are being saved.
+pub(super) fn save(case: &Case, expected: &[Vec<Expected>], seed: u64) {
+    let Some(folder) = saved::folder(&format!("graph-{seed}")) else { return };
+    saved::model(&folder, "export", &onnx(ir::Module::parse(&text(&case.function)).unwrap(), seed).unwrap());
+    let names = Vec::from_iter(case.function.params.iter().map(|param| &*param.name));
+    for (index, (inputs, expected)) in case.runs.iter().zip(expected).enumerate() {
+        saved::call(&folder, index, &names, inputs, Some(expected));
     }
-    for (index, output) in expected.iter().enumerate() {
-        write(&format!("output_{index}.pb"), arrays::proto_bytes("", output.tensor.view()));
-    }
-    write(
-        "tolerances.txt",
-        expected.iter().map(|output| format!("{}\n", output.tolerance)).collect::<String>().into(),
-    );
 }
