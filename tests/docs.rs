@@ -4,8 +4,9 @@ use std::fs;
 
 use eggfuse_dialects::DIALECTS;
 use eggfuse_dialects::loops::{KernelDef, Role, ViewDef};
-use eggfuse_ir::{AttrDef, OpDef, Semantics};
+use eggfuse_ir::{AttrDef, Dim, Instance, OpDef, Read, Type, show_shape};
 
+use crate::declarations::samples::samples;
 use crate::support::{ir_opt, root};
 
 const OPS_INTRODUCTION: &str = "\
@@ -15,8 +16,66 @@ const OPS_INTRODUCTION: &str = "\
 any number. An op with `: type` declares its result types; every other op infers them. A composite is defined by
 its expansion into simpler ops.
 
+| Trait | What passes assume |
+|---|---|
+| stored | its value is in its attributes or in a file |
+| elementwise | each element is a function of the operands' elements at its position, and cannot fail |
+| commutative | swapping the two operands changes no bit |
+| reduction | it combines the elements along `axes` |
+| contraction | it is the product of its operands, summed over the reduced axes |
+| layout | it copies elements to places that shapes and attributes decide |
+| view | the result may share its one operand's memory |
+| permutation | it is a view that holds each element exactly once |
+
 This page is generated from the op tables by `UPDATE_DOCS=1 cargo test --test main docs`.
 ";
+
+const MAPS_INTRODUCTION: &str = "
+## Indexing and work
+
+One example of each op. An operand's indices say which of its elements are read for element `[i, j, ..]` of the
+result. Axes marked `Σ` with one letter are reduced together, in any order. `~j` is read anywhere, and becomes axis
+`j`; `?` is read anywhere. An axis is parallel if the op treats each of its indices alike and by itself, so that a
+slice or a reordering can move through the op. Arithmetic is in units of one addition, and a composite's is that of
+its expansion.
+
+| Op | Shapes | Reads | Parallel | Arithmetic |
+|---|---|---|---|---|
+";
+
+fn map_cells(op: &Instance<'_>) -> String {
+    let (map, letter) = (op.indexing(), |axis: usize| char::from(b"ijklrstuvw"[axis]).to_string());
+    let index = |read: &Read| match read {
+        Read::Follows(axis) => letter(*axis),
+        Read::Strided { axis, start, step } => (start + Dim::symbol(letter(*axis)) * *step).to_string(),
+        Read::Reduced(number) => format!("Σ{}", letter(*number)),
+        Read::Along(axis) => format!("~{}", letter(*axis)),
+        Read::Unknown => "?".into(),
+    };
+    let list = |items: &mut dyn Iterator<Item = String>| items.collect::<Vec<_>>().join(", ");
+    let shapes = |types: &[&Type]| list(&mut types.iter().map(|ty| show_shape(ty.shape())));
+    let cells = [
+        format!("{} -> {}", shapes(&op.operands), shapes(&op.results)).trim().to_owned(),
+        list(&mut (0..op.operands.len()).map(|at| format!("[{}]", list(&mut map.of(at).iter().map(index))))),
+        list(&mut (0..op.rank()).filter(|&axis| map.is_parallel(axis)).map(letter)),
+        op.workload().arithmetic.to_string(),
+    ];
+    cells.map(|cell| if cell.is_empty() { cell } else { format!("`{cell}`") }).join(" | ")
+}
+
+/// Ops whose examples read and cost the same share a row.
+fn map_rows() -> String {
+    let (function, mut rows) = (samples(), Vec::<(String, String)>::new());
+    for kind in DIALECTS.iter().flat_map(|dialect| dialect.ops()) {
+        let Some(op) = function.all_ops().find(|op| op.is(kind)) else { continue };
+        let (name, cells) = (format!("`{}`", kind.mnemonic()), map_cells(&function.instance(op)));
+        match rows.iter_mut().find(|row| row.1 == cells) {
+            Some(row) => row.0 += &format!(", {name}"),
+            None => rows.push((name, cells)),
+        }
+    }
+    rows.iter().map(|(names, cells)| format!("| {names} | {cells} |\n")).collect()
+}
 
 fn view_line(view: &ViewDef) -> String {
     let role = match view.role {
@@ -55,10 +114,12 @@ fn op_row(op: &'static OpDef) -> String {
     let form = format!("{}{}{types}{}", op.name, operands.join(","), " { ... }".repeat(op.regions));
     let attr = |def: &AttrDef| format!("`{}{}`: {}", def.name, if def.required { "" } else { "?" }, def.kind);
     let attrs: Vec<_> = op.attrs.iter().map(attr).collect();
-    let composite = if matches!(op.semantics, Semantics::Means(_)) { " A composite." } else { "" };
+    let composite = if op.is_composite() { " A composite." } else { "" };
+    let traits: Vec<_> = op.traits.iter().map(|property| format!("{property:?}").to_lowercase()).collect();
     let cells = [
         format!("`{form}`"),
         attrs.join("<br>"),
+        traits.join(", "),
         format!("{}{composite}{}", op.doc, kernel.map(kernel_lines).unwrap_or_default()),
     ];
     format!("| {} |\n", cells.map(|cell| cell.replace('|', "\\|")).join(" | "))
@@ -68,12 +129,12 @@ fn op_reference() -> String {
     let mut page = OPS_INTRODUCTION.to_owned();
     for dialect in DIALECTS {
         page += &format!(
-            "\n## {}\n\n{}\n\n| Op | Attributes | Meaning |\n|---|---|---|\n",
+            "\n## {}\n\n{}\n\n| Op | Attributes | Traits | Meaning |\n|---|---|---|---|\n",
             dialect.name, dialect.doc
         );
         page.extend(dialect.ops().map(op_row));
     }
-    page
+    page + MAPS_INTRODUCTION + &map_rows()
 }
 
 #[test]

@@ -6,6 +6,7 @@ mod changing_files;
 mod check;
 mod checkpoints;
 mod commands;
+mod declarations;
 mod docs;
 mod examples;
 mod export;

@@ -9,10 +9,14 @@ mod diagnostic;
 mod dim;
 mod elem;
 mod function;
+mod indexing;
+mod instance;
 mod interrupt;
 mod location;
+mod named;
 mod op_def;
 mod pass;
+mod relayout;
 mod rewrite;
 mod tensor;
 mod text;
@@ -28,13 +32,17 @@ pub use elem::{Elem, Scalar};
 pub use function::{
     Definition, Function, Module, OpId, Operation, Output, Param, Region, RegionId, Value, Values,
 };
+pub use indexing::{Indexing, Read};
+pub use instance::{Instance, Workload};
 pub use interrupt::Interrupt;
 pub use location::Location;
+pub use named::{AXES, AXIS, AttrValue, Key};
 pub use op_def::{
     Arity, AttrDef, AttrKind, Dialect, Eval, EvalFn, Infer, InferFn, MeansFn, OpDef, OpKind, OperandDef,
-    Semantics, Types,
+    Semantics, Trait, Types,
 };
 pub use pass::{Pass, PassReport};
+pub use relayout::Relayout;
 pub use rewrite::Rewritten;
 pub use tensor::{Sizes, Tensor, TensorMut, TensorRef, allocate_bytes};
 pub use text::{PrintOptions, parse, print};

@@ -1,4 +1,4 @@
-//! The declaration of an op: one table entry that feeds the parser, builder, verifier, evaluator and docs.
+//! The declaration of an op: one table entry that feeds the parser, builder, verifier, evaluator, passes and docs.
 
 use std::cmp::Ordering;
 use std::fmt;
@@ -6,7 +6,10 @@ use std::hash::{Hash, Hasher};
 
 use smallvec::SmallVec;
 
-use crate::{Attr, Attrs, Bindings, Builder, Form, Result, TensorMut, TensorRef, Type, Value, Values};
+use crate::{
+    Attr, Attrs, Bindings, Builder, Form, Indexing, Instance, Result, TensorMut, TensorRef, Type, Value,
+    Values,
+};
 
 pub type Types = SmallVec<[Type; 1]>;
 pub type OpKind = &'static OpDef;
@@ -42,8 +45,34 @@ pub struct OpDef {
     pub declares_types: bool,
     /// It may not be removed, merged or moved, even if its results are unused.
     pub has_effects: bool,
+    pub traits: &'static [Trait],
     pub infer: InferFn,
+    /// Which elements it reads for each that it gives.
+    pub indexing: fn(&Instance<'_>) -> Indexing,
+    /// About how many additions a primitive takes as long as, at each of its [`Instance::points`].
+    pub cost: usize,
     pub semantics: Semantics,
+}
+
+/// What a pass may assume of an op, so that it need not list the ops.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Trait {
+    /// Its value is in its attributes or in a file.
+    Stored,
+    /// Each element is a function of the operands' elements at its position, and cannot fail.
+    Elementwise,
+    /// Swapping its two operands changes no bit.
+    Commutative,
+    /// It combines the elements of one operand along its `axes`, which keep size 1.
+    Reduction,
+    /// The product of its operands, summed over the axes that its indexing map reduces.
+    Contraction,
+    /// It copies elements, to places that shapes and attributes alone decide.
+    Layout,
+    /// A layout op with one operand, whose memory the result may share.
+    View,
+    /// A view that holds each element exactly once.
+    Permutation,
 }
 
 pub enum Semantics {
@@ -66,6 +95,7 @@ pub enum Arity {
     Variadic,
 }
 
+#[derive(Clone, Copy)]
 pub struct AttrDef {
     pub name: &'static str,
     pub kind: AttrKind,
@@ -117,9 +147,24 @@ impl OpDef {
         regions: 0,
         declares_types: false,
         has_effects: false,
+        traits: &[],
         infer: |op| Ok(op.declared.into()),
+        indexing: Indexing::unknown,
+        cost: 0,
         semantics: Semantics::Structural,
     };
+
+    pub fn has(&self, property: Trait) -> bool {
+        self.traits.contains(&property)
+    }
+
+    pub fn is_primitive(&self) -> bool {
+        matches!(self.semantics, Semantics::Eval(_))
+    }
+
+    pub fn is_composite(&self) -> bool {
+        matches!(self.semantics, Semantics::Means(_))
+    }
 
     pub fn dialect(&self) -> &'static str {
         self.name.split_once('.').map_or("", |(dialect, _)| dialect)
@@ -217,6 +262,12 @@ impl Infer<'_> {
     /// Operand `index`, which must be a ranked tensor.
     pub fn tensor(&self, index: usize) -> Result<&Type, String> {
         self.operand(index, Form::Tensor, "a ranked tensor")
+    }
+
+    /// The operands, which must all be ranked tensors.
+    pub fn tensors(&self) -> Result<&[Type], String> {
+        (0..self.operands.len()).try_for_each(|index| self.tensor(index).map(drop))?;
+        Ok(self.operands)
     }
 
     /// Operand `index`, which must be a buffer.

@@ -26,14 +26,19 @@ impl Builder<'_> {
         op: &Operation,
         stays: &dyn Fn(&Function, &Operation) -> bool,
     ) -> Result<Rewritten> {
-        let Semantics::Means(means) = op.kind.semantics else { return Ok(Rewritten::Keep) };
-        if stays(self.function, op) {
+        if !op.kind.is_composite() || stays(self.function, op) {
             return Ok(Rewritten::Keep);
         }
+        self.expand_with(op, &mut |b, op| b.expand(op, stays))
+    }
+
+    /// Builds what the composite `op` means, and sweeps over the new ops with `visit`.
+    pub fn expand_with(&mut self, op: &Operation, visit: &mut Visitor<'_>) -> Result<Rewritten> {
+        let Semantics::Means(means) = op.kind.semantics else { return Ok(Rewritten::Keep) };
         let first = self.function[self.region].ops.len();
         let results = means(self, &op.operands, &op.attrs)?;
         let mut replaced = HashMap::new();
-        self.function.sweep_region(self.region, first, &mut replaced, &mut |b, op| b.expand(op, stays))?;
+        self.function.sweep_region(self.region, first, &mut replaced, visit)?;
         Ok(Rewritten::With(results.iter().map(|value| *replaced.get(value).unwrap_or(value)).collect()))
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use eggfuse_dialects::prim;
-use eggfuse_ir::{Function, Value};
+use eggfuse_ir::{Function, Trait, Value};
 
 /// The values whose memory an in-place update will overwrite: earlier states of tied parameters, and views of them.
 pub(crate) fn overwritten_values(function: &Function) -> HashSet<Value> {
@@ -17,9 +17,8 @@ pub(crate) fn overwritten_values(function: &Function) -> HashSet<Value> {
             state = update.operands[0];
         }
     }
-    let views = [&prim::RESHAPE, &prim::TRANSPOSE, &prim::BROADCAST, &prim::SLICE, &prim::WINDOW];
     for op in function.all_ops() {
-        if views.contains(&op.kind) && overwritten.contains(&op.operands[0]) {
+        if op.kind.has(Trait::View) && overwritten.contains(&op.operands[0]) {
             overwritten.insert(op.result());
         }
     }

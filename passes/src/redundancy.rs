@@ -3,8 +3,7 @@
 use std::collections::HashMap;
 use std::iter::successors;
 
-use eggfuse_dialects::prim::Binary;
-use eggfuse_ir::{Attrs, Function, OpKind, Operation, RegionId, Result, Rewritten, Types, Values};
+use eggfuse_ir::{Attrs, Function, OpKind, Operation, RegionId, Result, Rewritten, Trait, Types, Values};
 
 /// Drops every op that has no effect and that no output depends on.
 pub fn dce(function: &mut Function) -> Result<()> {
@@ -46,7 +45,7 @@ impl Expression {
             return None;
         }
         let mut operands = op.operands.clone();
-        if Binary::of(op.kind).is_some_and(Binary::commutes_exactly) {
+        if op.kind.has(Trait::Commutative) {
             operands.sort_unstable();
         }
         Some(Expression {

@@ -41,13 +41,8 @@ impl StepProfile {
                 let dims = call.shape(call.def.sizes);
                 let dims = if dims.is_empty() { first.results[0].1.shape() } else { &dims };
                 let repeats = if count > 1 { format!(" ({count} sides)") } else { String::new() };
-                let operations = match call.def.sizes {
-                    [_, _, _] => 2.0 * points(dims) * count as f64,
-                    [s, t, d, e] => {
-                        2.0 * points(&call.shape(&[s, t])) * size(&(call.size(d) + call.size(e))) as f64
-                    }
-                    _ => 0.0,
-                };
+                let multiply_adds = size(&first.instance().workload().multiply_adds);
+                let operations = 2.0 * multiply_adds as f64 * count as f64;
                 (format!("{} {}{repeats}", first.kind.mnemonic(), show(dims)), operations)
             }
             Work::Branch(_) => unreachable!("only the steps within a branch are timed"),

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 
 use eggfuse_dialects::prim::{Binary, Reduction, Unary};
 use eggfuse_dialects::{nn, prim, reference};
-use eggfuse_ir::{Bindings, Elem, Function, OpKind, Operation, Scalar, Tensor, TensorRef, Value};
+use eggfuse_ir::{Bindings, Elem, Function, OpKind, Operation, Scalar, Tensor, TensorRef, Trait, Value};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
@@ -54,11 +54,9 @@ fn distance(a: TensorRef<'_>, b: TensorRef<'_>, index: usize) -> f64 {
 
 fn rounds(function: &Function, op: &Operation) -> bool {
     use Unary::*;
-    let moves_only =
-        [&prim::CONSTANT, &prim::RESHAPE, &prim::TRANSPOSE, &prim::BROADCAST, &prim::SLICE, &prim::WINDOW];
-    let chooses = [&prim::CONCAT, &prim::UPDATE_SLICE, &prim::GATHER, &prim::SELECT, &prim::CAST];
+    let chooses = [&prim::CONSTANT, &prim::GATHER, &prim::SELECT, &prim::CAST];
     function.ty(op.result()).elem().is_float()
-        && !moves_only.contains(&op.kind)
+        && !op.kind.has(Trait::Layout)
         && !chooses.contains(&op.kind)
         && !matches!(Unary::of(op.kind), Some(Neg | Abs | Sign | Floor | Ceil | Round))
         && !matches!(Binary::of(op.kind), Some(Binary::Max | Binary::Min))

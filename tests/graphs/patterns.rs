@@ -2,7 +2,7 @@
 
 use eggfuse_dialects::nn::{self, Attention, ZeroRows};
 use eggfuse_dialects::prim::{self, Binary, Prim, Unary};
-use eggfuse_ir::{Attr, Attrs, Dim, Elem, OpKind, Result, Semantics, Value, attrs};
+use eggfuse_ir::{Attr, Attrs, Dim, Elem, OpKind, Result, Rewritten, Value, attrs};
 use rand::Rng;
 
 use super::generate::{Generator, Move};
@@ -10,18 +10,19 @@ use super::generate::{Generator, Move};
 pub(super) const PATTERNS: &[Move] = &[activation, gate, norm, norm, softmax, rope, attention, attention];
 
 fn spell(g: &mut Generator<'_>, kind: OpKind, operands: &[Value], attrs: Attrs) -> Result<Value> {
-    let (whole, Semantics::Means(means)) = (g.b.op(kind, operands, attrs.clone())?, &kind.semantics) else {
-        unreachable!("fused ops are composites")
-    };
+    let whole = g.b.op(kind, operands, attrs)?;
     if g.chance(0.2) {
         return Ok(whole);
     }
     let first = g.b.function.body().ops.len();
-    let result = means(&mut g.b, operands, &attrs)?[0];
+    let fused = g.b.function.producer(whole).unwrap().clone();
+    let Rewritten::With(results) = g.b.expand(&fused, &|_, _| false)? else {
+        unreachable!("it is a composite")
+    };
     if g.chance(0.4) {
         slip(g, first);
     }
-    Ok(result)
+    Ok(results[0])
 }
 
 /// Changes one of the ops from `first` on, without changing its type.

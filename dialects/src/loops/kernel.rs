@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::RangeInclusive;
 
-use eggfuse_ir::{Attr, Attrs, Dim, Elem, Form, OpDef, OpKind, Shape, Type};
+use eggfuse_ir::{Attr, Attrs, Dim, Elem, Form, Instance, OpDef, OpKind, Shape, Type};
 
 use super::{Access, Body, BufferId, Buffers, View, kernels};
 
@@ -72,6 +72,14 @@ pub struct Computation {
     pub operands: Vec<(View, Type)>,
     /// A result with no view goes to the epilogue.
     pub results: Vec<(Option<View>, Type)>,
+}
+
+impl Computation {
+    pub fn instance(&self) -> Instance<'_> {
+        let operands = self.operands.iter().map(|(_, ty)| ty).collect();
+        let results = self.results.iter().map(|(_, ty)| ty).collect();
+        Instance { kind: self.kind, attrs: &self.attrs, operands, results }
+    }
 }
 
 impl KernelDef {

@@ -1,6 +1,6 @@
 //! The kernels' declarations.
 
-use eggfuse_ir::{Attr, AttrDef, AttrKind, Attrs, Elem, OpDef, OpKind, Semantics, attrs};
+use eggfuse_ir::{Attr, AttrDef, AttrKind, Attrs, Elem, OpDef, OpKind, attrs};
 
 use super::ops::{EXTENTS, KERNEL, OFFSETS, STRIDE_LISTS};
 use super::{Elems, KernelDef, Role, ViewDef};
@@ -37,7 +37,14 @@ pub static ATTENTION: KernelDef = KernelDef {
     op: OpDef {
         name: "loop.attention",
         doc: "`nn.attention` in blocks. Query heads share a key head by a stride of 0.",
-        attrs: &[EXTENTS, OFFSETS, STRIDE_LISTS, Attention::SCALE, Attention::CAUSAL, Attention::ZERO_ROWS],
+        attrs: &[
+            EXTENTS,
+            OFFSETS,
+            STRIDE_LISTS,
+            Attention::ATTRS[0],
+            Attention::ATTRS[1],
+            Attention::ATTRS[2],
+        ],
         ..KERNEL
     },
     computes: Some(&nn::ATTENTION),
@@ -90,8 +97,7 @@ pub fn call_attrs(kind: OpKind, attrs: &Attrs, results: usize) -> Attrs {
 /// The primitive that a `loop.call` names, and its attributes.
 pub fn callee(attrs: &Attrs) -> Result<(OpKind, Attrs), String> {
     let name = attrs.str("op");
-    let kind =
-        prim::DIALECT.ops().find(|kind| kind.name == name && matches!(kind.semantics, Semantics::Eval(_)));
+    let kind = prim::DIALECT.ops().find(|kind| kind.name == name && kind.is_primitive());
     let kind = kind.ok_or_else(|| format!("expected the name of a primitive, found {name:?}"))?;
     let list = attrs.get("attrs").map_or(Some(&[][..]), Attr::as_list);
     let entry = |pair: &[Attr]| {

@@ -2,12 +2,10 @@
 
 use std::f64::consts::FRAC_1_SQRT_2;
 
-use eggfuse_ir::{
-    AttrDef, AttrKind, Builder, Infer, OpDef, OperandDef, Result, Semantics, Types, Value, Values,
-};
+use eggfuse_ir::{Builder, Infer, Key, OpDef, OperandDef, Result, Semantics, Types, Value, Values, choice};
 
 use super::widened;
-use crate::prim::{Binary, Prim, Unary};
+use crate::prim::{Binary, ELEMENTWISE, Prim, Unary};
 use crate::shapes::expect_float;
 
 /// `2 √(2/π)`, for the form with a sigmoid.
@@ -15,7 +13,10 @@ pub const TANH_GELU_SCALE: f64 = 1.595_769_121_605_730_8;
 pub const TANH_GELU_CUBIC: f64 = 0.044715;
 pub const QUICK_GELU_SCALE: f64 = 1.702;
 
-const ACTIVATION: OpDef = OpDef { operands: &[OperandDef::one("x")], infer: infer_floats, ..OpDef::DEFAULT };
+choice! { enum Gelu { Erf = "erf", Tanh = "tanh", Quick = "quick" } }
+const FORM: Key<Gelu> = Key::new("activation");
+
+const ACTIVATION: OpDef = OpDef { infer: infer_floats, ..ELEMENTWISE };
 const GATED: OpDef = OpDef { operands: &[OperandDef::one("gate"), OperandDef::one("up")], ..ACTIVATION };
 
 pub static GELU: OpDef = OpDef {
@@ -56,21 +57,19 @@ pub static SWIGLU: OpDef = OpDef {
 pub static GEGLU: OpDef = OpDef {
     name: "nn.geglu",
     doc: "`gelu(gate) up`, with the form of GELU that `activation` names.",
-    attrs: &[AttrDef::required("activation", AttrKind::OneOf(&["erf", "tanh", "quick"]))],
-    semantics: Semantics::Means(|b, operands, attrs| match attrs.str("activation") {
-        "erf" => activate(b, operands, gelu),
-        "tanh" => activate(b, operands, gelu_tanh),
-        _ => activate(b, operands, quick_gelu),
+    attrs: &[FORM.def()],
+    semantics: Semantics::Means(|b, operands, attrs| match FORM.of(attrs) {
+        Gelu::Erf => activate(b, operands, gelu),
+        Gelu::Tanh => activate(b, operands, gelu_tanh),
+        Gelu::Quick => activate(b, operands, quick_gelu),
     }),
     ..GATED
 };
 
 fn infer_floats(op: &Infer<'_>) -> Result<Types, String> {
     expect_float(op.tensor(0)?)?;
-    // That of a product, of the one operand with itself or of the gate with the other.
-    let first = op.operands[0].clone();
-    let last = op.tensor(op.operands.len() - 1)?.clone();
-    (Binary::Mul.kind().infer)(&Infer { operands: &[first, last], ..*op })
+    // That of the product of the gate with the other operand, if there is one.
+    (Binary::Mul.kind().infer)(&Infer { operands: op.tensors()?, ..*op })
 }
 
 /// `activation` of the first operand, times the second if there is one.

@@ -1,13 +1,12 @@
 //! Scaled dot-product attention.
 
 use eggfuse_ir::{
-    AttrDef, AttrKind, Attrs, Builder, Dim, Elem, Infer, OpDef, OperandDef, Result, Semantics, Shape, Type,
-    Types, Value, Values, attrs,
+    Attrs, Builder, Dim, Elem, Indexing, Infer, Instance, OpDef, Read, Result, Semantics, Shape, Type, Types,
+    Value, Values, attributes, attrs, choice, operands,
 };
 use smallvec::smallvec;
 
-use super::norm::softmax;
-use super::widened;
+use super::{SOFTMAX, widened};
 use crate::prim::{Binary, Prim, Reduction, Unary};
 use crate::shapes::{broadcast, expect_broadcasts_to, expect_float, expect_same_elem};
 
@@ -18,102 +17,84 @@ pub static ATTENTION: OpDef = OpDef {
           value head. `bias` and `keep` broadcast to `[.., S, T]`. Under `causal`, query `i` sees key `j` only if \
           `j <= i + causal`. A row of scores that is all -inf gives NaN, unless `zero_rows` makes its weights zero: \
           `\"masked\"` for such rows alone, `\"nan\"` for every row whose softmax is NaN.",
-    operands: &[
-        OperandDef::one("q"),
-        OperandDef::one("k"),
-        OperandDef::one("v"),
-        OperandDef::optional("bias"),
-        OperandDef::optional("keep"),
-    ],
-    attrs: &[Attention::SCALE, Attention::CAUSAL, Attention::ZERO_ROWS],
+    operands: Attended::OPERANDS,
+    attrs: Attention::ATTRS,
     infer,
+    indexing,
     semantics: Semantics::Means(|b, operands, attrs| {
-        let softmax: Softmax = |b, scores| softmax(b, scores, b.rank(scores) - 1);
-        Ok(smallvec![Attention::of(attrs).unfused(b, operands, softmax)?])
+        let (split, shape) = split_grouped_heads(b, operands)?;
+        let result = widened(b, &split, |b, wide| attend(b, Attended::of(wide), attrs))?;
+        Ok(smallvec![b.reshape(result[0], &shape)?])
     }),
     ..OpDef::DEFAULT
 };
 
-/// The attributes of an attention, at the tensor level and at the loop level.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Attention {
-    pub scale: f64,
-    pub causal: Option<Dim>,
-    pub zero_rows: Option<ZeroRows>,
+operands! { pub struct Attended { q, k, v; bias, keep } }
+attributes! { pub struct Attention { scale: f64, causal: Option<Dim>, zero_rows: Option<ZeroRows> } }
+
+choice! {
+    /// Which rows get zero weights in place of NaN.
+    pub enum ZeroRows {
+        /// Those whose scores are all -inf, as in ONNX's `Attention`.
+        Masked = "masked",
+        /// All of them, as under an exporter's `Where(IsNaN(p), 0, p)`.
+        Nan = "nan",
+    }
 }
 
-/// Which rows get zero weights in place of NaN.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ZeroRows {
-    /// Those whose scores are all -inf, as in ONNX's `Attention`.
-    Masked,
-    /// All of them, as under an exporter's `Where(IsNaN(p), 0, p)`.
-    Nan,
+fn attend(
+    b: &mut Builder<'_>,
+    Attended { q, k, v, bias, keep }: Attended<Value>,
+    attrs: &Attrs,
+) -> Result<Value> {
+    let Attention { scale, causal, zero_rows } = Attention::of(attrs);
+    let (elem, last) = (b.elem(q), b.rank(q) - 1);
+    let keys = b.move_axis(k, last, last - 1)?;
+    let products = b.matmul(q, keys)?;
+    let mut scores = b.binary_scalar(Binary::Mul, products, scale)?;
+    if let Some(keep) = keep {
+        let zero = b.scalar(elem, 0.0)?;
+        scores = b.select(keep, scores, zero)?;
+    }
+    if let Some(bias) = bias {
+        scores = b.add(scores, bias)?;
+    }
+    if let Some(offset) = &causal {
+        let shape = b.shape(scores);
+        let visible = b.lower_triangle(&shape[last - 1], &shape[last], offset)?;
+        let hidden = b.scalar(elem, f64::NEG_INFINITY)?;
+        scores = b.select(visible, scores, hidden)?;
+    }
+    let mut weights = b.op(&SOFTMAX, &[scores], attrs! { axis: last })?;
+    if let Some(rows) = zero_rows {
+        let zeroed = match rows {
+            ZeroRows::Nan => b.unary(Unary::IsNan, weights)?,
+            ZeroRows::Masked => {
+                let max = b.reduce(Reduction::Max, scores, &[last])?;
+                b.binary_scalar(Binary::Eq, max, f64::NEG_INFINITY)?
+            }
+        };
+        let zero = b.scalar(elem, 0.0)?;
+        weights = b.select(zeroed, zero, weights)?;
+    }
+    b.matmul(weights, v)
 }
 
-type Softmax = fn(&mut Builder<'_>, Value) -> Result<Value>;
-
-impl Attention {
-    pub(crate) const SCALE: AttrDef = AttrDef::required("scale", AttrKind::Float);
-    pub(crate) const CAUSAL: AttrDef = AttrDef::optional("causal", AttrKind::Dim);
-    pub(crate) const ZERO_ROWS: AttrDef = AttrDef::optional("zero_rows", AttrKind::OneOf(&["masked", "nan"]));
-
-    pub fn of(attrs: &Attrs) -> Attention {
-        let zero_rows = attrs.get("zero_rows").and_then(|rows| rows.as_str());
-        Attention {
-            scale: attrs.float("scale"),
-            causal: attrs.get("causal").and_then(|offset| offset.as_dim()).cloned(),
-            zero_rows: zero_rows.map(|rows| if rows == "nan" { ZeroRows::Nan } else { ZeroRows::Masked }),
-        }
+fn indexing(op: &Instance<'_>) -> Indexing {
+    let (Attended { q, k, v, .. }, rank) = (Attended::of(&op.operands), op.rank());
+    // Under a causal mask, the order of the keys matters, and so does a query's place.
+    let is_causal = Attention::of(op.attrs).causal.is_some();
+    let keys = |_| if is_causal { Read::Unknown } else { Read::Reduced(rank) };
+    let shared_heads = grouping(q, k, v).map(|_| rank - 3);
+    let mut map = Indexing::broadcast(op).positional(is_causal.then_some(rank - 2));
+    for (at, ty) in op.operands.iter().enumerate() {
+        map = match at {
+            0 => map,
+            1 | 2 => map.reading(at, [rank - 2], keys).reading(at, shared_heads, Read::Along),
+            _ => map.reading(at, ty.rank().checked_sub(1), keys),
+        };
     }
-
-    pub fn attrs(&self) -> Attrs {
-        let zero_rows = self.zero_rows.map(|rows| if rows == ZeroRows::Nan { "nan" } else { "masked" });
-        attrs! { scale: self.scale }
-            .with_optional("causal", self.causal.as_ref())
-            .with_optional("zero_rows", zero_rows)
-    }
-
-    /// What it means, given how to spell a softmax along the last axis.
-    pub fn unfused(&self, b: &mut Builder<'_>, operands: &[Value], softmax: Softmax) -> Result<Value> {
-        let (split, shape) = split_grouped_heads(b, operands)?;
-        let result = widened(b, &split, |b, wide| self.expand(b, wide, softmax))?;
-        b.reshape(result[0], &shape)
-    }
-
-    fn expand(&self, b: &mut Builder<'_>, operands: &[Value], softmax: Softmax) -> Result<Value> {
-        let (q, k, v) = (operands[0], operands[1], operands[2]);
-        let (elem, last) = (b.elem(q), b.rank(q) - 1);
-        let keys = b.move_axis(k, last, last - 1)?;
-        let products = b.matmul(q, keys)?;
-        let mut scores = b.binary_scalar(Binary::Mul, products, self.scale)?;
-        if let Some(&keep) = operands.get(4) {
-            let zero = b.scalar(elem, 0.0)?;
-            scores = b.select(keep, scores, zero)?;
-        }
-        if let Some(&bias) = operands.get(3) {
-            scores = b.add(scores, bias)?;
-        }
-        if let Some(offset) = &self.causal {
-            let shape = b.shape(scores);
-            let visible = b.lower_triangle(&shape[last - 1], &shape[last], offset)?;
-            let hidden = b.scalar(elem, f64::NEG_INFINITY)?;
-            scores = b.select(visible, scores, hidden)?;
-        }
-        let mut weights = softmax(b, scores)?;
-        if let Some(rows) = self.zero_rows {
-            let zeroed = match rows {
-                ZeroRows::Nan => b.unary(Unary::IsNan, weights)?,
-                ZeroRows::Masked => {
-                    let max = b.reduce(Reduction::Max, scores, &[last])?;
-                    b.binary_scalar(Binary::Eq, max, f64::NEG_INFINITY)?
-                }
-            };
-            let zero = b.scalar(elem, 0.0)?;
-            weights = b.select(zeroed, zero, weights)?;
-        }
-        b.matmul(weights, v)
-    }
+    (0..2).fold(map, |map, at| map.reading(at, [rank - 1], |_| Read::Reduced(rank + 1)))
 }
 
 /// Splits the head axis of every operand into key heads and the query heads of each, so that grouping
@@ -162,15 +143,15 @@ fn result_shape(q: &Type, k: &Type, v: &Type) -> Result<Shape, String> {
 }
 
 fn infer(op: &Infer<'_>) -> Result<Types, String> {
-    let (q, k, v) = (op.tensor(0)?, op.tensor(1)?, op.tensor(2)?);
+    let Attended { q, k, v, bias, keep } = &Attended::of(op.tensors()?);
     expect_float(q)?;
     expect_same_elem(&op.operands[..op.operands.len().min(4)])?;
     let result = q.with_shape(result_shape(q, k, v)?);
     let scores = result.with_dim(q.rank() - 1, &k.shape()[q.rank() - 2]);
-    for (index, name) in (3..op.operands.len()).zip(["the bias", "keep"]) {
-        expect_broadcasts_to(name, op.tensor(index)?, scores.shape())?;
+    for (mask, name) in bias.iter().chain(keep).zip(["the bias", "keep"]) {
+        expect_broadcasts_to(name, mask, scores.shape())?;
     }
-    match op.operands.get(4) {
+    match keep {
         Some(keep) if keep.elem() != Elem::Bool => Err(format!("expected keep to be i1, found {keep}")),
         _ => Ok(smallvec![result]),
     }

@@ -13,9 +13,9 @@ use smallvec::smallvec;
 pub use activation::{
     GEGLU, GELU, GELU_TANH, QUICK_GELU, QUICK_GELU_SCALE, SILU, SWIGLU, TANH_GELU_CUBIC, TANH_GELU_SCALE,
 };
-pub use attention::{ATTENTION, Attention, ZeroRows};
-pub use norm::{LAYER_NORM, RMS_NORM, SOFTMAX};
-pub use rope::ROPE;
+pub use attention::{ATTENTION, Attended, Attention, ZeroRows};
+pub use norm::{Affine, EPSILON, LAYER_NORM, RMS_NORM, SOFTMAX};
+pub use rope::{ROPE, Rotation};
 
 use crate::prim::Prim;
 

@@ -1,7 +1,8 @@
 //! Ops that normalise along axes.
 
 use eggfuse_ir::{
-    AttrDef, AttrKind, Attrs, Builder, Infer, OpDef, OperandDef, Result, Semantics, Types, Value,
+    AXES, AXIS, Attrs, Builder, Indexing, Infer, Key, OpDef, OperandDef, Read, Result, Semantics, Types,
+    Value, operands,
 };
 use smallvec::smallvec;
 
@@ -9,51 +10,55 @@ use super::widened;
 use crate::prim::{Binary, Prim, Reduction};
 use crate::shapes::{expect_axes, expect_axis, expect_broadcasts_to, expect_float, expect_same_elem};
 
-const NORM_ATTRS: &[AttrDef] =
-    &[AttrDef::required("axes", AttrKind::Indices), AttrDef::required("epsilon", AttrKind::Float)];
+operands! { pub struct Affine { x; weight, bias } }
+pub const EPSILON: Key<f64> = Key::new("epsilon");
+
+const NORM: OpDef = OpDef {
+    attrs: &[AXES.def(), EPSILON.def()],
+    infer: infer_norm,
+    indexing: |op| Indexing::broadcast(op).reading(0, AXES.of(op.attrs), Read::Along),
+    ..OpDef::DEFAULT
+};
 
 pub static RMS_NORM: OpDef = OpDef {
     name: "nn.rms_norm",
     doc: "`x / √(mean(x²) + epsilon) weight`, with the mean over `axes`. `weight` broadcasts to `x`.",
-    operands: &[OperandDef::one("x"), OperandDef::optional("weight")],
-    attrs: NORM_ATTRS,
-    infer: infer_norm,
+    operands: Affine::OPERANDS.split_at(2).0,
     semantics: Semantics::Means(|b, operands, attrs| {
-        widened(b, operands, |b, wide| scale_by_rms(b, wide[0], &wide[1..], attrs))
+        widened(b, operands, |b, wide| scale_by_rms(b, Affine::of(wide), attrs))
     }),
-    ..OpDef::DEFAULT
+    ..NORM
 };
 
 pub static LAYER_NORM: OpDef = OpDef {
     name: "nn.layer_norm",
     doc: "`(x - mean) / √(variance + epsilon) weight + bias` over `axes`, with the variance taken in a second pass. \
           `weight` and `bias` broadcast to `x`.",
-    operands: &[OperandDef::one("x"), OperandDef::optional("weight"), OperandDef::optional("bias")],
-    attrs: NORM_ATTRS,
-    infer: infer_norm,
+    operands: Affine::OPERANDS,
     semantics: Semantics::Means(|b, operands, attrs| {
         widened(b, operands, |b, wide| {
-            let mean = b.reduce(Reduction::Mean, wide[0], &attrs.indices("axes"))?;
-            let centred = b.sub(wide[0], mean)?;
-            scale_by_rms(b, centred, &wide[1..], attrs)
+            let mean = b.reduce(Reduction::Mean, wide[0], &AXES.of(attrs))?;
+            let x = b.sub(wide[0], mean)?;
+            scale_by_rms(b, Affine { x, ..Affine::of(wide) }, attrs)
         })
     }),
-    ..OpDef::DEFAULT
+    ..NORM
 };
 
 pub static SOFTMAX: OpDef = OpDef {
     name: "nn.softmax",
     doc: "`exp(x - max) / sum(exp(x - max))` along `axis`.",
     operands: &[OperandDef::one("x")],
-    attrs: &[AttrDef::required("axis", AttrKind::Index)],
+    attrs: &[AXIS.def()],
     infer: |op| {
         let x = op.tensor(0)?;
         expect_float(x)?;
-        expect_axis(x, op.attrs.index("axis"))?;
+        expect_axis(x, AXIS.of(op.attrs))?;
         Ok(smallvec![x.clone()])
     },
+    indexing: |op| Indexing::along(op, AXIS.of(op.attrs)),
     semantics: Semantics::Means(|b, operands, attrs| {
-        widened(b, operands, |b, wide| softmax(b, wide[0], attrs.index("axis")))
+        widened(b, operands, |b, wide| softmax(b, wide[0], AXIS.of(attrs)))
     }),
     ..OpDef::DEFAULT
 };
@@ -62,27 +67,29 @@ fn infer_norm(op: &Infer<'_>) -> Result<Types, String> {
     let x = op.tensor(0)?;
     expect_float(x)?;
     expect_same_elem(op.operands)?;
-    expect_axes(x, &op.attrs.indices("axes"))?;
+    expect_axes(x, &AXES.of(op.attrs))?;
     for (index, name) in (1..op.operands.len()).zip(["the weight", "the bias"]) {
         expect_broadcasts_to(name, op.tensor(index)?, x.shape())?;
     }
     Ok(smallvec![x.clone()])
 }
 
-/// Divides by the root mean square, then applies the weight and the bias in `affine`.
-fn scale_by_rms(b: &mut Builder<'_>, x: Value, affine: &[Value], attrs: &Attrs) -> Result<Value> {
+/// Divides by the root mean square, then applies the weight and the bias.
+fn scale_by_rms(
+    b: &mut Builder<'_>,
+    Affine { x, weight, bias }: Affine<Value>,
+    attrs: &Attrs,
+) -> Result<Value> {
     let square = b.mul(x, x)?;
-    let mean_square = b.reduce(Reduction::Mean, square, &attrs.indices("axes"))?;
-    let padded = b.binary_scalar(Binary::Add, mean_square, attrs.float("epsilon"))?;
+    let mean_square = b.reduce(Reduction::Mean, square, &AXES.of(attrs))?;
+    let padded = b.binary_scalar(Binary::Add, mean_square, EPSILON.of(attrs))?;
     let rms = b.sqrt(padded)?;
     let normal = divide_rows(b, x, rms)?;
-    affine
-        .iter()
-        .zip([Binary::Mul, Binary::Add])
-        .try_fold(normal, |y, (&operand, op)| b.binary(op, y, operand))
+    let weighted = weight.map_or(Ok(normal), |weight| b.mul(normal, weight))?;
+    bias.map_or(Ok(weighted), |bias| b.add(weighted, bias))
 }
 
-pub(super) fn softmax(b: &mut Builder<'_>, x: Value, axis: usize) -> Result<Value> {
+fn softmax(b: &mut Builder<'_>, x: Value, axis: usize) -> Result<Value> {
     let max = b.reduce(Reduction::Max, x, &[axis])?;
     let shifted = b.sub(x, max)?;
     let exp = b.exp(shifted)?;

@@ -1,7 +1,7 @@
 //! Rotary position embedding.
 
 use eggfuse_ir::{
-    AttrDef, AttrKind, Attrs, Builder, Dim, Infer, OpDef, OperandDef, Result, Semantics, Types, Value,
+    Attrs, Builder, Dim, Indexing, Infer, Key, OpDef, Result, Semantics, Types, Value, operands,
 };
 use smallvec::smallvec;
 
@@ -9,20 +9,24 @@ use super::widened;
 use crate::prim::{Prim, Slice};
 use crate::shapes::{expect_broadcasts_to, expect_float, expect_same_elem};
 
+operands! { pub struct Rotation { x, cos, sin } }
+const INTERLEAVED: Key<bool> = Key::new("interleaved");
+
 pub static ROPE: OpDef = OpDef {
     name: "nn.rope",
     doc: "`x cos + rotate(x) sin`, where `rotate` turns each pair `(a, b)` into `(-b, a)`. A pair is one element \
           from each half of the last axis, or two neighbours if `interleaved`. The tables have an entry for every \
           element rotated; if they are narrower than `x`, the rest of it passes through.",
-    operands: &[OperandDef::one("x"), OperandDef::one("cos"), OperandDef::one("sin")],
-    attrs: &[AttrDef::optional("interleaved", AttrKind::Bool)],
+    operands: Rotation::OPERANDS,
+    attrs: &[INTERLEAVED.def()],
     infer,
+    indexing: |op| Indexing::along(op, op.rank() - 1),
     semantics: Semantics::Means(|b, operands, attrs| widened(b, operands, |b, wide| rope(b, wide, attrs))),
     ..OpDef::DEFAULT
 };
 
 fn infer(op: &Infer<'_>) -> Result<Types, String> {
-    let (x, cos, sin) = (op.tensor(0)?, op.tensor(1)?, op.tensor(2)?);
+    let Rotation { x, cos, sin } = &Rotation::of(op.tensors()?);
     expect_float(x)?;
     expect_same_elem(op.operands)?;
     let (Some(width), Some(rotated)) = (x.shape().last(), cos.shape().last()) else {
@@ -41,8 +45,8 @@ fn infer(op: &Infer<'_>) -> Result<Types, String> {
 }
 
 fn rope(b: &mut Builder<'_>, operands: &[Value], attrs: &Attrs) -> Result<Value> {
-    let (x, cos, sin) = (operands[0], operands[1], operands[2]);
-    let interleaved = attrs.flag("interleaved");
+    let Rotation { x, cos, sin } = Rotation::of(operands);
+    let interleaved = INTERLEAVED.of(attrs);
     let last = b.rank(x) - 1;
     let width = b.shape(x)[last].clone();
     let rotated = b.shape(cos)[b.rank(cos) - 1].clone();

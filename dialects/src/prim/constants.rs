@@ -3,16 +3,19 @@
 use std::cmp::Ordering;
 
 use eggfuse_ir::{
-    Attr, AttrDef, AttrKind, Attrs, Elem, Form, Infer, OpDef, Scalar, Semantics, Shape, Sizes, Tensor,
-    TensorMut, Type, Types, WeightRef, attrs,
+    Attr, AttrDef, AttrKind, Attrs, Dim, Elem, Form, Infer, Key, OpDef, Scalar, Semantics, Shape, Sizes,
+    Tensor, TensorMut, Trait, Type, Types, WeightRef, attrs,
 };
 use smallvec::smallvec;
+
+pub const SIZE: Key<Dim> = Key::new("size");
 
 pub static CONSTANT: OpDef = OpDef {
     name: "prim.constant",
     doc: "A literal. `value` is one number for every element, a flat list, or little-endian bytes.",
     attrs: &[AttrDef::required("value", AttrKind::Any)],
     declares_types: true,
+    traits: &[Trait::Stored],
     infer: infer_constant,
     semantics: Semantics::Eval(|op, out| write_constant(op.attrs, &mut out[0])),
     ..OpDef::DEFAULT
@@ -28,6 +31,7 @@ pub static WEIGHT: OpDef = OpDef {
         AttrDef::optional("fingerprint", AttrKind::Str),
     ],
     declares_types: true,
+    traits: &[Trait::Stored],
     infer: |op| {
         let ty = op.declared(&[Form::Tensor, Form::Buffer])?;
         static_count(ty)?;
@@ -61,8 +65,8 @@ pub static DIM: OpDef = OpDef {
 pub static IOTA: OpDef = OpDef {
     name: "prim.iota",
     doc: "The i64 vector `0, 1, .., size - 1`.",
-    attrs: &[AttrDef::required("size", AttrKind::Dim)],
-    infer: |op| Ok(smallvec![Type::tensor(Elem::I64, [op.attrs.dim("size")])]),
+    attrs: &[SIZE.def()],
+    infer: |op| Ok(smallvec![Type::tensor(Elem::I64, [SIZE.of(op.attrs)])]),
     semantics: Semantics::Eval(|_, out| {
         (0..out[0].len()).for_each(|index| out[0].set(index, (index as i64).into()));
         Ok(())
@@ -88,6 +92,14 @@ pub fn constant_value(attrs: &Attrs, ty: &Type) -> Result<Tensor, String> {
     match attrs.get("value") {
         Some(Attr::Bytes(bytes)) => Tensor::new(ty.elem(), &sizes, bytes.clone()),
         _ => Tensor::build(ty.elem(), &sizes, |out| write_constant(attrs, out)),
+    }
+}
+
+/// The number in every element of a `prim.constant` of type `ty`, if it is written as one number.
+pub fn splat(attrs: &Attrs, ty: &Type) -> Option<Scalar> {
+    match attrs.get("value")? {
+        Attr::List(_) | Attr::Bytes(_) if ty.element_count() != 1 => None,
+        _ => Some(constant_value(attrs, &Type::scalar(ty.elem())).ok()?.get(0)),
     }
 }
 

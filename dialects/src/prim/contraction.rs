@@ -1,7 +1,8 @@
 //! Sums of products: matmul and einsum.
 
 use eggfuse_ir::{
-    AttrDef, AttrKind, Elem, Eval, Infer, OpDef, OperandDef, Scalar, Semantics, Sizes, TensorMut, Type, Types,
+    AttrDef, AttrKind, Elem, Eval, Indexing, Infer, Instance, OpDef, OperandDef, Read, Scalar, Semantics,
+    Sizes, TensorMut, Trait, Type, Types,
 };
 use smallvec::smallvec;
 
@@ -9,13 +10,19 @@ use super::{Binary, Reduction};
 use crate::einsum::Equation;
 use crate::shapes::{Offsets, Strides, broadcast, broadcast_strides, expect_same_elem};
 
+const CONTRACTION: OpDef = OpDef { traits: &[Trait::Contraction], cost: 1, ..OpDef::DEFAULT };
+
 pub static MATMUL: OpDef = OpDef {
     name: "prim.matmul",
     doc: "`[.., m, k] x [.., k, n] -> [.., m, n]`. Leading axes broadcast. 16-bit floats accumulate in f32.",
     operands: &[OperandDef::one("a"), OperandDef::one("b")],
     infer: infer_matmul,
+    indexing: |op| {
+        let ([a, b], inner) = ([0, 1].map(|at| op.operands[at].rank()), |_| Read::Reduced(op.rank()));
+        Indexing::broadcast(op).reading(0, [a - 1], inner).reading(1, [b - 2], inner)
+    },
     semantics: Semantics::Eval(|op, out| eval_matmul(op, &mut out[0])),
-    ..OpDef::DEFAULT
+    ..CONTRACTION
 };
 
 pub static EINSUM: OpDef = OpDef {
@@ -25,14 +32,14 @@ pub static EINSUM: OpDef = OpDef {
     operands: &[OperandDef::one("first"), OperandDef::variadic("rest")],
     attrs: &[AttrDef::required("equation", AttrKind::Str)],
     infer: |op| {
-        let shapes =
-            (0..op.operands.len()).map(|k| Ok(op.tensor(k)?.shape())).collect::<Result<Vec<_>, String>>()?;
+        let shapes: Vec<_> = op.tensors()?.iter().map(Type::shape).collect();
         let equation = Equation::parse(op.attrs.str("equation"), shapes.iter().map(|shape| shape.len()))?;
         let sizes = equation.label_sizes(&shapes)?;
         Ok(smallvec![Type::tensor(number_elem(op)?, equation.output.iter().map(|&label| &sizes[label]))])
     },
+    indexing: einsum_indexing,
     semantics: Semantics::Eval(|op, out| eval_einsum(op, &mut out[0])),
-    ..OpDef::DEFAULT
+    ..CONTRACTION
 };
 
 fn number_elem(op: &Infer<'_>) -> Result<Elem, String> {
@@ -40,6 +47,18 @@ fn number_elem(op: &Infer<'_>) -> Result<Elem, String> {
     Binary::Mul
         .result_elem(op.operands[0].elem())
         .ok_or_else(|| format!("does not apply to {}", op.operands[0]))
+}
+
+fn einsum_indexing(op: &Instance<'_>) -> Indexing {
+    let equation = Equation::parse(op.attrs.str("equation"), op.operands.iter().map(|ty| ty.rank()));
+    let Equation { inputs, output, .. } = equation.expect("inference has parsed it");
+    let read = |label| {
+        output.iter().position(|&kept| kept == label).map_or(Read::Reduced(op.rank() + label), Read::Follows)
+    };
+    let operands = inputs.iter().enumerate();
+    operands.fold(Indexing::broadcast(op), |map, (at, labels)| {
+        map.reading(at, 0..labels.len(), |axis| read(labels[axis]))
+    })
 }
 
 fn infer_matmul(op: &Infer<'_>) -> Result<Types, String> {

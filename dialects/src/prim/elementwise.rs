@@ -3,57 +3,68 @@
 use std::cmp::Ordering;
 
 use eggfuse_ir::{
-    Elem, Eval, Form, Infer, OpDef, OpKind, OperandDef, Scalar, Semantics, Shape, TensorMut, Type, Types,
+    Elem, Eval, Form, Indexing, Infer, OpDef, OpKind, OperandDef, Scalar, Semantics, Shape, TensorMut, Trait,
+    Type, Types, operands,
 };
 use smallvec::smallvec;
 
 use super::op_family;
 use crate::shapes::{Offsets, broadcast, expect_same_elem};
 
+pub(crate) const ELEMENTWISE: OpDef = OpDef {
+    operands: &[OperandDef::one("x")],
+    traits: &[Trait::Elementwise],
+    indexing: Indexing::broadcast,
+    cost: 1,
+    ..OpDef::DEFAULT
+};
+
 op_family! {
     /// An elementwise op with one operand.
-    Unary { operands: &[OperandDef::one("x")], attrs: &[] }
-    Neg "neg" "`-x`. Integers wrap.",
-    Abs "abs" "`|x|`.",
-    Sign "sign" "-1, 0 or 1; NaN stays NaN.",
-    Floor "floor" "Rounds down.",
-    Ceil "ceil" "Rounds up.",
-    Round "round" "Rounds to the nearest integer, ties to even.",
-    Sqrt "sqrt" "The square root.",
-    Exp "exp" "`e^x`.",
-    Log "log" "The natural logarithm.",
-    Erf "erf" "The error function.",
-    Tanh "tanh" "The hyperbolic tangent.",
-    Sigmoid "sigmoid" "`1 / (1 + e^-x)`.",
-    Sin "sin" "The sine.",
-    Cos "cos" "The cosine.",
-    Not "not" "Logical not of booleans, bitwise not of integers.",
-    IsNan "is_nan" "Whether a float is NaN.",
+    Unary is Elementwise, ELEMENTWISE;
+    Neg "neg" 1 "`-x`. Integers wrap.",
+    Abs "abs" 1 "`|x|`.",
+    Sign "sign" 2 "-1, 0 or 1; NaN stays NaN.",
+    Floor "floor" 2 "Rounds down.",
+    Ceil "ceil" 2 "Rounds up.",
+    Round "round" 2 "Rounds to the nearest integer, ties to even.",
+    Sqrt "sqrt" 8 "The square root.",
+    Exp "exp" 16 "`e^x`.",
+    Log "log" 16 "The natural logarithm.",
+    Erf "erf" 16 "The error function.",
+    Tanh "tanh" 16 "The hyperbolic tangent.",
+    Sigmoid "sigmoid" 16 "`1 / (1 + e^-x)`.",
+    Sin "sin" 16 "The sine.",
+    Cos "cos" 16 "The cosine.",
+    Not "not" 1 "Logical not of booleans, bitwise not of integers.",
+    IsNan "is_nan" 2 "Whether a float is NaN.",
 }
 
 op_family! {
     /// An elementwise op with two operands of one element type.
-    Binary { operands: &[OperandDef::one("a"), OperandDef::one("b")], attrs: &[] }
-    Add "add" "`a + b`. Integers wrap.",
-    Sub "sub" "`a - b`.",
-    Mul "mul" "`a * b`.",
-    Div "div" "`a / b`. Integers round towards zero, and give 0 for a zero divisor.",
-    Rem "rem" "The remainder of `div`, with the sign of `a`. Integers give 0 for a zero divisor.",
-    Pow "pow" "`a` to the power `b`.",
-    Max "max" "The greater; NaN if either is.",
-    Min "min" "The lesser; NaN if either is.",
-    And "and" "Logical or bitwise and.",
-    Or "or" "Logical or bitwise or.",
-    Xor "xor" "Logical or bitwise exclusive or.",
-    Eq "eq" "`a == b`.",
-    Lt "lt" "`a < b`.",
-    Le "le" "`a <= b`.",
+    Binary is Elementwise, OpDef { operands: &[OperandDef::one("a"), OperandDef::one("b")], ..ELEMENTWISE };
+    Add "add" 1 Commutative "`a + b`. Integers wrap.",
+    Sub "sub" 1 "`a - b`.",
+    Mul "mul" 1 Commutative "`a * b`.",
+    Div "div" 8 "`a / b`. Integers round towards zero, and give 0 for a zero divisor.",
+    Rem "rem" 16 "The remainder of `div`, with the sign of `a`. Integers give 0 for a zero divisor.",
+    Pow "pow" 16 "`a` to the power `b`.",
+    Max "max" 1 "The greater; NaN if either is.",
+    Min "min" 1 "The lesser; NaN if either is.",
+    And "and" 1 Commutative "Logical or bitwise and.",
+    Or "or" 1 Commutative "Logical or bitwise or.",
+    Xor "xor" 1 Commutative "Logical or bitwise exclusive or.",
+    Eq "eq" 1 Commutative "`a == b`.",
+    Lt "lt" 1 "`a < b`.",
+    Le "le" 1 "`a <= b`.",
 }
+
+operands! { pub struct Choice { condition, a, b } }
 
 pub static SELECT: OpDef = OpDef {
     name: "prim.select",
     doc: "`a` where `condition` is true, else `b`.",
-    operands: &[OperandDef::one("condition"), OperandDef::one("a"), OperandDef::one("b")],
+    operands: Choice::OPERANDS,
     infer: |op| {
         if op.operands[0].elem() != Elem::Bool {
             return Err(format!("expected a condition of i1, found {}", op.operands[0]));
@@ -64,23 +75,22 @@ pub static SELECT: OpDef = OpDef {
     semantics: Semantics::Eval(|op, out| {
         map(op, &mut out[0], |[condition, a, b]| if condition.is_true() { a } else { b })
     }),
-    ..OpDef::DEFAULT
+    ..ELEMENTWISE
 };
 
 pub static CAST: OpDef = OpDef {
     name: "prim.cast",
     doc: "Converts to the result's element type. Floats round to nearest, or towards zero to become integers; \
           integers wrap; anything but zero is true.",
-    operands: &[OperandDef::one("x")],
     declares_types: true,
     infer: |op| broadcast_type(op, op.declared(&[Form::Tensor, Form::Scalar])?.elem()),
     semantics: Semantics::Eval(|op, out| map(op, &mut out[0], |[x]| x)),
-    ..OpDef::DEFAULT
+    ..ELEMENTWISE
 };
 
-/// Whether each element of the result is a function of the operands' elements at its position, and cannot fail.
+/// Whether it is an elementwise primitive, and so applies to scalars too.
 pub fn is_elementwise(kind: OpKind) -> bool {
-    Unary::of(kind).is_some() || Binary::of(kind).is_some() || kind == &SELECT || kind == &CAST
+    kind.has(Trait::Elementwise) && kind.is_primitive()
 }
 
 impl Unary {
@@ -146,17 +156,6 @@ impl Binary {
         }
     }
 
-    /// Up to the sign of a zero.
-    pub fn is_commutative(self) -> bool {
-        use Binary::*;
-        matches!(self, Add | Mul | Max | Min | And | Or | Xor | Eq)
-    }
-
-    /// Bit for bit. The order of a `max` or `min` decides between 0 and -0.
-    pub fn commutes_exactly(self) -> bool {
-        self.is_commutative() && !matches!(self, Binary::Max | Binary::Min)
-    }
-
     /// The result, before it is converted to the result's type.
     #[inline]
     pub fn apply(self, a: Scalar, b: Scalar) -> Scalar {
@@ -210,8 +209,7 @@ pub(super) fn broadcast_type(op: &Infer<'_>, elem: Elem) -> Result<Types, String
     if op.operands.iter().all(|ty| ty.form() == Form::Scalar) {
         return Ok(smallvec![Type::scalar(elem)]);
     }
-    let shape = (0..op.operands.len())
-        .try_fold(Shape::new(), |shape, index| broadcast(&shape, op.tensor(index)?.shape()))?;
+    let shape = op.tensors()?.iter().try_fold(Shape::new(), |shape, ty| broadcast(&shape, ty.shape()))?;
     Ok(smallvec![Type::tensor(elem, shape)])
 }
 

@@ -1,22 +1,28 @@
 //! Ops in which data says where to read or write.
 
 use eggfuse_ir::{
-    AttrDef, AttrKind, Elem, Eval, Infer, OpDef, OperandDef, Scalar, Semantics, TensorMut, Type, Types,
+    AXIS, AttrDef, AttrKind, Elem, Eval, Indexing, Infer, Key, OpDef, OperandDef, Read, Scalar, Semantics,
+    TensorMut, Type, Types, operands,
 };
 use smallvec::smallvec;
 
-use super::Binary;
 use super::elementwise::broadcast_type;
+use super::{Binary, SIZE};
 use crate::shapes::{expect_axis, split_at_axis};
+
+operands! { struct Scatter { x, indices, updates } }
+const DESCENDING: Key<bool> = Key::new("descending");
 
 pub static CHECK_INDEX: OpDef = OpDef {
     name: "prim.check_index",
     doc: "Each index as an i64 in `0..size`, counting a negative one from the end. One out of range is an error.",
     operands: &[OperandDef::one("indices")],
-    attrs: &[AttrDef::required("size", AttrKind::Dim)],
+    attrs: &[SIZE.def()],
     infer: |op| expect_indices(&op.operands[0]).and_then(|()| broadcast_type(op, Elem::I64)),
+    indexing: Indexing::broadcast,
+    cost: 2,
     semantics: Semantics::Eval(|op, out| {
-        let size = op.bindings.size(op.attrs.dim("size"))?;
+        let size = op.bindings.size(&SIZE.of(op.attrs))?;
         for index in 0..out[0].len() {
             out[0].set(index, (check_index(op.operands[0].get(index), size)? as i64).into());
         }
@@ -29,16 +35,22 @@ pub static GATHER: OpDef = OpDef {
     name: "prim.gather",
     doc: "NumPy's `take`: the shape of `indices` replaces `axis`. Indices are read as by `prim.check_index`.",
     operands: &[OperandDef::one("x"), OperandDef::one("indices")],
-    attrs: &[AttrDef::required("axis", AttrKind::Index)],
+    attrs: &[AXIS.def()],
     infer: |op| {
-        let (x, indices, axis) = (op.tensor(0)?, op.tensor(1)?, op.attrs.index("axis"));
+        let (x, indices, axis) = (op.tensor(0)?, op.tensor(1)?, AXIS.of(op.attrs));
         expect_axis(x, axis)?;
         expect_indices(indices)?;
         Ok(smallvec![x.with_shape([&x.shape()[..axis], indices.shape(), &x.shape()[axis + 1..]].concat())])
     },
+    indexing: |op| {
+        let axis = AXIS.of(op.attrs);
+        let map =
+            Indexing::broadcast(op).reading(0, 0..axis, Read::Follows).reading(0, [axis], |_| Read::Unknown);
+        map.reading(1, 0..op.operands[1].rank(), |own| Read::Follows(axis + own))
+    },
     semantics: Semantics::Eval(|op, out| {
         let (x, indices) = (op.operands[0], op.operands[1]);
-        let (_, length, inner) = split_at_axis(x.sizes, op.attrs.index("axis"));
+        let (_, length, inner) = split_at_axis(x.sizes, AXIS.of(op.attrs));
         let run = inner * x.elem.bytes();
         for (at, target) in out[0].data.chunks_exact_mut(run.max(1)).enumerate() {
             let index = check_index(indices.get(at % indices.len()), length)?;
@@ -52,9 +64,13 @@ pub static GATHER: OpDef = OpDef {
 pub static SCATTER: OpDef = OpDef {
     name: "prim.scatter",
     doc: "`x` with `updates[i]` written to `x[indices[i]]`, in order, or combined with it by `combine`.",
-    operands: &[OperandDef::one("x"), OperandDef::one("indices"), OperandDef::one("updates")],
+    operands: Scatter::OPERANDS,
     attrs: &[AttrDef::optional("combine", AttrKind::OneOf(&["add", "mul", "max", "min"]))],
     infer: infer_scatter,
+    indexing: |op| {
+        Indexing::along(op, 0).reading(1, [0], |_| Read::Unknown).reading(2, [0], |_| Read::Unknown)
+    },
+    cost: 1,
     semantics: Semantics::Eval(|op, out| eval_scatter(op, &mut out[0])),
     ..OpDef::DEFAULT
 };
@@ -63,8 +79,10 @@ pub static ARGSORT: OpDef = OpDef {
     name: "prim.argsort",
     doc: "The i64 indices that sort the last axis. Ties keep their order, and NaN is the greatest.",
     operands: &[OperandDef::one("x")],
-    attrs: &[AttrDef::optional("descending", AttrKind::Bool)],
+    attrs: &[DESCENDING.def()],
     infer: |op| expect_axis(op.tensor(0)?, 0).and_then(|_| broadcast_type(op, Elem::I64)),
+    indexing: |op| Indexing::along(op, op.rank() - 1),
+    cost: 64,
     semantics: Semantics::Eval(|op, out| eval_argsort(op, &mut out[0])),
     ..OpDef::DEFAULT
 };
@@ -85,7 +103,7 @@ fn expect_indices(ty: &Type) -> Result<(), String> {
 }
 
 fn infer_scatter(op: &Infer<'_>) -> Result<Types, String> {
-    let (x, indices, updates) = (op.tensor(0)?, op.tensor(1)?, op.tensor(2)?);
+    let Scatter { x, indices, updates } = &Scatter::of(op.tensors()?);
     expect_axis(x, 0)?;
     expect_indices(indices)?;
     let [count] = indices.shape() else {
@@ -98,7 +116,7 @@ fn infer_scatter(op: &Infer<'_>) -> Result<Types, String> {
 }
 
 fn eval_scatter(op: &Eval<'_>, out: &mut TensorMut<'_>) -> Result<(), String> {
-    let (x, indices, updates) = (op.operands[0], op.operands[1], op.operands[2]);
+    let Scatter { x, indices, updates } = Scatter::of(op.operands);
     let name = op.attrs.get("combine").and_then(|combine| combine.as_str());
     let combine = Binary::ALL.iter().find(|binary| Some(binary.kind().mnemonic()) == name);
     let (_, length, inner) = split_at_axis(x.sizes, 0);
@@ -116,7 +134,7 @@ fn eval_scatter(op: &Eval<'_>, out: &mut TensorMut<'_>) -> Result<(), String> {
 
 /// Sorts within the result's own bytes, so that a warm run allocates nothing.
 fn eval_argsort(op: &Eval<'_>, out: &mut TensorMut<'_>) -> Result<(), String> {
-    let (x, descending) = (op.operands[0], op.attrs.flag("descending"));
+    let (x, descending) = (op.operands[0], DESCENDING.of(op.attrs));
     let length = x.sizes[x.sizes.len() - 1].max(1);
     for (row, indices) in out.data.as_chunks_mut::<8>().0.chunks_exact_mut(length).enumerate() {
         indices.iter_mut().zip(0u64..).for_each(|(bytes, index)| *bytes = index.to_le_bytes());

@@ -1,22 +1,32 @@
 //! Ops that move elements without looking at them.
 
 use eggfuse_ir::{
-    AttrDef, AttrKind, Attrs, Dim, Eval, Form, Infer, OpDef, OperandDef, Semantics, TensorMut, TensorRef,
-    Type, Types, attrs,
+    AXIS, AttrDef, AttrKind, Attrs, Dim, Eval, Form, Indexing, Infer, Key, OpDef, OperandDef, Read,
+    Semantics, Sizes, TensorMut, TensorRef, Trait, Type, Types, attributes,
 };
 use smallvec::smallvec;
 
 use crate::shapes::{
-    Offsets, Strides, broadcast_strides, expect_axis, expect_broadcasts_to, expect_same_elem, split_at_axis,
+    Offsets, Strides, broadcast_strides, expect_axis, expect_broadcasts_to, expect_same_elem,
+    inverse_permutation, split_at_axis,
 };
 
-const X: &[OperandDef] = &[OperandDef::one("x")];
-const AXIS: AttrDef = AttrDef::required("axis", AttrKind::Index);
+pub const PERM: Key<Sizes> = Key::new("perm");
+attributes! { pub struct Slice { axis: usize, start: Dim, size: Dim, step: i64 = 1 } }
+attributes! { #[derive(Copy)] pub struct Window { axis: usize, size: usize, step: usize, dilation: usize } }
+
+const JOIN: OpDef = OpDef {
+    traits: &[Trait::Layout],
+    indexing: |op| Indexing::along(op, AXIS.of(op.attrs)),
+    ..OpDef::DEFAULT
+};
+const VIEW: OpDef =
+    OpDef { operands: &[OperandDef::one("x")], traits: &[Trait::Layout, Trait::View], ..OpDef::DEFAULT };
+const PERMUTATION: OpDef = OpDef { traits: &[Trait::Layout, Trait::View, Trait::Permutation], ..VIEW };
 
 pub static RESHAPE: OpDef = OpDef {
     name: "prim.reshape",
     doc: "The same elements in row-major order, with the result's shape.",
-    operands: X,
     declares_types: true,
     infer: |op| {
         let (x, to) = (op.tensor(0)?, op.declared(&[Form::Tensor])?);
@@ -27,6 +37,7 @@ pub static RESHAPE: OpDef = OpDef {
         }
         Ok(smallvec![x.with_shape(to.shape())])
     },
+    indexing: Indexing::row_major,
     semantics: Semantics::Eval(|op, out| {
         let (x, out) = (op.operands[0], &mut out[0]);
         if x.len() != out.len() {
@@ -35,59 +46,60 @@ pub static RESHAPE: OpDef = OpDef {
         out.data.copy_from_slice(x.data);
         Ok(())
     }),
-    ..OpDef::DEFAULT
+    ..PERMUTATION
 };
 
 pub static TRANSPOSE: OpDef = OpDef {
     name: "prim.transpose",
     doc: "Reorders the axes: axis `i` of the result is axis `perm[i]` of `x`.",
-    operands: X,
-    attrs: &[AttrDef::required("perm", AttrKind::Indices)],
+    attrs: &[PERM.def()],
     infer: |op| {
-        let (x, perm) = (op.tensor(0)?, op.attrs.indices("perm"));
+        let (x, perm) = (op.tensor(0)?, PERM.of(op.attrs));
         if perm.len() != x.rank() || !(0..x.rank()).all(|axis| perm.contains(&axis)) {
             return Err(format!("expected a permutation of the {} axes of {x}, found {perm:?}", x.rank()));
         }
         Ok(smallvec![x.with_shape(perm.iter().map(|&axis| &x.shape()[axis]))])
     },
+    indexing: |op| {
+        let places = inverse_permutation(&PERM.of(op.attrs));
+        Indexing::broadcast(op).reading(0, 0..op.rank(), |axis| Read::Follows(places[axis]))
+    },
     semantics: Semantics::Eval(|op, out| {
         let strides = strides_of(op.operands[0]);
-        let permuted = op.attrs.indices("perm").iter().map(|&axis| strides[axis]).collect();
+        let permuted = PERM.of(op.attrs).iter().map(|&axis| strides[axis]).collect();
         copy_view(op.operands[0], permuted, 0, &mut out[0])
     }),
-    ..OpDef::DEFAULT
+    ..PERMUTATION
 };
 
 pub static BROADCAST: OpDef = OpDef {
     name: "prim.broadcast",
     doc: "Repeats `x` along new leading axes and axes of size 1, to the result's shape.",
-    operands: X,
     declares_types: true,
     infer: |op| {
         let (x, to) = (op.tensor(0)?, op.declared(&[Form::Tensor])?);
         expect_broadcasts_to("the operand", x, to.shape())?;
         Ok(smallvec![x.with_shape(to.shape())])
     },
+    indexing: Indexing::broadcast,
     semantics: Semantics::Eval(|op, out| {
         copy_view(op.operands[0], broadcast_strides(op.operands[0].sizes, out[0].sizes.len()), 0, &mut out[0])
     }),
-    ..OpDef::DEFAULT
+    ..VIEW
 };
 
 pub static SLICE: OpDef = OpDef {
     name: "prim.slice",
     doc: "`size` elements along `axis`: those at `start`, `start + step`, ... `step` is 1 if absent, and may be negative.",
-    operands: X,
-    attrs: &[
-        AXIS,
-        AttrDef::required("start", AttrKind::Dim),
-        AttrDef::required("size", AttrKind::Dim),
-        AttrDef::optional("step", AttrKind::Int),
-    ],
+    attrs: Slice::ATTRS,
     infer: |op| {
         let (x, slice) = (op.tensor(0)?, Slice::of(op.attrs));
         slice.expect_within(expect_axis(x, slice.axis)?)?;
         Ok(smallvec![x.with_dim(slice.axis, slice.size)])
+    },
+    indexing: |op| {
+        let Slice { axis, start, step, .. } = Slice::of(op.attrs);
+        Indexing::broadcast(op).reading(0, [axis], |axis| Read::Strided { axis, start: start.clone(), step })
     },
     semantics: Semantics::Eval(|op, out| {
         let (x, slice) = (op.operands[0], Slice::of(op.attrs));
@@ -97,20 +109,14 @@ pub static SLICE: OpDef = OpDef {
         strides[slice.axis] = strides[slice.axis].wrapping_mul(slice.step as isize);
         copy_view(x, strides, offset, &mut out[0])
     }),
-    ..OpDef::DEFAULT
+    ..VIEW
 };
 
 pub static WINDOW: OpDef = OpDef {
     name: "prim.window",
     doc: "Sliding windows along `axis`, `step` apart. `axis` counts the windows that fit, and a new last axis \
           holds each one's `size` elements, `dilation` apart.",
-    operands: X,
-    attrs: &[
-        AXIS,
-        AttrDef::required("size", AttrKind::Index),
-        AttrDef::required("step", AttrKind::Index),
-        AttrDef::required("dilation", AttrKind::Index),
-    ],
+    attrs: Window::ATTRS,
     infer: |op| {
         let (x, window) = (op.tensor(0)?, Window::of(op.attrs));
         if [window.size, window.step, window.dilation].iter().any(|n| !(1..1 << 31).contains(n)) {
@@ -119,6 +125,10 @@ pub static WINDOW: OpDef = OpDef {
         let counted = x.with_dim(window.axis, window.count(expect_axis(x, window.axis)?));
         Ok(smallvec![x.with_shape(counted.shape().iter().chain([&window.size.into()]))])
     },
+    indexing: |op| {
+        let map = Indexing::broadcast(op).reading(0, 0..op.rank() - 1, Read::Follows);
+        map.reading(0, [AXIS.of(op.attrs)], Read::Along).positional([op.rank() - 1])
+    },
     semantics: Semantics::Eval(|op, out| {
         let window = Window::of(op.attrs);
         let mut strides = strides_of(op.operands[0]);
@@ -126,21 +136,21 @@ pub static WINDOW: OpDef = OpDef {
         strides[window.axis] = strides[window.axis].wrapping_mul(window.step as isize);
         copy_view(op.operands[0], strides, 0, &mut out[0])
     }),
-    ..OpDef::DEFAULT
+    ..VIEW
 };
 
 pub static CONCAT: OpDef = OpDef {
     name: "prim.concat",
     doc: "Joins tensors along `axis`.",
     operands: &[OperandDef::one("first"), OperandDef::variadic("rest")],
-    attrs: &[AXIS],
+    attrs: &[AXIS.def()],
     infer: |op| {
         let axis = expect_same_but_for_axis(op)?;
         let size: Dim = op.operands.iter().map(|part| &part.shape()[axis]).sum();
         Ok(smallvec![op.operands[0].with_dim(axis, size)])
     },
     semantics: Semantics::Eval(|op, out| {
-        let axis = op.attrs.index("axis");
+        let axis = AXIS.of(op.attrs);
         let mut start = 0;
         for &part in op.operands {
             paste(part, axis, start, &mut out[0]);
@@ -148,14 +158,14 @@ pub static CONCAT: OpDef = OpDef {
         }
         Ok(())
     }),
-    ..OpDef::DEFAULT
+    ..JOIN
 };
 
 pub static UPDATE_SLICE: OpDef = OpDef {
     name: "prim.update_slice",
     doc: "`x` with `update` written along `axis` from `start`. On a tied parameter it happens in place.",
     operands: &[OperandDef::one("x"), OperandDef::one("update")],
-    attrs: &[AXIS, AttrDef::required("start", AttrKind::Dim)],
+    attrs: &[AXIS.def(), AttrDef::required("start", AttrKind::Dim)],
     infer: infer_update_slice,
     semantics: Semantics::Eval(|op, out| {
         let (x, update) = (op.operands[0], op.operands[1]);
@@ -165,38 +175,14 @@ pub static UPDATE_SLICE: OpDef = OpDef {
         paste(update, slice.axis, start, &mut out[0]);
         Ok(())
     }),
-    ..OpDef::DEFAULT
+    ..JOIN
 };
 
-/// The attributes of a `prim.slice`.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Slice {
-    pub axis: usize,
-    pub start: Dim,
-    pub size: Dim,
-    pub step: i64,
-}
-
 impl Slice {
-    pub fn of(attrs: &Attrs) -> Slice {
-        let step = attrs.get("step").and_then(|step| step.as_int()).unwrap_or(1);
-        Slice {
-            axis: attrs.index("axis"),
-            start: attrs.dim("start").clone(),
-            size: attrs.dim("size").clone(),
-            step,
-        }
-    }
-
     /// The part of its first operand that a `prim.update_slice` overwrites.
     pub fn updated_by(attrs: &Attrs, update: &Type) -> Slice {
-        let axis = attrs.index("axis");
+        let axis = AXIS.of(attrs);
         Slice { axis, start: attrs.dim("start").clone(), size: update.shape()[axis].clone(), step: 1 }
-    }
-
-    pub fn attrs(&self) -> Attrs {
-        attrs! { axis: self.axis, start: &self.start, size: &self.size }
-            .with_optional("step", (self.step != 1).then_some(self.step))
     }
 
     /// The lowest and the highest index taken, unless the slice is empty.
@@ -226,25 +212,7 @@ impl Slice {
     }
 }
 
-/// The attributes of a `prim.window`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Window {
-    pub axis: usize,
-    pub size: usize,
-    pub step: usize,
-    pub dilation: usize,
-}
-
 impl Window {
-    pub fn of(attrs: &Attrs) -> Window {
-        let [axis, size, step, dilation] = ["axis", "size", "step", "dilation"].map(|name| attrs.index(name));
-        Window { axis, size, step, dilation }
-    }
-
-    pub fn attrs(&self) -> Attrs {
-        attrs! { axis: self.axis, size: self.size, step: self.step, dilation: self.dilation }
-    }
-
     /// How many windows fit in an axis of `length`.
     pub fn count(&self, length: &Dim) -> Dim {
         (length - (Dim::from(self.size) - 1) * self.dilation - 1).floor_div(&self.step.into()) + 1
@@ -258,7 +226,7 @@ fn infer_update_slice(op: &Infer<'_>) -> Result<Types, String> {
 }
 
 fn expect_same_but_for_axis(op: &Infer<'_>) -> Result<usize, String> {
-    let (first, axis) = (op.tensor(0)?, op.attrs.index("axis"));
+    let (first, axis) = (op.tensor(0)?, AXIS.of(op.attrs));
     let size = expect_axis(first, axis)?;
     expect_same_elem(op.operands)?;
     for index in 1..op.operands.len() {

@@ -13,13 +13,16 @@ mod reduction;
 use eggfuse_ir::Dialect;
 
 pub use build::Prim;
-pub use constants::{CONSTANT, DIM, IOTA, WEIGHT, constant_attrs, constant_value, dim_values, weight_ref};
+pub use constants::{
+    CONSTANT, DIM, IOTA, SIZE, WEIGHT, constant_attrs, constant_value, dim_values, splat, weight_ref,
+};
 pub use contraction::{EINSUM, MATMUL};
 pub use control::{IF, OPAQUE, cannot_run};
 pub use defaults::{apply_defaults, default_of, default_op};
-pub use elementwise::{Binary, CAST, SELECT, Unary, is_elementwise};
+pub(crate) use elementwise::ELEMENTWISE;
+pub use elementwise::{Binary, CAST, Choice, SELECT, Unary, is_elementwise};
 pub use indexing::{ARGSORT, CHECK_INDEX, GATHER, SCATTER, check_index};
-pub use layout::{BROADCAST, CONCAT, RESHAPE, SLICE, Slice, TRANSPOSE, UPDATE_SLICE, WINDOW, Window};
+pub use layout::{BROADCAST, CONCAT, PERM, RESHAPE, SLICE, Slice, TRANSPOSE, UPDATE_SLICE, WINDOW, Window};
 pub use reduction::{CUMSUM, Reduction};
 
 pub static DIALECT: Dialect = Dialect {
@@ -38,11 +41,12 @@ pub static DIALECT: Dialect = Dialect {
     ],
 };
 
-/// Declares a family of ops that differ only in their arithmetic: an enum to match on, and one `OpDef` a variant.
+/// Declares a family of ops that differ only in their arithmetic: an enum to match on, and one `OpDef` a variant,
+/// from its name, its cost, any traits of its own, and its meaning.
 macro_rules! op_family {
     (
-        $(#[$meta:meta])* $family:ident { operands: $operands:expr, attrs: $attrs:expr }
-        $($variant:ident $name:literal $doc:literal,)*
+        $(#[$meta:meta])* $family:ident is $common:ident, $base:expr;
+        $($variant:ident $name:literal $cost:literal $($own:ident)* $doc:literal,)*
     ) => {
         $(#[$meta])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -55,11 +59,11 @@ macro_rules! op_family {
             static DEFS: [OpDef; ALL.len()] = [$(OpDef {
                 name: concat!("prim.", $name),
                 doc: $doc,
-                operands: $operands,
-                attrs: $attrs,
+                traits: &[Trait::$common, $(Trait::$own),*],
+                cost: $cost,
                 infer: |op| $family::$variant.infer(op),
                 semantics: Semantics::Eval(|op, out| $family::$variant.eval(op, &mut out[0])),
-                ..OpDef::DEFAULT
+                ..$base
             }),*];
 
             impl $family {

@@ -1,8 +1,8 @@
 //! Ops that combine the elements along axes.
 
 use eggfuse_ir::{
-    AttrDef, AttrKind, Dim, Elem, Eval, Infer, OpDef, OpKind, OperandDef, Scalar, Semantics, Shape, Sizes,
-    TensorMut, Types,
+    AXES, AXIS, Dim, Elem, Eval, Indexing, Infer, OpDef, OpKind, OperandDef, Read, Scalar, Semantics, Shape,
+    Sizes, TensorMut, Trait, Types,
 };
 use smallvec::smallvec;
 
@@ -11,25 +11,32 @@ use crate::shapes::{Offsets, broadcast_strides, expect_axes, expect_axis, split_
 
 op_family! {
     /// A reduction over `axes`, which stay in the result with size 1. 16-bit floats accumulate in f32 or wider.
-    Reduction { operands: &[OperandDef::one("x")], attrs: &[AttrDef::required("axes", AttrKind::Indices)] }
-    Sum "reduce_sum" "The sum over `axes`, which keep size 1.",
-    Mean "reduce_mean" "The mean of floats over `axes`, which keep size 1.",
-    Prod "reduce_prod" "The product over `axes`, which keep size 1.",
-    Max "reduce_max" "The maximum over `axes`, which keep size 1; the type's least value if they are empty.",
-    Min "reduce_min" "The minimum over `axes`, which keep size 1; the type's greatest value if they are empty.",
+    Reduction is Reduction, OpDef {
+        operands: &[OperandDef::one("x")],
+        attrs: &[AXES.def()],
+        indexing: |op| Indexing::broadcast(op).reading(0, AXES.of(op.attrs), Read::Reduced),
+        ..OpDef::DEFAULT
+    };
+    Sum "reduce_sum" 1 "The sum over `axes`, which keep size 1.",
+    Mean "reduce_mean" 1 "The mean of floats over `axes`, which keep size 1.",
+    Prod "reduce_prod" 1 "The product over `axes`, which keep size 1.",
+    Max "reduce_max" 1 "The maximum over `axes`, which keep size 1; the type's least value if they are empty.",
+    Min "reduce_min" 1 "The minimum over `axes`, which keep size 1; the type's greatest value if they are empty.",
 }
 
 pub static CUMSUM: OpDef = OpDef {
     name: "prim.cumsum",
     doc: "The running sum along `axis`, each element included.",
     operands: &[OperandDef::one("x")],
-    attrs: &[AttrDef::required("axis", AttrKind::Index)],
+    attrs: &[AXIS.def()],
     infer: |op| {
         let x = op.tensor(0)?;
-        expect_axis(x, op.attrs.index("axis"))?;
+        expect_axis(x, AXIS.of(op.attrs))?;
         Binary::Add.result_elem(x.elem()).ok_or_else(|| format!("does not apply to {x}"))?;
         Ok(smallvec![x.clone()])
     },
+    indexing: |op| Indexing::along(op, AXIS.of(op.attrs)),
+    cost: 1,
     semantics: Semantics::Eval(|op, out| eval_cumsum(op, &mut out[0])),
     ..OpDef::DEFAULT
 };
@@ -56,7 +63,7 @@ impl Reduction {
     }
 
     fn infer(self, op: &Infer<'_>) -> Result<Types, String> {
-        let (x, axes) = (op.tensor(0)?, op.attrs.indices("axes"));
+        let (x, axes) = (op.tensor(0)?, AXES.of(op.attrs));
         expect_axes(x, &axes)?;
         if self.combiner().result_elem(x.elem()).is_none()
             || (self == Reduction::Mean && !x.elem().is_float())
@@ -69,7 +76,7 @@ impl Reduction {
     }
 
     fn eval(self, op: &Eval<'_>, out: &mut TensorMut<'_>) -> Result<(), String> {
-        let (x, axes) = (op.operands[0], op.attrs.indices("axes"));
+        let (x, axes) = (op.operands[0], AXES.of(op.attrs));
         let strides = broadcast_strides(x.sizes, x.sizes.len());
         let reduced: Sizes = axes.iter().map(|&axis| x.sizes[axis]).collect();
         let count = Scalar::Float(reduced.iter().product::<usize>() as f64);
@@ -89,7 +96,7 @@ fn eval_cumsum(op: &Eval<'_>, out: &mut TensorMut<'_>) -> Result<(), String> {
     if out.is_empty() {
         return Ok(());
     }
-    let (outer, length, inner) = split_at_axis(out.sizes, op.attrs.index("axis"));
+    let (outer, length, inner) = split_at_axis(out.sizes, AXIS.of(op.attrs));
     for line in 0..outer * inner {
         let start = line / inner * length * inner + line % inner;
         let mut sum = Reduction::Sum.identity(out.elem);

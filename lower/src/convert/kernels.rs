@@ -78,7 +78,7 @@ impl Converter<'_> {
     /// A buffer for a kernel's result, laid out so that a transpose that follows it leaves memory in order.
     pub(super) fn kernel_result(&mut self, op: &Operation, ty: &Type) -> Operand {
         let user = self.sole_users.get(&op.result()).copied().flatten();
-        let perm = user.filter(|user| user.is(&prim::TRANSPOSE)).map(|user| user.attrs.indices("perm"));
+        let perm = user.filter(|user| user.is(&prim::TRANSPOSE)).map(|user| prim::PERM.of(&user.attrs));
         // A kernel writes whole rows, so the last axis must stay last.
         match perm.filter(|perm| perm.last() == Some(&(ty.rank() - 1))) {
             Some(perm) => {

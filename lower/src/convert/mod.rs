@@ -14,8 +14,8 @@ use eggfuse_dialects::loops::{Access, Branch, Buffer, BufferId, Condition, Progr
 use eggfuse_dialects::nn;
 use eggfuse_dialects::prim::{self, Reduction, Slice, Window};
 use eggfuse_ir::{
-    Attr, Dim, Elem, Form, Function, Guard, Location, Operation, RegionId, Relation, Result, Semantics, Type,
-    Value,
+    AXES, AXIS, Attr, Dim, Elem, Form, Function, Guard, Location, Operation, RegionId, Relation, Result,
+    Semantics, Type, Value,
 };
 
 use operand::{Elements, Operand};
@@ -127,7 +127,7 @@ impl<'a> Converter<'a> {
                 self.guard(x.ty.element_count(), Relation::Equal, ty.element_count());
                 self.reshape(x, ty.shape())
             }
-            kind if kind == &prim::TRANSPOSE => x.transpose(&op.attrs.indices("perm")),
+            kind if kind == &prim::TRANSPOSE => x.transpose(&prim::PERM.of(&op.attrs)),
             kind if kind == &prim::BROADCAST => x.broadcast(ty.shape()),
             kind if kind == &prim::SLICE => self.checked_slice(x, &Slice::of(&op.attrs)),
             kind if kind == &prim::WINDOW => x.window(Window::of(&op.attrs), ty.shape()),
@@ -142,12 +142,12 @@ impl<'a> Converter<'a> {
         let ty = &types[0];
         let is_elementwise = prim::is_elementwise(op.kind) || op.is(&prim::CHECK_INDEX);
         if let Some(reduction) = Reduction::of(op.kind) {
-            return Ok(vec![self.reduce(reduction, &inputs[0], &op.attrs.indices("axes"), ty)]);
+            return Ok(vec![self.reduce(reduction, &inputs[0], &AXES.of(&op.attrs), ty)]);
         }
         let result = match op.kind {
             _ if is_elementwise => self.elementwise(op, inputs, ty),
-            kind if kind == &prim::CONCAT => self.concat(inputs, op.attrs.index("axis"), ty),
-            kind if kind == &prim::GATHER => self.gather(&inputs[0], &inputs[1], op.attrs.index("axis"), ty),
+            kind if kind == &prim::CONCAT => self.concat(inputs, AXIS.of(&op.attrs), ty),
+            kind if kind == &prim::GATHER => self.gather(&inputs[0], &inputs[1], AXIS.of(&op.attrs), ty),
             kind if kind == &prim::UPDATE_SLICE => self.update_slice(op, &inputs[0], &inputs[1]),
             kind if kind == &prim::MATMUL => self.matmul(op, &inputs[0], &inputs[1], ty),
             kind if kind == &nn::ATTENTION => self.attention(op, inputs, ty),

@@ -80,9 +80,7 @@ impl Converter<'_> {
                 (_, Some(binary)) => Inst::Binary(binary, x[0], x[1]),
                 _ if op.is(&prim::SELECT) => Inst::Select(x[0], x[1], x[2]),
                 _ if op.is(&prim::CAST) => return cast(body, x[0], ty.elem()),
-                _ => {
-                    Inst::CheckIndex { index: x[0], size: op.attrs.dim("size").clone(), loc: op.loc.clone() }
-                }
+                _ => Inst::CheckIndex { index: x[0], size: prim::SIZE.of(&op.attrs), loc: op.loc.clone() },
             };
             body.push(ty.elem().widened(), inst)
         });

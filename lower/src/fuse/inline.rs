@@ -6,7 +6,6 @@
 use std::collections::{BTreeSet, HashMap};
 
 use eggfuse_dialects::loops::{Access, Body, BufferId, Inst, Nest, Program, Step, Storage, Work};
-use eggfuse_dialects::prim::{Binary, Unary};
 use eggfuse_ir::{Dim, Elem, Location, Shape};
 
 use super::{Buffers, fits, forward, loads_mutable};
@@ -95,14 +94,13 @@ fn is_cheap(body: &Body) -> bool {
         Inst::Constant(_) => 0,
         Inst::Load { gather: None, .. } => 3,
         Inst::Index(_) | Inst::Cast(_) | Inst::Round(..) | Inst::Select(..) => 1,
-        Inst::Unary(Unary::Neg | Unary::Abs | Unary::Not, _) => 1,
-        Inst::Binary(Binary::Div | Binary::Rem | Binary::Pow, ..) => 8,
-        Inst::Binary(..) => 1,
+        Inst::Unary(op, _) => op.kind().cost,
+        Inst::Binary(op, ..) => op.kind().cost,
         _ => 8,
     };
     // Integer arithmetic has no vector code, and would slow down the float loop that it joins.
     let is_vector = body.nodes().all(|(_, node)| matches!(node.elem, Elem::F32 | Elem::Bool));
-    is_vector && body.nodes().map(|(_, node)| cost(&node.inst)).sum::<u32>() <= 4
+    is_vector && body.nodes().map(|(_, node)| cost(&node.inst)).sum::<usize>() <= 4
 }
 
 /// A nest that fills a whole buffer, with its loops in the buffer's order.

@@ -2,7 +2,7 @@
 
 use eggfuse_dialects::prim::{self, Binary, Prim, Unary};
 use eggfuse_dialects::shapes::broadcast;
-use eggfuse_ir::{Elem, Operation, Scalar, Shape, Type, Value, Values};
+use eggfuse_ir::{Elem, Operation, Scalar, Shape, Trait, Type, Value, Values};
 
 use super::Simplifier;
 
@@ -34,7 +34,8 @@ impl Simplifier<'_> {
     /// x 1 = x, and its like.
     fn without_identity(&self, op: Binary, a: Value, b: Value) -> Option<Value> {
         let is_identity = |value| self.splat(value).is_some_and(|n| is_right_identity(op, self.b.elem(a), n));
-        if is_identity(b) { Some(a) } else { (op.is_commutative() && is_identity(a)).then_some(b) }
+        let is_two_sided = op.kind().has(Trait::Commutative) || matches!(op, Binary::Max | Binary::Min);
+        if is_identity(b) { Some(a) } else { (is_two_sided && is_identity(a)).then_some(b) }
     }
 
     fn select(&mut self, condition: Value, a: Value, b: Value) -> Option<Value> {

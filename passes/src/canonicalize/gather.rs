@@ -1,12 +1,11 @@
 //! Gathers whose indices are regular enough to be slices.
 
-use eggfuse_dialects::prim::{self, Binary, Prim, Slice};
-use eggfuse_ir::{Dim, Operation, Scalar, Type, Value};
+use eggfuse_dialects::prim::{self, Binary, Prim, SIZE, Slice};
+use eggfuse_ir::{AXIS, Dim, Operation, Scalar, Type, Value};
 
 use super::Simplifier;
-use crate::constants::constant;
+use crate::constants::MAX_ELEMENTS;
 
-const MAX_INDICES: usize = 1 << 16;
 /// How many ops may stand between a gather and its `prim.iota`.
 const MAX_DEPTH: usize = 6;
 
@@ -20,7 +19,7 @@ struct Progression {
 
 impl Simplifier<'_> {
     pub(super) fn gather(&mut self, op: &Operation, ty: &Type) -> Option<Value> {
-        let (x, indices, axis) = (op.operands[0], op.operands[1], op.attrs.index("axis"));
+        let (x, indices, axis) = (op.operands[0], op.operands[1], AXIS.of(&op.attrs));
         let length = self.b.shape(x)[axis].clone();
         let Progression { start, step, count, repeats } =
             self.listed(indices, &length).or_else(|| self.counted(indices, MAX_DEPTH))?;
@@ -35,8 +34,9 @@ impl Simplifier<'_> {
 
     /// The progression in constant indices into an axis of `length`.
     fn listed(&self, indices: Value, length: &Dim) -> Option<Progression> {
-        let indices =
-            constant(self.b.function, indices, MAX_INDICES).filter(|indices| !indices.is_empty())?;
+        let (op, ty) = (self.producer(indices, &prim::CONSTANT)?, self.b.function.ty(indices));
+        ty.element_count().as_usize().filter(|count| (1..=MAX_ELEMENTS).contains(count))?;
+        let indices = prim::constant_value(&op.attrs, ty).ok()?;
         let position = |at: usize| {
             let Scalar::Int(index) = indices.get(at) else { return None };
             let index = i64::try_from(index).ok()?;
@@ -55,12 +55,7 @@ impl Simplifier<'_> {
         let op = self.b.function.producer(indices)?;
         let depth = depth.checked_sub(1)?;
         if op.is(&prim::IOTA) {
-            return Some(Progression {
-                start: Dim::ZERO,
-                step: 1,
-                count: op.attrs.dim("size").clone(),
-                repeats: 1,
-            });
+            return Some(Progression { start: Dim::ZERO, step: 1, count: SIZE.of(&op.attrs), repeats: 1 });
         }
         if op.is(&prim::RESHAPE) {
             let count = self.b.ty(indices).element_count();

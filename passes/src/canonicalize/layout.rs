@@ -1,8 +1,8 @@
 //! Rules for the ops that move elements.
 
-use eggfuse_dialects::prim::{self, Prim, Slice};
+use eggfuse_dialects::prim::{self, PERM, Prim, Slice};
 use eggfuse_dialects::shapes::broadcasts_to;
-use eggfuse_ir::{Dim, Operation, Sizes, Type, Value};
+use eggfuse_ir::{AXIS, Dim, Operation, Sizes, Type, Value};
 
 use super::Simplifier;
 use crate::constants::fill;
@@ -28,10 +28,10 @@ impl Simplifier<'_> {
     }
 
     pub(super) fn transpose(&mut self, op: &Operation, ty: &Type) -> Option<Value> {
-        let (x, perm) = (op.operands[0], op.attrs.indices("perm"));
+        let (x, perm) = (op.operands[0], PERM.of(&op.attrs));
         // transpose(transpose(x)) = transpose(x)
         if let Some(inner) = self.producer(x, &prim::TRANSPOSE) {
-            let (source, first) = (inner.operands[0], inner.attrs.indices("perm"));
+            let (source, first) = (inner.operands[0], PERM.of(&inner.attrs));
             return self.b.transpose(source, &perm.iter().map(|&axis| first[axis]).collect::<Sizes>()).ok();
         }
         // Moving axes of size 1 moves no element.
@@ -81,7 +81,7 @@ impl Simplifier<'_> {
 
     /// A slice that lies within one part of a concat is a slice of that part.
     fn slice_of_one_part(&mut self, x: Value, slice: &Slice) -> Option<Value> {
-        let concat = self.producer(x, &prim::CONCAT).filter(|op| op.attrs.index("axis") == slice.axis)?;
+        let concat = self.producer(x, &prim::CONCAT).filter(|op| AXIS.of(&op.attrs) == slice.axis)?;
         let mut rest = slice.clone();
         let part = concat.operands.iter().take(MAX_PARTS_SEARCHED).copied().find(|&part| {
             let length = &self.b.function.ty(part).shape()[slice.axis];
@@ -96,7 +96,7 @@ impl Simplifier<'_> {
 
     /// Drops empty parts, and joins neighbours that were cut from one tensor.
     pub(super) fn concat(&mut self, op: &Operation) -> Option<Value> {
-        let axis = op.attrs.index("axis");
+        let axis = AXIS.of(&op.attrs);
         let mut parts: Vec<Value> = Vec::new();
         for &part in &op.operands {
             if self.b.function.ty(part).shape()[axis] == 0 {

@@ -1,7 +1,7 @@
 //! Building the right-hand sides of rules. Each method gives `None` if the op refuses its operands.
 
 use egg::Id;
-use eggfuse_dialects::prim::{self, Binary, Slice, Unary};
+use eggfuse_dialects::prim::{self, Binary, PERM, Slice, Unary};
 use eggfuse_ir::{Attrs, Dim, Elem, OpKind, Shape, Sizes, Tensor, Type, attrs};
 
 use super::graph::{Graph, Node, Operands};
@@ -119,7 +119,7 @@ impl Graph {
     pub(super) fn transpose(&mut self, x: Id, perm: &[usize]) -> Option<Id> {
         let (mut x, mut perm) = (x, Sizes::from(perm));
         if let Some(inner) = self.as_op(x, &prim::TRANSPOSE) {
-            let first = inner.attrs.indices("perm");
+            let first = PERM.of(&inner.attrs);
             (x, perm) = (inner.operands[0], perm.iter().map(|&axis| first[axis]).collect());
         }
         let shape: Shape = perm.iter().map(|&axis| self.shape(x)[axis].clone()).collect();
@@ -131,7 +131,7 @@ impl Graph {
             && let Some(from) = self.reshaped_from(x)
             && matrix(self.ty(from)) == matrix(self.ty(x))
             && let Some(inner) = self.as_op(from, &prim::TRANSPOSE)
-            && inner.attrs.indices("perm") == last_two_swapped(self.rank(from))
+            && PERM.of(&inner.attrs) == last_two_swapped(self.rank(from))
         {
             return self.reshape(inner.operands[0], &shape);
         }
@@ -143,12 +143,13 @@ impl Graph {
         self.transpose(x, &last_two_swapped(self.rank(x)))
     }
 
-    /// Applies the reshape, transpose or broadcast `layout` to `x` in place of its own operand.
-    pub(super) fn lay_out(&mut self, layout: &Node, x: Id) -> Option<Id> {
-        match layout.kind {
-            kind if kind == &prim::TRANSPOSE => self.transpose(x, &layout.attrs.indices("perm")),
-            kind if kind == &prim::RESHAPE => self.reshape(x, layout.ty.shape()),
-            _ => self.broadcast(x, layout.ty.shape()),
+    /// Applies the reshape, transpose, broadcast or cast `node` to `x` in place of its own operand.
+    pub(super) fn reapply(&mut self, node: &Node, x: Id) -> Option<Id> {
+        match node.kind {
+            kind if kind == &prim::TRANSPOSE => self.transpose(x, &PERM.of(&node.attrs)),
+            kind if kind == &prim::RESHAPE => self.reshape(x, node.ty.shape()),
+            kind if kind == &prim::CAST => self.cast(x, node.ty.elem()),
+            _ => self.broadcast(x, node.ty.shape()),
         }
     }
 

@@ -10,7 +10,7 @@ use std::collections::HashSet;
 use egg::{Id, Language};
 use eggfuse_dialects::nn;
 use eggfuse_dialects::prim::{self, Binary};
-use eggfuse_ir::OpKind;
+use eggfuse_ir::{OpKind, Trait};
 
 use super::graph::{Graph, INPUT, Node};
 use super::traversal::post_order;
@@ -64,9 +64,9 @@ fn cost(g: &Graph, node: &Node) -> i64 {
     match node.kind {
         _ if operands == 0 => 0,
         _ if node.operands.iter().all(|&x| g.facts(x).is_constant) => 1,
-        kind if node.is_layout() || kind == &prim::SLICE => 1,
         kind if kind == &prim::BROADCAST => 6,
-        kind if kind == &prim::MATMUL => 40,
+        kind if kind.has(Trait::View) => 1,
+        kind if kind.has(Trait::Contraction) => 40,
         // A causal attention skips half of its scores.
         kind if kind == &nn::ATTENTION => {
             50 + 2 * operands - 15 * i64::from(node.attrs.get("causal").is_some())

@@ -5,8 +5,8 @@ use std::rc::Rc;
 
 use egg::{Analysis, DidMerge, EGraph, Id, Language};
 use eggfuse_dialects::prim::{self, Binary, Unary};
-use eggfuse_ir::{Attrs, Dim, Elem, Infer, OpDef, OpKind, Tensor, Type, attrs};
-use smallvec::SmallVec;
+use eggfuse_ir::{Attrs, Dim, Elem, Infer, Instance, OpDef, OpKind, Tensor, Trait, Type, attrs};
+use smallvec::{SmallVec, smallvec};
 
 use super::known::Known;
 
@@ -37,20 +37,25 @@ impl Node {
         self.kind == kind
     }
 
-    pub(super) fn is_fused(&self) -> bool {
-        self.kind.name.starts_with("nn.")
+    pub(super) fn has(&self, property: Trait) -> bool {
+        self.kind.has(property)
     }
 
-    pub(super) fn is_commutative(&self) -> bool {
-        self.binary().is_some_and(Binary::commutes_exactly)
+    pub(super) fn is_fused(&self) -> bool {
+        self.kind.is_composite()
     }
 
     pub(super) fn is_elementwise(&self) -> bool {
         prim::is_elementwise(self.kind)
     }
 
-    pub(super) fn is_layout(&self) -> bool {
-        self.is(&prim::RESHAPE) || self.is(&prim::TRANSPOSE)
+    pub(super) fn instance<'a>(&'a self, operands: impl IntoIterator<Item = &'a Type>) -> Instance<'a> {
+        Instance {
+            kind: self.kind,
+            attrs: &self.attrs,
+            operands: operands.into_iter().collect(),
+            results: smallvec![&self.ty],
+        }
     }
 
     pub(super) fn unary(&self) -> Option<Unary> {
@@ -108,10 +113,8 @@ impl Analysis<Node> for Inference {
 
     fn make(egraph: &mut EGraph<Node, Inference>, node: &Node, _: Id) -> Facts {
         let operands: SmallVec<[&Facts; 4]> = node.operands.iter().map(|&x| &egraph[x].data).collect();
-        let is_constant = match operands[..] {
-            [] => node.is(&prim::CONSTANT) || node.is(&prim::WEIGHT),
-            _ => operands.iter().all(|facts| facts.is_constant),
-        };
+        let is_constant =
+            node.has(Trait::Stored) || (!operands.is_empty() && operands.iter().all(|x| x.is_constant));
         Facts {
             ty: node.ty.clone(),
             known: Known::of(node, &operands),
@@ -187,7 +190,7 @@ impl Graph {
 
     /// The class of `node`. `a + b` and `b + a` share one, so no rule has to commute them.
     pub(super) fn insert(&mut self, node: Node) -> Id {
-        if node.is_commutative() {
+        if node.has(Trait::Commutative) {
             let mut swapped = node.clone();
             swapped.operands.reverse();
             if let Some(class) = self.egraph.lookup(swapped) {

@@ -3,8 +3,8 @@
 //! A causal mask is built in many ways: comparing positions, a stored triangle, `(1 - m) * lowest`. Following
 //! the elements through each op finds them all.
 
-use eggfuse_dialects::prim::{self, Binary, Slice};
-use eggfuse_ir::{Atom, Attr, Dim, Elem, Scalar, Tensor, Type};
+use eggfuse_dialects::prim::{self, Binary};
+use eggfuse_ir::{Atom, Dim, Elem, Read, Scalar, Tensor, Trait, Type};
 use smallvec::{SmallVec, smallvec};
 
 use super::graph::{Facts, Node};
@@ -42,7 +42,7 @@ impl Known {
             [] => leaf(node),
             _ if operands.iter().any(|facts| facts.known.is_none()) => None,
             _ if node.is_elementwise() => two_valued(node, operands).or_else(|| of_ramps(node, operands)),
-            [x] => moved(node, x),
+            [x] if node.has(Trait::View) => viewed(node, x),
             _ => None,
         };
         known.filter(|known| !matches!(known, Known::Ramp(ramp) if ramp.may_wrap(node.ty.elem())))
@@ -66,15 +66,11 @@ fn leaf(node: &Node) -> Option<Known> {
         let [start] = &prim::dim_values(&node.attrs)[..] else { return None };
         return Some(Known::Ramp(Ramp { start: start.clone(), steps: smallvec![0; node.ty.rank()] }));
     }
-    let value = node.attrs.get("value").filter(|_| node.is(&prim::CONSTANT))?;
-    let is_splat = !matches!(value, Attr::List(_) | Attr::Bytes(_));
-    let ty = if is_splat { node.ty.with_shape([1]) } else { node.ty.clone() };
-    let table = prim::constant_value(&node.attrs, &ty).ok()?;
-    match table.len() {
-        0 => None,
-        1 => Some(Known::Number(table.get(0))),
-        _ => stored_ramp(&table).map(Known::Ramp).or_else(|| stored_triangle(&table).map(Known::Triangle)),
-    }
+    let attrs = node.is(&prim::CONSTANT).then_some(&node.attrs)?;
+    prim::splat(attrs, &node.ty).map(Known::Number).or_else(|| {
+        let table = prim::constant_value(attrs, &node.ty).ok().filter(|table| !table.is_empty())?;
+        stored_ramp(&table).map(Known::Ramp).or_else(|| stored_triangle(&table).map(Known::Triangle))
+    })
 }
 
 fn stored_ramp(table: &Tensor) -> Option<Ramp> {
@@ -157,39 +153,32 @@ fn of_ramps(node: &Node, operands: &[&Facts]) -> Option<Known> {
     }
 }
 
-/// What is known of `x` after the layout op `node`.
-fn moved(node: &Node, x: &Facts) -> Option<Known> {
-    let slice = node.is(&prim::SLICE).then(|| Slice::of(&node.attrs));
-    let is_broadcast = node.is(&prim::BROADCAST);
-    match (x.known.as_ref()?, slice) {
-        (number @ Known::Number(_), slice) => {
-            (slice.is_some() || is_broadcast || node.is_layout()).then(|| number.clone())
+/// What is known of `x` through the view `node`.
+fn viewed(node: &Node, x: &Facts) -> Option<Known> {
+    let (map, rank) = (|| node.instance([&x.ty]).indexing(), node.ty.rank());
+    Some(match x.known.as_ref()? {
+        Known::Number(number) => Known::Number(*number),
+        Known::Ramp(ramp) => {
+            let mut moved = Ramp { start: ramp.start.clone(), steps: smallvec![0; rank] };
+            for (read, &step) in map().of(0).iter().zip(&ramp.steps).filter(|(_, step)| **step != 0) {
+                let (axis, start, stride) = read.affine()?;
+                moved.start = moved.start + start * step;
+                moved.steps[axis] = step.checked_mul(stride)? * i64::from(node.ty.shape()[axis] != 1);
+            }
+            Known::Ramp(moved)
         }
-        (Known::Ramp(_), _) if is_broadcast => Ramp::of(x, node.ty.rank()).map(Known::Ramp),
-        (Known::Ramp(ramp), _) if node.is(&prim::RESHAPE) => ramp.reshaped(&x.ty, &node.ty).map(Known::Ramp),
-        (Known::Ramp(ramp), _) if node.is(&prim::TRANSPOSE) => {
-            let steps = node.attrs.indices("perm").iter().map(|&axis| ramp.steps[axis]).collect();
-            Some(Known::Ramp(Ramp { start: ramp.start.clone(), steps }))
-        }
-        (Known::Ramp(ramp), Some(Slice { axis, start, size, step: 1 })) => {
-            let mut sliced =
-                Ramp { start: &ramp.start + start * ramp.steps[axis], steps: ramp.steps.clone() };
-            sliced.steps[axis] *= i64::from(size != 1);
-            Some(Known::Ramp(sliced))
-        }
-        (Known::Triangle(triangle), Some(Slice { axis, start, step: 1, .. })) => {
-            let offset = match x.ty.rank() - axis {
-                1 => &triangle.offset - start,
-                2 => &triangle.offset + start,
-                _ => triangle.offset.clone(),
+        Known::Triangle(triangle) => {
+            let (map, from, to) = (map(), matrix(&x.ty), matrix(&node.ty));
+            // The first row or column that is taken, if the matrices stay in the last two axes.
+            let first = |side: usize| match map.of(0).iter().rev().nth(1 - side) {
+                Some(Read::Strided { start, step: 1, .. }) => Some(start.clone()),
+                _ if from[side] != to[side] => None,
+                Some(&Read::Follows(axis)) if axis + 2 == rank + side => Some(Dim::ZERO),
+                _ => (*from[side] == 1).then_some(Dim::ZERO),
             };
-            Some(Known::Triangle(Triangle { offset, ..*triangle }))
+            Known::Triangle(Triangle { offset: &triangle.offset + first(0)? - first(1)?, ..*triangle })
         }
-        (triangle @ Known::Triangle(_), _) if is_broadcast || node.is(&prim::RESHAPE) => {
-            (matrix(&x.ty) == matrix(&node.ty)).then(|| triangle.clone())
-        }
-        _ => None,
-    }
+    })
 }
 
 impl Ramp {
@@ -217,17 +206,6 @@ impl Ramp {
     fn plus(&self, other: &Ramp, sign: i64) -> Option<Ramp> {
         let steps = self.steps.iter().zip(&other.steps).map(|(a, b)| a.checked_add(b.checked_mul(sign)?));
         Some(Ramp { start: &self.start + &other.start * sign, steps: steps.collect::<Option<_>>()? })
-    }
-
-    /// Only axes of size 1 may come and go.
-    fn reshaped(&self, from: &Type, to: &Type) -> Option<Ramp> {
-        let mut long = from.shape().iter().zip(&self.steps).filter(|(size, _)| **size != 1);
-        let step = |size: &Dim| match *size == 1 {
-            true => Some(0),
-            false => long.next().filter(|(own, _)| *own == size).map(|(_, &step)| step),
-        };
-        let steps = to.shape().iter().map(step).collect::<Option<_>>()?;
-        long.next().is_none().then(|| Ramp { start: self.start.clone(), steps })
     }
 
     /// Where the ramp is at least `bound`.

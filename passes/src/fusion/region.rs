@@ -3,8 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use egg::Id;
-use eggfuse_dialects::prim;
-use eggfuse_ir::{Builder, Function, Location, OpKind, Operation, RegionId, Value, Values};
+use eggfuse_ir::{Builder, Function, Location, OpKind, Operation, RegionId, Trait, Value, Values};
 
 use super::extract::Extraction;
 use super::graph::{Graph, INPUT, Node, Op, Operands};
@@ -71,7 +70,7 @@ impl RegionGraph {
         for &operand in &op.operands {
             // It comes from a region around this one. Rules need to see its value if it is a constant.
             if !self.classes.contains_key(&operand) {
-                match function.producer(operand).filter(|op| op.is(&prim::CONSTANT) || op.is(&prim::WEIGHT)) {
+                match function.producer(operand).filter(|op| op.kind.has(Trait::Stored)) {
                     Some(constant) => self.add_op(function, constant),
                     None => self.add_input(function, operand),
                 }

@@ -1,7 +1,7 @@
 //! A seeded generator of other spellings. It applies schoolbook identities at random, and knows nothing of the rules.
 
 use eggfuse_dialects::prim::{self, Binary, Prim, Reduction, Unary};
-use eggfuse_ir::{Builder, Function, Operation, Result, Value};
+use eggfuse_ir::{Builder, Function, Operation, Result, Trait, Value};
 use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
@@ -107,7 +107,7 @@ fn of_binary(b: &mut Builder<'_>, op: Binary, x: Value, y: Value) -> Result<Vec<
         (Some((first @ (Binary::Mul | Binary::Div), both)), Binary::Mul | Binary::Div)
         | (Some((first @ (Binary::Add | Binary::Sub), both)), Binary::Add | Binary::Sub) => {
             spellings.push(b.binary(op, both[0], y).and_then(|z| b.binary(first, z, both[1]))?);
-            if first.is_commutative() {
+            if first.kind().has(Trait::Commutative) || matches!(first, Binary::Max | Binary::Min) {
                 spellings.push(b.binary(op, both[1], y).and_then(|z| b.binary(first, both[0], z))?);
             }
         }

@@ -4,7 +4,7 @@
 //! of any length, so a pass computes again the lane values that it needs from an earlier one, from data that is
 //! by then in the cache. Where that would be dear, the value waits in the row of an output instead.
 
-use eggfuse_dialects::prim::{Binary, Reduction, Unary};
+use eggfuse_dialects::prim::Reduction;
 use eggfuse_ir::Elem;
 
 use super::streams::{Graph, Op, Spacing, Stream, StreamId, Value, ValueId};
@@ -94,12 +94,12 @@ impl Schedule {
 
 /// Whether computing it again costs more than a store and a load.
 fn is_dear(op: Op) -> bool {
-    use Unary::*;
-    matches!(
-        op,
-        Op::Unary(Exp | Log | Erf | Tanh | Sigmoid | Sin | Cos, _)
-            | Op::Binary(Binary::Pow | Binary::Rem, ..)
-    )
+    const STORE_AND_LOAD: usize = 8;
+    match op {
+        Op::Unary(op, _) => op.kind().cost > STORE_AND_LOAD,
+        Op::Binary(op, ..) => op.kind().cost > STORE_AND_LOAD,
+        _ => false,
+    }
 }
 
 struct Planner<'a> {

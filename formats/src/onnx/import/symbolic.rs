@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use eggfuse_dialects::prim::{self, Binary, Reduction, Unary};
 use eggfuse_dialects::reference;
 use eggfuse_dialects::shapes::Offsets;
-use eggfuse_ir::{Bindings, Dim, Elem, Operation, Scalar, Tensor};
+use eggfuse_ir::{Bindings, Dim, Elem, Operation, Scalar, Tensor, Trait};
 
 use super::Importer;
 use super::assume::symbol_count;
@@ -32,10 +32,9 @@ impl Importer<'_> {
     ) -> Option<(Vec<Dim>, Provisos)> {
         let inherited = operands.iter().filter_map(Known::provisos).flat_map(|provisos| &provisos.0);
         let mut provisos = Provisos(inherited.cloned().collect());
-        let moves = [&prim::RESHAPE, &prim::TRANSPOSE, &prim::BROADCAST, &prim::SLICE, &prim::CONCAT];
         let dims = if op.is(&prim::DIM) {
             prim::dim_values(&op.attrs).to_vec()
-        } else if moves.contains(&op.kind) {
+        } else if op.kind.has(Trait::Layout) {
             self.moved(op, operands, None)?
         } else if let [data, Known::Constant(indices)] = operands
             && op.is(&prim::GATHER)

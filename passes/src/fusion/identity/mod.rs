@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use egg::Id;
 use eggfuse_dialects::prim;
-use eggfuse_ir::{Attrs, Elem, OpKind, Sizes};
+use eggfuse_ir::{Attrs, Elem, OpKind, Sizes, Trait};
 
 use super::graph::{Graph, Node, Operands};
 use super::numerics::equal;
@@ -52,11 +52,6 @@ impl Identity {
     }
 }
 
-/// The name of the attribute that holds an op's axes, if it is one that rules can share.
-fn axes_attr(kind: OpKind) -> Option<&'static str> {
-    kind.attrs.iter().map(|attr| attr.name).find(|name| matches!(*name, "axes" | "axis"))
-}
-
 /// One search for a pattern. Each method gives the ways in which `bindings` can be extended to a match.
 struct Matcher<'g> {
     g: &'g Graph,
@@ -90,17 +85,15 @@ impl Matcher<'_> {
             return Vec::new();
         }
         self.visits.set(self.visits.get() + 1);
-        let mut attrs = attrs.clone();
-        if let Some(name) = axes_attr(kind) {
-            let own =
-                if name == "axis" { [node.attrs.index(name)][..].into() } else { node.attrs.indices(name) };
-            attrs = with_axes(attrs, name, bindings.axes.get_or_insert(own));
-        }
+        let attrs = match kind.axes_attr().is_some() {
+            true => kind.with_axes(attrs.clone(), bindings.axes.get_or_insert_with(|| node.attrs.axes())),
+            false => attrs.clone(),
+        };
         if attrs != node.attrs {
             return Vec::new();
         }
         let mut matches = self.operands(operands, &node.operands, bindings.clone());
-        if node.is_commutative() {
+        if node.has(Trait::Commutative) {
             matches.extend(self.operands(operands, &[node.operands[1], node.operands[0]], bindings));
         }
         matches
@@ -132,10 +125,8 @@ impl Pattern {
             Pattern::Op { kind, operands, attrs } => {
                 let operands =
                     operands.iter().map(|x| x.build(g, bindings, elem)).collect::<Result<Operands, _>>()?;
-                let attrs = match (axes_attr(kind), &bindings.axes) {
-                    (Some(name), Some(axes)) => with_axes(attrs.clone(), name, axes),
-                    _ => attrs.clone(),
-                };
+                let attrs =
+                    bindings.axes.iter().fold(attrs.clone(), |attrs, axes| kind.with_axes(attrs, axes));
                 let node = g.checked_node(kind, &operands, attrs, &[])?;
                 Ok(g.insert(node))
             }
@@ -166,16 +157,8 @@ impl Pattern {
     fn has_axes(&self) -> bool {
         let mut found = false;
         self.visit(false, &mut |part, _| {
-            found |= matches!(part, Pattern::Op { kind, .. } if axes_attr(kind).is_some())
+            found |= matches!(part, Pattern::Op { kind, .. } if kind.axes_attr().is_some())
         });
         found
-    }
-}
-
-/// An op with a single `axis` refuses a list of several.
-fn with_axes(attrs: Attrs, name: &'static str, axes: &[usize]) -> Attrs {
-    match axes {
-        &[axis] if name == "axis" => attrs.with(name, axis),
-        _ => attrs.with(name, axes),
     }
 }

@@ -6,7 +6,7 @@ use eggfuse_dialects::nn;
 use eggfuse_dialects::prim::{self, Binary, Reduction, Unary};
 use eggfuse_ir::{Attr, Attrs, Diagnostic, Location, OpKind, Result, closest};
 
-use super::{Identity, Pattern, axes_attr};
+use super::{Identity, Pattern};
 use crate::fusion::numerics::Numerics;
 use crate::fusion::rules::Rule;
 
@@ -191,7 +191,7 @@ impl<'a> Line<'a> {
                 self.rest.strip_prefix(name).is_some_and(|rest| rest.trim_start().starts_with('='))
             };
             let names = kind.attrs.iter().map(|attr| attr.name);
-            match names.filter(|&name| Some(name) != axes_attr(kind)).find(is_next) {
+            match names.filter(|&name| Some(name) != kind.axes_attr()).find(is_next) {
                 Some(name) => {
                     self.expect(name).and_then(|()| self.expect("="))?;
                     let value = match self.number() {

@@ -1,9 +1,9 @@
 //! Small identities that introduce no fused op, but bring a spelling nearer to the definition of one.
 
 use egg::Id;
-use eggfuse_dialects::prim::{self, Binary, Reduction, Unary};
+use eggfuse_dialects::prim::{self, Binary, PERM, Reduction, Unary};
 use eggfuse_dialects::shapes::inverse_permutation;
-use eggfuse_ir::{Attr, Attrs, Dim, OpKind, Shape, Sizes, attrs};
+use eggfuse_ir::{AXES, Attrs, Dim, OpKind, Relayout, Shape, Sizes, Trait, attrs};
 
 use super::norm::Mean;
 use super::{PRODUCTS, Rule, SUMS, rule};
@@ -91,7 +91,7 @@ fn mean_from_sum(g: &mut Graph, node: &Node) -> Option<Id> {
     let (count, rest) = Product::of_node(g, node)?.first(g, count)?;
     let sum = |class, power| {
         let sum = g.as_op(class, Reduction::Sum.kind()).filter(|_| power == 1.0)?;
-        let sizes = sum.attrs.indices("axes").into_iter().map(|axis| &g.shape(sum.operands[0])[axis]);
+        let sizes = AXES.of(&sum.attrs).into_iter().map(|axis| &g.shape(sum.operands[0])[axis]);
         (sizes.product::<Dim>() == count).then(|| sum.clone())
     };
     let (sum, rest) = rest.first(g, sum)?;
@@ -102,7 +102,7 @@ fn mean_from_sum(g: &mut Graph, node: &Node) -> Option<Id> {
 fn matmul_from_sum(g: &mut Graph, node: &Node) -> Option<Id> {
     let product = g.as_op(node.operands[0], Binary::Mul.kind())?.clone();
     let rank = node.ty.rank();
-    let [inner] = node.attrs.indices("axes")[..] else { return None };
+    let [inner] = AXES.of(&node.attrs)[..] else { return None };
     let size = |at: usize, axis: usize| {
         g.shape(product.operands[at]).iter().rev().nth(rank - 1 - axis).unwrap_or(&Dim::ONE).clone()
     };
@@ -189,21 +189,19 @@ fn common_factor(g: &mut Graph, node: &Node) -> Option<Id> {
 
 fn layout_round_trip(g: &mut Graph, node: &Node) -> Option<Id> {
     const MAX_OPS: usize = 12;
-    let mut budget = MAX_OPS;
-    laid_out(g, node.operands[0], node, &mut budget)
+    laid_out(g, node.operands[0], &g.relayout(node), &mut { MAX_OPS })
 }
 
 /// `layout` applied to `class`, if moving it down through the ops that compute `class` cancels it everywhere.
-fn laid_out(g: &mut Graph, class: Id, layout: &Node, budget: &mut usize) -> Option<Id> {
-    let perm = layout.is(&prim::TRANSPOSE).then(|| layout.attrs.indices("perm"));
-    let ty = match &perm {
-        Some(perm) => g.ty(class).with_shape(perm.iter().map(|&axis| &g.shape(class)[axis])),
-        None => layout.ty.with_elem(g.elem(class)),
+fn laid_out(g: &mut Graph, class: Id, layout: &Relayout, budget: &mut usize) -> Option<Id> {
+    let perm = match layout {
+        Relayout::Transpose(perm) if perm.len() == g.rank(class) => Some(perm),
+        Relayout::Reshape { from, .. } if from[..] == *g.shape(class) => None,
+        _ => return None,
     };
-    let undoes = |inner: &&Node| match &perm {
-        Some(perm) if inner.is(&prim::TRANSPOSE) => {
-            inner.attrs.indices("perm")[..] == inverse_permutation(perm)
-        }
+    let ty = layout.apply(g.ty(class));
+    let undoes = |inner: &&Node| match perm {
+        Some(perm) if inner.is(&prim::TRANSPOSE) => PERM.of(&inner.attrs)[..] == inverse_permutation(perm),
         // A transpose that moves no element has become a reshape.
         Some(perm) => {
             inner.is(&prim::RESHAPE) && perm.iter().filter(|&&axis| g.shape(class)[axis] != 1).is_sorted()
@@ -214,48 +212,20 @@ fn laid_out(g: &mut Graph, class: Id, layout: &Node, budget: &mut usize) -> Opti
         return Some(inner.operands[0]);
     }
     *budget = budget.checked_sub(1).filter(|_| !g.facts(class).is_fused)?;
-    if perm.is_none()
-        && let Some(reduced) = reshaped_row_reduction(g, class, layout, budget)
-    {
-        return Some(reduced);
-    }
-    let is_reduction = |node: &Node| perm.is_some() && Reduction::of(node.kind).is_some();
-    let node = g.nodes(class).iter().find(|node| node.is_elementwise() || is_reduction(node))?.clone();
-    let operand = |&x: &Id| match g.rank(x) {
-        0 => Some(x),
-        rank if rank == node.ty.rank() && (perm.is_some() || g.shape(x) == node.ty.shape()) => {
-            laid_out(g, x, layout, budget)
-        }
-        _ => None,
-    };
-    let operands = node.operands.iter().map(operand).collect::<Option<Operands>>()?;
-    let attrs = match perm.as_ref().filter(|_| is_reduction(&node)) {
-        Some(perm) => {
-            let axes = node.attrs.indices("axes");
-            attrs! { axes: Attr::list((0..perm.len()).filter(|&axis| axes.contains(&perm[axis]))) }
-        }
-        None => Attrs::default(),
-    };
-    let moved = g.node(node.kind, &operands, attrs, std::slice::from_ref(&ty))?;
-    (moved.ty == ty).then(|| g.insert(moved))
-}
-
-/// As [`laid_out`], for a reduction of each row to one number. The rows are then reshaped in its place.
-fn reshaped_row_reduction(g: &mut Graph, class: Id, reshape: &Node, budget: &mut usize) -> Option<Id> {
-    let is_of_rows = |node: &&Node| {
-        Reduction::of(node.kind).is_some()
-            && matches!(node.attrs.indices("axes")[..], [axis] if axis + 1 == node.ty.rank())
-    };
-    let reduction = g.nodes(g.reshaped_from(class).unwrap_or(class)).iter().find(is_of_rows)?.clone();
-    let last = reshape.ty.rank().checked_sub(1).filter(|&last| reshape.ty.shape()[last] == 1)?;
-    if reduction.ty.element_count() != reshape.ty.element_count() {
-        return None;
-    }
-    let rows = reduction.operands[0];
-    let ty = reshape.ty.with_elem(g.elem(rows)).with_dim(last, g.shape(rows).last()?.clone());
-    let of_rows = g.node(&prim::RESHAPE, &[rows], Attrs::default(), &[ty])?;
-    let rows = laid_out(g, rows, &of_rows, budget)?;
-    g.op(reduction.kind, &[rows], attrs! { axes: &[last][..] })
+    let is_reduction = |node: &&Node| node.has(Trait::Reduction);
+    // A reduction that drops its axis has a reshape on it, which is part of the one that moves.
+    let beneath = if perm.is_none() { g.nodes(g.reshaped_from(class).unwrap_or(class)) } else { &[] };
+    let own =
+        g.nodes(class).iter().find(|node| node.is_elementwise() || (perm.is_some() && is_reduction(node)));
+    let moved =
+        [beneath.iter().find(is_reduction).cloned(), own.cloned()].iter().flatten().find_map(|node| {
+            g.moved_under(
+                layout,
+                node,
+                |g, x, own| if g.rank(x) == 0 { Some(x) } else { laid_out(g, x, own, budget) },
+            )
+        })?;
+    Some(g.insert(moved))
 }
 
 fn narrow(g: &mut Graph, node: &Node) -> Option<Id> {

@@ -2,9 +2,9 @@
 //! that is already there, so they also serve one that was imported as such.
 
 use egg::Id;
-use eggfuse_dialects::nn::{self, Attention};
-use eggfuse_dialects::prim::{self, Binary};
-use eggfuse_ir::{Attrs, Dim, Elem, OpKind, Shape};
+use eggfuse_dialects::nn::{self, Attended, Attention};
+use eggfuse_dialects::prim::{self, Binary, Choice};
+use eggfuse_ir::{Attrs, Dim, Elem, OpKind, Relayout, Shape, Trait};
 
 use super::scores::Scores;
 use super::weights::Weights;
@@ -131,9 +131,10 @@ fn unscaled(g: &mut Graph, x: Id, chain: usize) -> Option<(f64, Id)> {
     if !g.same(base, x) {
         return Some((factor, base));
     }
-    let layout = g.nodes(x).iter().find(|node| node.is_layout() || node.is(&prim::BROADCAST))?.clone();
+    let layout =
+        g.nodes(x).iter().find(|node| node.has(Trait::Permutation) || node.is(&prim::BROADCAST))?.clone();
     let (factor, inner) = unscaled(g, layout.operands[0], chain.checked_sub(1)?)?;
-    Some((factor, g.lay_out(&layout, inner)?))
+    Some((factor, g.reapply(&layout, inner)?))
 }
 
 /// Merging the batch and head axes copies the operands, and spreads a mask over the heads.
@@ -148,17 +149,18 @@ fn unmerged_batch(g: &mut Graph, node: &Node) -> Option<Id> {
             .then(|| Shape::from(&g.shape(from)[..g.rank(from) - 2]))
     };
     let finer = node.operands[3..].iter().chain(&node.operands[..1]).find_map(finer_batch)?;
-    let split = |&x: &Id| {
-        let own = matrix(g.ty(x)).map(Dim::clone);
-        let x = g.reshaped_operand(x, &[batch, &own].concat(), &[&finer[..], &own].concat())?;
-        Some(g.source(x, &prim::BROADCAST).unwrap_or(x))
-    };
-    let mut operands = node.operands.iter().map(split).collect::<Option<Operands>>()?;
-    for x in &mut operands[..3] {
-        *x = g.with_rank(*x, finer.len() + 2)?;
-    }
-    let result = g.op(node.kind, &operands, node.attrs.clone())?;
-    if g.shape(result).starts_with(&finer) { g.reshape(result, node.ty.shape()) } else { None }
+    let to = [&finer, &node.ty.shape()[rank - 2..]].concat().into();
+    let mut split = 0..;
+    let moved =
+        g.moved_under(&Relayout::Reshape { from: node.ty.shape().into(), to }, node, |g, x, own| {
+            let Relayout::Reshape { from, to } = own else { return None };
+            let x = g.reshaped_operand(x, from, to)?;
+            let x = g.source(x, &prim::BROADCAST).unwrap_or(x);
+            // The masks may have any rank, but `q`, `k` and `v` have one.
+            if split.next()? < 3 { g.with_rank(x, to.len()) } else { Some(x) }
+        })?;
+    let result = g.insert(moved);
+    g.reshape(result, node.ty.shape())
 }
 
 fn grouped_heads(g: &mut Graph, node: &Node) -> Option<Id> {
@@ -175,14 +177,9 @@ fn grouped_heads(g: &mut Graph, node: &Node) -> Option<Id> {
 fn unrepeated(g: &mut Graph, x: Id, axis: usize, chain: usize) -> Option<Id> {
     let ty = g.ty(x).clone();
     let chain = chain.checked_sub(1)?;
-    if let Some(transpose) = g.as_op(x, &prim::TRANSPOSE) {
-        let perm = transpose.attrs.indices("perm");
-        let inner = unrepeated(g, transpose.operands[0], perm[axis], chain)?;
-        return g.transpose(inner, &perm);
-    }
-    if let Some(from) = g.source(x, &prim::CAST) {
-        let inner = unrepeated(g, from, axis, chain)?;
-        return g.cast(inner, ty.elem());
+    if let Some(node) = g.as_op(x, &prim::TRANSPOSE).or(g.as_op(x, &prim::CAST)).cloned() {
+        let (_, own) = node.instance([g.ty(node.operands[0])]).followers(axis)?.pop()?;
+        return unrepeated(g, node.operands[0], own, chain).and_then(|inner| g.reapply(&node, inner));
     }
     // The copies are the last of the axes that a reshape merges into `axis`, or all of it.
     let repeated = g.reshaped_from(x).unwrap_or(x);
@@ -199,10 +196,10 @@ fn unrepeated(g: &mut Graph, x: Id, axis: usize, chain: usize) -> Option<Id> {
 
 fn causal(g: &mut Graph, node: &Node) -> Option<Id> {
     let mut attention = Attention::of(&node.attrs);
-    let bias = *node.operands.get(3).filter(|_| attention.causal.is_none())?;
-    let scores = [matrix(g.ty(node.operands[0]))[0].clone(), matrix(g.ty(node.operands[1]))[0].clone()];
-    let (offset, bias) = without_causal_bias(g, bias, &scores)?;
-    let keep = node.operands.get(4).and_then(|&keep| match without_causal_condition(g, keep, &scores) {
+    let Attended { q, k, bias, keep, .. } = Attended::of(&node.operands);
+    let scores = [q, k].map(|x| matrix(g.ty(x))[0].clone());
+    let (offset, bias) = without_causal_bias(g, bias.filter(|_| attention.causal.is_none())?, &scores)?;
+    let keep = keep.and_then(|keep| match without_causal_condition(g, keep, &scores) {
         Some((own, rest)) if own == offset => rest,
         _ => Some(keep),
     });
@@ -234,7 +231,7 @@ fn without_causal_bias(g: &mut Graph, bias: Id, scores: &[Dim; 2]) -> Option<(Di
     if let Some((mask, rest)) = Sum::of(g, bias).find(g, mask).into_iter().find(is_causal) {
         return Some((mask.offset, if rest.is_neutral() { None } else { Some(rest.build(g)?) }));
     }
-    let &[condition, shown, fill] = &g.as_op(bias, &prim::SELECT)?.operands[..] else { return None };
+    let Choice { condition, a: shown, b: fill } = Choice::of(&g.as_op(bias, &prim::SELECT)?.operands);
     if g.number(fill)? != f64::NEG_INFINITY {
         return None;
     }

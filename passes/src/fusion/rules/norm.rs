@@ -2,10 +2,10 @@
 //! and a bias are absorbed afterwards.
 
 use egg::Id;
-use eggfuse_dialects::nn;
+use eggfuse_dialects::nn::{self, Affine, EPSILON};
 use eggfuse_dialects::prim::{Binary, Reduction, Unary};
 use eggfuse_dialects::shapes::broadcasts_to;
-use eggfuse_ir::{Sizes, attrs};
+use eggfuse_ir::{AXES, Sizes, attrs};
 
 use super::{PRODUCTS, Rule, SUMS, reduced_count, rule};
 use crate::fusion::build::wider;
@@ -58,7 +58,7 @@ impl Mean {
     }
 
     fn of_node(g: &Graph, node: &Node) -> Option<Mean> {
-        let (x, axes) = (node.operands[0], node.attrs.indices("axes"));
+        let (x, axes) = (node.operands[0], AXES.of(&node.attrs));
         let factor = if node.is(Reduction::Sum.kind()) { reduced_count(g, node)? } else { 1.0 };
         (factor > 0.0).then_some(Mean { factor, x, axes })
     }
@@ -139,7 +139,7 @@ fn variance_from_moments(g: &mut Graph, node: &Node) -> Option<Id> {
 }
 
 fn variance_from_covariance(g: &mut Graph, node: &Node) -> Option<Id> {
-    let (product, axes) = (node.operands[0], node.attrs.indices("axes"));
+    let (product, axes) = (node.operands[0], AXES.of(&node.attrs));
     let centring = |class, power| {
         if power != 1.0 {
             return None;
@@ -251,11 +251,11 @@ fn explain_divisor(g: &mut Graph, product: &Product) -> Option<Id> {
 
 fn layer_norm(g: &mut Graph, node: &Node) -> Option<Id> {
     let mean = Mean::centring(g, &Sum::of(g, node.operands[0]))?;
-    if mean.axes != node.attrs.indices("axes") || g.shape(mean.x) != node.ty.shape() {
+    if mean.axes != AXES.of(&node.attrs) || g.shape(mean.x) != node.ty.shape() {
         return None;
     }
     let x = g.cast(mean.x, wider(g.elem(mean.x), node.ty.elem()))?;
-    let epsilon = shortened(g.elem(x), node.attrs.float("epsilon") / mean.factor.powi(2));
+    let epsilon = shortened(g.elem(x), EPSILON.of(&node.attrs) / mean.factor.powi(2));
     let operands = [&[x], &node.operands[1..]].concat();
     let norm = g.op(&nn::LAYER_NORM, &operands, node.attrs.clone().with("epsilon", epsilon))?;
     g.scale(norm, mean.factor.signum())
@@ -266,7 +266,7 @@ fn unbiased_norm(g: &Graph, class: Id) -> Option<Node> {
     let norms = g.nodes(class).iter().filter(|node| node.is(&nn::LAYER_NORM) || node.is(&nn::RMS_NORM));
     let norms = norms.map(|norm| without_idle_parameters(g, norm));
     let best = norms.max_by_key(|node| (node.is(&nn::LAYER_NORM), node.operands.len()));
-    best.filter(|node| node.operands.len() < 3)
+    best.filter(|node| Affine::of(&node.operands).bias.is_none())
 }
 
 /// Exporters give a norm that has no parameters a weight of ones and a bias of zeros.
@@ -292,11 +292,11 @@ fn norm_weight(g: &mut Graph, node: &Node) -> Option<Id> {
     let found =
         Product::of_node(g, node)?.find(g, |class, power| unbiased_norm(g, class).filter(|_| power == 1.0));
     let (norm, weight) = found.into_iter().find(|(norm, weight)| are_parameters(g, &weight.terms, norm))?;
-    let weight = match norm.operands.get(1) {
+    let weight = match Affine::of(&norm.operands).weight {
         None if weight.terms.is_empty() => return None,
         None => weight.build(g)?,
         // Two weights merge only where that costs nothing in a run.
-        Some(&own)
+        Some(own)
             if weight.terms.iter().all(|&(x, _)| g.facts(x).is_constant) && g.facts(own).is_constant =>
         {
             weight.times(g, own)?
@@ -331,7 +331,7 @@ fn norm_bias(g: &mut Graph, node: &Node) -> Option<Id> {
     let (norm, bias) = found
         .into_iter()
         .find(|(norm, bias)| !bias.terms.is_empty() && are_parameters(g, &bias.terms, norm))?;
-    let weight = norm.operands.get(1).copied().or_else(|| g.scalar(norm.ty.elem(), 1.0))?;
+    let weight = Affine::of(&norm.operands).weight.or_else(|| g.scalar(norm.ty.elem(), 1.0))?;
     let bias = bias.build(g)?;
     g.op(&nn::LAYER_NORM, &[norm.operands[0], weight, bias], norm.attrs.clone())
 }

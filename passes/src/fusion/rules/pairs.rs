@@ -3,7 +3,7 @@
 use egg::Id;
 use eggfuse_dialects::prim::{self, Binary, Slice};
 use eggfuse_dialects::shapes::broadcast;
-use eggfuse_ir::{Attrs, Dim, Shape, Tensor};
+use eggfuse_ir::{AXIS, Attrs, Dim, Shape, Tensor};
 
 use crate::fusion::graph::{Graph, Node};
 
@@ -155,12 +155,12 @@ impl Swap {
             return Some(Swap { factors, ..Swap::of(g, &reversal, rows)? });
         }
         if node.is(&prim::CONCAT) {
-            let join = Join::making(rows, g.shape(first), node.attrs.index("axis"))?;
+            let join = Join::making(rows, g.shape(first), AXIS.of(&node.attrs))?;
             let (b, a) = (Member::of(g, first)?, Member::of(g, node.operands[1])?);
             return Some(Swap { x: a.rejoined(g, &b, join, rows)?, join, factors: [b.factor, a.factor] });
         }
         if node.is(&prim::SLICE) {
-            let axis = node.attrs.index("axis");
+            let axis = AXIS.of(&node.attrs);
             let part = node.ty.with_dim(axis, 1);
             let join = Join::making(rows, part.shape(), axis)?;
             if g.shape(first)[axis] != 2 || *g.ty(first) != node.ty {
@@ -176,7 +176,7 @@ impl Swap {
                 true => {
                     let is_swap =
                         (0..table.len()).all(|at| table.get(at).to_i64() == partner(join, width, at) as i64);
-                    (is_swap && table.sizes() == [width] && node.attrs.index("axis") + 1 == rows.len())
+                    (is_swap && table.sizes() == [width] && AXIS.of(&node.attrs) + 1 == rows.len())
                         .then_some([1.0; 2])?
                 }
                 false => swap_matrix(&table, join, width)?,
@@ -194,7 +194,7 @@ fn pair_factors(g: &Graph, product: &Node) -> Option<(Node, [f64; 2])> {
         let table = g
             .table(product.operands[1 - at])
             .filter(|table| table.len() == 2 && reversal.ty == product.ty)?;
-        let size = table.sizes().iter().rev().nth(reversal.ty.rank() - 1 - reversal.attrs.index("axis"))?;
+        let size = table.sizes().iter().rev().nth(reversal.ty.rank() - 1 - AXIS.of(&reversal.attrs))?;
         (*size == 2).then(|| (reversal.clone(), [0, 1].map(|at| table.get(at).to_f64())))
     })
 }

@@ -3,6 +3,7 @@
 use egg::Id;
 use eggfuse_dialects::nn;
 use eggfuse_dialects::prim::{self, Binary, Unary};
+use eggfuse_ir::Trait;
 
 use super::{Rule, rule};
 use crate::fusion::graph::{Graph, Node};
@@ -30,7 +31,8 @@ fn is_probability(g: &Graph, class: Id, budget: &mut usize) -> bool {
     }
     *budget -= 1;
     g.nodes(class).iter().any(|node| {
-        let keeps_range = node.is_layout() || node.is(&prim::CAST) || node.unary() == Some(Unary::Abs);
+        let keeps_range =
+            node.has(Trait::Permutation) || node.is(&prim::CAST) || node.unary() == Some(Unary::Abs);
         let sources = match &node.operands[..] {
             only @ [_] if keeps_range => only,
             [_, branches @ ..] if node.is(&prim::SELECT) => branches,

@@ -6,9 +6,9 @@
 use std::mem::replace;
 
 use egg::Id;
-use eggfuse_dialects::nn;
-use eggfuse_dialects::prim::{self, Binary, Slice};
-use eggfuse_ir::{Dim, Shape, Tensor};
+use eggfuse_dialects::nn::{self, Rotation};
+use eggfuse_dialects::prim::{self, Binary, PERM, Slice};
+use eggfuse_ir::{AXIS, Dim, Shape, Tensor, Trait};
 
 use super::pairs::{Join, Member, Swap, alternates, partner};
 use super::{Rule, SUMS, rule};
@@ -42,7 +42,7 @@ fn two_products(g: &Graph, sum: &Sum) -> Option<[Product; 2]> {
 
 fn concat_of_products(g: &mut Graph, node: &Node) -> Option<Id> {
     let &[first, second] = &node.operands[..] else { return None };
-    let axis = node.attrs.index("axis");
+    let axis = AXIS.of(&node.attrs);
     let part = Shape::from(g.shape(first));
     let factors = |product| {
         let member = |x, power| {
@@ -66,7 +66,7 @@ fn concat_of_products(g: &mut Graph, node: &Node) -> Option<Id> {
 /// `y[..., 0::2] = a; y[..., 1::2] = b`, or the same for halves. A scatter writes along the first axis, so the rows
 /// are transposed around it.
 fn concat_from_scatters(g: &mut Graph, node: &Node) -> Option<Id> {
-    let perm = node.attrs.indices("perm");
+    let perm = PERM.of(&node.attrs);
     let width = node.ty.shape().last()?.as_usize().filter(|width| width % 2 == 0 && perm.ends_with(&[0]))?;
     let write = |class| {
         let scatter = g.as_op(class, &prim::SCATTER).filter(|node| node.attrs.get("combine").is_none())?;
@@ -189,9 +189,7 @@ fn has_minus_sign(g: &Graph, class: Id, budget: &mut usize) -> bool {
         return table.sizes().ends_with(&[2, 2])
             && (0..table.len()).step_by(4).all(|at| entry(at + 1) == -entry(at + 2));
     }
-    let moves_elements = |node: &&Node| {
-        node.is_layout() || [&prim::SLICE, &prim::CONCAT, &prim::BROADCAST, &prim::CAST].contains(&node.kind)
-    };
+    let moves_elements = |node: &&Node| node.has(Trait::Layout) || node.is(&prim::CAST);
     let mut sources = g.nodes(class).iter().filter(moves_elements).flat_map(|node| &node.operands);
     g.scaled(class).0 < 0.0 || sources.any(|&source| has_minus_sign(g, source, budget))
 }
@@ -243,7 +241,7 @@ fn table_ratio(g: &Graph, a: &Product, b: &Product) -> Option<f64> {
 }
 
 fn by_members(g: &mut Graph, node: &Node) -> Option<Id> {
-    let (axis, parts) = (node.attrs.index("axis"), &node.operands);
+    let (axis, parts) = (AXIS.of(&node.attrs), &node.operands);
     (0..parts.len().min(MAX_PARTS) - 1).find_map(|at| {
         let part = g.ty(parts[at]).clone();
         let join = Join::of(part.shape(), axis).filter(|_| *g.ty(parts[at + 1]) == part)?;
@@ -301,7 +299,7 @@ fn rotation(g: &mut Graph, parts: [Id; 2], join: Join) -> Option<Id> {
 
 fn partial(g: &mut Graph, node: &Node) -> Option<Id> {
     let &[rotated, rest] = &node.operands[..] else { return None };
-    let axis = node.attrs.index("axis");
+    let axis = AXIS.of(&node.attrs);
     // Rotating pairs leaves a reshape into pairs, and one back.
     let unpaired = g
         .reshaped_from(rotated)
@@ -314,10 +312,11 @@ fn partial(g: &mut Graph, node: &Node) -> Option<Id> {
         Some((node.operands[0], Slice::of(&node.attrs)))
             .filter(|(_, slice)| slice.axis == axis && slice.step == 1)
     };
-    let ((x, head), (other, tail)) = (cut(rope.operands[0])?, cut(rest)?);
+    let Rotation { x, cos, sin } = Rotation::of(&rope.operands);
+    let ((x, head), (other, tail)) = (cut(x)?, cut(rest)?);
     if !g.same(x, other) || tail.start != &head.start + &head.size {
         return None;
     }
     let whole = g.slice(x, axis, head.start, head.size + tail.size)?;
-    g.op(&nn::ROPE, &[whole, rope.operands[1], rope.operands[2]], rope.attrs.clone())
+    g.op(&nn::ROPE, &[whole, cos, sin], rope.attrs.clone())
 }

@@ -3,7 +3,7 @@
 use egg::Id;
 use eggfuse_dialects::nn;
 use eggfuse_dialects::prim::{self, Binary, Reduction, Unary};
-use eggfuse_ir::{Attrs, Dim, Elem, Shape, Sizes, attrs};
+use eggfuse_ir::{AXES, AXIS, Attrs, Dim, Elem, Shape, Sizes, attrs};
 
 use super::scores::is_zero_or_one;
 use super::{PRODUCTS, Rule, reduced_count, rule};
@@ -56,7 +56,7 @@ impl Normalizer {
             let maximum = g.as_op(difference.operands[1], Reduction::Max.kind());
             maximum.is_some_and(|maximum| {
                 g.same(maximum.operands[0], difference.operands[0])
-                    && maximum.attrs.indices("axes").iter().all(|axis| self.axes.contains(axis))
+                    && AXES.of(&maximum.attrs).iter().all(|axis| self.axes.contains(axis))
             })
         };
         self.factor >= 1.0 && g.as_op(g.scaled(self.x).1, Binary::Sub.kind()).is_some_and(is_shifted)
@@ -64,7 +64,7 @@ impl Normalizer {
 
     fn of_sum(g: &Graph, class: Id) -> Option<Normalizer> {
         let sum = g.as_op(class, Reduction::Sum.kind()).or_else(|| g.as_op(class, Reduction::Mean.kind()))?;
-        let (summed, axes) = (sum.operands[0], sum.attrs.indices("axes"));
+        let (summed, axes) = (sum.operands[0], AXES.of(&sum.attrs));
         let count = if sum.is(Reduction::Mean.kind()) { reduced_count(g, sum)? } else { 1.0 };
         let exp = |exp, power| Some((exp, g.source(exp, Unary::Exp.kind()).filter(|_| power == 1.0)?));
         let ((exp, x), rest) =
@@ -151,7 +151,7 @@ fn deferred(g: &mut Graph, node: &Node) -> Option<Id> {
 
 /// Only a maximum of the input itself is dropped. Any other shift may be a mask that swamps a whole row.
 fn shift(g: &mut Graph, node: &Node) -> Option<Id> {
-    let axis = node.attrs.index("axis");
+    let axis = AXIS.of(&node.attrs);
     let found = Sum::of(g, node.operands[0])
         .find(g, |class, weight| Some((maximum_of(g, class, axis, MAX_GUARDS)?, weight)));
     let (_, rest) = found.into_iter().find(|&((x, weight), ref rest)| {
@@ -168,7 +168,7 @@ fn maximum_of(g: &Graph, class: Id, axis: usize, guards: usize) -> Option<Id> {
     g.nodes(class).iter().find_map(|node| {
         let guarded = match &node.operands[..] {
             &[x] if node.is(Reduction::Max.kind()) => {
-                return node.attrs.indices("axes").contains(&axis).then_some(x);
+                return AXES.of(&node.attrs).contains(&axis).then_some(x);
             }
             [condition, branches @ ..]
                 if node.is(&prim::SELECT) && g.shape(*condition) == node.ty.shape() =>

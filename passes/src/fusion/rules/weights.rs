@@ -3,7 +3,7 @@
 use egg::Id;
 use eggfuse_dialects::nn::{self, ZeroRows};
 use eggfuse_dialects::prim::{self, Binary, Reduction, Unary};
-use eggfuse_ir::Elem;
+use eggfuse_ir::{AXES, AXIS, Elem, Trait};
 
 use super::scores::{MAX_OPS, is_zero_or_one};
 use crate::fusion::graph::{Graph, Node};
@@ -39,7 +39,7 @@ impl Condition {
     fn is_masked_row(self, g: &Graph, scores: Id) -> bool {
         let along_rows = |class, op: Reduction| {
             let node = g.as_op(class, op.kind())?;
-            (node.attrs.indices("axes")[..] == [node.ty.rank() - 1]).then_some(node.operands[0])
+            (AXES.of(&node.attrs)[..] == [node.ty.rank() - 1]).then_some(node.operands[0])
         };
         let infinite = |condition: Condition| {
             let equality = g.as_op(condition.class, Binary::Eq.kind()).filter(|_| condition.holds)?;
@@ -88,8 +88,8 @@ impl Weights {
         let anchor = softmax_beneath(g, class);
         let scores = unshifted(g, class, &softmax);
         g.distance(scores, &prim::MATMUL)?;
-        if softmax.attrs.index("axis") + 1 != softmax.ty.rank() {
-            let is_over_queries = softmax.attrs.index("axis") + 2 == softmax.ty.rank();
+        if AXIS.of(&softmax.attrs) + 1 != softmax.ty.rank() {
+            let is_over_queries = AXIS.of(&softmax.attrs) + 2 == softmax.ty.rank();
             let axis = if is_over_queries { "the query axis" } else { "a batch axis" };
             return g.decline(
                 anchor,
@@ -162,7 +162,7 @@ impl Weights {
 
 fn softmax_beneath(g: &Graph, mut class: Id) -> Id {
     for _ in 0..MAX_OPS {
-        match g.nodes(class).iter().find(|node| node.is_layout()) {
+        match g.nodes(class).iter().find(|node| node.has(Trait::Permutation)) {
             Some(layout) if !g.facts(class).is_fused => class = layout.operands[0],
             _ => break,
         }

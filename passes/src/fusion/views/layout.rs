@@ -2,10 +2,9 @@
 
 use egg::Id;
 use eggfuse_dialects::{nn, prim};
-use eggfuse_ir::{Attrs, Dim, OpKind, Shape, Sizes, attrs};
+use eggfuse_ir::{Attrs, Dim, OpKind, Relayout, Shape, Trait};
 
 use crate::fusion::graph::{Graph, Node, Operands};
-use crate::fusion::known::matrix;
 
 /// How many reshapes and transposes may stand in a row.
 const MAX_CHAIN: usize = 4;
@@ -22,8 +21,9 @@ impl Graph {
                 return Some(distance);
             }
             let nodes = if self.facts(class).is_fused { &[] } else { self.nodes(class) };
-            let passable =
-                |node: &&Node| node.is_elementwise() || node.is_layout() || node.is(&prim::BROADCAST);
+            let passable = |node: &&Node| {
+                node.is_elementwise() || node.has(Trait::Permutation) || node.is(&prim::BROADCAST)
+            };
             for operand in nodes.iter().filter(passable).flat_map(|node| &node.operands) {
                 let operand = self.find(*operand);
                 if self.number(operand).is_none() && reached.iter().all(|&(seen, _)| seen != operand) {
@@ -42,67 +42,59 @@ impl Graph {
     fn readings_within(&mut self, class: Id, chain: usize) -> Vec<Node> {
         let is_fused = self.facts(class).is_fused;
         let nodes = self.nodes(class).iter().filter(|node| node.is_fused() == is_fused).cloned();
-        let (layouts, direct): (Vec<Node>, Vec<Node>) = nodes.partition(Node::is_layout);
-        let Some(layout) = layouts.first().filter(|_| direct.is_empty() && chain > 0) else { return direct };
-        let beneath = self.readings_within(layout.operands[0], chain - 1);
-        beneath
-            .iter()
-            .filter_map(|node| self.moved_under(layout, node))
-            .filter(|node| node.ty == layout.ty)
-            .collect()
+        let (layouts, direct): (Vec<Node>, Vec<Node>) = nodes.partition(|node| node.has(Trait::Permutation));
+        let Some(outer) = layouts.first().filter(|_| direct.is_empty() && chain > 0) else { return direct };
+        let mut beneath = self.readings_within(outer.operands[0], chain - 1);
+        // Rules ask for nothing else, and a reshape that has sizes to check in each call must stay.
+        beneath.retain(|node| {
+            (node.is_elementwise() || node.is(&prim::MATMUL) || node.is(&nn::SOFTMAX))
+                && node.ty.element_count() == outer.ty.element_count()
+        });
+        let layout = self.relayout(outer);
+        let moved = |node| {
+            self.transposed_product(&layout, node).or_else(|| self.moved_under(&layout, node, Graph::relaid))
+        };
+        beneath.iter().filter_map(moved).collect()
     }
 
-    /// `layout(node(a, b))` as `node(layout(a), layout(b))`.
-    fn moved_under(&mut self, layout: &Node, node: &Node) -> Option<Node> {
-        let (from, to) = (node.ty.shape(), layout.ty.shape());
-        if node.ty.element_count() != layout.ty.element_count() {
-            return None;
-        }
-        let perm = layout.is(&prim::TRANSPOSE).then(|| layout.attrs.indices("perm"));
-        if node.is(&prim::MATMUL) {
-            return self.moved_under_matmul(layout, node, perm);
-        }
-        let attrs = match (node.is(&nn::SOFTMAX), &perm) {
-            (true, Some(perm)) => {
-                attrs! { axis: perm.iter().position(|&axis| axis == node.attrs.index("axis"))? }
+    /// What a reshape or a transpose does.
+    pub(in crate::fusion) fn relayout(&self, node: &Node) -> Relayout {
+        match node.is(&prim::TRANSPOSE) {
+            true => Relayout::Transpose(prim::PERM.of(&node.attrs)),
+            false => {
+                Relayout::Reshape { from: self.shape(node.operands[0]).into(), to: node.ty.shape().into() }
             }
-            (true, None) => attrs! { axis: axis_after_reshape(from, to, node.attrs.index("axis"))? },
-            (false, _) => node.is_elementwise().then(Attrs::default)?,
-        };
-        let operand = |&x: &Id| match &perm {
+        }
+    }
+
+    /// `layout(node(a, b))` as `node(layout(a), layout(b))`, with each operand laid out by `lay_out`.
+    pub(in crate::fusion) fn moved_under(
+        &mut self,
+        layout: &Relayout,
+        node: &Node,
+        mut lay_out: impl FnMut(&mut Graph, Id, &Relayout) -> Option<Id>,
+    ) -> Option<Node> {
+        let (attrs, layouts) = layout.through(&node.instance(node.operands.iter().map(|&x| self.ty(x))))?;
+        let operands = node.operands.iter().zip(&layouts).map(|(&x, own)| lay_out(self, x, own));
+        let (operands, ty) = (operands.collect::<Option<Operands>>()?, [layout.apply(&node.ty)]);
+        self.node(node.kind, &operands, attrs, &ty).filter(|moved| moved.ty == ty[0])
+    }
+
+    /// `(a b)ᵀ = bᵀ aᵀ`
+    fn transposed_product(&mut self, layout: &Relayout, node: &Node) -> Option<Node> {
+        let (Relayout::Transpose(perm), true) = (layout, node.is(&prim::MATMUL)) else { return None };
+        let is_swap = perm.ends_with(&[perm.len() - 1, perm.len() - 2]);
+        let [a, b] = is_swap.then(|| [0, 1].map(|at| self.relaid(node.operands[at], layout)))?;
+        self.node(node.kind, &[b?, a?], Attrs::default(), &[])
+    }
+
+    /// An operand in a new layout. A scalar is the same in any.
+    fn relaid(&mut self, x: Id, layout: &Relayout) -> Option<Id> {
+        match layout {
             _ if self.rank(x) == 0 => Some(x),
-            Some(perm) => self.with_rank(x, from.len()).and_then(|x| self.transpose(x, perm)),
-            None => self.reshaped_operand(x, from, to),
-        };
-        let operands = node.operands.iter().map(operand).collect::<Option<Operands>>()?;
-        self.node(node.kind, &operands, attrs, std::slice::from_ref(&layout.ty))
-    }
-
-    fn moved_under_matmul(&mut self, layout: &Node, node: &Node, perm: Option<Sizes>) -> Option<Node> {
-        let mut operands = node.operands.clone();
-        let rank = node.ty.rank();
-        if let Some(perm) = perm {
-            if perm[rank - 2..].iter().any(|&axis| axis < rank - 2) {
-                return None;
-            }
-            for x in &mut operands {
-                *x = self.with_rank(*x, rank).and_then(|x| self.transpose(x, &perm))?;
-            }
-            if perm[rank - 1] != rank - 1 {
-                operands.reverse();
-            }
-        } else {
-            let (batch, _) = layout.ty.shape().split_last_chunk::<2>()?;
-            if matrix(&layout.ty) != matrix(&node.ty) {
-                return None;
-            }
-            for x in &mut operands {
-                let own = &self.shape(*x)[self.rank(*x) - 2..];
-                let (from, to) = ([&node.ty.shape()[..rank - 2], own].concat(), [batch, own].concat());
-                *x = self.reshaped_operand(*x, &from, &to)?;
-            }
+            Relayout::Transpose(perm) => self.with_rank(x, perm.len()).and_then(|x| self.transpose(x, perm)),
+            Relayout::Reshape { from, to } => self.reshaped_operand(x, from, to),
         }
-        self.node(&prim::MATMUL, &operands, Attrs::default(), &[])
     }
 
     /// What broadcasts to `to` as `x` does to `from`. It is copied only if a repeated axis merges with another.
@@ -133,10 +125,4 @@ fn groups<'a>(mut from: &'a [Dim], mut to: &'a [Dim]) -> Vec<(&'a [Dim], &'a [Di
     }
     groups.push((from, to));
     groups
-}
-
-/// The axis of `to` that holds the same lines as `axis` of `from`.
-fn axis_after_reshape(from: &[Dim], to: &[Dim], axis: usize) -> Option<usize> {
-    let stride = |shape: &[Dim], axis: usize| shape[axis + 1..].iter().product::<Dim>();
-    (0..to.len()).rev().find(|&own| to[own] == from[axis] && stride(to, own) == stride(from, axis))
 }

@@ -2,7 +2,7 @@
 
 use eggfuse_dialects::nn::Attention;
 use eggfuse_dialects::prim::{self, Binary, Prim, Reduction};
-use eggfuse_ir::{Dim, Elem, Result, Scalar, Tensor, Value};
+use eggfuse_ir::{Dim, Elem, Result, Scalar, Tensor, Trait, Value};
 
 use super::Selector;
 
@@ -91,9 +91,8 @@ impl Selector<'_, '_> {
             return holds(&tensor);
         }
         let Some(op) = function.producer(value).filter(|_| depth > 0) else { return true };
-        let moves = [&prim::RESHAPE, &prim::TRANSPOSE, &prim::BROADCAST, &prim::SLICE, &prim::GATHER];
         let sources = match &op.operands[..] {
-            [source, ..] if moves.contains(&op.kind) => std::slice::from_ref(source),
+            [source, ..] if op.kind.has(Trait::View) || op.is(&prim::GATHER) => std::slice::from_ref(source),
             [condition, branches @ ..] if op.is(&prim::SELECT) => {
                 let is_x = |y: Value| self.fixed.get(function, y).is_some_and(|y| y.len() == 1 && holds(&y));
                 let replaces_x = self.producer(Binary::Eq.kind(), *condition).is_some_and(|test| {

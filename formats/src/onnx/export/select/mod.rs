@@ -150,10 +150,13 @@ impl Selector<'_, '_> {
     }
 
     fn expansion(&mut self, op: &Operation) -> Result<Value> {
-        if op.is(&nn::ATTENTION) {
-            return nn::Attention::of(&op.attrs).unfused(self.b, &op.operands, norm::last_axis_softmax);
-        }
-        match self.b.expand(op, &|_, _| false)? {
+        let mut nested = |b: &mut Builder<'_>, op: &Operation| match op.is(&nn::SOFTMAX)
+            && op.attrs.axes()[0] + 1 == b.rank(op.result())
+        {
+            true => Ok(Some(norm::last_axis_softmax(b, op.operands[0])?).into()),
+            false => b.expand(op, &|_, _| false),
+        };
+        match self.b.expand_with(op, &mut nested)? {
             Rewritten::With(results) if results.len() == 1 => Ok(results[0]),
             _ => Err(self.b.error(format!("{} has no ONNX form", op.kind.name))),
         }
