@@ -24,13 +24,33 @@ fn a_vast_window_costs_no_more_than_its_input() {
         let pooled = |call, outputs, more: &[_]| {
             let attributes = [&[("kernel_shape", list(&[VAST; 2]))], more].concat();
             let graph = Graph::default().input("x", Elem::F32, declared).node_with(call, attributes);
-            run(&graph.outputs(outputs).model(22), &[counting(&[1, 2, 2, 3])]).unwrap()
+            run_any_shape(&graph.outputs(outputs).model(22), &[counting(&[1, 2, 2, 3])])
         };
         let once = [("strides", list(&[VAST; 2])), ("ceil_mode", int(1)), ("count_include_pad", int(1))];
         assert_eq!(pooled("y = AveragePool x", "y", &once), [floats(&[1, 2, 1, 1], &[2.5, 8.5])]);
         let everywhere = pooled("y at = MaxPool x", "y at", &[("auto_pad", text("SAME_UPPER"))]);
         assert!(everywhere.iter().all(|result| numbers(result) == [[5.0; 6], [11.0; 6]].concat()));
     }
+}
+
+#[test]
+fn a_pool_may_stride_over_vast_padding() {
+    let attributes =
+        [("kernel_shape", list(&[VAST])), ("strides", list(&[VAST])), ("pads", list(&[VAST - 1; 2]))];
+    assert_eq!(numbers(&apply(22, "AveragePool a", attributes, &[counting(&[1, 1, 3])])), [0.0, 1.5]);
+}
+
+#[test]
+fn padding_that_no_window_reaches_takes_no_taps_away() {
+    let attributes = [("kernel_shape", list(&[5])), ("strides", list(&[5])), ("pads", list(&[3, 1]))];
+    assert_eq!(numbers(&apply(22, "MaxPool a", attributes, &[counting(&[1, 1, 5])])), [1.0]);
+}
+
+#[test]
+fn a_long_kernel_is_applied_in_bands() {
+    let result = apply(22, "Conv a b", [], &[counting(&[1, 1, 132]), counting(&[1, 1, 131])]);
+    let expected = [0, 1].map(|start| (0..131).map(|tap| f64::from(tap * (start + tap))).sum::<f64>());
+    assert_eq!(numbers(&result), expected);
 }
 
 #[test]

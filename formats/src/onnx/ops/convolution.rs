@@ -13,13 +13,22 @@ pub(super) const OPERATORS: &[Operator] =
 /// A product of matrices.
 type Product = fn(&mut Node, Value, Value) -> Result<Value>;
 
+/// The input's windows.
+struct Patches {
+    /// `[N, C, windows.., kernel..]`.
+    values: Value,
+    groups: Dim,
+    /// How many windows hold each element of the input.
+    overlap: usize,
+}
+
 pub(super) fn convolution(n: &mut Node) -> Result<Value> {
-    let (patches, groups) = patches(n, n.input(0)?)?;
+    let patches = patches(n, n.input(0)?)?;
     let (weight, bias) = (n.input(1)?, n.optional(2));
-    if is_depthwise(n, weight, &groups) {
-        return depthwise(n, patches, weight, bias);
+    if is_depthwise(n, weight, &patches.groups) {
+        return depthwise(n, patches.values, weight, bias);
     }
-    patches_times_filters(n, [patches, weight], bias, &groups, |n, a, b| n.matmul(a, b))
+    patches_times_filters(n, &patches, weight, bias, |n, a, b| n.matmul(a, b))
 }
 
 fn integer_convolution(n: &mut Node) -> Result<Value> {
@@ -29,19 +38,19 @@ fn integer_convolution(n: &mut Node) -> Result<Value> {
     }
     let zero = n.optional(2).map(|zero| n.regrouped(zero, &[])).transpose()?;
     // The padding holds the zero point, so it comes after this.
-    let (patches, groups) = centred(n, x, zero).and_then(|x| patches(n, x))?;
+    let patches = centred(n, x, zero).and_then(|x| patches(n, x))?;
     let zero = n.optional(3).map(|zero| n.along(zero, 0, n.rank(weight))).transpose()?;
     let zero = zero.map(|zero| n.fitted(zero, &n.shape(weight))).transpose()?;
     let weight = centred(n, weight, zero)?;
-    if is_depthwise(n, weight, &groups) {
-        let (patches, weight) = (n.cast(patches, Elem::I32)?, n.cast(weight, Elem::I32)?);
+    if is_depthwise(n, weight, &patches.groups) {
+        let (patches, weight) = (n.cast(patches.values, Elem::I32)?, n.cast(weight, Elem::I32)?);
         return depthwise(n, patches, weight, None);
     }
-    patches_times_filters(n, [patches, weight], None, &groups, exact_product)
+    patches_times_filters(n, &patches, weight, None, exact_product)
 }
 
-/// `[N, C, spatial..]` as `[N, C, windows.., kernel..]` for the node's weight, and the number of groups.
-fn patches(n: &mut Node, x: Value) -> Result<(Value, Dim)> {
+/// The windows of `x` for the node's weight.
+fn patches(n: &mut Node, x: Value) -> Result<Patches> {
     let weight = n.input(1)?;
     let groups = Dim::from(n.int("group")?.unwrap_or(1));
     let filters = n.shape(weight);
@@ -55,7 +64,8 @@ fn patches(n: &mut Node, x: Value) -> Result<(Value, Dim)> {
     let patches = windows(n, x, &sweeps, 0)?;
     let expected = [&filters[..2], &n.shape(patches)[filters.len()..]].concat();
     n.expect_shape("the weight's shape", weight, &expected)?;
-    Ok((patches, groups))
+    let overlaps = sweeps.iter().map(|sweep| sweep.window.size.div_ceil(sweep.window.step));
+    Ok(Patches { values: patches, groups, overlap: overlaps.fold(1, usize::saturating_mul) })
 }
 
 fn is_depthwise(n: &Node, weight: Value, groups: &Dim) -> bool {
@@ -65,27 +75,41 @@ fn is_depthwise(n: &Node, weight: Value, groups: &Dim) -> bool {
 /// One row for each patch, times one column for each filter. The weight is on the right, where it is packed once.
 fn patches_times_filters(
     n: &mut Node,
-    [patches, weight]: [Value; 2],
+    patches: &Patches,
+    weight: Value,
     bias: Option<Value>,
-    groups: &Dim,
     multiply: Product,
 ) -> Result<Value> {
-    let (shape, filters) = (n.shape(patches), n.shape(weight));
+    // The rows are a copy, so a kernel that would repeat the input more often than this is applied a band at a time.
+    const MAX_COPIES: usize = 64;
+    const MAX_BANDS: usize = 64;
+    let (shape, filters, groups) = (n.shape(patches.values), n.shape(weight), &patches.groups);
     let rank = filters.len();
     let batch = &shape[0];
     let grid = &shape[2..rank];
-    let count: Dim = grid.iter().product();
-    let depth: Dim = filters[1..].iter().product();
     let per_group = filters[0].floor_div(groups);
     let group_axis: Shape = (*groups != 1).then(|| groups.clone()).into_iter().collect();
     let lead = [&shape[..1], &group_axis].concat();
 
-    let grouped = n.reshape(patches, &[&lead, &filters[1..2], &shape[2..]].concat())?;
-    let channels_last = n.move_axis(grouped, lead.len(), lead.len() + grid.len())?;
-    let rows = n.reshape(channels_last, &[&lead[..], &[count, depth.clone()]].concat())?;
-    let columns = n.regrouped(weight, &[&group_axis[..], &[per_group.clone(), depth]].concat())?;
-    let columns = n.move_axis(columns, group_axis.len(), group_axis.len() + 1)?;
-    let product = multiply(n, rows, columns)?;
+    let height = n.fixed(&filters[2])? as usize;
+    let band_height = height.div_ceil(patches.overlap.div_ceil(MAX_COPIES).min(MAX_BANDS));
+    let band = |n: &mut Node, start: usize| {
+        let size = band_height.min(height - start);
+        let (patches, weight) =
+            (n.slice(patches.values, rank, start, size)?, n.slice(weight, 2, start, size)?);
+        let depth: Dim = n.shape(weight)[1..].iter().product();
+        let grouped = n.reshape(patches, &[&lead, &filters[1..2], &n.shape(patches)[2..]].concat())?;
+        let channels_last = n.move_axis(grouped, lead.len(), lead.len() + grid.len())?;
+        let rows =
+            n.reshape(channels_last, &[&lead[..], &[grid.iter().product(), depth.clone()]].concat())?;
+        let columns = n.regrouped(weight, &[&group_axis[..], &[per_group.clone(), depth]].concat())?;
+        let columns = n.move_axis(columns, group_axis.len(), group_axis.len() + 1)?;
+        multiply(n, rows, columns)
+    };
+    let first = band(n, 0)?;
+    let mut starts = (band_height..height).step_by(band_height);
+    let product =
+        starts.try_fold(first, |sum, start| band(n, start).and_then(|product| n.add(sum, product)))?;
     let bias_shape = if *groups == 1 { vec![per_group] } else { vec![groups.clone(), Dim::ONE, per_group] };
     let bias = bias.map(|bias| n.regrouped(bias, &bias_shape)).transpose()?;
     let biased = n.biased(product, bias)?;

@@ -100,7 +100,9 @@ fn counted_taps(n: &mut Node, sweep: &Sweep, counts_padding: bool) -> Result<Val
     const DISPUTED: &str = "unsupported: a dilated window past the padding, under `count_include_pad`; \
         implementations disagree on its divisor";
     let Sweep { window, length, before, after, overhang, .. } = sweep;
-    if *overhang == 0 && (counts_padding || before + after == 0) {
+    // Before opset 19, ONNX Runtime counts all of a window that only a short input makes partial.
+    let counts_overhang = counts_padding && !sweep.rounds_up && n.opset < 19;
+    if counts_overhang || (*overhang == 0 && (counts_padding || before + after == 0)) {
         return n.scalar(Elem::I64, window.size as i64);
     }
     if counts_padding {

@@ -20,10 +20,18 @@ pub(super) struct Sweep {
     pub overhang: Dim,
     /// The number of windows.
     pub count: Dim,
-    /// Whether the padding would cost too much to store, so that each tap is looked up instead.
-    is_gathered: bool,
+    /// Whether `ceil_mode` is in effect.
+    pub rounds_up: bool,
+    /// `None` if the padding would cost too much to store, so that each tap is looked up instead.
+    view: Option<View>,
     /// Whether the taps in the padding may be left out. A convolution's have weights to line up with.
     is_pool: bool,
+}
+
+/// Windows over a padded copy of the input.
+struct View {
+    window: Window,
+    pads: [Dim; 2],
 }
 
 /// Reads the attributes that convolution and pooling share. `kernel` is the weight's, and a pool has none.
@@ -39,8 +47,6 @@ pub(super) fn sweeps(n: &mut Node, x: Value, kernel: Option<Vec<i64>>) -> Result
     let pads = size_list(n, "pads", vec![0; 2 * rank], 2 * rank, 0)?;
     let auto_pad = n.choice("auto_pad", &["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"])?;
     let rounds_up = is_pool && n.flag("ceil_mode", false)? && auto_pad == "NOTSET";
-    // This much padding is cheap, however short the input.
-    let cheap = Dim::from(if is_pool { FEW_TAPS } else { 1 << (16 / rank) });
     let sweep = |index: usize| {
         let window =
             Window { axis: 2 + index, size: kernel[index], step: strides[index], dilation: dilations[index] };
@@ -70,12 +76,11 @@ pub(super) fn sweeps(n: &mut Node, x: Value, kernel: Option<Vec<i64>>) -> Result
             n.expect_at_most("the kernel's extent", &span, &(&total + &overhang))?;
             count = window.count(&(total + &overhang));
         }
-        let padding = &before + &after + &overhang;
-        let most_padding = if padding.as_constant().is_some() { padding } else { span.clone() };
-        // The type of a view counts every tap, even if the input turns out to be short.
-        let is_vast = is_pool && !span.is_at_most(&length.maximum(&(1 << 16).into()));
-        let is_gathered = is_vast || !most_padding.is_at_most(&length.maximum(&cheap));
-        Ok(Sweep { window, length, before, after, overhang, count, is_gathered, is_pool })
+        let mut sweep =
+            Sweep { window, length, before, after, overhang, count, rounds_up, view: None, is_pool };
+        // A convolution pads all its axes at once, and often by more than a short input's length.
+        sweep.view = sweep.view(n, if is_pool { FEW_TAPS } else { 1 << (16 / rank) })?;
+        Ok(sweep)
     };
     (0..rank).map(sweep).collect()
 }
@@ -99,16 +104,42 @@ fn span(window: &Window) -> Dim {
 pub(super) fn windows(n: &mut Node, x: Value, sweeps: &[Sweep], fill: impl Into<Scalar>) -> Result<Value> {
     let fill = n.scalar_like(x, fill)?;
     // Padding comes first, while the tensor is small.
-    let x = sweeps.iter().filter(|sweep| !sweep.is_gathered).try_fold(x, |x, sweep| {
-        padded(n, x, sweep.window.axis, [&sweep.before, &(&sweep.after + &sweep.overhang)], fill)
-    })?;
-    sweeps.iter().try_fold(x, |x, sweep| match sweep.is_gathered {
-        true => sweep.gathered(n, x, fill),
-        false => n.op(&prim::WINDOW, &[x], sweep.window.attrs()),
+    let mut views = sweeps.iter().filter_map(|sweep| sweep.view.as_ref());
+    let x = views.try_fold(x, |x, view| padded(n, x, view.window.axis, view.pads.each_ref(), fill))?;
+    sweeps.iter().try_fold(x, |x, sweep| match &sweep.view {
+        Some(view) => n.op(&prim::WINDOW, &[x], view.window.attrs()),
+        None => sweep.gathered(n, x, fill),
     })
 }
 
 impl Sweep {
+    /// A view, if its padding is in proportion to the input, or no more than `cheap`.
+    fn view(&self, n: &mut Node, cheap: usize) -> Result<Option<View>> {
+        const PROPORTION: i64 = 4;
+        // The type of a view counts every tap, even if the input turns out to be short.
+        const VAST: usize = 1 << 16;
+        let (mut window, mut pads) = (self.window, [self.before.clone(), &self.after + &self.overhang]);
+        if self.is_pool && window.size > VAST {
+            n.fixed(&self.length)?;
+        }
+        if self.is_pool {
+            // Taps that even the last window has before the input, or the first after it, see only padding.
+            let travel = (&self.count - 1) * window.step;
+            let margins = [&self.before - travel, span(&window) - &self.before - &self.length];
+            for (pad, margin) in pads.iter_mut().zip(margins) {
+                let idle = margin.as_usize().unwrap_or(0) / window.dilation;
+                let idle = idle.min(window.size - 1);
+                window.size -= idle;
+                *pad = &*pad - idle * window.dilation;
+            }
+        }
+        let padding = &pads[0] + &pads[1];
+        let most = if padding.as_constant().is_some() { padding } else { span(&window) };
+        let is_worth_storing =
+            most.is_at_most(&cheap.into()) || n.assume_at_most(&most, &(&self.length * PROPORTION));
+        Ok(is_worth_storing.then_some(View { window, pads }))
+    }
+
     /// Where in the input each window starts.
     fn starts(&self, n: &mut Node) -> Result<Value> {
         let windows = n.iota(&self.count)?;
