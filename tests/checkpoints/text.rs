@@ -68,6 +68,11 @@ fn a_template_sees_what_it_would_in_python() {
         ("{'b': true, 'a': 1e-5} | tojson(separators=(',', ':'), sort_keys=true)", r#"{"a":1e-05,"b":true}"#),
         ("messages", r#"[{'role': 'user', 'content': "it's <é> & \n🦀"}]"#),
         ("[tools is iterable, 'a' is sequence, 2.0] | string", "[False, True, 2.0]"),
+        (
+            "['é>'.find('>'), 'é'.count(''), 'a b c'.rsplit(' ', 1), nothing | length]",
+            "[1, 2, ['a b', 'c'], 0]",
+        ),
+        ("'a=b=c'.partition('=')[2].removeprefix('b')", "=c"),
         ("strftime_now('%d %b %Y') | length", "11"),
         ("eos_token + mask_token + image_token", "new?!"),
     ] {

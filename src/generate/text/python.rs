@@ -1,19 +1,27 @@
-//! Where a template in transformers sees Python: how values are printed, `tojson`, and the date.
+//! Where a template in transformers sees Python: how values are printed, `tojson`, methods of strings, and the date.
 
 use std::fmt::Write;
 
 use minijinja::value::{Kwargs, Rest, ValueKind, from_args};
-use minijinja::{Environment, Error, ErrorKind, Value};
+use minijinja::{Environment, Error, ErrorKind, Value, filters};
+use minijinja_contrib::pycompat;
 
 /// A value may hold itself, through a namespace.
 const MAX_DEPTH: usize = 128;
 const MAX_INDENT: usize = 1 << 10;
 
 pub(super) fn imitate(jinja: &mut Environment<'_>) {
-    jinja.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+    jinja.set_unknown_method_callback(|state, value, name, arguments| {
+        let own = value.as_str().map(|text| string_method(text, name, arguments)).transpose()?.flatten();
+        own.map_or_else(|| pycompat::unknown_method_callback(state, value, name, arguments), Ok)
+    });
     jinja.set_formatter(|out, _, value| Ok(out.write_str(&to_text(value)?)?));
     jinja.add_filter("string", to_text);
     jinja.add_filter("tojson", to_json);
+    jinja.add_filter(
+        "length",
+        |value: &Value| if value.is_undefined() { Ok(0) } else { filters::length(value) },
+    );
     jinja.add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());
     jinja.add_test("sequence", |value: &Value| value.is_undefined() || value.len().is_some());
     jinja.add_function("strftime_now", |format: &str| {
@@ -27,10 +35,40 @@ fn invalid(message: String) -> Error {
     Error::new(ErrorKind::InvalidOperation, message)
 }
 
+/// The methods that `pycompat` lacks, or in which it counts bytes rather than characters.
+fn string_method(text: &str, name: &str, arguments: &[Value]) -> Result<Option<Value>, Error> {
+    let Some(part) = arguments.first().and_then(Value::as_str) else { return Ok(None) };
+    let found = || if name.starts_with('r') { text.rfind(part) } else { text.find(part) };
+    let position = || found().map(|at| text[..at].chars().count() as i64);
+    Ok(Some(match (name, &arguments[1..]) {
+        ("find" | "rfind", []) => position().unwrap_or(-1).into(),
+        ("index" | "rindex", []) => {
+            position().ok_or_else(|| invalid(format!("{name}: {part:?} is not in the text")))?.into()
+        }
+        ("count", []) => text.matches(part).count().into(),
+        ("removeprefix", []) => text.strip_prefix(part).unwrap_or(text).into(),
+        ("removesuffix", []) => text.strip_suffix(part).unwrap_or(text).into(),
+        ("partition", []) => {
+            Value::from_iter(text.split_once(part).map_or([text, "", ""], |(a, b)| [a, part, b]))
+        }
+        ("rpartition", []) => {
+            Value::from_iter(text.rsplit_once(part).map_or(["", "", text], |(a, b)| [a, part, b]))
+        }
+        ("rsplit", limit @ ([] | [_])) => {
+            let most =
+                limit.first().and_then(Value::as_usize).map_or(usize::MAX, |cuts| cuts.saturating_add(1));
+            text.rsplitn(most, part).collect::<Vec<_>>().into_iter().rev().collect()
+        }
+        _ => return Ok(None),
+    }))
+}
+
 /// Python's `str`.
 fn to_text(value: &Value) -> Result<String, Error> {
     match value.kind() {
-        ValueKind::Seq | ValueKind::Map | ValueKind::Number => Style::new(Notation::Python).show(value, 0),
+        ValueKind::Seq | ValueKind::Iterable | ValueKind::Map | ValueKind::Number => {
+            Style::new(Notation::Python).show(value, 0)
+        }
         _ => Ok(value.to_string()),
     }
 }
