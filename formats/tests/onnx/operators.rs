@@ -165,12 +165,18 @@ fn the_mean_of_integers_does_not_wrap() {
 #[test]
 fn an_output_that_nothing_reads_need_not_be_supported() {
     let graph =
+        Graph::default().stored("x", &counting(&[2])).node("y more = Relu x").node("unused = Neg more");
+    assert_eq!(run(&graph.outputs("y").model(18), &[]).unwrap(), [counting(&[2])]);
+}
+
+#[test]
+fn a_residual_rms_norm_gives_its_statistics() {
+    let graph =
         Graph::default().stored("x", &floats(&[1, 1, 2], &[1.0, 1.0])).stored("gain", &counting(&[2]));
     let graph = graph.node("y mean inverse sum = com.microsoft.SkipSimplifiedLayerNormalization x x gain");
-    let results = run(&graph.clone().node("unused = Relu mean").outputs("y sum").model(18), &[]).unwrap();
+    let results = run(&graph.outputs("y mean inverse sum").model(18), &[]).unwrap();
     assert_close(&results[0], &counting(&[1, 1, 2]));
-    assert_eq!(numbers(&results[1]), [2.0, 2.0]);
-    assert_says(&refusal(&graph.outputs("mean").model(18), &Specialization::default()), "unsupported");
+    assert_eq!(results[1..].iter().flat_map(numbers).collect::<Vec<_>>(), [0.0, 0.5, 2.0, 2.0]);
 }
 
 #[test]

@@ -222,6 +222,14 @@ impl Node<'_, '_> {
         dims.iter().map(|dim| self.fixed(dim)).collect::<Result<_>>().map(Some)
     }
 
+    /// Runtimes differ on the shape of this node's result, so an export hands it on with none declared.
+    pub(crate) fn dispute_shape(&mut self) -> Result<()> {
+        self.importer
+            .model
+            .export_opset
+            .map_or(Ok(()), |_| Err(self.importer.needs(ImportError::NeedsShapes)))
+    }
+
     /// A dimension that cannot be symbolic.
     pub(crate) fn fixed(&mut self, dim: &Dim) -> Result<i64> {
         dim.as_constant().ok_or_else(|| self.importer.needs(ImportError::NeedsShapes))

@@ -45,10 +45,7 @@ fn skip_norm(n: &mut Node, kind: OpKind, bias_input: usize) -> Result<Vec<Value>
         [weight].into_iter().chain((3..bias_input).filter_map(|index| n.optional(index))).collect();
     let last = n.rank(sum).saturating_sub(1);
     let epsilon = n.float("epsilon")?.unwrap_or(EPSILON);
-    if kind == &nn::RMS_NORM && (n.wants(1) || n.wants(2)) {
-        return Err("unsupported: the statistics as outputs".into());
-    }
-    let [mean, inverse_deviation] = statistics(n, sum, last, epsilon)?;
+    let [mean, inverse_deviation] = statistics(n, kind, sum, last, epsilon)?;
     Ok(vec![normalize(n, kind, sum, &affine, last, epsilon)?, mean, inverse_deviation, sum])
 }
 

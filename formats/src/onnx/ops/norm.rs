@@ -12,8 +12,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     op("LogSoftmax", |n| along_axis(n, |n, x, axis| n.widened(x, |n, x| log_softmax(n, x, axis)))),
     many("LayerNormalization", layer_norm),
     op("RMSNormalization", rms_norm),
-    many("SimplifiedLayerNormalization", |n| Ok(vec![rms_norm(n)?, inverse_rms(n)?]))
-        .note("ONNX Runtime's name for `RMSNormalization`."),
+    many("SimplifiedLayerNormalization", simplified_norm).note("ONNX Runtime's name for `RMSNormalization`."),
     op("InstanceNormalization", |n| group_norm(n, channels(n)?, true)),
     op("GroupNormalization", |n| group_norm(n, n.required_int("num_groups")?.into(), n.opset < 21)),
     many("BatchNormalization", batch_norm).note("no `saved_mean` or `saved_var`."),
@@ -74,15 +73,27 @@ fn layer_norm(n: &mut Node) -> Result<Vec<Value>> {
     let first = n.axis(x, -1)?;
     let epsilon = n.float("epsilon")?.unwrap_or(EPSILON);
     let affine: Vec<Value> = [weight].into_iter().chain(n.optional(2)).collect();
-    let [mean, inverse_deviation] = statistics(n, x, first, epsilon)?;
+    let [mean, inverse_deviation] = statistics(n, &nn::LAYER_NORM, x, first, epsilon)?;
     Ok(vec![normalize(n, &nn::LAYER_NORM, x, &affine, first, epsilon)?, mean, inverse_deviation])
 }
 
-/// The further outputs of a layer norm: the mean and the inverse standard deviation.
-pub(super) fn statistics(n: &mut Node, x: Value, first: usize, epsilon: f64) -> Result<[Value; 2]> {
+/// The further outputs of a norm: the mean and the inverse standard deviation. An RMS norm takes the mean to be 0.
+pub(super) fn statistics(
+    n: &mut Node,
+    kind: OpKind,
+    x: Value,
+    first: usize,
+    epsilon: f64,
+) -> Result<[Value; 2]> {
     let stash = n.stash_type()?;
     let wide = n.cast(x, stash.widened())?;
-    let (mean, variance) = moments(n, wide, &(first..n.rank(x)).collect::<Vec<_>>())?;
+    let axes: Vec<usize> = (first..n.rank(x)).collect();
+    let (mean, variance) = if kind == &nn::RMS_NORM {
+        let variance = n.mul(wide, wide).and_then(|squares| n.reduce(Reduction::Mean, squares, &axes))?;
+        (n.scalar_like(wide, 0).and_then(|zero| n.broadcast(zero, &n.shape(variance)))?, variance)
+    } else {
+        moments(n, wide, &axes)?
+    };
     let inverse = inverse_deviation(n, variance, epsilon)?;
     Ok([n.cast(mean, stash)?, n.cast(inverse, stash)?])
 }
@@ -94,14 +105,11 @@ fn rms_norm(n: &mut Node) -> Result<Value> {
     n.cast_like(normal, weight)
 }
 
-/// The further output of ONNX Runtime's RMS norm.
-fn inverse_rms(n: &mut Node) -> Result<Value> {
-    let stash = n.stash_type()?;
-    let x = n.cast(n.input(0)?, stash.widened())?;
-    let squares = n.mul(x, x)?;
-    let mean = n.reduce(Reduction::Mean, squares, &(n.axis(x, -1)?..n.rank(x)).collect::<Vec<_>>())?;
-    let inverse = inverse_deviation(n, mean, n.float("epsilon")?.unwrap_or(EPSILON))?;
-    n.cast(inverse, stash)
+/// ONNX Runtime's form has the inverse root as a further output.
+fn simplified_norm(n: &mut Node) -> Result<Vec<Value>> {
+    let (x, epsilon) = (n.input(0)?, n.float("epsilon")?.unwrap_or(EPSILON));
+    let [_, inverse] = statistics(n, &nn::RMS_NORM, x, n.axis(x, -1)?, epsilon)?;
+    Ok(vec![rms_norm(n)?, inverse])
 }
 
 /// The mean and the variance.

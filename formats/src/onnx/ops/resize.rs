@@ -138,7 +138,13 @@ fn scaled_size(n: &mut Node, size: &Dim, scale: f64) -> Result<Dim> {
         let common = 1 << (numerator as i64).trailing_zeros();
         Ok((size * (numerator as i64 / common)).floor_div(&(DENOMINATOR / common).into()))
     } else {
-        Ok(((n.fixed(size)? as f32 * scale as f32) as i64).into())
+        let size = n.fixed(size)?;
+        let scaled = (size as f32 * scale as f32) as i64;
+        // ONNX's shape inference multiplies in f64.
+        if scaled != (size as f64 * scale) as i64 {
+            n.dispute_shape()?;
+        }
+        Ok(scaled.into())
     }
 }
 
