@@ -39,7 +39,10 @@ class SessionOptions:
 
 
 class RunOptions:
-    """Accepted, and without effect."""
+    """Any attribute may be set, but only `terminate` counts."""
+
+    #: While it is true, every run with these options raises `RuntimeError`, those in progress too.
+    terminate: bool = False
 
 
 def get_available_providers() -> list[str]:

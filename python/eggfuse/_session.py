@@ -92,7 +92,7 @@ class InferenceSession:
             self._recover_from_fork()
         types = self._input_types
         outputs = self._model.run(
-            [to_native(name, value, types.get(name)) for name, value in input_feed.items()]
+            [to_native(name, value, types.get(name)) for name, value in input_feed.items()], run_options
         )
         if output_names:
             outputs = [outputs[self._output_indices[name]] for name in output_names]

@@ -6,7 +6,8 @@ use eggfuse::OnnxOptions;
 use eggfuse::ir::Module;
 use pyo3::prelude::*;
 
-use crate::{PathOrBytes, raise};
+use crate::PathOrBytes;
+use crate::stopping::interruptible;
 
 /// The model unless it went to a file, the summary, and the notes in it.
 type Fused = (Option<Vec<u8>>, String, Vec<String>);
@@ -34,5 +35,5 @@ pub fn fuse_model(
         };
         Ok((bytes, report.to_string(), report.notes()))
     };
-    py.detach(work).map_err(raise)
+    interruptible(py, work)
 }

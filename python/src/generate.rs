@@ -6,7 +6,8 @@ use std::sync::{Mutex, PoisonError};
 use eggfuse::{Message, Sampling};
 use pyo3::prelude::*;
 
-use crate::{options, raise};
+use crate::options;
+use crate::stopping::interruptible;
 
 #[pyclass(frozen, module = "eggfuse._native")]
 pub struct Generator(eggfuse::Generator);
@@ -43,15 +44,15 @@ impl Generator {
     #[new]
     fn new(py: Python<'_>, path: PathBuf, threads: usize, precision: &str) -> PyResult<Generator> {
         let options = options(threads, precision)?;
-        py.detach(|| eggfuse::Generator::load_with(path, &options)).map(Generator).map_err(raise)
+        interruptible(py, || eggfuse::Generator::load_with(path, &options)).map(Generator)
     }
 
     fn has_chat_template(&self, py: Python<'_>) -> PyResult<bool> {
-        py.detach(|| self.0.has_chat_template()).map_err(raise)
+        interruptible(py, || self.0.has_chat_template())
     }
 
     fn start(&self, py: Python<'_>, prompt: Prompt, settings: Settings) -> PyResult<Text> {
-        let text = py.detach(|| match prompt {
+        let text = interruptible(py, || match prompt {
             Prompt::Raw(text) => self.0.complete(&text, &settings.sampling()),
             Prompt::Chat(turns) => {
                 let messages: Vec<_> =
@@ -59,7 +60,7 @@ impl Generator {
                 self.0.chat(&messages, &settings.sampling())
             }
         });
-        Ok(Text(Mutex::new(text.map_err(raise)?)))
+        Ok(Text(Mutex::new(text?)))
     }
 }
 
@@ -69,6 +70,6 @@ pub struct Text(Mutex<eggfuse::Text>);
 #[pymethods]
 impl Text {
     fn next_piece(&self, py: Python<'_>) -> PyResult<Option<String>> {
-        py.detach(|| self.0.lock().unwrap_or_else(PoisonError::into_inner).next()).transpose().map_err(raise)
+        interruptible(py, || self.0.lock().unwrap_or_else(PoisonError::into_inner).next().transpose())
     }
 }

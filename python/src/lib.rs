@@ -3,12 +3,13 @@
 mod fuse;
 mod generate;
 mod session;
+mod stopping;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 
 use eggfuse::ErrorKind;
-use pyo3::exceptions::{PyOSError, PyRuntimeError, PyValueError};
+use pyo3::exceptions::{PyMemoryError, PyOSError, PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 
@@ -23,6 +24,7 @@ fn raise(error: eggfuse::Error) -> PyErr {
     match error.kind() {
         ErrorKind::Io => PyOSError::new_err(error.to_string()),
         ErrorKind::Input | ErrorKind::Usage => PyValueError::new_err(error.to_string()),
+        ErrorKind::OutOfMemory => PyMemoryError::new_err(error.to_string()),
         _ => PyRuntimeError::new_err(error.to_string()),
     }
 }

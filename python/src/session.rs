@@ -10,7 +10,8 @@ use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 
-use crate::{PathOrBytes, options, raise};
+use crate::stopping::{interruptible, terminable};
+use crate::{PathOrBytes, options};
 
 #[pyclass(frozen, module = "eggfuse._native")]
 pub struct Model {
@@ -41,11 +42,11 @@ impl Model {
     #[new]
     fn new(py: Python<'_>, source: PathOrBytes, threads: usize, precision: &str) -> PyResult<Model> {
         let options = options(threads, precision)?;
-        let model = py.detach(|| match source {
+        let model = interruptible(py, || match source {
             PathOrBytes::Path(path) => eggfuse::Model::load_with(path, &options),
             PathOrBytes::Onnx(bytes) => eggfuse::Model::from_onnx_bytes(&*bytes, &options),
-        });
-        Ok(Model { model: model.map_err(raise)?, runs_in_progress: AtomicUsize::new(0) })
+        })?;
+        Ok(Model { model, runs_in_progress: AtomicUsize::new(0) })
     }
 
     fn inputs(&self) -> Vec<Port> {
@@ -65,6 +66,7 @@ impl Model {
         &self,
         py: Python<'_>,
         inputs: Vec<(String, String, Vec<usize>, PyBuffer<u8>)>,
+        run_options: Option<Py<PyAny>>,
     ) -> PyResult<Vec<Tensor>> {
         let mut views = Vec::with_capacity(inputs.len());
         for (name, dtype, shape, buffer) in &inputs {
@@ -75,9 +77,9 @@ impl Model {
             ));
         }
         self.runs_in_progress.fetch_add(1, SeqCst);
-        let outputs = py.detach(|| self.model.run(&views));
+        let outputs = terminable(py, run_options.as_ref(), || self.model.run(&views));
         self.runs_in_progress.fetch_sub(1, SeqCst);
-        Ok(outputs.map_err(raise)?.into_iter().map(Tensor::new).collect())
+        Ok(outputs?.into_iter().map(Tensor::new).collect())
     }
 }
 
