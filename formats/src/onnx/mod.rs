@@ -4,6 +4,7 @@ mod census;
 mod constant_ops;
 mod defaults;
 pub mod export;
+mod external;
 mod functions;
 mod import;
 mod ops;
@@ -156,7 +157,7 @@ impl Model {
     pub fn readable_external_files(&self) -> BTreeSet<&str> {
         let Some(model) = self.storage.path() else { return BTreeSet::new() };
         let mut files = self.external_files();
-        files.retain(|location| storage::external_path(model, location).is_ok());
+        files.retain(|location| external::external_path(model, location).is_ok());
         files
     }
 

@@ -1,15 +1,15 @@
 //! Where a model's tensors lie: in its own file, or in external data beside it.
 
 use std::collections::HashMap;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use bytes::Bytes;
 use eggfuse_ir::{Result, Tensor, WeightRef, WeightSource, element_count};
 
+use super::external::external_path;
 use super::proto::TensorProto;
 use crate::WeightFiles;
-use crate::weight_files::cannot_read;
 
 #[derive(Clone)]
 pub(super) struct Storage {
@@ -134,27 +134,4 @@ impl Storage {
         self.files.find(&place)?;
         Ok(place)
     }
-}
-
-/// The file that `location` names, which must be inside the model's folder, links followed.
-///
-/// The hub's cache makes both files links into one folder of blobs, so the folder that the model itself
-/// resolves to counts too.
-pub(super) fn external_path(model: &Path, location: &str) -> Result<PathBuf, String> {
-    let outside = || format!("the external data {location:?} is outside the model's folder");
-    let mut depth = 0usize;
-    for component in Path::new(location).components() {
-        depth = match component {
-            Component::Normal(_) => depth + 1,
-            Component::CurDir => depth,
-            Component::ParentDir => depth.checked_sub(1).ok_or_else(outside)?,
-            Component::RootDir | Component::Prefix(_) => return Err(outside()),
-        };
-    }
-    let resolve = |path: &Path| path.canonicalize().map_err(|cause| cannot_read(path, cause));
-    let folder = model.parent().unwrap_or(model);
-    let path = folder.join(location);
-    let target = resolve(&path)?;
-    let is_inside = target.starts_with(resolve(folder)?) || target.parent() == resolve(model)?.parent();
-    if is_inside { Ok(path) } else { Err(outside()) }
 }

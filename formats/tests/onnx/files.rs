@@ -100,19 +100,62 @@ fn external_data_stays_inside_the_folder() {
     }
 }
 
+#[cfg(unix)]
+fn link(path: &Path, target: &Path) {
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    std::os::unix::fs::symlink(target, path).unwrap();
+}
+
+/// Puts a model and its data at two places under a new folder, and imports it through links in `folder`.
+#[cfg(unix)]
+fn through_links(folder: &str, places: [&str; 2]) -> Result<Vec<Tensor>, String> {
+    let root = tempfile::tempdir().unwrap();
+    let [model, data] = places.map(|place| root.path().join(place));
+    for (name, place) in [("model.onnx", &model), ("model.data", &data)] {
+        fs::create_dir_all(place.parent().unwrap()).unwrap();
+        if *place != root.path().join(folder).join(name) {
+            link(&root.path().join(folder).join(name), place);
+        }
+    }
+    write_external(&model, "model.data");
+    write_data(&data);
+    let model = Model::open(&root.path().join(folder).join("model.onnx")).unwrap();
+    match model.import(&Specialization::default()) {
+        Ok(_) => Ok(run(&model, &[]).unwrap()),
+        Err(_) => Err(refusal(&model, &Specialization::default())),
+    }
+}
+
+const SNAPSHOT: &str = "hub/models--a--b/snapshots/0123/onnx";
+
 #[test]
 #[cfg(unix)]
 fn the_links_of_a_hub_cache_are_followed() {
-    let root = tempfile::tempdir().unwrap();
-    let blobs = root.path().join("blobs");
-    let snapshot = root.path().join("snapshots/main");
-    [&blobs, &snapshot].into_iter().for_each(|folder| fs::create_dir_all(folder).unwrap());
-    write_external(&blobs.join("1"), "model.onnx_data");
-    write_data(&blobs.join("2"));
-    for (blob, name) in [("../../blobs/1", "model.onnx"), ("../../blobs/2", "model.onnx_data")] {
-        std::os::unix::fs::symlink(blob, snapshot.join(name)).unwrap();
+    let copy = format!("{SNAPSHOT}/model.onnx");
+    for model in ["hub/models--a--b/blobs/1", "hub/blobs/ab/ab01", &copy] {
+        for data in ["hub/models--a--b/blobs/2", "hub/blobs/cd/cd02"] {
+            assert_eq!(through_links(SNAPSHOT, [model, data]), Ok(vec![weight()]), "{model} with {data}");
+        }
     }
-    assert_eq!(run(&Model::open(&snapshot.join("model.onnx")).unwrap(), &[]).unwrap(), [weight()]);
+    for places in [["store/1", "store/2"], ["hub/blobs/ab/ab01", "hub/blobs/cd/cd02"]] {
+        assert_eq!(through_links("elsewhere", places), Ok(vec![weight()]), "{places:?}");
+    }
+}
+
+#[test]
+#[cfg(unix)]
+fn no_other_link_leaves_a_hub_cache_or_enters_one() {
+    let blob = "hub/models--a--b/blobs/1";
+    for (folder, places) in [
+        (SNAPSHOT, [blob, "token"]),
+        (SNAPSHOT, [blob, "hub/models--a--b/refs/main"]),
+        (SNAPSHOT, [blob, "hub/models--c--d/blobs/2"]),
+        (SNAPSHOT, ["hub/blobs/ab/ab01", "blobs/cd/cd02"]),
+        ("elsewhere", ["elsewhere/model.onnx", "hub/blobs/cd/cd02"]),
+        ("a/snapshots/b", ["a/snapshots/b/model.onnx", "blobs/cd/cd02"]),
+    ] {
+        assert_says(&through_links(folder, places).unwrap_err(), "is outside the model's folder");
+    }
 }
 
 #[test]
