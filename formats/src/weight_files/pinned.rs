@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use eggfuse_ir::{Cause, Diagnostic, Result, allocate_bytes};
+use eggfuse_ir::{Cause, Diagnostic, Interrupt, Result, allocate_bytes};
 use positioned_io::ReadAt;
 use twox_hash::XxHash3_64;
 
@@ -41,6 +41,15 @@ impl PinnedFile {
 
     /// Fills `part` from `offset` on, which must be within [`PinnedFile::len`].
     pub(crate) fn copy(&self, offset: usize, part: &mut [u8]) -> Result<()> {
+        /// Few enough that a slow disk does not hold up a cancellation.
+        const BYTES_AT_ONCE: usize = 16 << 20;
+        part.chunks_mut(BYTES_AT_ONCE).enumerate().try_for_each(|(index, piece)| {
+            Interrupt::CURRENT.check()?;
+            self.copy_at_once(offset + index * BYTES_AT_ONCE, piece)
+        })
+    }
+
+    fn copy_at_once(&self, offset: usize, part: &mut [u8]) -> Result<()> {
         let mut copy_from = |file: &File| {
             let copied = file.read_exact_at(offset as u64, part);
             // Asked afterwards, since a write marks the file before it changes the bytes.
