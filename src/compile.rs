@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use eggfuse_dialects::loops::Program;
 use eggfuse_dialects::prim;
-use eggfuse_ir::{Elem, Function, Module, Pass, TensorRef, WeightSource};
+use eggfuse_ir::{Elem, Function, Module, Operation, Pass, TensorRef, WeightRef, WeightSource};
 use eggfuse_lower::Target;
 use eggfuse_runtime::{AcceptedCall, Cpu, Engine, Executable, Machine, Pool};
 use smallvec::SmallVec;
@@ -75,7 +75,8 @@ impl Compiler {
             return Ok(Compiled { code, fusions: Fusions::default(), was_loops });
         }
         let mut module = Module::from(function.clone());
-        module.run_passes(&self.passes, |_| ())?;
+        self.machine
+            .hold_during(&tables(function), &*self.weights, || module.run_passes(&self.passes, |_| ()))?;
         loops(&module.functions[0])
     }
 
@@ -96,6 +97,17 @@ impl Compiler {
         let program = eggfuse_lower::lower(function, &Target { lanes: cpu.lanes(), l1_bytes: cpu.l1_bytes })?;
         Executable::load(program, &*self.weights, Arc::clone(&self.machine))
     }
+}
+
+/// The weights that an input picks rows of, as of an embedding, which every call reads as they are.
+fn tables(function: &Function) -> Vec<WeightRef> {
+    let table = |op: &Operation| {
+        let weight = function.producer(op.operands[0]).filter(|op| op.is(&prim::WEIGHT))?;
+        let is_picked_by_calls = function.ty(op.operands[1]).static_sizes().is_none()
+            || function.producer(op.operands[1]).is_none();
+        is_picked_by_calls.then(|| prim::weight_ref(&weight.attrs, function.ty(weight.result())))
+    };
+    function.all_ops().filter(|op| op.is(&prim::GATHER)).filter_map(table).collect()
 }
 
 impl Compiled {

@@ -80,6 +80,26 @@ impl Machine {
         self.held.hold(weight, source, &self.pool)
     }
 
+    /// Calls `work`, and meanwhile has a core that it leaves idle [hold](Machine::hold) some of `weights`. This only
+    /// saves time: what is not read now, for whatever reason, is read when it is needed.
+    pub fn hold_during<T>(
+        &self,
+        weights: &[WeightRef],
+        source: &dyn WeightSource,
+        work: impl FnOnce() -> T,
+    ) -> T {
+        let bytes = weights.iter().fold(0, |sum: usize, weight| sum.saturating_add(weight.length));
+        if self.threads() == 1 || !(1 << 20..eggfuse_kernels::memory_bytes() / 4).contains(&bytes) {
+            return work();
+        }
+        let read =
+            || weights.iter().try_for_each(|weight| self.held.hold(weight, source, &Pool::new(1)).map(drop));
+        std::thread::scope(|scope| {
+            let _ = std::thread::Builder::new().name("eggfuse-reader".into()).spawn_scoped(scope, read);
+            work()
+        })
+    }
+
     pub(crate) fn packed(&self, key: &MatrixKey) -> Option<PackedMatrix> {
         self.packing.lock().unwrap_or_else(PoisonError::into_inner).known.get(key).cloned()
     }
