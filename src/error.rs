@@ -89,7 +89,7 @@ impl From<Diagnostic> for Error {
     }
 }
 
-/// An error that is the fault of a run's inputs, as anything is that goes wrong in a function that compiled.
+/// An error that is the fault of a run's inputs.
 pub(crate) fn misfit(diagnostic: impl Into<Diagnostic>) -> Error {
     Error::new(ErrorKind::Input, diagnostic)
 }

@@ -224,7 +224,7 @@ impl Model {
     ) -> Result<T> {
         let Some(variants) = &self.variants else {
             let general = self.general.as_ref().expect("only an ONNX model needs its inputs to compile");
-            return finish(general.accept(arguments).map_err(misfit)?);
+            return finish(general.accept(arguments)?);
         };
         let compile = |for_shapes| variants.compile(&self.compiler, &self.inputs, arguments, for_shapes);
         let mut finish_or_retry = |run: Run<'_>| {
@@ -233,7 +233,7 @@ impl Model {
                 // Code for all shapes holds work that the real ones may not need, so it does not have the last word.
                 Err(first) if may_be_for_sizes(&first) && variants::is_symbolic(compiled.signature()) => {
                     let again =
-                        compile(true).and_then(|exact| finish(exact.accept(arguments).map_err(misfit)?));
+                        compile(true).and_then(|exact| finish(exact.accept(arguments)?));
                     again.map_err(|second| if may_be_for_sizes(&second) { first } else { second })
                 }
                 outcome => outcome,
@@ -246,7 +246,7 @@ impl Model {
                 return finish_or_retry(run);
             }
         }
-        finish_or_retry(compile(false)?.accept(arguments).map_err(misfit)?)
+        finish_or_retry(compile(false)?.accept(arguments)?)
     }
 
     /// Puts `inputs` in the model's order, and checks what of their types is known before a run.

@@ -42,7 +42,7 @@ impl<'a> Run<'a> {
         match self.runner {
             Runner::Graph(function, weights) => {
                 let inputs: Result<Vec<_>, _> = self.inputs.iter().map(TensorRef::to_tensor).collect();
-                let outputs = reference::run(function, &inputs.map_err(misfit)?, weights).map_err(misfit)?;
+                let outputs = reference::run(function, &inputs?, weights)?;
                 outputs.iter().map(|output| Tensor::from_ir(output.view())).collect()
             }
             Runner::Loops(call) => {

@@ -66,7 +66,7 @@ impl Tensor {
     /// A tensor of zeros, if there is memory for it.
     pub fn zeros(dtype: DType, shape: &[usize]) -> Result<Tensor> {
         let length = byte_count(dtype.elem(), shape)?;
-        let mut storage = allocate_bytes(length + ALIGNMENT).map_err(misfit)?;
+        let mut storage = allocate_bytes(length + ALIGNMENT)?;
         let start = storage.as_ptr().addr().wrapping_neg() % ALIGNMENT;
         storage.truncate(start + length);
         Ok(Tensor { elem: dtype.elem(), shape: shape.into(), storage, start })

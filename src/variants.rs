@@ -1,11 +1,12 @@
 //! An ONNX model compiles once for all shapes, unless a shape depends on an input's value, a guard fails, or
-//! anything else fails under a guess about sizes. Then it is imported again with those inputs fixed, and the last few such variants are kept.
+//! anything else fails under a guess about sizes. Then it is imported again with those inputs fixed, and the last few
+//! such variants are kept.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use eggfuse_dialects::prim;
 use eggfuse_formats::onnx::{self, ImportError, Specialization};
-use eggfuse_ir::{Diagnostic, Elem, Function, TensorRef};
+use eggfuse_ir::{Cause, Diagnostic, Elem, Function, TensorRef};
 use smallvec::SmallVec;
 
 use crate::compile::{Compiled, Compiler};
@@ -47,7 +48,7 @@ impl Key {
             match fixed {
                 Fixed::Nothing => *fixed = Fixed::Shape(input.sizes.into()),
                 Fixed::Shape(_) if has_shapes && input.elem == Elem::Bool && input.len() == 1 => {
-                    *fixed = Fixed::Value(input.to_tensor().map_err(misfit)?);
+                    *fixed = Fixed::Value(input.to_tensor()?);
                     return Ok(true);
                 }
                 _ => {}
@@ -147,7 +148,8 @@ impl Variants {
                 Err(error) => error.into(),
             };
             if !key.narrow(inputs)? {
-                return Err(misfit(failure));
+                // The model fails at these very sizes, which other inputs need not have.
+                return Err(if failure.cause == Cause::Model { misfit(failure) } else { failure.into() });
             }
         };
         let mut known = self.known();
@@ -175,7 +177,7 @@ fn fix_values(key: &mut Key, names: &[String], infos: &[TensorInfo], inputs: &[T
     let mut progressed = false;
     for ((fixed, info), input) in key.0.iter_mut().zip(infos).zip(inputs) {
         if names.iter().any(|name| name == info.name()) && !matches!(fixed, Fixed::Value(_)) {
-            *fixed = Fixed::Value(input.to_tensor().map_err(misfit)?);
+            *fixed = Fixed::Value(input.to_tensor()?);
             progressed = true;
         }
     }

@@ -1,6 +1,7 @@
 //! The integration tests, as one binary.
 
 mod backends;
+mod blame;
 mod cancellation;
 mod changing_files;
 mod check;

@@ -1,9 +1,9 @@
 //! The reference evaluator: each op's own meaning, one op at a time, with nothing fused.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use eggfuse_ir::{
-    Attrs, Bindings, Builder, Diagnostic, Eval, Function, Interrupt, NoWeights, OpKind, Operation, RegionId,
+    Attrs, Bindings, Builder, Cause, Diagnostic, Eval, Function, Interrupt, Location, NoWeights, OpKind, Operation, RegionId,
     Result, Semantics, Tensor, TensorRef, Type, Value, Values, WeightSource,
 };
 
@@ -41,7 +41,7 @@ pub fn evaluate_all(
             let operands: Vec<TensorRef<'_>> = operands.iter().map(Tensor::view).collect();
             let op = Eval { operands: &operands, attrs, bindings };
             let tensors = Tensor::build_all(results, bindings, |out| eval(&op, out));
-            tensors.map_err(|message| format!("{}: {message}", kind.name).into())
+            tensors.map_err(|error| Diagnostic { message: format!("{}: {}", kind.name, error.message), ..error })
         }
         Semantics::Means(means) => {
             let mut expansion = Function::new(kind.name);
@@ -96,10 +96,27 @@ impl Evaluator<'_> {
     fn region(&mut self, region: RegionId) -> Result<Vec<Tensor>> {
         for op in self.function.ops(region) {
             Interrupt::CURRENT.check()?;
-            let results = self.operation(op).map_err(|error| error.or_at(&op.loc))?;
+            let results = self.operation(op).map_err(|error| self.blame(op, error))?;
             self.values.extend(op.results.iter().copied().zip(results));
         }
         Ok(self.take(&self.function[region].yields))
+    }
+
+    /// The inputs are at fault for an op that fails, if their sizes or values had a say in it.
+    fn blame(&self, op: &Operation, error: Diagnostic) -> Diagnostic {
+        let is_placed = error.loc != Location::Unknown && !op.regions.is_empty();
+        if is_placed || op.is(&prim::OPAQUE) || !matches!(error.cause, Cause::Model | Cause::Input) {
+            return error.or_at(&op.loc);
+        }
+        let (mut pending, mut seen) = (vec![Some(op)], HashSet::new());
+        while let Some(next) = pending.pop() {
+            let Some(next) = next.filter(|op| op.regions.is_empty() && !self.function.instance(op).is_symbolic())
+            else {
+                return error.caused_by(Cause::Input).or_at(&op.loc);
+            };
+            pending.extend(next.operands.iter().filter(|&&x| seen.insert(x)).map(|&x| self.function.producer(x)));
+        }
+        error.caused_by(Cause::Model).or_at(&op.loc)
     }
 
     fn take(&mut self, values: &[Value]) -> Vec<Tensor> {

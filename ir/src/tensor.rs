@@ -5,7 +5,7 @@ use std::fmt;
 use bytes::Bytes;
 use smallvec::SmallVec;
 
-use crate::{Bindings, Elem, Scalar, Type, element_count};
+use crate::{Bindings, Cause, Diagnostic, Elem, Result, Scalar, Type, element_count};
 
 pub type Sizes = SmallVec<[usize; 8]>;
 
@@ -34,8 +34,9 @@ pub struct TensorMut<'a> {
 }
 
 /// Zeroed bytes, or an error where `vec!` would abort.
-pub fn allocate_bytes(bytes: usize) -> Result<Vec<u8>, String> {
-    bytemuck::try_zeroed_vec(bytes).map_err(|()| format!("out of memory: cannot allocate {bytes} bytes"))
+pub fn allocate_bytes(bytes: usize) -> Result<Vec<u8>> {
+    let refusal = |()| Diagnostic::new(Cause::Memory, format!("out of memory: cannot allocate {bytes} bytes"));
+    bytemuck::try_zeroed_vec(bytes).map_err(refusal)
 }
 
 impl Tensor {
@@ -54,7 +55,8 @@ impl Tensor {
         sizes: &[usize],
         fill: impl FnOnce(&mut TensorMut<'_>) -> Result<(), String>,
     ) -> Result<Tensor, String> {
-        let mut data = allocate_bytes(element_count(elem, sizes)? * elem.bytes())?;
+        let length = element_count(elem, sizes)? * elem.bytes();
+        let mut data = allocate_bytes(length).map_err(|error| error.message)?;
         fill(&mut TensorMut { elem, sizes, data: &mut data })?;
         Tensor::new(elem, sizes, data)
     }
@@ -64,7 +66,7 @@ impl Tensor {
         types: &[Type],
         bindings: &Bindings,
         fill: impl FnOnce(&mut [TensorMut<'_>]) -> Result<(), String>,
-    ) -> Result<Vec<Tensor>, String> {
+    ) -> Result<Vec<Tensor>> {
         let mut parts = SmallVec::<[_; 2]>::new();
         for ty in types {
             let (elem, sizes) = (ty.elem(), ty.sizes(bindings)?);
@@ -72,7 +74,7 @@ impl Tensor {
         }
         let targets = parts.iter_mut().map(|(elem, data, sizes)| TensorMut { elem: *elem, sizes, data });
         fill(&mut targets.collect::<SmallVec<[_; 2]>>())?;
-        parts.into_iter().map(|(elem, data, sizes)| Tensor::new(elem, &sizes, data)).collect()
+        parts.into_iter().map(|(elem, data, sizes)| Ok(Tensor::new(elem, &sizes, data)?)).collect()
     }
 
     /// A tensor whose element at each flat index is `element(index)`, converted to `elem`.
@@ -166,10 +168,10 @@ impl TensorRef<'_> {
         self.elem.read(self.data, index)
     }
 
-    pub fn to_tensor(&self) -> Result<Tensor, String> {
+    pub fn to_tensor(&self) -> Result<Tensor> {
         let mut data = allocate_bytes(self.data.len())?;
         data.copy_from_slice(self.data);
-        Tensor::new(self.elem, self.sizes, data)
+        Ok(Tensor::new(self.elem, self.sizes, data)?)
     }
 }
 
