@@ -44,6 +44,7 @@ const USES: &str = r#"
     prim.scatter %x, %indices, %rows
     prim.scatter %x, %indices, %rows {combine = "add"}
     prim.argsort %x
+    %values, %places = prim.top_k %long {k = 1}
     nn.gelu %x
     nn.gelu_tanh %x
     nn.quick_gelu %x

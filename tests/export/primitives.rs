@@ -38,6 +38,8 @@ const BODIES: &[&str] = &[
     "%i = prim.constant {value = [2, 2]} : tensor<2 x i32>  %u = prim.slice %x {axis = 0, start = 0, size = 2} \
      %y = prim.scatter %x, %i, %u {combine = \"max\"}",
     "%i = prim.argsort %x {descending = true}  %y = prim.cast %i : tensor<n x 4 x f32>",
+    "%y, %i = prim.top_k %x {k = 3, smallest = true}",
+    "%v, %i = prim.top_k %x {k = 2}  %y = prim.cast %i : tensor<n x 2 x f32>",
     "%y = prim.if {when = floordiv(n, 4)} : tensor<n x 4 x f32> { %e = prim.exp %x  yield %e } { yield %x }",
 ];
 

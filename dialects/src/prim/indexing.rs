@@ -1,7 +1,7 @@
 //! Ops in which data says where to read or write.
 
 use eggfuse_ir::{
-    AXIS, AttrDef, AttrKind, Elem, Eval, Indexing, Infer, Key, OpDef, OperandDef, Read, Scalar, Semantics,
+    AXIS, AttrDef, AttrKind, Elem, Eval, Indexing, Infer, OpDef, OperandDef, Read, Scalar, Semantics,
     TensorMut, Type, Types, operands,
 };
 use smallvec::smallvec;
@@ -11,7 +11,6 @@ use super::{Binary, SIZE};
 use crate::shapes::{expect_axis, split_at_axis};
 
 operands! { struct Scatter { x, indices, updates } }
-const DESCENDING: Key<bool> = Key::new("descending");
 
 pub static CHECK_INDEX: OpDef = OpDef {
     name: "prim.check_index",
@@ -75,18 +74,6 @@ pub static SCATTER: OpDef = OpDef {
     ..OpDef::DEFAULT
 };
 
-pub static ARGSORT: OpDef = OpDef {
-    name: "prim.argsort",
-    doc: "The i64 indices that sort the last axis. Ties keep their order, and NaN is the greatest.",
-    operands: &[OperandDef::one("x")],
-    attrs: &[DESCENDING.def()],
-    infer: |op| expect_axis(op.tensor(0)?, 0).and_then(|_| broadcast_type(op, Elem::I64)),
-    indexing: |op| Indexing::along(op, op.rank() - 1),
-    cost: 64,
-    semantics: Semantics::Eval(|op, out| eval_argsort(op, &mut out[0])),
-    ..OpDef::DEFAULT
-};
-
 /// The position in `0..size` that `index` names.
 #[inline]
 pub fn check_index(index: Scalar, size: usize) -> Result<usize, String> {
@@ -128,22 +115,6 @@ fn eval_scatter(op: &Eval<'_>, out: &mut TensorMut<'_>) -> Result<(), String> {
             let value = combine.map_or(update, |combine| combine.apply(out.get(start + column), update));
             out.set(start + column, value);
         }
-    }
-    Ok(())
-}
-
-/// Sorts within the result's own bytes, so that a warm run allocates nothing.
-fn eval_argsort(op: &Eval<'_>, out: &mut TensorMut<'_>) -> Result<(), String> {
-    let (x, descending) = (op.operands[0], DESCENDING.of(op.attrs));
-    let length = x.sizes[x.sizes.len() - 1].max(1);
-    for (row, indices) in out.data.as_chunks_mut::<8>().0.chunks_exact_mut(length).enumerate() {
-        indices.iter_mut().zip(0u64..).for_each(|(bytes, index)| *bytes = index.to_le_bytes());
-        indices.sort_unstable_by(|&i, &j| {
-            let (i, j) = (u64::from_le_bytes(i) as usize, u64::from_le_bytes(j) as usize);
-            let (a, b) = (x.get(row * length + i), x.get(row * length + j));
-            let order = a.compare(b).unwrap_or(a.is_nan().cmp(&b.is_nan()));
-            (if descending { order.reverse() } else { order }).then(i.cmp(&j))
-        });
     }
     Ok(())
 }

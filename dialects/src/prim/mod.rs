@@ -8,6 +8,7 @@ mod defaults;
 mod elementwise;
 mod indexing;
 mod layout;
+mod ordering;
 mod reduction;
 
 use eggfuse_ir::Dialect;
@@ -21,8 +22,9 @@ pub use control::{IF, OPAQUE, cannot_run};
 pub use defaults::{apply_defaults, default_of, default_op};
 pub(crate) use elementwise::ELEMENTWISE;
 pub use elementwise::{Binary, CAST, Choice, SELECT, Unary, is_elementwise};
-pub use indexing::{ARGSORT, CHECK_INDEX, GATHER, SCATTER, check_index};
+pub use indexing::{CHECK_INDEX, GATHER, SCATTER, check_index};
 pub use layout::{BROADCAST, CONCAT, PERM, RESHAPE, SLICE, Slice, TRANSPOSE, UPDATE_SLICE, WINDOW, Window};
+pub use ordering::{ARGSORT, TOP_K, TopK};
 pub use reduction::{CUMSUM, Reduction};
 
 pub static DIALECT: Dialect = Dialect {
@@ -36,7 +38,7 @@ pub static DIALECT: Dialect = Dialect {
         Reduction::KINDS,
         &[&CUMSUM, &MATMUL, &EINSUM],
         &[&RESHAPE, &TRANSPOSE, &BROADCAST, &SLICE, &WINDOW, &CONCAT, &UPDATE_SLICE],
-        &[&CHECK_INDEX, &GATHER, &SCATTER, &ARGSORT],
+        &[&CHECK_INDEX, &GATHER, &SCATTER, &ARGSORT, &TOP_K],
         &[&IF, &OPAQUE],
     ],
 };

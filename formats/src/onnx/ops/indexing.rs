@@ -58,7 +58,7 @@ fn positions_along(n: &mut Node, sizes: &[Dim], indices: Value, axis: usize) -> 
     flat_position(n, &coordinates, sizes)
 }
 
-pub(super) fn take_along(n: &mut Node, x: Value, indices: Value, axis: usize) -> Result<Value> {
+fn take_along(n: &mut Node, x: Value, indices: Value, axis: usize) -> Result<Value> {
     let positions = positions_along(n, &n.shape(x), indices, axis)?;
     let flat = merged(n, x, n.rank(x))?;
     n.gather(flat, positions, 0)

@@ -1,9 +1,8 @@
 //! Pooling.
 
-use eggfuse_dialects::prim::{Binary, Prim, Reduction};
+use eggfuse_dialects::prim::{Binary, Prim, Reduction, Unary};
 use eggfuse_ir::{Dim, Elem, Result, Shape, Value};
 
-use super::reduce::pick_where_equal;
 use super::windows::{FEW_TAPS, Sweep, sweeps, windows};
 use super::{Node, Operator, many, op};
 
@@ -73,7 +72,7 @@ fn max_pool(n: &mut Node) -> Result<Vec<Value>> {
         let candidates = windows(n, numbers, stage, i64::MAX)?;
         let (axes, shape) = tap_axes(n, patches, stage);
         let best = n.reduce(Reduction::Max, patches, &axes)?;
-        let first = pick_where_equal(n, patches, best, candidates, Reduction::Min, &axes)?;
+        let first = first_where_equal(n, patches, best, candidates, &axes)?;
         (x, numbers) = (n.reshape(best, &shape)?, n.reshape(first, &shape)?);
     }
     Ok(vec![x, numbers])
@@ -120,4 +119,16 @@ fn counted_taps(n: &mut Node, sweep: &Sweep, counts_padding: bool) -> Result<Val
 fn global_pool(n: &mut Node, reduction: Reduction) -> Result<Value> {
     let x = n.input(0)?;
     n.reduce(reduction, x, &(2..n.rank(x)).collect::<Vec<_>>())
+}
+
+/// The least of `indices` at which `x` is `best`. If there is a NaN, `best` is one.
+fn first_where_equal(n: &mut Node, x: Value, best: Value, indices: Value, axes: &[usize]) -> Result<Value> {
+    let mut is_best = n.binary(Binary::Eq, x, best)?;
+    if n.elem(x).is_float() {
+        let is_nan = n.unary(Unary::IsNan, x)?;
+        is_best = n.binary(Binary::Or, is_best, is_nan)?;
+    }
+    let never = n.scalar(Elem::I64, i64::MAX)?;
+    let candidates = n.select(is_best, indices, never)?;
+    n.reduce(Reduction::Min, candidates, axes)
 }

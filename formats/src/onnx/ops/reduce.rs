@@ -1,9 +1,8 @@
 //! Reductions, running sums and sorting.
 
-use eggfuse_dialects::prim::{self, Binary, Prim, Reduction, Unary};
-use eggfuse_ir::{Attrs, Dim, Elem, Result, Shape, Value, attrs};
+use eggfuse_dialects::prim::{self, Binary, Prim, Reduction, TopK, Unary};
+use eggfuse_ir::{Dim, Elem, Result, Shape, Value, attrs};
 
-use super::indexing::take_along;
 use super::slicing::reversed;
 use super::{Node, Operator, many, op, position, positions};
 
@@ -103,30 +102,29 @@ fn arg_extreme(n: &mut Node, extreme: Reduction) -> Result<Value> {
     let x = n.input(0)?;
     let axis = n.axis(x, 0)?;
     n.expect_at_most("the number of indices taken", &Dim::ONE, &n.shape(x)[axis])?;
-    let best = n.reduce(extreme, x, &[axis])?;
-    let indices = n.coordinate(&n.shape(x), axis)?;
-    let pick = if n.flag("select_last_index", false)? { Reduction::Max } else { Reduction::Min };
-    let index = pick_where_equal(n, x, best, indices, pick, &[axis])?;
+    let takes_last = n.flag("select_last_index", false)?;
+    let mut rows = if takes_last { reversed(n, x, axis)? } else { x };
+    // A NaN wins either way, and it is the greatest.
+    let is_negated = extreme == Reduction::Min && n.elem(x).is_float();
+    if is_negated {
+        rows = n.unary(Unary::Neg, rows)?;
+    }
+    let smallest = extreme == Reduction::Min && !is_negated;
+    let mut index = top_along(n, rows, axis, TopK { k: Dim::ONE, smallest })?[1];
+    if takes_last {
+        let last = n.dims(&[], &[&n.shape(x)[axis] - 1])?;
+        index = n.sub(last, index)?;
+    }
     drop_unless_kept(n, index, &[axis])
 }
 
-/// The least or the greatest of `indices` at which `x` is `best`. If there is a NaN, `best` is one.
-pub(super) fn pick_where_equal(
-    n: &mut Node,
-    x: Value,
-    best: Value,
-    indices: Value,
-    pick: Reduction,
-    axes: &[usize],
-) -> Result<Value> {
-    let mut is_best = n.binary(Binary::Eq, x, best)?;
-    if n.elem(x).is_float() {
-        let is_nan = n.unary(Unary::IsNan, x)?;
-        is_best = n.binary(Binary::Or, is_best, is_nan)?;
-    }
-    let never = n.scalar(Elem::I64, pick.identity(Elem::I64))?;
-    let candidates = n.select(is_best, indices, never)?;
-    n.reduce(pick, candidates, axes)
+/// The values and the indices that `top` takes along `axis`.
+fn top_along(n: &mut Node, x: Value, axis: usize, top: TopK) -> Result<Vec<Value>> {
+    let last = n.rank(x).saturating_sub(1);
+    let rows = n.move_axis(x, axis, last)?;
+    let op = n.builder().build(&prim::TOP_K, &[rows], top.attrs(), &[], &[])?;
+    let results = n.builder().function[op].results.clone();
+    results.into_iter().map(|result| n.move_axis(result, last, axis)).collect()
 }
 
 fn cumulative_sum(n: &mut Node) -> Result<Value> {
@@ -151,16 +149,11 @@ fn cumulative_sum(n: &mut Node) -> Result<Value> {
 fn top_k(n: &mut Node) -> Result<Vec<Value>> {
     let x = n.input(0)?;
     let axis = n.axis(x, -1)?;
-    let last = n.rank(x).saturating_sub(1);
     let k = if n.opset < 10 { n.required_int("k")?.into() } else { n.dim_of(n.input(1)?)? };
     n.expect_size("k", &k)?;
     n.expect_at_most("k", &k, &n.shape(x)[axis])?;
     // Sorted results serve a caller that does not ask for them.
     n.accept(&["sorted"]);
-    let rows = n.move_axis(x, axis, last)?;
-    let order =
-        n.op(&prim::ARGSORT, &[rows], Attrs::default().with_flag("descending", n.flag("largest", true)?))?;
-    let best = n.slice(order, last, 0, k)?;
-    let indices = n.move_axis(best, last, axis)?;
-    Ok(vec![take_along(n, x, indices, axis)?, indices])
+    let smallest = !n.flag("largest", true)?;
+    top_along(n, x, axis, TopK { k, smallest })
 }

@@ -56,7 +56,7 @@ impl Writer<'_> {
         }
         let operands = operands.iter().map(|x| self.cast(x.clone(), wide)).collect::<Result<Vec<_>>>()?;
         let result = write(self, &operands)?;
-        let keeps_type = !matches!(op_type, "Equal" | "Less" | "LessOrEqual" | "IsNaN" | "TopK");
+        let keeps_type = !matches!(op_type, "Equal" | "Less" | "LessOrEqual" | "IsNaN");
         if keeps_type { self.cast(result, elem) } else { Ok(result) }
     }
 }

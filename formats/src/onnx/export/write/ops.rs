@@ -1,7 +1,7 @@
 //! The node that stands for each op.
 
 use eggfuse_dialects::einsum::Equation;
-use eggfuse_dialects::prim::{self, Binary, Reduction, Slice, Unary};
+use eggfuse_dialects::prim::{self, Binary, Reduction, Slice, TopK, Unary};
 use eggfuse_ir::{Attr, Attrs, Dim, Elem, Operation, Result, Tensor, Type, attrs};
 
 use super::Writer;
@@ -15,8 +15,28 @@ impl Writer<'_> {
         match op.kind {
             kind if kind == &prim::IF => self.branch(op, operands),
             kind if kind == &prim::OPAQUE => self.opaque(op, operands),
+            kind if kind == &prim::TOP_K => self.top_k(op, &operands[0], TopK::of(&op.attrs)),
+            kind if kind == &prim::ARGSORT => {
+                let shape = self.frame.function.ty(op.result()).shape();
+                let all = TopK { k: shape[shape.len() - 1].clone(), smallest: !op.attrs.flag("descending") };
+                Ok(self.top_k(op, &operands[0], all)?.split_off(1))
+            }
             _ => Ok(vec![self.single(op, operands)?]),
         }
+    }
+
+    /// The values and the indices that `top` takes from `x`, the operand of `op`.
+    fn top_k(&mut self, op: &Operation, x: &Name, top: TopK) -> Result<Vec<Name>> {
+        self.opsets.require("TopK", 11)?;
+        let (count, order) = (self.vector(&[top.k])?, attrs! { largest: !top.smallest });
+        let mut indices = Name::new();
+        let elem = self.frame.function.ty(op.operands[0]).elem();
+        let values = self.carried("TopK", std::slice::from_ref(x), elem, |w, x| {
+            let mut results = w.node_with_outputs("TopK", &[&x[0], &count], order, 2)?;
+            indices = results.swap_remove(1);
+            Ok(results.swap_remove(0))
+        })?;
+        Ok(vec![values, indices])
     }
 
     fn single(&mut self, op: &Operation, mut inputs: Vec<Name>) -> Result<Name> {
@@ -84,14 +104,6 @@ impl Writer<'_> {
                 self.node("Gather", &inputs, attrs.clone())
             }
             "scatter" => self.scatter(op, inputs),
-            "argsort" => {
-                let count = self.vector(&from.shape()[from.rank() - 1..])?;
-                self.opsets.require("TopK", 11)?;
-                let order = attrs! { largest: attrs.flag("descending") };
-                self.carried("TopK", &inputs, elem, |w, x| {
-                    Ok(w.node_with_outputs("TopK", &[&x[0], &count], order, 2)?.swap_remove(1))
-                })
-            }
             _ => Err(format!("{} has no ONNX form", op.kind.name).into()),
         }
     }
