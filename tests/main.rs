@@ -22,3 +22,4 @@ mod models;
 mod overwriting;
 mod snapshots;
 mod support;
+mod top_k;

@@ -17,6 +17,7 @@ mod scratch;
 pub mod simd;
 mod split;
 mod threads;
+pub mod top_k;
 mod view;
 
 pub use attention::{Attention, AttentionShape, Rows, ZeroRows};

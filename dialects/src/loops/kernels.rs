@@ -5,9 +5,9 @@ use eggfuse_ir::{Attr, AttrDef, AttrKind, Attrs, Elem, OpDef, OpKind, attrs};
 use super::ops::{EXTENTS, KERNEL, OFFSETS, STRIDE_LISTS};
 use super::{Elems, KernelDef, Role, ViewDef};
 use crate::nn::{self, Attention};
-use crate::prim;
+use crate::prim::{self, TopK};
 
-pub const ALL: [&KernelDef; 3] = [&MATMUL, &ATTENTION, &CALL];
+pub const ALL: [&KernelDef; 4] = [&MATMUL, &ATTENTION, &TOP_K, &CALL];
 
 /// The most right-hand sides that one `loop.matmul` takes.
 pub const MAX_MATMUL_SIDES: usize = 4;
@@ -58,6 +58,23 @@ pub static ATTENTION: KernelDef = KernelDef {
         ViewDef::new("keep", Role::Read, &["S", "T"], Elems::Only(Elem::Bool))
             .with_dense_rows()
             .counted(|_| 0..=1),
+    ],
+    has_scratch: true,
+};
+
+pub static TOP_K: KernelDef = KernelDef {
+    op: OpDef {
+        name: "loop.top_k",
+        doc: "`prim.top_k` in one pass over each row.",
+        attrs: &[EXTENTS, OFFSETS, STRIDE_LISTS, TopK::ATTRS[0], TopK::ATTRS[1]],
+        ..KERNEL
+    },
+    computes: Some(&prim::TOP_K),
+    sizes: &["n", "k"],
+    views: &[
+        ViewDef::new("values", Role::Written, &["k"], Elems::Any),
+        ViewDef::new("indices", Role::Written, &["k"], Elems::Only(Elem::I64)),
+        ViewDef::new("x", Role::Read, &["n"], Elems::Any),
     ],
     has_scratch: true,
 };

@@ -5,6 +5,7 @@ mod attention;
 mod call;
 mod matmul;
 mod site;
+mod top_k;
 
 use std::mem::MaybeUninit;
 
@@ -18,6 +19,7 @@ pub(crate) use site::{Operand, Site};
 static NATIVE: [(&KernelDef, Prepare); kernels::ALL.len()] = [
     (&kernels::MATMUL, matmul::prepare),
     (&kernels::ATTENTION, attention::prepare),
+    (&kernels::TOP_K, top_k::prepare),
     (&kernels::CALL, call::prepare),
 ];
 

@@ -48,3 +48,9 @@ func @branch(%x: tensor<n x 4 x f32>, %flag: tensor<i1>) {
   }
   return %y
 }
+
+func @top_k(%x: tensor<n x 9 x 3 x f32>, %long: tensor<70 x i16>) {
+  %values, %indices = prim.top_k %x {k = 2}
+  %least, %places = prim.top_k %long {k = n, smallest = true}
+  return %values, %indices, %least, %places
+}
