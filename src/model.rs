@@ -232,8 +232,7 @@ impl Model {
             match finish(run) {
                 // Code for all shapes holds work that the real ones may not need, so it does not have the last word.
                 Err(first) if may_be_for_sizes(&first) && variants::is_symbolic(compiled.signature()) => {
-                    let again =
-                        compile(true).and_then(|exact| finish(exact.accept(arguments)?));
+                    let again = compile(true).and_then(|exact| finish(exact.accept(arguments)?));
                     again.map_err(|second| if may_be_for_sizes(&second) { first } else { second })
                 }
                 outcome => outcome,

@@ -1,13 +1,14 @@
 //! An error's kind says what is at fault, on every back end.
 
-use eggfuse::{Backend, DType, ErrorKind, Model, Options, Tensor};
+use eggfuse::{Backend, Error, ErrorKind, Model, Options, Tensor};
 
 use crate::models::{parse, run_model};
 
 /// What goes wrong with `body`, given `%x` of 3 floats and `%i` holding 7.
 fn kinds(body: &str) -> [ErrorKind; 3] {
     let text = format!("func @main(%x: tensor<n x f32>, %i: tensor<1 x i64>) {{ {body}  return %y }}");
-    let inputs = [("x", Tensor::new(&[3], &[1f32, 2.0, 3.0]).unwrap()), ("i", Tensor::new(&[1], &[7i64]).unwrap())];
+    let inputs =
+        [("x", Tensor::new(&[3], &[1f32, 2.0, 3.0]).unwrap()), ("i", Tensor::new(&[1], &[7i64]).unwrap())];
     [Backend::Native, Backend::Interp, Backend::Reference].map(|backend| {
         let model = Model::from_module(&parse(&text), &Options::new().backend(backend));
         model.and_then(|model| run_model(&model, &inputs)).unwrap_err().kind()
@@ -35,9 +36,22 @@ fn the_model_is_at_fault_for_what_fails_whatever_the_inputs() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
 fn neither_is_at_fault_when_memory_runs_out() {
-    let body = "%column = prim.reshape %x : tensor<n x 1 x f32>
-                %y = prim.broadcast %column : tensor<n x 10000000000000 x f32>";
-    assert_eq!(kinds(body), [ErrorKind::OutOfMemory; 3]);
-    assert_eq!(Tensor::zeros(DType::F32, &[30_000_000_000_000]).unwrap_err().kind(), ErrorKind::OutOfMemory);
+    // A thousand outputs of 48 GiB each. Loops know that before they start.
+    let sines: String = (0..1000).map(|at| format!("%v{} = prim.sin %v{at}\n", at + 1)).collect();
+    let outputs: Vec<_> = (1..=1000).map(|at| format!("%v{at}")).collect();
+    let module = parse(&format!(
+        "func @main(%x: tensor<n x 1 x 1 x f32>) {{
+           %v0 = prim.broadcast %x : tensor<n x 65536 x 65536 x f32>  {sines}  return {} }}",
+        outputs.join(", ")
+    ));
+    let inputs = [("x", Tensor::new(&[3, 1, 1], &[1f32, 2.0, 3.0]).unwrap())];
+    for backend in [Backend::Native, Backend::Interp] {
+        let model = Model::from_module(&module, &Options::new().backend(backend)).unwrap();
+        assert_eq!(run_model(&model, &inputs).unwrap_err().kind(), ErrorKind::OutOfMemory, "{backend}");
+    }
+    // The reference asks for one tensor at a time, and none is sure to be too large for this machine.
+    let refusal = eggfuse_ir::allocate_bytes(1 << 60).unwrap_err();
+    assert_eq!(Error::from(refusal).kind(), ErrorKind::OutOfMemory);
 }

@@ -26,7 +26,9 @@ fn hard(dtype: DType, shape: &[usize], random: &mut SmallRng) -> Tensor {
     let is_varied = random.random();
     let mut bytes = Tensor::zeros(dtype, shape).unwrap().as_bytes().to_vec();
     let special = [0, 0, 0, 0x80, 0x7f, 0xff, 0x7c, 0xf0];
-    bytes.fill_with(|| if is_varied { random.random() } else { special[random.random_range(0..special.len())] });
+    bytes.fill_with(
+        || if is_varied { random.random() } else { special[random.random_range(0..special.len())] },
+    );
     TensorView::from_bytes(dtype, shape, &bytes).unwrap().to_tensor().unwrap()
 }
 
@@ -43,7 +45,15 @@ fn every_type_layout_and_size_gives_the_definitions_bits() {
              }}"
         );
         let models = [Backend::Native, Backend::Reference].map(|backend| compile(&text, backend));
-        for [b, m, n, k] in [[2, 19, 5, 1], [1, 33, 70, 8], [1, 3, 700, 2], [1, 9, 300, 40], [2, 2, 9, 9], [0, 2, 3, 1], [1, 2, 3, 0]] {
+        for [b, m, n, k] in [
+            [2, 19, 5, 1],
+            [1, 33, 70, 8],
+            [1, 3, 700, 2],
+            [1, 9, 300, 40],
+            [2, 2, 9, 9],
+            [0, 2, 3, 1],
+            [1, 2, 3, 0],
+        ] {
             let inputs = [("x", hard(dtype, &[b, m, n], &mut random)), ("count", uniform(&[k], 0))];
             let [found, expected] = models.each_ref().map(|model| run_model(model, &inputs).unwrap());
             for (found, expected) in found.iter().zip(&expected) {
@@ -55,7 +65,8 @@ fn every_type_layout_and_size_gives_the_definitions_bits() {
 
 #[test]
 fn more_elements_than_a_row_has_are_refused() {
-    let text = "func @main(%x: tensor<n x f32>) { %values, %indices = prim.top_k %x {k = 4}  return %values }";
+    let text =
+        "func @main(%x: tensor<n x f32>) { %values, %indices = prim.top_k %x {k = 4}  return %values }";
     for backend in [Backend::Native, Backend::Interp, Backend::Reference] {
         let error = run_model(&compile(text, backend), &[("x", uniform(&[3], 0))]).unwrap_err();
         assert!(error.to_string().contains("cannot take 4 elements from an axis of size 3"), "{error}");

@@ -3,8 +3,8 @@
 use std::collections::{HashMap, HashSet};
 
 use eggfuse_ir::{
-    Attrs, Bindings, Builder, Cause, Diagnostic, Eval, Function, Interrupt, Location, NoWeights, OpKind, Operation, RegionId,
-    Result, Semantics, Tensor, TensorRef, Type, Value, Values, WeightSource,
+    Attrs, Bindings, Builder, Cause, Diagnostic, Eval, Function, Interrupt, Location, NoWeights, OpKind,
+    Operation, RegionId, Result, Semantics, Tensor, TensorRef, Type, Value, Values, WeightSource,
 };
 
 use crate::prim;
@@ -41,7 +41,8 @@ pub fn evaluate_all(
             let operands: Vec<TensorRef<'_>> = operands.iter().map(Tensor::view).collect();
             let op = Eval { operands: &operands, attrs, bindings };
             let tensors = Tensor::build_all(results, bindings, |out| eval(&op, out));
-            tensors.map_err(|error| Diagnostic { message: format!("{}: {}", kind.name, error.message), ..error })
+            tensors
+                .map_err(|error| Diagnostic { message: format!("{}: {}", kind.name, error.message), ..error })
         }
         Semantics::Means(means) => {
             let mut expansion = Function::new(kind.name);
@@ -110,11 +111,14 @@ impl Evaluator<'_> {
         }
         let (mut pending, mut seen) = (vec![Some(op)], HashSet::new());
         while let Some(next) = pending.pop() {
-            let Some(next) = next.filter(|op| op.regions.is_empty() && !self.function.instance(op).is_symbolic())
+            let Some(next) =
+                next.filter(|op| op.regions.is_empty() && !self.function.instance(op).is_symbolic())
             else {
                 return error.caused_by(Cause::Input).or_at(&op.loc);
             };
-            pending.extend(next.operands.iter().filter(|&&x| seen.insert(x)).map(|&x| self.function.producer(x)));
+            pending.extend(
+                next.operands.iter().filter(|&&x| seen.insert(x)).map(|&x| self.function.producer(x)),
+            );
         }
         error.caused_by(Cause::Model).or_at(&op.loc)
     }

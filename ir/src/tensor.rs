@@ -35,7 +35,8 @@ pub struct TensorMut<'a> {
 
 /// Zeroed bytes, or an error where `vec!` would abort.
 pub fn allocate_bytes(bytes: usize) -> Result<Vec<u8>> {
-    let refusal = |()| Diagnostic::new(Cause::Memory, format!("out of memory: cannot allocate {bytes} bytes"));
+    let refusal =
+        |()| Diagnostic::new(Cause::Memory, format!("out of memory: cannot allocate {bytes} bytes"));
     bytemuck::try_zeroed_vec(bytes).map_err(refusal)
 }
 

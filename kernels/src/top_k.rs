@@ -27,7 +27,9 @@ pub enum Encoding {
     Signed,
     Unsigned,
     /// Both zeros are equal, and every NaN is the greatest.
-    Float { exponent_bits: u32 },
+    Float {
+        exponent_bits: u32,
+    },
 }
 
 /// A `[batch.., columns]` tensor. Its last batch stride is `strides.row`, and `data` needs no alignment.
@@ -86,7 +88,8 @@ impl Selection<'_> {
             && u32::try_from(self.length).is_ok();
         let per_task = TASK.div_ceil(self.length).next_multiple_of(if is_across { LANES } else { 1 });
         let (matrices, parts) = (outer.iter().product::<usize>(), rows.div_ceil(per_task));
-        let room = scratch::checked(scratch, self.scratch_bytes(pool.threads())).cast::<MaybeUninit<Candidate>>();
+        let room =
+            scratch::checked(scratch, self.scratch_bytes(pool.threads())).cast::<MaybeUninit<Candidate>>();
         // SAFETY: tasks write different rows, and workers have different rooms.
         let shared = unsafe { AssertSync::new(([x, values, indices], room)) };
         pool.run_sized(matrices * parts, matrices * rows * self.length / 2, &|task, worker| {
@@ -180,7 +183,9 @@ struct Matrix {
 impl Matrix {
     #[inline(always)]
     fn at<T>(&self, row: usize, column: usize) -> *mut T {
-        self.data.cast::<T>().wrapping_offset(self.offset + row as isize * self.row + column as isize * self.column)
+        self.data
+            .cast::<T>()
+            .wrapping_offset(self.offset + row as isize * self.row + column as isize * self.column)
     }
 }
 
@@ -246,7 +251,8 @@ impl Task<'_> {
         for start in (0..length).step_by(CHUNK) {
             let count = CHUNK.min(length - start);
             // SAFETY: these are elements of the row.
-            let ranks: [R; CHUNK] = ranking.apply(unsafe { read(self.x.at(row, start), self.x.column, count) });
+            let ranks: [R; CHUNK] =
+                ranking.apply(unsafe { read(self.x.at(row, start), self.x.column, count) });
             if Some(ranks.iter().fold(R::MIN, |best, &rank| best.max(rank))) <= bar {
                 continue;
             }

@@ -80,7 +80,12 @@ fn sample_sizes(program: &Program) -> Bindings {
 fn check_buffer(buffer: &Buffer) -> Result<(), String> {
     let ty = &buffer.ty;
     if let Some((kind, attrs)) = buffer.storage.declaration() {
-        kind.result_types(&Infer { operands: &[], attrs: &attrs, declared: &[ty.clone()], regions: &[] })?;
+        kind.result_types(&Infer {
+            operands: &[],
+            attrs: &attrs,
+            declared: std::slice::from_ref(ty),
+            regions: &[],
+        })?;
     }
     if ty.form() != Form::Buffer
         && !matches!((ty.form(), &buffer.storage), (Form::Scratch, Storage::Arena { .. }))

@@ -3,7 +3,8 @@
 use std::cmp::Ordering;
 
 use eggfuse_ir::{
-    Dim, Elem, Eval, Indexing, Infer, Key, OpDef, OperandDef, Semantics, TensorMut, TensorRef, Types, attributes,
+    Dim, Elem, Eval, Indexing, Infer, Key, OpDef, OperandDef, Semantics, TensorMut, TensorRef, Types,
+    attributes,
 };
 use smallvec::smallvec;
 
@@ -42,7 +43,11 @@ pub static TOP_K: OpDef = OpDef {
 impl TopK {
     /// Fails unless `k` elements can be taken from a row of `length`.
     pub fn check(k: usize, length: usize) -> Result<(), String> {
-        if k <= length { Ok(()) } else { Err(format!("cannot take {k} elements from an axis of size {length}")) }
+        if k <= length {
+            Ok(())
+        } else {
+            Err(format!("cannot take {k} elements from an axis of size {length}"))
+        }
     }
 }
 

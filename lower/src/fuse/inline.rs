@@ -98,9 +98,9 @@ fn is_cheap(body: &Body) -> bool {
         Inst::Binary(op, ..) => op.kind().cost,
         _ => 8,
     };
-    // Integer arithmetic has no vector code, and would slow down the float loop that it joins.
-    let is_vector = body.nodes().all(|(_, node)| matches!(node.elem, Elem::F32 | Elem::Bool));
-    is_vector && body.nodes().map(|(_, node)| cost(&node.inst)).sum::<usize>() <= 4
+    // An integer would slow down the float loop that it joins, whose reductions then leave the registers.
+    let is_float = body.nodes().all(|(_, node)| matches!(node.elem, Elem::F32 | Elem::Bool));
+    is_float && body.nodes().map(|(_, node)| cost(&node.inst)).sum::<usize>() <= 4
 }
 
 /// A nest that fills a whole buffer, with its loops in the buffer's order.

@@ -8,7 +8,6 @@ use eggfuse_ir::{Elem, Scalar, TensorRef};
 
 use super::widen::widened;
 use crate::compile::Code;
-use crate::error::misfit;
 use crate::{Error, ErrorKind, Model, Precision, Result, Tensor, TensorView};
 
 /// Gives a line that says how closely `found` agrees with `expected`, which `reference` gave for `inputs`, or an error
@@ -55,9 +54,9 @@ fn unrounded_outputs(
 ) -> Result<Option<(Vec<eggfuse_ir::Tensor>, Elem)>> {
     reference.with_run(inputs, |run| {
         let Code::Graph(function, weights) = &run.compiled.code else { return Ok(None) };
-        let Some((function, elem)) = widened(function).map_err(misfit)? else { return Ok(None) };
+        let Some((function, elem)) = widened(function)? else { return Ok(None) };
         let inputs: Result<Vec<_>, _> = run.inputs.iter().map(TensorRef::to_tensor).collect();
-        Ok(Some((reference::run(&function, &inputs.map_err(misfit)?, &**weights).map_err(misfit)?, elem)))
+        Ok(Some((reference::run(&function, &inputs?, &**weights)?, elem)))
     })
 }
 
