@@ -13,6 +13,7 @@ mod examples;
 mod export;
 mod fusion;
 mod graphs;
+mod hoisting;
 mod host;
 mod ir_opt;
 mod library;

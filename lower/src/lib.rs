@@ -45,7 +45,7 @@ pub const LOOP_PASSES: &[LoopPass] = &[
     },
     LoopPass {
         name: "hoist-constants",
-        doc: "Run loops over weights alone once, at load",
+        doc: "Run the steps over weights alone once, at load",
         run: |program, _| hoist::hoist_constants(program),
     },
     LoopPass {

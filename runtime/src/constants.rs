@@ -1,16 +1,16 @@
 //! The part of loading that reads weights, computes globals and packs matrices.
 #![expect(unsafe_code)]
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 
 use bytes::Bytes;
 use cranelift_entity::SecondaryMap;
-use eggfuse_dialects::loops::{
-    BufferId, Buffers, Role, Storage, Touch, Uses, Work, expect_within, loop_sizes,
-};
+use eggfuse_dialects::loops::{BufferId, Buffers, Role, Storage, Touch, Work, expect_within, loop_sizes};
 use eggfuse_dialects::prim;
-use eggfuse_ir::{Bindings, Form, Interrupt, Result, WeightRef, WeightSource, allocate_bytes};
-use eggfuse_kernels::PackedMatrix;
+use eggfuse_ir::{
+    Bindings, Cause, Diagnostic, Form, Interrupt, Result, WeightRef, WeightSource, allocate_bytes,
+};
+use eggfuse_kernels::{AlignedBytes, PackedMatrix};
 
 use crate::kernels::Operand;
 use crate::machine::{Engine, Machine, MatrixLayout};
@@ -28,17 +28,25 @@ enum Contents {
     Computed(Vec<u8>),
 }
 
+impl Contents {
+    fn bytes(&self) -> &[u8] {
+        match self {
+            Contents::Stored(bytes) => bytes,
+            Contents::Computed(bytes) => bytes,
+        }
+    }
+}
+
 impl Constants {
-    /// Prepares the steps in order, and lets go of each buffer that no call needs as soon as it can.
+    /// Runs the steps that write globals, and prepares the others. A buffer is packed as soon as the former are done
+    /// with it, and then let go unless a call reads it, so few are held beside their packed copies.
     pub(crate) fn load(
         steps: &mut [Step],
         buffers: &Buffers,
-        uses: &Uses,
         weights: &dyn WeightSource,
         machine: &Machine,
     ) -> Result<Constants> {
-        let matrices: Vec<_> =
-            steps.iter().map(|step| ConstantMatrix::all_of(step, buffers, machine)).collect();
+        let (at_load, in_calls): (Vec<_>, Vec<_>) = steps.iter_mut().partition(|step| step.runs_at_load);
         let mut loader = Loader {
             buffers,
             weights,
@@ -47,36 +55,31 @@ impl Constants {
             memory: Memory::new(buffers.len()),
             extents: Extents::default(),
             staging: Staging::default(),
-            read_by_calls: SecondaryMap::new(),
+            needs: SecondaryMap::new(),
+            held_bytes: 0,
         };
-        for (step, matrices) in steps.iter().zip(&matrices).filter(|(step, _)| !step.runs_at_load) {
-            for (touch, matrix) in step.touches.iter().zip(matrices) {
-                loader.read_by_calls[touch.buffer] |= matrix.is_none();
-            }
+        let layouts: Vec<_> = in_calls.iter().map(|step| loader.note_needs(step)).collect();
+        loader.expect_room()?;
+        let mut last_uses = SecondaryMap::new();
+        for (position, step) in at_load.iter().enumerate() {
+            step.touches.iter().for_each(|touch| last_uses[touch.buffer] = position);
         }
-        expect_memory(loader.constant_bytes(), "the constants")?;
-        expect_memory(least_packed_bytes(&matrices), "the packed weights")?;
-        for (position, (step, matrices)) in steps.iter_mut().zip(matrices).enumerate() {
+        for (position, step) in at_load.into_iter().enumerate() {
             Interrupt::CURRENT.check()?;
-            loader.step(step, matrices).map_err(|error| error.or_at(&step.loc))?;
-            for id in step.touches.iter().map(|touch| touch.buffer) {
-                if !loader.read_by_calls[id] && uses[id].as_ref().is_some_and(|span| *span.end() == position)
-                {
-                    loader.constants.0[id] = None;
-                }
-            }
+            loader.compute(step, |id| last_uses[id] == position).map_err(|error| error.or_at(&step.loc))?;
+        }
+        for (step, layouts) in in_calls.into_iter().zip(layouts) {
+            Interrupt::CURRENT.check()?;
+            loader.prepare(step, &layouts).map_err(|error| error.or_at(&step.loc))?;
         }
         Ok(loader.constants)
     }
 
     pub(crate) fn place(&self, memory: &mut Memory) {
         for (id, contents) in self.0.iter() {
-            let bytes: &[u8] = match contents {
-                Some(Contents::Stored(bytes)) => bytes,
-                Some(Contents::Computed(bytes)) => bytes,
-                None => continue,
-            };
-            memory.place(id, bytes.as_ptr(), bytes.len());
+            if let Some(bytes) = contents.as_ref().map(Contents::bytes) {
+                memory.place(id, bytes.as_ptr(), bytes.len());
+            }
         }
     }
 }
@@ -89,28 +92,95 @@ struct Loader<'a> {
     memory: Memory,
     extents: Extents,
     staging: Staging,
-    /// Whether a call reads the buffer itself, and not only a packed copy of it.
-    read_by_calls: SecondaryMap<BufferId, bool>,
+    needs: SecondaryMap<BufferId, Needs>,
+    /// Of all the contents in `constants`.
+    held_bytes: usize,
+}
+
+/// What calls need of a constant buffer.
+#[derive(Clone, Default)]
+struct Needs {
+    /// The buffer itself, and not only packed copies of it.
+    contents: bool,
+    /// The matrices in it that are yet to be packed, in the order of their uses.
+    to_pack: Vec<MatrixLayout>,
+    packed: HashMap<MatrixLayout, PackedMatrix>,
 }
 
 impl Loader<'_> {
-    fn step(&mut self, step: &mut Step, matrices: Vec<Option<ConstantMatrix>>) -> Result<()> {
-        let Loader { buffers, machine, .. } = *self;
-        for (touch, matrix) in step.touches.iter().zip(matrices) {
-            if buffers[touch.buffer].storage.is_constant()
-                && (step.runs_at_load || self.read_by_calls[touch.buffer])
-            {
-                self.fetch(touch.buffer)?;
+    /// Gives, for each touch of a step that calls run, the matrix to pack.
+    fn note_needs(&mut self, step: &Step) -> Vec<Option<MatrixLayout>> {
+        let mut layouts = vec![None; step.touches.len()];
+        if let Work::Kernel(call) = &step.work
+            && self.machine.engine != Engine::Interpreter
+        {
+            for (index, _) in call.operands().enumerate().filter(|(_, (def, _))| def.role == Role::Packed) {
+                layouts[index] = constant_matrix(&step.touches[index], self.buffers);
             }
-            step.packed.push(matrix.map(|matrix| self.pack(matrix)).transpose()?);
         }
+        for (touch, layout) in step.touches.iter().zip(&layouts) {
+            let needs = &mut self.needs[touch.buffer];
+            needs.contents |= layout.is_none() && self.buffers[touch.buffer].storage.is_constant();
+            needs.to_pack.extend(layout.filter(|layout| !needs.to_pack.contains(layout)));
+        }
+        layouts
+    }
+
+    /// Refuses a model that cannot fit, before any of it is read.
+    fn expect_room(&self) -> Result<()> {
+        let kept = self.needs.iter().filter(|(_, needs)| needs.contents).map(|(id, _)| &self.buffers[id].ty);
+        let bytes = kept.filter_map(|ty| Some(ty.element_count().as_usize()? * ty.elem().bytes()));
+        expect_memory(bytes.sum(), "the constants")?;
+        // A packed element takes 16 bits or more. A view may repeat its elements, so this can far exceed the files.
+        let matrices = self.needs.values().flat_map(|needs| &needs.to_pack);
+        expect_memory(
+            matrices.map(|layout| 2 * layout.sizes[0] * layout.sizes[1]).sum(),
+            "the packed weights",
+        )
+    }
+
+    /// Runs a step that writes globals. It reads its matrices unpacked, so that no `--precision` rounds them.
+    fn compute(&mut self, step: &mut Step, is_last_use: impl Fn(BufferId) -> bool) -> Result<()> {
+        let Loader { buffers, machine, .. } = *self;
+        step.touches.iter().try_for_each(|touch| self.fetch(touch.buffer))?;
+        step.packed = vec![None; step.touches.len()];
         step.prepare(machine, buffers);
-        if step.runs_at_load {
-            let bindings = &Bindings::default();
-            let fitted = step.fit(buffers, &self.extents, bindings)?;
-            // SAFETY: the step touches only constant buffers. Each is in place, and a global has memory of its own.
-            unsafe { step.run(&fitted, &Frame { machine, buffers, bindings, memory: &self.memory })? };
+        let bindings = &Bindings::default();
+        let fitted = step.fit(buffers, &self.extents, bindings)?;
+        let bytes = fitted.scratch_bytes(machine);
+        expect_memory(bytes, "a kernel's working values")?;
+        let scratch = (bytes > 0).then(|| AlignedBytes::zeroed(bytes)).transpose();
+        let mut scratch = scratch.map_err(|error| Diagnostic::new(Cause::Memory, error.to_string()))?;
+        let frame = Frame { machine, buffers, bindings, memory: &self.memory };
+        // SAFETY: the step touches only constant buffers. Each is in place, and a global has memory of its own.
+        // Nothing reads the scratch afterwards.
+        unsafe {
+            let scratch = scratch.as_mut().map_or(&mut [][..], |scratch| scratch.as_scratch());
+            step.run_with_scratch(&fitted, &frame, scratch)?;
         }
+        let mut finished = step.touches.iter().map(|touch| touch.buffer).filter(|&id| is_last_use(id));
+        finished.try_for_each(|id| self.settle(id))
+    }
+
+    fn prepare(&mut self, step: &mut Step, layouts: &[Option<MatrixLayout>]) -> Result<()> {
+        for (touch, layout) in step.touches.iter().zip(layouts) {
+            self.settle(touch.buffer)?;
+            step.packed.push(layout.map(|layout| self.needs[touch.buffer].packed[&layout].clone()));
+        }
+        step.prepare(self.machine, self.buffers);
+        Ok(())
+    }
+
+    /// Leaves of a buffer just what calls need.
+    fn settle(&mut self, id: BufferId) -> Result<()> {
+        for layout in std::mem::take(&mut self.needs[id].to_pack) {
+            let packed = self.pack(id, layout)?;
+            self.needs[id].packed.insert(layout, packed);
+        }
+        if self.needs[id].contents {
+            return self.fetch(id);
+        }
+        self.held_bytes -= self.constants.0[id].take().map_or(0, |contents| contents.bytes().len());
         Ok(())
     }
 
@@ -121,6 +191,8 @@ impl Loader<'_> {
         let buffer = &self.buffers[id];
         self.extents.measure(id, &buffer.ty, &Bindings::default());
         let length = self.extents.length(id)? * buffer.ty.elem().bytes();
+        self.held_bytes += length;
+        expect_memory(self.held_bytes, "the constants")?;
         let contents = self.read(id, length).map_err(|error| error.or_at(&buffer.loc))?;
         let (start, found) = match self.constants.0[id].insert(contents) {
             Contents::Stored(bytes) => (bytes.as_ptr(), bytes.len()),
@@ -138,7 +210,7 @@ impl Loader<'_> {
         Ok(match (self.weight(id), &buffer.storage) {
             (Some(weight), _) => Contents::Stored(match self.machine.held.get(&weight) {
                 Some(bytes) => bytes,
-                None if self.read_by_calls[id] => self.machine.hold(&weight, self.weights)?,
+                None if self.needs[id].contents => self.machine.hold(&weight, self.weights)?,
                 None => self.staging.read(&weight, self.weights, &self.machine.pool)?,
             }),
             (_, Storage::Constant(attrs)) => Contents::Stored(
@@ -148,7 +220,7 @@ impl Loader<'_> {
         })
     }
 
-    fn pack(&mut self, ConstantMatrix { buffer, layout }: ConstantMatrix) -> Result<PackedMatrix> {
+    fn pack(&mut self, buffer: BufferId, layout: MatrixLayout) -> Result<PackedMatrix> {
         let key = self.weight(buffer).map(|weight| (weight, layout));
         // Another executable may have packed it, and then its file is not needed.
         if let Some(packed) = key.as_ref().and_then(|key| self.machine.packed(key)) {
@@ -165,54 +237,17 @@ impl Loader<'_> {
         let Storage::Weight(attrs) = &self.buffers[id].storage else { return None };
         Some(prim::weight_ref(attrs, &self.buffers[id].ty))
     }
-
-    /// Of the globals, the constants, and the weights that are held as they are.
-    fn constant_bytes(&self) -> usize {
-        let held = self.buffers.iter().filter(|(id, buffer)| match buffer.storage {
-            Storage::Weight(_) => self.read_by_calls[*id],
-            _ => buffer.storage.is_constant(),
-        });
-        held.filter_map(|(_, buffer)| Some(buffer.ty.element_count().as_usize()? * buffer.ty.elem().bytes()))
-            .sum()
-    }
 }
 
-/// A view that is the same matrix for the whole batch and in every call.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct ConstantMatrix {
-    buffer: BufferId,
-    layout: MatrixLayout,
-}
-
-impl ConstantMatrix {
-    /// For each of a step's touches, the matrix to pack.
-    fn all_of(step: &Step, buffers: &Buffers, machine: &Machine) -> Vec<Option<ConstantMatrix>> {
-        let mut matrices = vec![None; step.touches.len()];
-        if let Work::Kernel(call) = &step.work
-            && machine.engine != Engine::Interpreter
-        {
-            for (index, _) in call.operands().enumerate().filter(|(_, (def, _))| def.role == Role::Packed) {
-                matrices[index] = ConstantMatrix::of(&step.touches[index], buffers);
-            }
-        }
-        matrices
-    }
-
-    fn of(Touch { buffer, range, .. }: &Touch, buffers: &Buffers) -> Option<ConstantMatrix> {
-        let (access, extents) = range.as_ref().filter(|_| buffers[*buffer].storage.is_constant())?;
-        let (batch_strides, strides) = access.strides.split_last_chunk::<2>()?;
-        let unbound = Bindings::default();
-        let (offset, strides) = access.with_strides(strides).evaluate(&unbound).ok()?;
-        let sizes = loop_sizes(extents.last_chunk::<2>()?, &unbound).ok()?;
-        let elem = buffers[*buffer].ty.elem();
-        let layout =
-            MatrixLayout { elem, offset, strides: [strides[0], strides[1]], sizes: [sizes[0], sizes[1]] };
-        batch_strides.iter().all(|stride| *stride == 0).then_some(ConstantMatrix { buffer: *buffer, layout })
-    }
-}
-
-/// A packed element takes 16 bits or more. A view may repeat its elements, so this can far exceed the files.
-fn least_packed_bytes(matrices: &[Vec<Option<ConstantMatrix>>]) -> usize {
-    let distinct: HashSet<&ConstantMatrix> = matrices.iter().flatten().flatten().collect();
-    distinct.iter().map(|matrix| 2 * matrix.layout.sizes.iter().product::<usize>()).sum()
+/// The layout of a view that is the same matrix for the whole batch and in every call.
+fn constant_matrix(Touch { buffer, range, .. }: &Touch, buffers: &Buffers) -> Option<MatrixLayout> {
+    let (access, extents) = range.as_ref().filter(|_| buffers[*buffer].storage.is_constant())?;
+    let (batch_strides, strides) = access.strides.split_last_chunk::<2>()?;
+    let unbound = Bindings::default();
+    let (offset, strides) = access.with_strides(strides).evaluate(&unbound).ok()?;
+    let sizes = loop_sizes(extents.last_chunk::<2>()?, &unbound).ok()?;
+    let elem = buffers[*buffer].ty.elem();
+    let layout =
+        MatrixLayout { elem, offset, strides: [strides[0], strides[1]], sizes: [sizes[0], sizes[1]] };
+    batch_strides.iter().zip(extents).all(|(stride, extent)| *stride == 0 || *extent == 1).then_some(layout)
 }

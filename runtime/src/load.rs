@@ -44,8 +44,8 @@ impl Loaded {
         let mut loaded =
             Loaded { machine, program, steps: Vec::new(), uses, constants, symbols, buffer_symbols };
         loaded.flatten(steps);
-        let Loaded { machine, program, steps, uses, constants, .. } = &mut loaded;
-        *constants = Constants::load(steps, &program.buffers, uses, weights, machine)?;
+        let Loaded { machine, program, steps, constants, .. } = &mut loaded;
+        *constants = Constants::load(steps, &program.buffers, weights, machine)?;
         Ok(loaded)
     }
 
@@ -59,7 +59,7 @@ impl Loaded {
             let touches = work.touches();
             let mut symbols = touches.iter().fold(0, |set, touch| set | self.buffer_symbols[touch.buffer]);
             work.visit_dims(&mut |dim| symbols |= self.symbols.within(dim));
-            let (position, runs_at_load) = (self.steps.len(), self.program.writes_global(&touches));
+            let (position, runs_at_load) = (self.steps.len(), work.runs_at_load(&self.program.buffers));
             let (packed, code) = (Vec::new(), Code::Interpreted);
             self.steps.push(Step { work, loc, arms: None, touches, packed, symbols, runs_at_load, code });
             self.steps[position].arms = arms.map(|arms| arms.map(|arm| self.flatten(arm)));

@@ -1,6 +1,7 @@
 //! One step through its three stages: prepared at load, fitted to the sizes of a call, and run.
 #![expect(unsafe_code)]
 
+use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use cranelift_entity::EntityRef;
@@ -87,15 +88,30 @@ impl Step {
     /// is packed, is in the frame's memory with its size under those bindings, or its scratch size. Those that it
     /// writes are writable and overlap no other.
     pub(crate) unsafe fn run(&self, fitted: &Fitted, frame: &Frame<'_>) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let scratch = match *fitted {
+                Fitted::Kernel { scratch: Some(id), .. } => frame.memory.scratch(id),
+                _ => &mut [],
+            };
+            self.run_with_scratch(fitted, frame, scratch)
+        }
+    }
+
+    /// # Safety
+    /// As for [`Step::run`], except that the scratch need not be in the frame.
+    pub(crate) unsafe fn run_with_scratch(
+        &self,
+        fitted: &Fitted,
+        frame: &Frame<'_>,
+        scratch: &mut [MaybeUninit<u8>],
+    ) -> Result<()> {
         // SAFETY: the caller's promise, and `fit` checked every access against those sizes.
         let outcome = unsafe {
             match fitted {
                 Fitted::Interpreted => Interpreter::new(frame).run(&self.work),
                 Fitted::Nest(body) => body.run(frame.memory.addresses(), &frame.machine.pool),
-                Fitted::Kernel { kernel, scratch } => {
-                    let scratch = scratch.map_or(&mut [][..], |id| frame.memory.scratch(id));
-                    kernel.run(frame, scratch).map_err(Into::into)
-                }
+                Fitted::Kernel { kernel, .. } => kernel.run(frame, scratch).map_err(Into::into),
             }
         };
         outcome.map_err(|error| match error.cause {

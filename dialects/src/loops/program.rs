@@ -113,16 +113,12 @@ impl Program {
         uses
     }
 
-    /// Whether a step with these touches runs once, at load.
-    pub fn writes_global(&self, touches: &[Touch]) -> bool {
-        touches.iter().any(|touch| touch.writes && self.buffers[touch.buffer].storage == Storage::Global)
-    }
-
-    /// Gives scratch to each kernel that lacks it.
+    /// Gives scratch to each kernel that lacks it. The loader has its own, for those that run at load.
     pub fn add_scratch(&mut self) {
         self.rewrite_blocks(|steps, buffers| {
             for Step { work, loc } in steps {
-                if let Work::Kernel(call) = work
+                if !work.runs_at_load(buffers)
+                    && let Work::Kernel(call) = work
                     && call.def.has_scratch
                 {
                     let buffer =
@@ -217,11 +213,16 @@ impl Work {
         }
     }
 
+    /// Whether it writes a global, and so runs once, before any call.
+    pub fn runs_at_load(&self, buffers: &Buffers) -> bool {
+        self.touches().iter().any(|touch| touch.writes && buffers[touch.buffer].storage == Storage::Global)
+    }
+
     /// Whether it needs nothing that only a call has: neither a symbol's value nor scratch in the arena.
     pub fn can_run_at_load(&self) -> bool {
         let mut can = match self {
             Work::Nest(_) => true,
-            Work::Kernel(call) => !call.def.has_scratch,
+            Work::Kernel(call) => call.scratch.is_none(),
             Work::Branch(_) => false,
         };
         self.visit_dims(&mut |dim| can &= dim.as_constant().is_some());

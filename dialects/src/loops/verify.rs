@@ -20,7 +20,7 @@
 //! Steps:
 //! - Only temporaries, outputs, globals and tied parameters are written.
 //! - A step that writes a buffer uses it in no other way, except that a body may load just what it stores.
-//! - A step that writes a global touches only constant buffers, needs no scratch, and depends on no symbol.
+//! - A step that writes a global touches only constant buffers, and depends on no symbol.
 //! - A branch's flag is one boolean.
 //! - Every access lies within its buffer, and no two points write one element. That depends on sizes, so
 //!   whoever runs a step first calls [`Touch::check`] with them. The verifier makes the same call, and refuses a
@@ -163,13 +163,14 @@ impl Verifier<'_> {
         }
         let touches = work.touches();
         self.writes(&touches)?;
-        let runs_at_load = self.program.writes_global(&touches);
+        let runs_at_load = work.runs_at_load(&self.program.buffers);
         if runs_at_load {
             let reads_constants =
                 touches.iter().all(|touch| self.program.buffers[touch.buffer].storage.is_constant());
             if !reads_constants || !work.can_run_at_load() {
                 return Err(
-                    "a step that depends on a symbol, an input or scratch cannot write a loop.global".into(),
+                    "a step that depends on a symbol, an input or the arena cannot write a loop.global"
+                        .into(),
                 );
             }
         }

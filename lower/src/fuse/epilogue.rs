@@ -17,7 +17,7 @@ pub(crate) fn fuse_epilogues(program: &mut Program) {
         for step in std::mem::take(steps) {
             // The nest moves up to the step that writes the last of its inputs.
             let host = usage::reads(&step.work).iter().filter_map(|id| written_at.get(id).copied()).max();
-            let host = host.and_then(|host| {
+            let host = host.filter(|&host| !steps[host].work.runs_at_load(buffers)).and_then(|host| {
                 let (Work::Kernel(call), Work::Nest(nest)) = (&steps[host].work, &step.work) else {
                     return None;
                 };

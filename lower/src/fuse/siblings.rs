@@ -46,6 +46,7 @@ pub(crate) fn merge_matmuls(program: &mut Program) {
             let mut position = steps.len();
             if let Work::Kernel(matmul) = &step.work
                 && matmul.is(&MATMUL)
+                && !step.work.runs_at_load(buffers)
             {
                 let can_move = !reads.iter().chain(&writes).any(|&id| usage[id].is_mutable)
                     && writes.iter().all(|&id| usage[id].writers == 1);

@@ -77,8 +77,7 @@ func @f(%x: tensor<8 x f32>) { // expected-error {{expected a lowered function}}
 }
 
 // -----
-func @f() {
-  %a = prim.constant {value = [1.0, 2.0]} : buffer<2 x f32>
+func @f(%a: buffer<2 x f32>) {
   %g = loop.global : buffer<1 x f32>
   // expected-error @+1 {{cannot write a loop.global}}
   loop.matmul %a, %a {extents = [1, 1], depth = 2, strides = [[0, 1], [1, 0]]} (%product: f32) {
