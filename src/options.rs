@@ -10,6 +10,9 @@ use crate::{Error, ErrorKind, Result};
 /// Each thread has scratch of its own in the arena, whether or not there is a core for it.
 pub(crate) const MAX_THREADS: u16 = 4096;
 
+/// The name that switches every built-in fusion.
+const ALL: &str = "all";
+
 /// Choices for loading a model. The defaults fuse everything and run in f32 on every physical core.
 ///
 /// ```
@@ -49,7 +52,7 @@ impl Options {
     }
 
     /// Switches one fusion on or off, whatever a checkpoint's `config.json` says. `name` is that of an `nn` op,
-    /// such as `"attention"` or `"rms_norm"`; with any other, loading fails.
+    /// such as `"attention"` or `"rms_norm"`, or it is `"all"`; with any other, loading fails.
     pub fn fusion(mut self, name: &str, is_on: bool) -> Options {
         self.fusions.push((name.to_owned(), is_on));
         self
@@ -74,9 +77,9 @@ impl Options {
     pub(crate) fn fusion_options(&self) -> Result<FusionOptions> {
         let mut options = FusionOptions::default();
         for (name, is_on) in &self.fusions {
-            let op = fused_op(name)?;
-            options.disabled.retain(|&other| other != op);
-            options.disabled.extend((!is_on).then_some(op));
+            let ops = if name == ALL { nn::DIALECT.ops().collect() } else { vec![fused_op(name)?] };
+            options.disabled.retain(|op| !ops.contains(op));
+            options.disabled.extend(ops.into_iter().filter(|_| !is_on));
         }
         Ok(options)
     }
@@ -84,7 +87,7 @@ impl Options {
 
 fn fused_op(name: &str) -> Result<OpKind> {
     let ops = || nn::DIALECT.ops();
-    let names = || ops().map(|op| op.mnemonic()).collect::<Vec<_>>();
+    let names = || ops().map(|op| op.mnemonic()).chain([ALL]).collect::<Vec<_>>();
     ops().find(|op| op.mnemonic() == name).ok_or_else(|| unknown(name, &names()))
 }
 

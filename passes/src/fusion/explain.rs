@@ -1,12 +1,13 @@
 //! What fused and why, and what nearly did.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fmt;
 
 use egg::{Id, Symbol};
 use eggfuse_ir::{Location, OpKind};
 use indexmap::{IndexMap, IndexSet};
 
+use super::budgets::Budget;
 use super::region::{Change, Plan};
 use super::traversal::post_order;
 
@@ -35,6 +36,8 @@ pub struct Explanation {
     /// For each instance, where each op that it replaced came from.
     rewrites: IndexMap<Rewrite, Vec<Vec<Location>>>,
     near_misses: IndexMap<NearMiss, Vec<Location>>,
+    /// The ops that stay as they were, at which each budget cut a search short.
+    stops: IndexMap<&'static Budget, Vec<Location>>,
 }
 
 impl Explanation {
@@ -60,6 +63,11 @@ impl Explanation {
             let Some((at, loc)) = plan.origin(class) else { continue };
             self.near_misses.entry(NearMiss { op, at, reason }).or_default().push(loc);
         }
+        let stops = plan.graph.stops.iter().map(|stop| (plan.graph.find(stop.class), stop.budget));
+        for (class, budget) in stops.filter(|&(class, _)| plan.is_unchanged(class)).collect::<BTreeSet<_>>() {
+            self.stops.entry(budget).or_default().extend(plan.origin(class).map(|(_, loc)| loc));
+        }
+        self.stops.extend(plan.exhausted.map(|budget| (budget, Vec::new())));
     }
 }
 
@@ -97,7 +105,9 @@ fn near_misses(plan: &Plan, disabled: &[OpKind]) -> IndexMap<(Id, OpKind), Strin
         let mut candidates = [anchor].into_iter().chain(users(anchor)).chain(users(anchor).flat_map(users));
         let class = candidates.find(|&class| plan.origin(class).is_some());
         if let Some(class) = class.filter(|&class| plan.extraction.is_live(class)) {
-            misses.insert((class, declined.op), declined.reason.clone());
+            let stopped =
+                declined.stopped_by.map(|budget| format!("the search stopped at its budget of {budget}"));
+            misses.insert((class, declined.op), stopped.unwrap_or_else(|| declined.reason.clone()));
         }
     }
     misses.sort_keys();
@@ -136,6 +146,13 @@ impl fmt::Display for Explanation {
         for (NearMiss { op, at, reason }, places) in &self.near_misses {
             write!(f, "{} x not {}: {reason}\n  see       {} at ", places.len(), op.name, at.name)?;
             write_places(f, places.iter())?;
+        }
+        for (budget, places) in &self.stops {
+            writeln!(f, "{} x stopped at the budget of {budget}", places.len().max(1))?;
+            if !places.is_empty() {
+                write!(f, "  see       ")?;
+                write_places(f, places.iter())?;
+            }
         }
         Ok(())
     }

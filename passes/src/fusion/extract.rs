@@ -12,14 +12,9 @@ use eggfuse_dialects::nn;
 use eggfuse_dialects::prim::{self, Binary};
 use eggfuse_ir::{OpKind, Trait};
 
+use super::budgets::{CHOICE_ROUNDS, REVIVED};
 use super::graph::{Graph, INPUT, Node};
 use super::traversal::post_order;
-
-/// A change can enable one in a class that was looked at earlier.
-const MAX_ROUNDS: usize = 4;
-/// How many unused classes one choice may need. Rules can build a second chain beside a long one, and weighing all
-/// of it again at each link would take quadratic time.
-const MAX_REVIVED: usize = 256;
 
 /// More than any spelling in primitives costs.
 const DISABLED_COST: i64 = 1 << 32;
@@ -32,11 +27,11 @@ pub(super) struct Extraction {
 
 impl Extraction {
     /// The classes in `roots` are needed. No op of a `disabled` kind is added.
-    pub(super) fn new(g: &Graph, roots: &[Id], disabled: &[OpKind]) -> Extraction {
-        let mut search = Search::from_source(g, disabled);
+    pub(super) fn new(g: &Graph, roots: &[Id], source: &HashSet<Node>, disabled: &[OpKind]) -> Extraction {
+        let mut search = Search::from_source(g, source, disabled);
         search.retain(roots, usize::MAX);
         let order: Vec<Id> = search.order.iter().copied().filter(|&class| g.nodes(class).len() > 1).collect();
-        for _ in 0..MAX_ROUNDS {
+        for _ in 0..CHOICE_ROUNDS.limit {
             let mut improved = false;
             for &class in &order {
                 improved |= search.improve(class);
@@ -83,6 +78,7 @@ struct Search<'a> {
     disabled: &'a [OpKind],
     /// See [`Graph::outranked`].
     outranked: HashSet<Node>,
+    source: &'a HashSet<Node>,
     extraction: Extraction,
     /// The classes, each after those that it may use, except within a component.
     order: Vec<Id>,
@@ -94,7 +90,7 @@ struct Search<'a> {
 
 impl<'a> Search<'a> {
     /// Starts from the oldest node of each class, which cannot depend on its own class.
-    fn from_source(g: &'a Graph, disabled: &'a [OpKind]) -> Search<'a> {
+    fn from_source(g: &'a Graph, source: &'a HashSet<Node>, disabled: &'a [OpKind]) -> Search<'a> {
         let count = g.egraph.nodes().len();
         let extraction = Extraction { choices: vec![None; count], uses: vec![0; count] };
         let (order, components) = components(g);
@@ -103,8 +99,16 @@ impl<'a> Search<'a> {
             .iter()
             .map(|&id| g.egraph.id_to_node(id).clone().map_children(|x| g.find(x)))
             .collect();
-        let mut search =
-            Search { g, disabled, outranked, extraction, order, components, horizons: vec![0; count] };
+        let mut search = Search {
+            g,
+            disabled,
+            outranked,
+            source,
+            extraction,
+            order,
+            components,
+            horizons: vec![0; count],
+        };
         for (index, node) in g.egraph.nodes().iter().enumerate() {
             let class = usize::from(g.find(index.into()));
             if search.extraction.choices[class].is_none() {
@@ -117,7 +121,7 @@ impl<'a> Search<'a> {
     }
 
     fn cost(&self, node: &Node) -> i64 {
-        match self.disabled.contains(&node.kind) {
+        match self.disabled.contains(&node.kind) && !self.source.contains(node) {
             true => DISABLED_COST,
             false => cost(self.g, node) + 2 * i64::from(self.outranked.contains(node)),
         }
@@ -129,7 +133,7 @@ impl<'a> Search<'a> {
 
     /// Tries each node of the class. One that nothing uses yet is judged as if something did.
     fn improve(&mut self, class: Id) -> bool {
-        if self.retain(&[class], MAX_REVIVED).is_none() {
+        if self.retain(&[class], REVIVED.limit).is_none() {
             return false;
         }
         let g = self.g;
@@ -140,7 +144,7 @@ impl<'a> Search<'a> {
                 continue;
             }
             let previous = self.extraction.node(class).clone();
-            let Some(change) = self.switch(class, node.clone(), MAX_REVIVED) else { continue };
+            let Some(change) = self.switch(class, node.clone(), REVIVED.limit) else { continue };
             if change < 0 {
                 improved = true;
             } else {

@@ -1,5 +1,6 @@
 //! The e-graph: its nodes, which are the IR's own ops, and what is known about each class.
 
+use std::cell::RefCell;
 use std::ops::Deref;
 use std::rc::Rc;
 
@@ -8,6 +9,7 @@ use eggfuse_dialects::prim::{self, Binary, Unary};
 use eggfuse_ir::{Attrs, Dim, Elem, Infer, Instance, OpDef, OpKind, Tensor, Trait, Type, attrs};
 use smallvec::{SmallVec, smallvec};
 
+use super::budgets::{Budget, SPELLINGS};
 use super::known::Known;
 
 /// A value from outside the e-graph: an argument, or a result of an op that rewrites do not cross.
@@ -137,12 +139,23 @@ pub(super) struct Declined {
     pub anchor: Id,
     pub op: OpKind,
     pub reason: String,
+    /// The budget that cut the search short, in which case `reason` may be wrong.
+    pub stopped_by: Option<&'static Budget>,
+}
+
+/// A search that found nothing, and that a budget had cut short.
+pub(super) struct Stop {
+    pub class: Id,
+    pub budget: &'static Budget,
 }
 
 pub(super) struct Graph {
     pub egraph: EGraph<Node, Inference>,
-    /// Kept only when explanations are.
+    /// These two are kept only when explanations are.
     pub declined: Vec<Declined>,
+    pub stops: Vec<Stop>,
+    /// The budgets that the current search has run out of.
+    pub exhausted: RefCell<Vec<&'static Budget>>,
     /// The nodes that a user's rule has rewritten, which lose a tie with what it made of them.
     pub outranked: Vec<Id>,
 }
@@ -153,6 +166,8 @@ impl Graph {
         Graph {
             egraph: if explain { egraph.with_explanations_enabled() } else { egraph },
             declined: Vec::new(),
+            stops: Vec::new(),
+            exhausted: RefCell::default(),
             outranked: Vec::new(),
         }
     }
@@ -208,11 +223,8 @@ impl Graph {
         self.find(a) == self.find(b)
     }
 
-    /// The nodes of a class. Of one that a long chain has collapsed into, only a few, so that time stays linear.
     pub(super) fn nodes(&self, class: Id) -> &[Node] {
-        const MAX_NODES: usize = 16;
-        let nodes = &self.egraph[class].nodes;
-        &nodes[..nodes.len().min(MAX_NODES)]
+        self.within(&SPELLINGS, &self.egraph[class].nodes)
     }
 
     /// A way to compute `class` with an op of this kind.
@@ -262,7 +274,7 @@ impl Graph {
     /// Notes a near miss, and gives the `None` that the rule returns.
     pub(super) fn decline<T>(&mut self, anchor: Id, op: OpKind, reason: impl Into<String>) -> Option<T> {
         if self.egraph.are_explanations_enabled() {
-            self.declined.push(Declined { anchor, op, reason: reason.into() });
+            self.declined.push(Declined { anchor, op, reason: reason.into(), stopped_by: None });
         }
         None
     }

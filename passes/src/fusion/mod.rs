@@ -5,6 +5,7 @@
 //! bring an expression towards the one definition that each fused op has, and [`views`] let a rule disregard order,
 //! bracketing, constant factors and layout. [`extract`] then picks the cheapest program.
 
+mod budgets;
 mod build;
 mod dot;
 mod explain;
@@ -109,5 +110,9 @@ pub fn fuse(function: &mut Function, options: &FusionOptions) -> Result<FusionRe
         }
         drawing.add_function("after", function);
     }
-    Ok(FusionReport { is_saturated: plans.values().all(|plan| plan.is_saturated), explanation, drawing })
+    Ok(FusionReport {
+        is_saturated: plans.values().all(|plan| plan.exhausted.is_none()),
+        explanation,
+        drawing,
+    })
 }

@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use egg::Id;
 use eggfuse_ir::{Builder, Function, Location, OpKind, Operation, RegionId, Trait, Value, Values};
 
+use super::budgets::Budget;
 use super::extract::Extraction;
 use super::graph::{Graph, INPUT, Node, Op, Operands};
 use super::rules::Rule;
@@ -86,19 +87,20 @@ impl RegionGraph {
 
     /// Saturates the e-graph and extracts from it.
     pub(super) fn optimize(mut self, rules: &[&Rule], disabled: &[OpKind]) -> Plan {
-        let is_saturated = saturate(&mut self.graph, rules);
+        let exhausted = saturate(&mut self.graph, rules);
         let RegionGraph { graph, classes, inputs, origins: listed, roots } = self;
         let roots: Vec<Id> = roots.iter().map(|&root| graph.find(root)).collect();
-        let extraction = Extraction::new(&graph, &roots, disabled);
-        let mut origins = HashMap::new();
+        let (mut origins, mut source) = (HashMap::new(), HashSet::new());
         for (class, mut origin) in listed {
             origin.node.operands.iter_mut().for_each(|operand| *operand = graph.find(*operand));
+            source.insert(origin.node.clone());
             origins.entry(graph.find(class)).or_insert(origin);
         }
+        let extraction = Extraction::new(&graph, &roots, &source, disabled);
         Plan {
             graph,
             extraction,
-            is_saturated,
+            exhausted,
             classes,
             inputs,
             origins,
@@ -119,7 +121,8 @@ pub(super) struct Change {
 pub(super) struct Plan {
     pub graph: Graph,
     pub extraction: Extraction,
-    pub is_saturated: bool,
+    /// The budget that ran out before the e-graph saturated.
+    pub exhausted: Option<&'static Budget>,
     /// The new ops that have been written.
     pub changes: Vec<Change>,
     classes: HashMap<Value, Id>,

@@ -1,25 +1,26 @@
 //! Applying rules until none finds anything new, or a budget runs out.
 //!
 //! Rules look only at what feeds a node, so one bottom-up round finds nearly everything, and the next shows that
-//! nothing is left. Budgets count nodes and rounds, never time, so the result is the same in every run.
+//! nothing is left.
 
 use egg::Id;
 use eggfuse_ir::Interrupt;
+use smallvec::SmallVec;
 
-use super::graph::Graph;
+use super::budgets::{Budget, NODES_PER_OP, ROUNDS};
+use super::graph::{Graph, Stop};
 use super::rules::Rule;
 
-const MAX_ROUNDS: usize = 8;
-/// The e-graph may have this many nodes, and this many for each op that it started with.
-const BASE_NODES: usize = 4096;
-const NODES_PER_OP: usize = 16;
+/// A smaller graph has the budget of one with this many ops.
+const LEAST_OPS: usize = 256;
 
-/// Whether the graph saturated within its budgets. An interrupt ends it early too.
-pub(super) fn saturate(g: &mut Graph, rules: &[&Rule]) -> bool {
-    let max_nodes = BASE_NODES + NODES_PER_OP * g.egraph.total_size();
-    for _ in 0..MAX_ROUNDS {
+/// Gives the budget that ran out before the graph saturated, if one did. An interrupt ends it early too.
+pub(super) fn saturate(g: &mut Graph, rules: &[&Rule]) -> Option<&'static Budget> {
+    let max_nodes = NODES_PER_OP.limit * (LEAST_OPS + g.egraph.total_size());
+    for _ in 0..ROUNDS.limit {
         let mut changed = false;
         let mut pending: Vec<usize> = (0..g.egraph.nodes().len()).rev().collect();
+        g.stops.clear();
         while let Some(index) = pending.pop()
             && g.egraph.total_size() <= max_nodes
             && !Interrupt::CURRENT.is_raised()
@@ -29,38 +30,50 @@ pub(super) fn saturate(g: &mut Graph, rules: &[&Rule]) -> bool {
             // What a rule has built comes next, so that the users of this node see it in its final form.
             pending.extend((known..g.egraph.nodes().len()).rev());
         }
-        let is_within_budget = g.egraph.total_size() <= max_nodes && !Interrupt::CURRENT.is_raised();
+        let is_too_large = g.egraph.total_size() > max_nodes;
         g.egraph.rebuild();
-        if !changed || !is_within_budget {
-            return is_within_budget;
+        if !changed || is_too_large || Interrupt::CURRENT.is_raised() {
+            return is_too_large.then_some(&NODES_PER_OP);
         }
     }
-    false
+    Some(&ROUNDS)
 }
 
-/// Tries the rules on one node, and says whether any class grew.
+/// Tries every rule on one node, and says whether its class grew. They all see the class as it was before any of
+/// them, so their order does not matter.
 fn rewrite(g: &mut Graph, id: Id, rules: &[&Rule]) -> bool {
     let node = g.egraph.id_to_node(id).clone();
     if !node.ty.elem().is_float() || node.operands.is_empty() {
         return false;
     }
-    let mut changed = false;
-    for rule in rules.iter().filter(|rule| rule.starts_at(node.kind)) {
-        // Once a class is a fused op, its other spellings have served their purpose.
-        if g.facts(id).is_fused && !node.is_fused() {
-            break;
-        }
-        let Some(equal) = rule.apply(g, &node).and_then(|equal| g.conform(equal, &node.ty)) else { continue };
-        if !g.same(id, equal) {
-            changed |= g.egraph.union_trusted(id, equal, &*rule.name);
-            if rule.is_preferred {
-                g.outranked.push(id);
+    let mut found = SmallVec::<[(&Rule, Id); 2]>::new();
+    let earlier = g.declined.len();
+    for &rule in rules.iter().filter(|rule| rule.starts_at(node.kind)) {
+        let declined = g.declined.len();
+        let equal = rule.apply(g, &node).and_then(|equal| g.conform(equal, &node.ty));
+        let exhausted = g.exhausted.take();
+        match equal {
+            Some(equal) => found.push((rule, equal)),
+            None if g.egraph.are_explanations_enabled() => {
+                // A search that was cut short does not know why it failed.
+                for near_miss in &mut g.declined[declined..] {
+                    near_miss.stopped_by = exhausted.first().copied();
+                }
+                g.stops.extend(exhausted.into_iter().map(|budget| Stop { class: id, budget }));
             }
-        }
-        // Further rules improve the improved op. Applying them here too would build every subset of them.
-        if node.is_fused() {
-            break;
+            None => {}
         }
     }
-    changed
+    // What has become one fused op is no near miss of another.
+    if found.iter().any(|&(_, equal)| g.facts(equal).is_fused) {
+        g.declined.truncate(earlier);
+    }
+    found.retain(|&mut (_, equal)| !g.same(id, equal));
+    for &(rule, equal) in &found {
+        g.egraph.union_trusted(id, equal, &*rule.name);
+        if rule.is_preferred {
+            g.outranked.push(id);
+        }
+    }
+    !found.is_empty()
 }

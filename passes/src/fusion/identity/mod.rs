@@ -10,14 +10,10 @@ use egg::Id;
 use eggfuse_dialects::prim;
 use eggfuse_ir::{Attrs, Elem, OpKind, Sizes, Trait};
 
+use super::budgets::{COMPARISONS, MATCHES};
 use super::graph::{Graph, Node, Operands};
 use super::numerics::equal;
 pub(super) use parse::parse;
-
-/// How many ways of matching one pattern are followed.
-const MAX_MATCHES: usize = 32;
-/// How many nodes one search compares. Trying both orders of each sum and product is exponential in the depth.
-const MAX_VISITS: usize = 4096;
 
 #[derive(Clone, Debug)]
 enum Pattern {
@@ -59,6 +55,10 @@ struct Matcher<'g> {
 }
 
 impl Matcher<'_> {
+    fn few<'a>(&self, matches: impl Iterator<Item = Bindings<'a>>) -> Vec<Bindings<'a>> {
+        matches.zip(1..).map_while(|(found, count)| self.g.allows(&MATCHES, count).then_some(found)).collect()
+    }
+
     fn class<'a>(&self, pattern: &'a Pattern, class: Id, mut bindings: Bindings<'a>) -> Vec<Bindings<'a>> {
         let g = self.g;
         // A rule is tested on floats, and need not hold where division truncates and sums wrap.
@@ -73,7 +73,7 @@ impl Matcher<'_> {
             Pattern::Op { .. } => {
                 let matches =
                     g.nodes(class).iter().flat_map(|node| self.node(pattern, node, bindings.clone()));
-                return matches.take(MAX_MATCHES).collect();
+                return self.few(matches);
             }
         };
         if holds { vec![bindings] } else { Vec::new() }
@@ -81,7 +81,10 @@ impl Matcher<'_> {
 
     fn node<'a>(&self, pattern: &'a Pattern, node: &Node, mut bindings: Bindings<'a>) -> Vec<Bindings<'a>> {
         let Pattern::Op { kind, operands, attrs } = pattern else { return Vec::new() };
-        if !node.is(kind) || node.operands.len() != operands.len() || self.visits.get() == MAX_VISITS {
+        if !node.is(kind)
+            || node.operands.len() != operands.len()
+            || !self.g.allows(&COMPARISONS, self.visits.get() + 1)
+        {
             return Vec::new();
         }
         self.visits.set(self.visits.get() + 1);
@@ -108,7 +111,7 @@ impl Matcher<'_> {
         let mut matches = vec![bindings];
         for (pattern, &class) in patterns.iter().zip(classes) {
             let extended = matches.into_iter().flat_map(|bindings| self.class(pattern, class, bindings));
-            matches = extended.take(MAX_MATCHES).collect();
+            matches = self.few(extended);
         }
         matches
     }

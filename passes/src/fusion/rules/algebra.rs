@@ -7,6 +7,7 @@ use eggfuse_ir::{AXES, Attrs, Dim, OpKind, Relayout, Shape, Sizes, Trait, attrs}
 
 use super::norm::Mean;
 use super::{PRODUCTS, Rule, SUMS, rule};
+use crate::fusion::budgets::{Fuel, RELAID};
 use crate::fusion::graph::{Graph, Node, Operands};
 use crate::fusion::known::matrix;
 use crate::fusion::numerics::Numerics::{Approximate, Exact, Rounding};
@@ -188,12 +189,11 @@ fn common_factor(g: &mut Graph, node: &Node) -> Option<Id> {
 }
 
 fn layout_round_trip(g: &mut Graph, node: &Node) -> Option<Id> {
-    const MAX_OPS: usize = 12;
-    laid_out(g, node.operands[0], &g.relayout(node), &mut { MAX_OPS })
+    laid_out(g, node.operands[0], &g.relayout(node), &mut RELAID.fuel())
 }
 
 /// `layout` applied to `class`, if moving it down through the ops that compute `class` cancels it everywhere.
-fn laid_out(g: &mut Graph, class: Id, layout: &Relayout, budget: &mut usize) -> Option<Id> {
+fn laid_out(g: &mut Graph, class: Id, layout: &Relayout, fuel: &mut Fuel) -> Option<Id> {
     let perm = match layout {
         Relayout::Transpose(perm) if perm.len() == g.rank(class) => Some(perm),
         Relayout::Reshape { from, .. } if from[..] == *g.shape(class) => None,
@@ -211,7 +211,10 @@ fn laid_out(g: &mut Graph, class: Id, layout: &Relayout, budget: &mut usize) -> 
     if let Some(inner) = g.nodes(class).iter().filter(undoes).find(|inner| *g.ty(inner.operands[0]) == ty) {
         return Some(inner.operands[0]);
     }
-    *budget = budget.checked_sub(1).filter(|_| !g.facts(class).is_fused)?;
+    if g.facts(class).is_fused {
+        return None;
+    }
+    fuel.spend(g)?;
     let is_reduction = |node: &&Node| node.has(Trait::Reduction);
     // A reduction that drops its axis has a reshape on it, which is part of the one that moves.
     let beneath = if perm.is_none() { g.nodes(g.reshaped_from(class).unwrap_or(class)) } else { &[] };
@@ -222,7 +225,7 @@ fn laid_out(g: &mut Graph, class: Id, layout: &Relayout, budget: &mut usize) -> 
             g.moved_under(
                 layout,
                 node,
-                |g, x, own| if g.rank(x) == 0 { Some(x) } else { laid_out(g, x, own, budget) },
+                |g, x, own| if g.rank(x) == 0 { Some(x) } else { laid_out(g, x, own, fuel) },
             )
         })?;
     Some(g.insert(moved))

@@ -9,14 +9,13 @@ use eggfuse_ir::{Attrs, Dim, Elem, OpKind, Relayout, Shape, Trait};
 use super::scores::Scores;
 use super::weights::Weights;
 use super::{Rule, rule};
+use crate::fusion::budgets::{CHAIN, Fuel};
 use crate::fusion::graph::{Graph, Node, Operands};
 use crate::fusion::known::{Known, Triangle, matrix};
 use crate::fusion::numerics::Numerics::{Exact, Rounding};
 use crate::fusion::numerics::{equal, hides, shortened};
 use crate::fusion::views::Sum;
 
-/// How many layout ops may stand between an operand and its scale, or its repetition.
-const MAX_CHAIN: usize = 8;
 const ATTENTION: &[OpKind] = &[&nn::ATTENTION];
 
 #[rustfmt::skip]
@@ -105,7 +104,7 @@ fn scale(g: &mut Graph, node: &Node) -> Option<Id> {
     let mut operands = node.operands.clone();
     let mut attention = Attention::of(&node.attrs);
     for x in &mut operands[..2] {
-        if let Some((factor, unscaled)) = unscaled(g, *x, MAX_CHAIN) {
+        if let Some((factor, unscaled)) = unscaled(g, *x, CHAIN.fuel()) {
             attention.scale *= factor;
             *x = unscaled;
         }
@@ -126,14 +125,14 @@ fn scale(g: &mut Graph, node: &Node) -> Option<Id> {
 }
 
 /// `(c, y)` such that `x` is `c y`, where the product may lie under layout ops.
-fn unscaled(g: &mut Graph, x: Id, chain: usize) -> Option<(f64, Id)> {
+fn unscaled(g: &mut Graph, x: Id, mut fuel: Fuel) -> Option<(f64, Id)> {
     let (factor, base) = g.scaled(x);
     if !g.same(base, x) {
         return Some((factor, base));
     }
     let layout =
         g.nodes(x).iter().find(|node| node.has(Trait::Permutation) || node.is(&prim::BROADCAST))?.clone();
-    let (factor, inner) = unscaled(g, layout.operands[0], chain.checked_sub(1)?)?;
+    let (factor, inner) = fuel.spend(g).and_then(|fuel| unscaled(g, layout.operands[0], fuel))?;
     Some((factor, g.reapply(&layout, inner)?))
 }
 
@@ -167,19 +166,19 @@ fn grouped_heads(g: &mut Graph, node: &Node) -> Option<Id> {
     let axis = node.ty.rank().checked_sub(3)?;
     let mut operands = node.operands.clone();
     for x in &mut operands[1..3] {
-        *x = unrepeated(g, *x, axis, MAX_CHAIN)?;
+        *x = unrepeated(g, *x, axis, CHAIN.fuel())?;
     }
     let result = g.op(node.kind, &operands, node.attrs.clone())?;
     (*g.ty(result) == node.ty).then_some(result)
 }
 
 /// `x` with one of each run of equal neighbours along `axis`.
-fn unrepeated(g: &mut Graph, x: Id, axis: usize, chain: usize) -> Option<Id> {
+fn unrepeated(g: &mut Graph, x: Id, axis: usize, mut fuel: Fuel) -> Option<Id> {
     let ty = g.ty(x).clone();
-    let chain = chain.checked_sub(1)?;
+    fuel.spend(g)?;
     if let Some(node) = g.as_op(x, &prim::TRANSPOSE).or(g.as_op(x, &prim::CAST)).cloned() {
         let (_, own) = node.instance([g.ty(node.operands[0])]).followers(axis)?.pop()?;
-        return unrepeated(g, node.operands[0], own, chain).and_then(|inner| g.reapply(&node, inner));
+        return unrepeated(g, node.operands[0], own, fuel).and_then(|inner| g.reapply(&node, inner));
     }
     // The copies are the last of the axes that a reshape merges into `axis`, or all of it.
     let repeated = g.reshaped_from(x).unwrap_or(x);

@@ -5,12 +5,8 @@ use eggfuse_dialects::prim::{self, Binary, Slice};
 use eggfuse_dialects::shapes::broadcast;
 use eggfuse_ir::{AXIS, Attrs, Dim, Shape, Tensor};
 
+use crate::fusion::budgets::{CHAIN, ROW_WIDTH};
 use crate::fusion::graph::{Graph, Node};
-
-/// How many reshapes and constant factors may stand on a slice.
-const MAX_CHAIN: usize = 6;
-/// The widest row for which a stored permutation is read.
-const MAX_WIDTH: usize = 1024;
 
 /// How a concat of two equal parts forms rows.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -75,7 +71,8 @@ pub(super) struct Member {
 impl Member {
     pub(super) fn of(g: &Graph, mut class: Id) -> Option<Member> {
         let mut factor = 1.0;
-        for _ in 0..MAX_CHAIN {
+        let mut fuel = CHAIN.fuel();
+        while fuel.spend(g).is_some() {
             let (more, base) = g.scaled(class);
             factor *= more;
             if let Some(node) = g.as_op(base, &prim::SLICE) {
@@ -169,8 +166,10 @@ impl Swap {
             return Some(Swap { x: g.reshape(first, rows)?, join, factors: [1.0; 2] });
         }
         let table = g.table(node.operands[1])?;
-        let width =
-            rows.last()?.as_usize().filter(|&width| width % 2 == 0 && (2..=MAX_WIDTH).contains(&width))?;
+        let width = rows
+            .last()?
+            .as_usize()
+            .filter(|&width| width % 2 == 0 && width > 0 && g.allows(&ROW_WIDTH, width))?;
         [Join::Halves, Join::Neighbours].into_iter().find_map(|join| {
             let factors = match node.is(&prim::GATHER) {
                 true => {

@@ -6,11 +6,9 @@ use eggfuse_dialects::prim::{self, Binary, Unary};
 use eggfuse_ir::Trait;
 
 use super::{Rule, rule};
+use crate::fusion::budgets::{Fuel, VISITS};
 use crate::fusion::graph::{Graph, Node};
 use crate::fusion::numerics::Numerics::Exact;
-
-/// How many classes one proof may look at.
-const MAX_VISITS: usize = 32;
 
 #[rustfmt::skip]
 pub(super) static RULES: &[Rule] = &[
@@ -19,17 +17,16 @@ pub(super) static RULES: &[Rule] = &[
 ];
 
 /// Whether every element is NaN or in `0..=1`.
-fn is_probability(g: &Graph, class: Id, budget: &mut usize) -> bool {
+fn is_probability(g: &Graph, class: Id, fuel: &mut Fuel) -> bool {
     if let Some(number) = g.number(class) {
         return (0.0..=1.0).contains(&number);
     }
     if g.as_op(class, &nn::SOFTMAX).is_some() {
         return true;
     }
-    if *budget == 0 || !g.elem(class).is_float() {
+    if !g.elem(class).is_float() || fuel.spend(g).is_none() {
         return false;
     }
-    *budget -= 1;
     g.nodes(class).iter().any(|node| {
         let keeps_range =
             node.has(Trait::Permutation) || node.is(&prim::CAST) || node.unary() == Some(Unary::Abs);
@@ -39,7 +36,7 @@ fn is_probability(g: &Graph, class: Id, budget: &mut usize) -> bool {
             _ => return false,
         };
         // An idle guard is in the class of what it guards.
-        sources.iter().all(|&x| !g.same(x, class) && is_probability(g, x, budget))
+        sources.iter().all(|&x| !g.same(x, class) && is_probability(g, x, fuel))
     })
 }
 
@@ -49,7 +46,7 @@ fn never_holds(g: &Graph, condition: Id) -> bool {
         g.as_op(test, Binary::Eq.kind()).is_some_and(|equality| {
             (0..2).any(|at| {
                 g.number(equality.operands[at]).is_some_and(f64::is_infinite)
-                    && is_probability(g, equality.operands[1 - at], &mut { MAX_VISITS })
+                    && is_probability(g, equality.operands[1 - at], &mut VISITS.fuel())
             })
         })
     };
@@ -63,7 +60,7 @@ fn is_bounded(g: &mut Graph, node: &Node) -> Option<Id> {
     let is_idle = |limit: f64| if node.is(Binary::Max.kind()) { limit <= 0.0 } else { limit >= 1.0 };
     let at = node.operands.iter().position(|&limit| g.number(limit).is_some_and(is_idle))?;
     let clamped = node.operands[1 - at];
-    is_probability(g, clamped, &mut { MAX_VISITS }).then_some(clamped)
+    is_probability(g, clamped, &mut VISITS.fuel()).then_some(clamped)
 }
 
 fn is_finite(g: &mut Graph, node: &Node) -> Option<Id> {

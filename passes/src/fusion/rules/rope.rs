@@ -12,14 +12,11 @@ use eggfuse_ir::{AXIS, Dim, Shape, Tensor, Trait};
 
 use super::pairs::{Join, Member, Swap, alternates, partner};
 use super::{Rule, SUMS, rule};
+use crate::fusion::budgets::{Fuel, PARTS, VISITS};
 use crate::fusion::graph::{Graph, Node};
 use crate::fusion::numerics::Numerics::{Exact, Rounding};
 use crate::fusion::views::{Product, Sum};
 
-/// How many parts of a concat are searched for two that make a rotation.
-const MAX_PARTS: usize = 8;
-/// How many classes are searched for the minus sign of a rotation matrix.
-const MAX_SIGN_VISITS: usize = 32;
 const NO_SIGN: &str = "the two members of a pair are swapped, but neither is negated";
 
 #[rustfmt::skip]
@@ -165,7 +162,7 @@ fn by_columns(g: &mut Graph, node: &Node) -> Option<Id> {
     (0..2).find_map(|at| {
         let ((a, left), (b, right)) = (&terms[at], &terms[1 - at]);
         let x = a.rejoined(g, b, Join::Neighbours, &rows)?;
-        if !has_minus_sign(g, *right, &mut { MAX_SIGN_VISITS }) {
+        if !has_minus_sign(g, *right, &mut VISITS.fuel()) {
             return g.decline(*right, &nn::ROPE, NO_SIGN);
         }
         let mut entry = |column: Id, row: i64| g.slice(column, g.rank(column) - 1, row.into(), Dim::ONE);
@@ -179,11 +176,10 @@ fn by_columns(g: &mut Graph, node: &Node) -> Option<Id> {
 }
 
 /// Whether `class` is cut from values of which some are negated, or from stored rotation matrices.
-fn has_minus_sign(g: &Graph, class: Id, budget: &mut usize) -> bool {
-    if *budget == 0 {
+fn has_minus_sign(g: &Graph, class: Id, fuel: &mut Fuel) -> bool {
+    if fuel.spend(g).is_none() {
         return false;
     }
-    *budget -= 1;
     if let Some(table) = g.table(class) {
         let entry = |at| table.get(at).to_f64();
         return table.sizes().ends_with(&[2, 2])
@@ -191,7 +187,7 @@ fn has_minus_sign(g: &Graph, class: Id, budget: &mut usize) -> bool {
     }
     let moves_elements = |node: &&Node| node.has(Trait::Layout) || node.is(&prim::CAST);
     let mut sources = g.nodes(class).iter().filter(moves_elements).flat_map(|node| &node.operands);
-    g.scaled(class).0 < 0.0 || sources.any(|&source| has_minus_sign(g, source, budget))
+    g.scaled(class).0 < 0.0 || sources.any(|&source| has_minus_sign(g, source, fuel))
 }
 
 /// One member of a pair, and the table that multiplies it.
@@ -242,7 +238,7 @@ fn table_ratio(g: &Graph, a: &Product, b: &Product) -> Option<f64> {
 
 fn by_members(g: &mut Graph, node: &Node) -> Option<Id> {
     let (axis, parts) = (AXIS.of(&node.attrs), &node.operands);
-    (0..parts.len().min(MAX_PARTS) - 1).find_map(|at| {
+    (0..g.within(&PARTS, parts).len() - 1).find_map(|at| {
         let part = g.ty(parts[at]).clone();
         let join = Join::of(part.shape(), axis).filter(|_| *g.ty(parts[at + 1]) == part)?;
         let rotated = rotation(g, [parts[at], parts[at + 1]], join)?;

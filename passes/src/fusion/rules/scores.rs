@@ -4,12 +4,10 @@ use egg::Id;
 use eggfuse_dialects::prim::{self, Binary, Unary};
 use eggfuse_ir::Elem;
 
+use crate::fusion::budgets::CHAIN;
 use crate::fusion::graph::{Graph, Node};
 use crate::fusion::known::{Known, matrix};
 use crate::fusion::numerics::hides;
-
-/// How many ops may stand between a matmul and the softmax.
-pub(super) const MAX_OPS: usize = 16;
 
 /// `select(keep, scale q @ keys, 0) + bias`.
 pub(super) struct Scores {
@@ -25,7 +23,7 @@ impl Scores {
     /// The scores that `class` is, or the op that an attention has no room for.
     pub(super) fn of(g: &mut Graph, mut class: Id, whole: Elem) -> Result<Scores, Option<Node>> {
         let mut steps = Vec::new();
-        while steps.len() < MAX_OPS {
+        while g.allows(&CHAIN, steps.len()) {
             let nodes = g.readings(class);
             if let Some(matmul) = nodes.iter().find(|node| node.is(&prim::MATMUL)) {
                 let plain = Scores {

@@ -7,13 +7,11 @@ use eggfuse_ir::{AXES, AXIS, Attrs, Dim, Elem, Shape, Sizes, attrs};
 
 use super::scores::is_zero_or_one;
 use super::{PRODUCTS, Rule, reduced_count, rule};
+use crate::fusion::budgets::{CHAIN, Fuel};
 use crate::fusion::graph::{Graph, Node};
 use crate::fusion::numerics::Numerics::Rounding;
 use crate::fusion::numerics::equal;
 use crate::fusion::views::{Product, Sum};
-
-/// How many guards against an infinity may stand on the maximum that a softmax subtracts.
-const MAX_GUARDS: usize = 3;
 
 #[rustfmt::skip]
 pub(super) static RULES: &[Rule] = &[
@@ -153,7 +151,7 @@ fn deferred(g: &mut Graph, node: &Node) -> Option<Id> {
 fn shift(g: &mut Graph, node: &Node) -> Option<Id> {
     let axis = AXIS.of(&node.attrs);
     let found = Sum::of(g, node.operands[0])
-        .find(g, |class, weight| Some((maximum_of(g, class, axis, MAX_GUARDS)?, weight)));
+        .find(g, |class, weight| Some((maximum_of(g, class, axis, &mut CHAIN.fuel())?, weight)));
     let (_, rest) = found.into_iter().find(|&((x, weight), ref rest)| {
         // (x - max(x)) c does not overflow in a row that is all the lowest float, and x c may.
         let is_safe = -weight * g.scaled(x).0.abs() <= 1.0 + 1e-6;
@@ -164,7 +162,8 @@ fn shift(g: &mut Graph, node: &Node) -> Option<Id> {
 }
 
 /// What `class` is the maximum of along `axis`. Guards that put a number in place of an infinite one are skipped.
-fn maximum_of(g: &Graph, class: Id, axis: usize, guards: usize) -> Option<Id> {
+fn maximum_of(g: &Graph, class: Id, axis: usize, fuel: &mut Fuel) -> Option<Id> {
+    fuel.spend(g)?;
     g.nodes(class).iter().find_map(|node| {
         let guarded = match &node.operands[..] {
             &[x] if node.is(Reduction::Max.kind()) => {
@@ -179,6 +178,6 @@ fn maximum_of(g: &Graph, class: Id, axis: usize, guards: usize) -> Option<Id> {
             _ => return None,
         };
         let inner = guarded[1 - guarded.iter().position(|&x| g.number(x).is_some())?];
-        maximum_of(g, inner, axis, guards.checked_sub(1)?).filter(|_| g.shape(inner) == node.ty.shape())
+        maximum_of(g, inner, axis, fuel).filter(|_| g.shape(inner) == node.ty.shape())
     })
 }

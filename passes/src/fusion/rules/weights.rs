@@ -5,7 +5,8 @@ use eggfuse_dialects::nn::{self, ZeroRows};
 use eggfuse_dialects::prim::{self, Binary, Reduction, Unary};
 use eggfuse_ir::{AXES, AXIS, Elem, Trait};
 
-use super::scores::{MAX_OPS, is_zero_or_one};
+use super::scores::is_zero_or_one;
+use crate::fusion::budgets::CHAIN;
 use crate::fusion::graph::{Graph, Node};
 use crate::fusion::known::matrix;
 use crate::fusion::numerics::hides;
@@ -20,7 +21,8 @@ struct Condition {
 impl Condition {
     /// Without the negations and the casts around it.
     fn of(g: &Graph, mut class: Id, mut holds: bool) -> Condition {
-        for _ in 0..MAX_OPS {
+        let mut fuel = CHAIN.fuel();
+        while fuel.spend(g).is_some() {
             let keeps_truth = |&from: &Id| g.elem(from) == Elem::Bool || g.elem(class) == Elem::Bool;
             if let Some(inner) = g.source(class, Unary::Not.kind()).filter(|_| g.elem(class) == Elem::Bool) {
                 (class, holds) = (inner, !holds);
@@ -80,8 +82,9 @@ impl Weights {
                 operands.filter(|&(node, at)| node.is_elementwise() && g.elem(node.operands[at]).is_float());
             let ranked = ranked
                 .filter_map(|(node, at)| Some((g.distance(node.operands[at], &nn::SOFTMAX)?, node, at)));
-            let (_, node, at) =
-                ranked.min_by_key(|&(distance, ..)| distance).filter(|_| steps.len() < MAX_OPS)?;
+            let (_, node, at) = ranked
+                .min_by_key(|&(distance, ..)| distance)
+                .filter(|_| g.allows(&CHAIN, steps.len() + 1))?;
             class = node.operands[at];
             steps.push((node.clone(), at));
         };
@@ -161,7 +164,8 @@ impl Weights {
 }
 
 fn softmax_beneath(g: &Graph, mut class: Id) -> Id {
-    for _ in 0..MAX_OPS {
+    let mut fuel = CHAIN.fuel();
+    while fuel.spend(g).is_some() {
         match g.nodes(class).iter().find(|node| node.has(Trait::Permutation)) {
             Some(layout) if !g.facts(class).is_fused => class = layout.operands[0],
             _ => break,

@@ -4,19 +4,15 @@ use egg::Id;
 use eggfuse_dialects::{nn, prim};
 use eggfuse_ir::{Attrs, Dim, OpKind, Relayout, Shape, Trait};
 
+use crate::fusion::budgets::{Fuel, LAYOUTS, VISITS};
 use crate::fusion::graph::{Graph, Node, Operands};
-
-/// How many reshapes and transposes may stand in a row.
-const MAX_CHAIN: usize = 4;
-/// How many classes `distance` looks at.
-const MAX_VISITS: usize = 48;
 
 impl Graph {
     /// The fewest elementwise and layout ops between `class` and an op of this kind.
     pub(in crate::fusion) fn distance(&self, class: Id, kind: OpKind) -> Option<usize> {
         let mut reached = vec![(self.find(class), 0)];
-        for next in 0..MAX_VISITS {
-            let &(class, distance) = reached.get(next)?;
+        for next in 0.. {
+            let &(class, distance) = reached.get(next).filter(|_| self.allows(&VISITS, next))?;
             if self.as_op(class, kind).is_some() {
                 return Some(distance);
             }
@@ -36,15 +32,17 @@ impl Graph {
 
     /// Ways to compute `class` whose last op is not a reshape or a transpose.
     pub(in crate::fusion) fn readings(&mut self, class: Id) -> Vec<Node> {
-        self.readings_within(class, MAX_CHAIN)
+        self.readings_within(class, LAYOUTS.fuel())
     }
 
-    fn readings_within(&mut self, class: Id, chain: usize) -> Vec<Node> {
+    fn readings_within(&mut self, class: Id, mut fuel: Fuel) -> Vec<Node> {
         let is_fused = self.facts(class).is_fused;
         let nodes = self.nodes(class).iter().filter(|node| node.is_fused() == is_fused).cloned();
         let (layouts, direct): (Vec<Node>, Vec<Node>) = nodes.partition(|node| node.has(Trait::Permutation));
-        let Some(outer) = layouts.first().filter(|_| direct.is_empty() && chain > 0) else { return direct };
-        let mut beneath = self.readings_within(outer.operands[0], chain - 1);
+        let Some(outer) = layouts.first().filter(|_| direct.is_empty() && fuel.spend(self).is_some()) else {
+            return direct;
+        };
+        let mut beneath = self.readings_within(outer.operands[0], fuel);
         // Rules ask for nothing else, and a reshape that has sizes to check in each call must stay.
         beneath.retain(|node| {
             (node.is_elementwise() || node.is(&prim::MATMUL) || node.is(&nn::SOFTMAX))

@@ -3,11 +3,8 @@
 use egg::Id;
 use eggfuse_dialects::prim::{Binary, Unary};
 
+use crate::fusion::budgets::{Fuel, VARIABLES, VISITS};
 use crate::fusion::graph::{Graph, Node};
-
-/// How many classes one reading may look at.
-const MAX_VISITS: usize = 96;
-const MAX_VARIABLES: usize = 24;
 
 /// The coefficients, lowest degree first.
 #[derive(Clone, Copy)]
@@ -19,7 +16,7 @@ impl Cubic {
         let mut variables = vec![g.find(class)];
         let mut next = 0;
         while let Some(&variable) = variables.get(next)
-            && variables.len() < MAX_VARIABLES
+            && g.allows(&VARIABLES, variables.len())
         {
             let nodes = g.nodes(variable).iter().filter(|node| is_arithmetic(g, node));
             for operand in nodes.flat_map(|node| &node.operands).map(|&operand| g.find(operand)) {
@@ -29,30 +26,27 @@ impl Cubic {
             }
             next += 1;
         }
-        variables
-            .into_iter()
-            .filter_map(|x| Some((x, Cubic::of(g, class, x, &mut { MAX_VISITS })?)))
-            .collect()
+        variables.into_iter().filter_map(|x| Some((x, Cubic::of(g, class, x, &mut VISITS.fuel())?))).collect()
     }
 
-    fn of(g: &Graph, class: Id, x: Id, budget: &mut usize) -> Option<Cubic> {
+    fn of(g: &Graph, class: Id, x: Id, fuel: &mut Fuel) -> Option<Cubic> {
         if g.same(class, x) {
             return Some(Cubic([0.0, 1.0, 0.0, 0.0]));
         }
         if let Some(number) = g.number(class) {
             return Some(Cubic([number, 0.0, 0.0, 0.0]));
         }
-        *budget = budget.checked_sub(1)?;
+        fuel.spend(g)?;
         g.nodes(class).iter().filter(|node| is_arithmetic(g, node)).find_map(|node| {
-            let a = Cubic::of(g, node.operands[0], x, budget)?;
+            let a = Cubic::of(g, node.operands[0], x, fuel)?;
             let Some(op) = node.binary() else {
                 return Some(if node.unary().is_some() { a.scaled(-1.0) } else { a });
             };
             let b = node.operands[1];
             match op {
-                Binary::Add => Some(a.plus(Cubic::of(g, b, x, budget)?)),
-                Binary::Sub => Some(a.plus(Cubic::of(g, b, x, budget)?.scaled(-1.0))),
-                Binary::Mul => a.times(Cubic::of(g, b, x, budget)?),
+                Binary::Add => Some(a.plus(Cubic::of(g, b, x, fuel)?)),
+                Binary::Sub => Some(a.plus(Cubic::of(g, b, x, fuel)?.scaled(-1.0))),
+                Binary::Mul => a.times(Cubic::of(g, b, x, fuel)?),
                 Binary::Div => Some(a.scaled(g.number(b)?.recip())),
                 _ if g.number(b)? == 2.0 => a.times(a),
                 _ if g.number(b)? == 3.0 => a.times(a)?.times(a),

@@ -3,7 +3,8 @@
 use egg::Id;
 use eggfuse_dialects::prim::{Binary, Unary};
 
-use super::terms::{Algebra, MAX_DEPTH, Terms};
+use super::terms::{Algebra, Terms};
+use crate::fusion::budgets::{Budget, CHAIN, FACTORS};
 use crate::fusion::graph::{Graph, Node};
 use crate::fusion::numerics::equal;
 
@@ -15,7 +16,7 @@ pub(in crate::fusion) struct Multiplicative;
 
 impl Algebra for Multiplicative {
     const NEUTRAL: f64 = 1.0;
-    const MAX_TERMS: usize = 7;
+    const BUDGET: &Budget = &FACTORS;
 
     fn absorb(constant: f64, number: f64, power: f64) -> Option<f64> {
         Some(constant * number.powf(power)).filter(|product| product.is_normal())
@@ -64,7 +65,8 @@ impl Product {
 
     /// With the power of its only factor taken inside, until the powers cancel as in `(√x)²`.
     pub(super) fn without_roots(mut self, g: &Graph) -> Option<Product> {
-        for _ in 0..MAX_DEPTH {
+        let mut fuel = CHAIN.fuel();
+        while fuel.spend(g).is_some() {
             let [(class, power)] = self.terms[..] else { return None };
             if power == 1.0 {
                 return Some(self);
@@ -82,7 +84,8 @@ impl Product {
     /// With factors taken apart, if constants inside them then cancel the one outside.
     pub(in crate::fusion) fn tidied(self, g: &Graph) -> Product {
         let mut opened = self.clone();
-        for _ in 0..2 * MAX_DEPTH {
+        let mut fuel = CHAIN.fuel();
+        while fuel.spend(g).is_some() {
             if opened.has_unit_constant() {
                 return opened;
             }
@@ -130,7 +133,8 @@ impl Graph {
     /// `(c, base)` such that `x` is `c base`, and `base` has the same type.
     pub(in crate::fusion) fn scaled(&self, x: Id) -> (f64, Id) {
         let (mut factor, mut base) = (1.0, x);
-        for _ in 0..MAX_DEPTH {
+        let mut fuel = CHAIN.fuel();
+        while fuel.spend(self).is_some() {
             let multiple = |node| Product::of_node(self, node)?.as_multiple();
             let mut multiples = self.nodes(base).iter().filter_map(multiple);
             match multiples.find(|&(_, inner)| self.ty(inner) == self.ty(x)) {

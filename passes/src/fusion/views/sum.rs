@@ -5,6 +5,7 @@ use eggfuse_dialects::prim::Binary;
 
 use super::Product;
 use super::terms::{Algebra, Terms};
+use crate::fusion::budgets::{Budget, TERMS};
 use crate::fusion::graph::{Graph, Node};
 
 /// `constant + Σ weight term`.
@@ -15,7 +16,7 @@ pub(in crate::fusion) struct Additive;
 
 impl Algebra for Additive {
     const NEUTRAL: f64 = 0.0;
-    const MAX_TERMS: usize = 4;
+    const BUDGET: &Budget = &TERMS;
 
     fn absorb(constant: f64, number: f64, weight: f64) -> Option<f64> {
         Some(constant + number * weight).filter(|sum| sum.is_finite())

@@ -8,15 +8,9 @@ use eggfuse_dialects::prim;
 use eggfuse_ir::Elem;
 use smallvec::SmallVec;
 
+use crate::fusion::budgets::{Budget, CHAIN, Fuel, VISITS};
 use crate::fusion::graph::{Graph, Node};
 use crate::fusion::numerics::equal;
-
-/// How many terms one search looks at.
-const MAX_VISITS: usize = 64;
-/// How many ops it takes apart on the way to one term.
-const MAX_PATH: usize = 12;
-/// How many ops a chain of constant factors, or a term being cancelled, may have.
-pub(super) const MAX_DEPTH: usize = 8;
 
 /// A float value taken apart. Terms broadcast, and may be a mix of f32 and 16-bit floats.
 #[derive(Clone)]
@@ -32,8 +26,8 @@ pub(in crate::fusion) struct Terms<A> {
 pub(in crate::fusion) trait Algebra: Clone {
     /// The constant of no terms.
     const NEUTRAL: f64;
-    /// No op is taken apart if that would give more terms.
-    const MAX_TERMS: usize;
+    /// No op is taken apart if that would give more terms than this allows.
+    const BUDGET: &Budget;
 
     /// `constant` with `number` joined to it, `weight` times; `None` if that would lose information.
     fn absorb(constant: f64, number: f64, weight: f64) -> Option<f64>;
@@ -131,7 +125,7 @@ impl<A: Algebra> Terms<A> {
         let mut seen = SmallVec::<[(Id, f64, usize); 16]>::new();
         let mut queue: VecDeque<_> = self.picks().map(|(term, others)| (term, others, 0)).collect();
         while let Some(((class, weight), others, path)) = queue.pop_front()
-            && seen.len() < MAX_VISITS
+            && g.allows(&VISITS, seen.len())
         {
             // The nodes of a class mostly lead to the same terms.
             let visit = (class, weight, others.terms.len());
@@ -140,7 +134,8 @@ impl<A: Algebra> Terms<A> {
             }
             seen.push(visit);
             for inner in self.openings(g, class, weight) {
-                if path == MAX_PATH || inner.terms.len() + others.terms.len() > A::MAX_TERMS {
+                if !g.allows(&CHAIN, path + 1) || !g.allows(A::BUDGET, inner.terms.len() + others.terms.len())
+                {
                     continue;
                 }
                 for (term, rest) in inner.picks() {
@@ -161,18 +156,18 @@ impl<A: Algebra> Terms<A> {
 
     /// What is left without `class`, whose own terms may be scattered among the others.
     pub(in crate::fusion) fn cancel(&self, g: &Graph, class: Id, weight: f64) -> Option<Self> {
-        self.cancel_within(g, class, weight, &mut (2 * MAX_DEPTH))
+        self.cancel_within(g, class, weight, &mut CHAIN.fuel())
     }
 
-    fn cancel_within(&self, g: &Graph, class: Id, weight: f64, budget: &mut usize) -> Option<Self> {
-        *budget = budget.checked_sub(1)?;
+    fn cancel_within(&self, g: &Graph, class: Id, weight: f64, fuel: &mut Fuel) -> Option<Self> {
+        fuel.spend(g)?;
         self.without(g, class, weight).or_else(|| {
             self.openings(g, class, weight).find_map(|inner| {
                 let start = self.clone().joined_to(inner.constant, -1.0)?;
                 inner
                     .terms
                     .iter()
-                    .try_fold(start, |rest, &(term, weight)| rest.cancel_within(g, term, weight, budget))
+                    .try_fold(start, |rest, &(term, weight)| rest.cancel_within(g, term, weight, fuel))
             })
         })
     }
