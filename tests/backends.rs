@@ -71,6 +71,28 @@ fn a_linear_layer_matches_plain_loops_at_every_row_count() {
 }
 
 #[test]
+fn products_of_different_widths_give_the_same_bits_together_as_apart() {
+    let text = |results: &str| {
+        format!(
+            "func @main(%x: tensor<n x 70 x f32>, %w: tensor<70 x 200 x f32>, %u: tensor<70 x m x f32>) {{
+              %a = prim.matmul %x, %w
+              %product = prim.matmul %x, %u
+              %b = prim.tanh %product
+              return {results}
+            }}"
+        )
+    };
+    assert_eq!(ir_opt(&["--lower"], text("%a, %b")).success().matches("loop.matmul").count(), 1);
+    let models = ["%a, %b", "%a", "%b"].map(|results| compile(&text(results), Backend::Native));
+    for (n, m) in [(1, 83), (300, 7), (5, 0), (0, 5), (30, 200), (30, 500)] {
+        let inputs =
+            [("x", uniform(&[n, 70], 0)), ("w", uniform(&[70, 200], 1)), ("u", uniform(&[70, m], 2))];
+        let [both, a, b] = models.each_ref().map(|model| run_model(model, &inputs).unwrap());
+        assert_eq!([floats(&both[0]), floats(&both[1])], [floats(&a[0]), floats(&b[0])], "{n} x {m}");
+    }
+}
+
+#[test]
 fn layer_norm_matches_its_formula() {
     let text = "func @main(%x: tensor<2 x 4 x f32>) { %y = nn.layer_norm %x {axes = [1], epsilon = 0.75} return %y }";
     let x = Tensor::new(&[2, 4], &[1.0f32, 3.0, 1.0, 0.0, 1e4, 1e4, 1e4, 1e4]).unwrap();

@@ -59,6 +59,11 @@ pub const LOOP_PASSES: &[LoopPass] = &[
         run: |program, _| fuse::fuse_epilogues(program),
     },
     LoopPass {
+        name: "join-matmuls",
+        doc: "Make one matmul of those that share a left-hand side, but differ in width",
+        run: |program, _| fuse::join_matmuls(program),
+    },
+    LoopPass {
         name: "fuse-reductions",
         doc: "Compute row reductions inside the loops that read them",
         run: |program, _| fuse::fuse_reductions(program),

@@ -43,10 +43,9 @@ fn in_place_pairs(program: &Program) -> SecondaryMap<BufferId, Option<BufferId>>
             if !fills || !is_new || !is_free(target.buffer) {
                 continue;
             }
-            let loads_what_is_stored = |touch: &Touch| {
-                let is_same = touch.range.as_ref().is_some_and(|(access, _)| *access == target.access);
-                is_same && !touch.writes && touch.by != Toucher::Step
-            };
+            let stored = touches.iter().find(|touch| touch.buffer == target.buffer).map(|touch| &touch.range);
+            let loads_what_is_stored =
+                |touch: &Touch| Some(&touch.range) == stored && !touch.writes && touch.by != Toucher::Step;
             let is_replaceable = |id: BufferId| {
                 is_free(id)
                     && contents(id) == contents(target.buffer)

@@ -44,7 +44,7 @@ impl<'a> Interpreter<'a> {
     pub(crate) fn run(&self, work: &Work) -> Result<()> {
         match work {
             Work::Nest(nest) => self.nest(&nest.body, &nest.extents, &[]),
-            Work::Kernel(call) => self.kernel(call),
+            Work::Kernel(call) => call.parts().iter().try_for_each(|part| self.kernel(part)),
             Work::Branch(_) => unreachable!("every engine takes a branch alike"),
         }
     }

@@ -36,14 +36,20 @@ impl StepProfile {
                 (format!("{kind} {}", show(&nest.extents)), points(&nest.extents) * ops as f64)
             }
             Work::Kernel(call) => {
-                let computations = call.computations(frame.buffers).expect("the program is verified");
+                let parts = call.parts();
+                let computations = parts.iter().map(|part| part.computations(frame.buffers));
+                let computations: Vec<_> =
+                    computations.flat_map(|all| all.expect("the program is verified")).collect();
                 let (first, count) = (&computations[0], computations.len());
                 let dims = call.shape(call.def.sizes);
-                let dims = if dims.is_empty() { first.results[0].1.shape() } else { &dims };
+                let mut sizes = show(if dims.is_empty() { first.results[0].1.shape() } else { &dims });
+                if call.has_several_widths() {
+                    sizes.extend(call.widths()[1..].iter().map(|width| format!("+{}", size(width))));
+                }
                 let repeats = if count > 1 { format!(" ({count} sides)") } else { String::new() };
-                let multiply_adds = size(&first.instance().workload().multiply_adds);
-                let operations = 2.0 * multiply_adds as f64 * count as f64;
-                (format!("{} {}{repeats}", first.kind.mnemonic(), show(dims)), operations)
+                let multiply_adds =
+                    computations.iter().map(|each| size(&each.instance().workload().multiply_adds) as f64);
+                (format!("{} {sizes}{repeats}", first.kind.mnemonic()), 2.0 * multiply_adds.sum::<f64>())
             }
             Work::Branch(_) => unreachable!("only the steps within a branch are timed"),
         };

@@ -198,7 +198,7 @@ impl KernelCall {
         &self.views[self.def.views.len() - 1..]
     }
 
-    /// What the call means: one op, or with an epilogue one for each side.
+    /// What a call of one width means: one op, or with an epilogue one for each side.
     pub fn computations(&self, buffers: &Buffers) -> Result<Vec<Computation>, String> {
         let (kind, attrs) = match self.def.computes {
             Some(kind) => {

@@ -16,8 +16,15 @@ pub static MATMUL: KernelDef = KernelDef {
     op: OpDef {
         name: "loop.matmul",
         doc: "Multiplies `lhs` by each of up to four `rhs` in f32. Its body runs over `extents`, with one product \
-              for each `rhs`.",
-        attrs: &[EXTENTS, AttrDef::required("depth", AttrKind::Dim), OFFSETS, STRIDE_LISTS],
+              for each `rhs`. With `widths`, each `rhs` has its own number of columns, and each store runs over \
+              those of the products that it depends on.",
+        attrs: &[
+            EXTENTS,
+            AttrDef::required("depth", AttrKind::Dim),
+            AttrDef::optional("widths", AttrKind::Dims),
+            OFFSETS,
+            STRIDE_LISTS,
+        ],
         regions: 1,
         ..KERNEL
     },

@@ -9,6 +9,7 @@ mod body;
 mod kernel;
 pub mod kernels;
 mod ops;
+mod parts;
 mod program;
 mod read;
 mod touch;

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use cranelift_entity::{PrimaryMap, SecondaryMap, entity_impl};
 use eggfuse_ir::{Attr, Attrs, Dim, Function, Location, OpKind, Shape, Type};
 
-use super::{Access, Body, Inst, KernelCall, Touch, ops};
+use super::{Access, Body, Inst, KernelCall, ops};
 use crate::prim;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]

@@ -32,19 +32,26 @@ impl Work {
         let mut touches = Vec::new();
         match self {
             Work::Kernel(call) => {
-                for (def, view) in call.operands() {
-                    let range = (!def.axes.is_empty()).then(|| (view.access.clone(), call.shape(def.axes)));
-                    touches.push(touch(view.buffer, def.role == Role::Written, range));
+                let (parts, shared) = (call.parts(), call.def.views.len() - 1);
+                for (index, part) in parts.iter().enumerate() {
+                    for (def, view) in part.operands().skip(if index == 0 { 0 } else { shared }) {
+                        let range =
+                            (!def.axes.is_empty()).then(|| (view.access.clone(), part.shape(def.axes)));
+                        touches.push(touch(view.buffer, def.role == Role::Written, range));
+                    }
                 }
                 touches.extend(call.scratch.map(|scratch| touch(scratch, true, None)));
+                for part in &parts {
+                    part.epilogue
+                        .iter()
+                        .for_each(|body| body_touches(body, &part.extents, false, &mut touches));
+                }
             }
+            Work::Nest(nest) => body_touches(&nest.body, &nest.extents, true, &mut touches),
             Work::Branch(Branch { condition: Condition::Flag(flag), .. }) => {
                 touches.push(touch(*flag, false, None));
             }
-            Work::Nest(_) | Work::Branch(_) => {}
-        }
-        if let Some((body, extents)) = self.body() {
-            body_touches(body, extents, matches!(self, Work::Nest(_)), &mut touches);
+            Work::Branch(_) => {}
         }
         touches
     }

@@ -15,6 +15,7 @@
 //!
 //! Kernels:
 //! - The attributes, and the number, element types, ranks and strides of the views, are as the [`KernelDef`] says.
+//! - One whose sides differ in width comes apart into [one call for each](KernelCall::parts).
 //! - The op that it computes accepts the views that it reads, and gives the types of those that it writes.
 //!
 //! Steps:
@@ -211,11 +212,14 @@ impl Verifier<'_> {
         if call.scratch.is_some_and(|scratch| !def.has_scratch || !is_scratch(scratch)) {
             return Err("expected scratch only where the kernel needs it, and from a loop.alloc".into());
         }
-        call.computations(&self.program.buffers)?.iter().try_for_each(check_computation)?;
         expect_count("bodies", call.epilogue.iter().count(), def.op.regions, def.op.regions)?;
-        call.epilogue
-            .iter()
-            .try_for_each(|body| self.body(body, call.extents.len(), Some(call.sides().len())))
+        if let Some(body) = &call.epilogue {
+            self.body(body, call.extents.len(), Some(call.sides().len()))?;
+        }
+        for part in call.checked_parts()? {
+            part.computations(&self.program.buffers)?.iter().try_for_each(check_computation)?;
+        }
+        Ok(())
     }
 
     /// `sides` is `None` for a nest.

@@ -134,29 +134,56 @@ impl Gemm<'_> {
     /// [`GemmShape::scratch_bytes`], if a packed matrix has another shape or instruction set, or if a
     /// documented limit is exceeded.
     pub unsafe fn run(&self, cpu: &Cpu, pool: &Pool, scratch: &mut [MaybeUninit<u8>]) {
-        self.check(cpu);
-        let GemmShape { batch, m, n, .. } = self.shape;
-        if m == 0 || n == 0 || batch.contains(&0) {
-            return;
-        }
-        let in_pairs = self.rhs.iter().any(|rhs| rhs.encoding() == Encoding::Bf16Pairs);
+        // SAFETY: the caller's promise.
+        unsafe { Gemm::run_together(std::slice::from_ref(self), cpu, pool, scratch) }
+    }
+
+    /// Computes up to [`MAX_RHS`] products of one A in one parallel region, each as [`Gemm::run`] would.
+    /// The scratch must be enough for each.
+    ///
+    /// # Safety
+    /// As for [`Gemm::run`]. The products have the same `a` and the same sizes apart from `n`, and none writes what
+    /// another touches.
+    pub unsafe fn run_together(gemms: &[Gemm<'_>], cpu: &Cpu, pool: &Pool, scratch: &mut [MaybeUninit<u8>]) {
+        assert!(gemms.len() <= MAX_RHS, "too many products");
+        gemms.iter().for_each(|gemm| gemm.check(cpu));
+        let plans: [_; MAX_RHS] = std::array::from_fn(|index| {
+            let gemm = gemms.get(index).filter(|gemm| gemm.shape.rows() > 0 && gemm.shape.n > 0)?;
+            Some((gemm, Plan::new(gemm, cpu, pool.threads())))
+        });
+        let planned = || plans.iter().flatten();
+        // The one that needs the most scratch.
+        let Some((largest, plan)) = planned().max_by_key(|(_, plan)| plan.buffers.floats) else { return };
+        let in_pairs =
+            planned().flat_map(|(gemm, _)| gemm.rhs).any(|rhs| rhs.encoding() == Encoding::Bf16Pairs);
         let precision = if in_pairs { Precision::Bf16 } else { Precision::F32 };
-        let scratch =
-            scratch::checked(scratch, self.shape.scratch_bytes(self.rhs.len(), precision, pool.threads()));
-        let plan = Plan::new(self, cpu, pool.threads());
-        let a_pairs = scratch.wrapping_add(pool.threads() * plan.buffers.floats);
+        let scratch = scratch::checked(
+            scratch,
+            largest.shape.scratch_bytes(largest.rhs.len(), precision, pool.threads()),
+        );
+        let own_floats = plan.buffers.floats;
+        let a_pairs = scratch.wrapping_add(pool.threads() * own_floats);
         #[cfg(target_arch = "x86_64")]
         if in_pairs {
             // SAFETY: the caller's promise, and the scratch has room for the pairs after the workers' parts.
-            unsafe { pairs::round(&self.a, &self.shape, pool, a_pairs) };
+            unsafe { pairs::round(&largest.a, &largest.shape, pool, a_pairs) };
         }
-        // SAFETY: tasks write disjoint parts of the output, and workers disjoint parts of the scratch.
-        let shared = unsafe { AssertSync::new((self, scratch, a_pairs)) };
-        pool.run_sized(plan.tasks(), plan.vector_operations, &|index, worker| {
-            let &(gemm, scratch, a_pairs) = shared.get();
-            let scratch = scratch.wrapping_add(worker * plan.buffers.floats);
-            // SAFETY: the caller's promise; the scratch was checked, and this part is the worker's own.
-            cpu.isa.dispatch(unsafe { Task::new(gemm, &plan, index, worker, scratch, a_pairs) });
+        let tasks = planned().map(|(_, plan)| plan.tasks()).sum();
+        let operations = planned().map(|(_, plan)| plan.vector_operations).fold(0, usize::saturating_add);
+        // SAFETY: tasks write disjoint parts of the outputs, and workers disjoint parts of the scratch.
+        let shared = unsafe { AssertSync::new((&plans, scratch, a_pairs)) };
+        pool.run_sized(tasks, operations, &|mut index, worker| {
+            let &(plans, scratch, a_pairs) = shared.get();
+            let scratch = scratch.wrapping_add(worker * own_floats);
+            for (gemm, plan) in plans.iter().flatten() {
+                if index < plan.tasks() {
+                    // SAFETY: the caller's promise; the scratch was checked, and this part is the worker's own.
+                    return cpu
+                        .isa
+                        .dispatch(unsafe { Task::new(gemm, plan, index, worker, scratch, a_pairs) });
+                }
+                index -= plan.tasks();
+            }
         });
     }
 

@@ -37,7 +37,7 @@ pub(crate) fn fuse_epilogues(program: &mut Program) {
 }
 
 fn extended_epilogue(call: &KernelCall, nest: &Nest, buffers: &Buffers, usage: &Usages) -> Option<Body> {
-    let epilogue = call.epilogue.as_ref()?;
+    let epilogue = call.epilogue.as_ref().filter(|_| !call.has_several_widths())?;
     let can_move = !loads_mutable(&nest.body, usage)
         && nest.body.stores.iter().all(|store| can_write_early(store.view.buffer, buffers, usage));
     if !nest.body.can_be_epilogue() || !can_move {

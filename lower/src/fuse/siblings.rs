@@ -1,6 +1,7 @@
-//! Matmuls that share their left-hand side and shape, such as Q, K and V or gate and up, become one.
+//! Matmuls that share their left-hand side, such as Q, K and V or gate and up, become one.
 //!
-//! The left-hand side is then read once, and one epilogue sees all the products.
+//! They then run as one parallel region. Those of one width also read the left-hand side once, and one epilogue sees
+//! all their products. So they merge before epilogues are fused, and the others only after.
 
 use std::collections::HashMap;
 
@@ -15,7 +16,10 @@ use crate::usage;
 #[derive(PartialEq, Eq, Hash)]
 struct Key {
     lhs: View,
-    extents: Shape,
+    /// The batch axes and the rows.
+    rows: Shape,
+    /// `None` where it may differ.
+    width: Option<Dim>,
     depth: Dim,
     rhs_elem: Elem,
     /// Constant right-hand sides are packed at load, and others in each run.
@@ -23,11 +27,12 @@ struct Key {
 }
 
 impl Key {
-    fn of(matmul: &KernelCall, buffers: &Buffers) -> Key {
+    fn of(matmul: &KernelCall, buffers: &Buffers, any_width: bool) -> Key {
         let rhs = &buffers[matmul.sides()[0].buffer];
         Key {
             lhs: matmul.views[0].clone(),
-            extents: matmul.extents.clone(),
+            rows: matmul.shape(&["m"]),
+            width: (!any_width).then(|| matmul.size("n").clone()),
             depth: matmul.size("depth").clone(),
             rhs_elem: rhs.ty.elem(),
             rhs_is_constant: rhs.storage.is_constant(),
@@ -36,6 +41,14 @@ impl Key {
 }
 
 pub(crate) fn merge_matmuls(program: &mut Program) {
+    merge_siblings(program, false);
+}
+
+pub(crate) fn join_matmuls(program: &mut Program) {
+    merge_siblings(program, true);
+}
+
+fn merge_siblings(program: &mut Program, any_width: bool) {
     let usage = usage::usage(program);
     program.rewrite_blocks(|steps, buffers| {
         // Positions in `steps`: of the latest matmul with each key, and of the latest write to each buffer.
@@ -52,7 +65,7 @@ pub(crate) fn merge_matmuls(program: &mut Program) {
                     && writes.iter().all(|&id| usage[id].writers == 1);
                 let is_ready_at =
                     |host: usize| reads.iter().all(|id| written_at.get(id).is_none_or(|&at| at < host));
-                let key = Key::of(matmul, buffers);
+                let key = Key::of(matmul, buffers, any_width);
                 if let Some(&host) = hosts.get(&key)
                     && can_move
                     && is_ready_at(host)
@@ -80,9 +93,20 @@ fn merge(host: &mut Step, guest: &KernelCall, loc: &Location) -> Option<()> {
         Some(body.add(node))
     })?;
     epilogue.stores.extend(stores);
-    (sides + guest.sides().len() <= MAX_MATMUL_SIDES && fits(&epilogue)).then(|| {
-        matmul.epilogue = Some(epilogue);
-        matmul.views.extend_from_slice(guest.sides());
-        host.loc = Location::fuse([&host.loc, loc]);
-    })
+    let widths = [matmul.widths(), guest.widths()].concat();
+    if widths.len() > MAX_MATMUL_SIDES || !fits(&epilogue) {
+        return None;
+    }
+    let differing = widths.iter().any(|width| *width != widths[0]).then_some(&widths[..]);
+    let merged = KernelCall {
+        attrs: matmul.attrs.clone().with_optional("widths", differing),
+        views: [&matmul.views, guest.sides()].concat(),
+        epilogue: Some(epilogue),
+        extents: matmul.extents.clone(),
+        ..**matmul
+    };
+    merged.checked_parts().ok()?;
+    **matmul = merged;
+    host.loc = Location::fuse([&host.loc, loc]);
+    Some(())
 }

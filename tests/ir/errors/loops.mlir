@@ -100,3 +100,31 @@ func @f(%x: buffer<4 x f32>) {
   loop.call %y, %x {op = "prim.cumsum", attrs = ["axis", 0]} // expected-error {{expected buffers for [tensor<4 x f32>]}}
   return %y
 }
+
+// -----
+func @f(%a: buffer<4 x f32>) {
+  %y = loop.output : buffer<2 x f32>
+  // expected-error @+1 {{the products of exactly one width}}
+  loop.matmul %a, %a, %a {extents = [1, 2], depth = 2, widths = [2, 1], strides = [[0, 1], [2, 1], [1, 0]]} (%wide: f32, %narrow: f32) {
+    %sum = prim.add %wide, %narrow
+    loop.store %sum, %y {strides = [0, 1]}
+  }
+  return %y
+}
+
+// -----
+func @f(%a: buffer<4 x f32>) {
+  %y = loop.output : buffer<1 x f32>
+  // expected-error @+1 {{within a buffer of 1 elements}}
+  loop.matmul %a, %a, %a {extents = [1, 1], depth = 2, widths = [1, 2], strides = [[0, 1], [1, 0], [2, 1]]} (%narrow: f32, %wide: f32) {
+    loop.store %wide, %y {strides = [0, 1]}
+  }
+  return %y
+}
+
+// -----
+func @f(%a: buffer<4 x f32>) {
+  // expected-error @+1 {{one for each side}}
+  loop.matmul %a, %a {extents = [1, 1], depth = 2, widths = [1, 2], strides = [[0, 1], [1, 0]]} (%product: f32) {}
+  return
+}
