@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use eggfuse_formats::onnx::export::{Export, Fallback, Report, makes_assumptions};
 use eggfuse_formats::onnx::{self, ImportError};
+use eggfuse_ir::Module;
 
 use crate::load::{self, Loaded, NamedText};
 use crate::options::choices;
@@ -104,7 +105,7 @@ impl Exportable {
         source: NamedText,
         options: &OnnxOptions,
     ) -> Result<Exportable> {
-        let origin = model.for_export(options.opset).map_err(load::invalid)?;
+        let origin = model.for_export(options.opset).map_err(load::invalid)?.with_fusable_nodes_opened(fused);
         let exportable = |module, origin: onnx::Model| -> Result<Exportable> {
             let loaded = Loaded { module, source: source.clone(), weights: origin.weights() };
             let before =
@@ -137,8 +138,7 @@ impl Exportable {
 
     /// What would become of it once fused; `None` if it could not be written.
     fn trial(&self) -> Option<Report> {
-        let mut module = self.loaded.module.clone();
-        module.run_passes(&pipeline::fuse(Default::default()), |_| ()).ok()?;
+        let module = fused(self.loaded.module.clone())?;
         let export = Export::new(module.entry()?, &*self.loaded.weights, self.origin.as_ref(), self.options);
         Some(export.ok()?.report)
     }
@@ -205,6 +205,12 @@ impl Exportable {
         let is_free = |path: &PathBuf| replaces_input || self.loaded.source.files.find(path).is_none();
         paths.find(is_free).expect("the names are endless")
     }
+}
+
+/// What fusion with no options makes of `module`; `None` if it fails.
+fn fused(mut module: Module) -> Option<Module> {
+    module.run_passes(&pipeline::fuse(Default::default()), |_| ()).ok()?;
+    Some(module)
 }
 
 /// What [`Exportable::save`] wrote.

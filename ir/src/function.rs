@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
-use cranelift_entity::{PrimaryMap, entity_impl};
+use cranelift_entity::{PrimaryMap, SecondaryMap, entity_impl};
 use indexmap::{IndexMap, IndexSet};
 use smallvec::SmallVec;
 
@@ -108,6 +108,7 @@ pub struct Function {
     pub guards: IndexSet<Guard>,
     ops: PrimaryMap<OpId, Operation>,
     values: PrimaryMap<Value, (Type, Definition)>,
+    value_names: SecondaryMap<Value, Option<Arc<str>>>,
     regions: PrimaryMap<RegionId, Region>,
 }
 
@@ -123,6 +124,7 @@ impl Function {
             guards: IndexSet::new(),
             ops: PrimaryMap::new(),
             values: PrimaryMap::new(),
+            value_names: SecondaryMap::new(),
             regions: PrimaryMap::from_iter([Region::default()]),
         }
     }
@@ -190,6 +192,16 @@ impl Function {
     /// Each output with its type.
     pub fn typed_outputs(&self) -> impl ExactSizeIterator<Item = (&Output, &Type)> {
         self.outputs.iter().zip(&self.body().yields).map(|(output, &value)| (output, self.ty(value)))
+    }
+
+    /// What an imported model calls `value`. A value that replaces it inherits the name. IR text does not show it.
+    pub fn name_of(&self, value: Value) -> Option<&Arc<str>> {
+        self.value_names[value].as_ref()
+    }
+
+    /// A value that has a name keeps it.
+    pub fn suggest_name(&mut self, value: Value, name: Arc<str>) {
+        self.value_names[value].get_or_insert(name);
     }
 
     pub fn definition(&self, value: Value) -> Definition {

@@ -73,7 +73,14 @@ impl Function {
             }
             match visit(&mut Builder { function: self, region, loc: op.loc.clone() }, &op)? {
                 Rewritten::Keep => self[region].ops.push(id),
-                Rewritten::With(values) => replaced.extend(op.results.iter().copied().zip(values)),
+                Rewritten::With(values) => {
+                    for (&old, new) in op.results.iter().zip(values) {
+                        if let Some(name) = self.name_of(old).cloned() {
+                            self.suggest_name(new, name);
+                        }
+                        replaced.insert(old, new);
+                    }
+                }
             }
         }
         replace(&mut self[region].yields, replaced);

@@ -73,6 +73,49 @@ fn convolution_and_pooling_come_back_as_such() {
 }
 
 #[test]
+fn a_pooling_that_is_a_step_of_a_fused_op_fuses() {
+    let norm = [
+        "mean = GlobalAveragePool x",
+        "again = GlobalAveragePool x",
+        "centred = Sub x mean",
+        "deviation = Sub x again",
+        "square = Mul deviation deviation",
+        "variance = GlobalAveragePool square",
+        "root = Sqrt variance",
+        "z = Div centred root",
+    ];
+    let softmax = ["top = GlobalMaxPool x", "shifted = Sub x top", "z = Softmax shifted"];
+    for (nodes, fused) in [(&norm[..], "LayerNormalization"), (&softmax, "Softmax")] {
+        let nodes = nodes.iter().chain(&["y = GlobalAveragePool z"]).map(|text| node(text)).collect();
+        let source = model(13, graph(&["x f32 2 3 8"], nodes, &["y f32 2 3 1", "z f32 2 3 8"]), vec![]);
+        assert_eq!(operators(&export(&source)), [fused, "GlobalAveragePool"]);
+        let [source, export] = both(&source);
+        assert_agree(&source, &export, &inputs_for(&source, 2));
+    }
+}
+
+#[test]
+fn tensors_that_survive_keep_their_names() {
+    let nodes = [
+        // The name that the export would make up for the result of its first node.
+        after_silu(node("Swish_output = MatMul silu w")),
+        ["scaled = Mul Swish_output b", "same = Identity scaled", "y = Tanh same"].map(node).into(),
+    ];
+    let graph = graph(&["x f32 n 4"], nodes.concat(), &["y f32 n 20"]);
+    let graph = graph_of(&export(&model(14, graph, vec![weight("w", &[4, 20]), weight("b", &[20])])));
+    let spelled =
+        |node: &NodeProto| format!("{} = {} {}", node.output[0], node.op_type, node.input.join(" "));
+    assert_eq!(
+        Vec::from_iter(graph.node.iter().map(spelled)),
+        ["silu = Swish x", "Swish_output = MatMul silu w", "scaled = Mul Swish_output b", "y = Tanh scaled"]
+    );
+    assert_eq!(
+        Vec::from_iter(graph.value_info.iter().map(|info| &info.name)),
+        ["silu", "Swish_output", "scaled"]
+    );
+}
+
+#[test]
 fn an_unknown_operator_passes_through_with_what_it_captures() {
     let body = graph(&[], vec![node("literal = Add silu w")], &["literal f32 n 4"]);
     let custom = with_graph(with_ints(node("y = custom.Apply x"), "sizes", &[1, 2]), "body", body);

@@ -20,7 +20,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use eggfuse_ir::{Diagnostic, Interrupt, Module, Result, Sizes, Tensor, WeightSource};
+use eggfuse_ir::{Diagnostic, Interrupt, Location, Module, Result, Sizes, Tensor, WeightSource};
 use indexmap::IndexMap;
 use prost::Message;
 
@@ -48,6 +48,8 @@ pub struct Model {
     export_opset: Option<i64>,
     /// Whether an import keeps a node opaque rather than guess anything about its sizes.
     is_exact: bool,
+    /// The nodes that an import for export spells in ops, although their operators would stay whole.
+    opened: HashSet<Location>,
 }
 
 /// What an import may take as given, by input name. The default is nothing, which leaves every dimension symbolic.
@@ -113,7 +115,17 @@ impl Model {
         let (inputs, outputs) = signature::ports(graph, &HashSet::new())?;
         let inlined =
             (!proto.functions.is_empty()).then(|| functions::inline(graph, &proto.functions)).transpose()?;
-        Ok(Model { proto, inlined, opsets, inputs, outputs, storage, export_opset: None, is_exact: false })
+        Ok(Model {
+            proto,
+            inlined,
+            opsets,
+            inputs,
+            outputs,
+            storage,
+            export_opset: None,
+            is_exact: false,
+            opened: HashSet::new(),
+        })
     }
 
     /// The model as its file has it, except that the weights in a file are given as external data.

@@ -16,11 +16,11 @@ mod stand_ins;
 mod upgrade;
 mod write;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
 use eggfuse_dialects::{nn, prim};
-use eggfuse_ir::{Function, Result, WeightSource};
+use eggfuse_ir::{Function, Location, Module, Result, WeightSource};
 
 use super::proto::ModelProto;
 use super::signature::declared_dims;
@@ -111,6 +111,26 @@ impl Model {
         let inputs = self.graph().input.iter().filter(|_| self.proto.ir_version >= 4);
         let model = self.overriding(&Vec::from_iter(inputs.map(|info| &*info.name)))?;
         Ok(Model { export_opset: Some(opset.unwrap_or(i64::MAX)), ..model })
+    }
+
+    /// The same model for export, in which a node that would stay whole is spelled in ops if that lets it become
+    /// part of a fused op. A trial finds out: `fuse` is given an import with all such nodes spelled out.
+    pub fn with_fusable_nodes_opened(self, fuse: impl FnOnce(Module) -> Option<Module>) -> Model {
+        let graphs = self.graph().with_subgraphs();
+        let nodes = graphs.iter().flat_map(|graph| &graph.node).filter(|node| opset::may_fuse(node));
+        let opened: HashSet<Location> = nodes.map(import::location).collect();
+        let mut model = Model { opened, ..self };
+        let trial = (!model.opened.is_empty())
+            .then(|| fuse(model.import(&Specialization::default()).ok()?))
+            .flatten();
+        let ops = || trial.iter().flat_map(|module| &module.functions).flat_map(Function::all_ops);
+        let sources = |are_fused| -> HashSet<&Location> {
+            ops().filter(|op| op.kind.is_composite() == are_fused).flat_map(|op| op.loc.parts()).collect()
+        };
+        let (fused, left) = (sources(true), sources(false));
+        // A node that repeats another leaves no trace, whether or not that one fuses.
+        model.opened.retain(|node| fused.contains(node) || !(fused.is_empty() || left.contains(node)));
+        model
     }
 
     /// The same model for export, with imports that make no assumption.

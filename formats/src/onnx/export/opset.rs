@@ -20,11 +20,20 @@ const BASE: i64 = 14;
 /// kernel for `Attention`.
 pub(super) const HIGHEST_USEFUL: i64 = 24;
 
-/// Operators that no fusion looks into, and that a runtime does better than their spelling in `prim`.
+/// Operators that a runtime does better than their spelling in `prim`.
 const WHOLE: &str = "ArgMax ArgMin AveragePool BatchNormalization Conv ConvInteger ConvTranspose DepthToSpace \
     DequantizeLinear DynamicQuantizeLinear Elu FusedConv GatherElements GatherND GlobalAveragePool GlobalMaxPool \
     GridSample GRU HardSigmoid HardSwish LeakyRelu LSTM MatMulInteger MatMulNBits MaxPool Mish \
     OneHot Pad PRelu QuantizeLinear Resize RNN ScatterElements ScatterND Selu Softplus Softsign SpaceToDepth TopK";
+
+/// Those of [`WHOLE`] that exporters also use as a step of a norm, a softmax or an activation.
+const MAY_FUSE: [&str; 5] =
+    ["AveragePool", "BatchNormalization", "GlobalAveragePool", "GlobalMaxPool", "Softplus"];
+
+/// Whether a node that would stay whole could be part of a fused op.
+pub(super) fn may_fuse(node: &NodeProto) -> bool {
+    MAY_FUSE.contains(&&*node.op_type)
+}
 
 /// One version of an operator's schema.
 struct Version {

@@ -215,6 +215,7 @@ impl<'a> Importer<'a> {
         self.b.loc = location(proto);
         let results = self.results(proto).map_err(|error| attributed(error, proto))?;
         for (name, value) in proto.output.iter().zip(results).filter(|(name, _)| !name.is_empty()) {
+            self.b.function.suggest_name(value, name.as_str().into());
             self.scopes.last_mut().expect("a graph is open").values.insert(name, value);
         }
         Ok(())
@@ -265,6 +266,7 @@ impl<'a> Importer<'a> {
                 let value = self.stored(tensor, name);
                 self.b.region = region;
                 let value = value.map_err(|error| format!("the initialiser {name:?}: {}", error.message))?;
+                self.b.function.suggest_name(value, name.into());
                 self.scopes[depth].values.insert(name, value);
                 return Ok(value);
             }

@@ -5,7 +5,7 @@ use eggfuse_dialects::prim;
 use eggfuse_ir::{Attr, Attrs, Cause, Diagnostic, Dim, Function, Result, Shape, Type, Value, attrs};
 use prost::Message;
 
-use super::{Importer, is_unsupported, order};
+use super::{Importer, is_unsupported, location, order};
 use crate::onnx::proto::{AttributeProto, NodeProto, TensorProto, attribute_type};
 use crate::onnx::signature::{declared_dim, declared_dims, declared_elem};
 use crate::onnx::{ImportError, domain, export};
@@ -26,7 +26,11 @@ impl<'a> Importer<'a> {
         results: Vec<Value>,
     ) -> Result<Vec<Value>> {
         let stays = |cap| export::stays_whole(proto, self.model.opset(proto), cap);
-        if !self.model.export_opset.is_some_and(stays) || results.iter().any(|&y| self.tracked(y).is_some()) {
+        let is_opened = self.model.opened.contains(&location(proto));
+        if is_opened
+            || !self.model.export_opset.is_some_and(stays)
+            || results.iter().any(|&y| self.tracked(y).is_some())
+        {
             return Ok(results);
         }
         let mut types = self.b.function.types(&results);

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use bytes::Bytes;
-use eggfuse_ir::{Attr, Attrs, Dim, Form, Location, Result, Type};
+use eggfuse_ir::{Attr, Attrs, Dim, Form, Location, Result, Type, Value};
 
 use super::{Writer, value_info};
 use crate::onnx::proto::{AttributeProto, GraphProto, NodeProto, ValueInfoProto, attribute_type};
@@ -22,9 +22,13 @@ impl Names {
         self.taken.entry(name.into()).or_insert(1);
     }
 
+    fn is_free(&self, name: &str) -> bool {
+        !self.taken.contains_key(name)
+    }
+
     pub(super) fn fresh(&mut self, wanted: &str) -> Name {
         let mut name = wanted.to_owned();
-        while self.taken.contains_key(&name) {
+        while !self.is_free(&name) {
             let suffix = self.taken.entry(wanted.into()).or_insert(1);
             name = format!("{wanted}_{suffix}");
             *suffix += 1;
@@ -51,6 +55,8 @@ pub(super) struct Scope {
     written: HashMap<Request, Vec<Name>>,
     /// The outputs of `nodes`, and whether `infos` has each.
     defined: HashMap<Name, bool>,
+    /// What the source calls some of them.
+    source_names: HashMap<Name, Name>,
 }
 
 impl Writer<'_> {
@@ -112,6 +118,33 @@ impl Writer<'_> {
         outputs
     }
 
+    /// Keeps made-up names clear of those that the source gave to the values which nodes will compute.
+    pub(super) fn reserve_source_names(&mut self) {
+        let (function, fixed) = (self.frame.function, self.frame.fixed);
+        let computed = function.all_ops().flat_map(|op| &op.results).filter(|&&value| !fixed.contains(value));
+        for name in computed.filter_map(|&value| function.name_of(value)) {
+            if self.names.is_free(name) {
+                self.names.reserve(name);
+                self.unclaimed.insert(name);
+            }
+        }
+    }
+
+    /// Lets the node's output `name` be called as `value` was in the source, once its scope is finished. A name is
+    /// given once, and never to the fallback.
+    pub(super) fn keep_source_name(&mut self, value: Value, name: &Name) {
+        let Some(wanted) = self.frame.function.name_of(value).filter(|_| self.frame.part == 0) else {
+            return;
+        };
+        let scope = self.scope();
+        if scope.defined.contains_key(name)
+            && !scope.source_names.contains_key(name)
+            && self.unclaimed.remove(&**wanted)
+        {
+            self.scope().source_names.insert(name.clone(), wanted.to_string());
+        }
+    }
+
     /// Records the type of a node's output, which shape inference cannot always work out.
     pub(super) fn describe(&mut self, name: &str, ty: &Type) {
         let info = self.info(name, ty);
@@ -160,6 +193,10 @@ impl Writer<'_> {
         }
         let mut scope = self.scopes.pop().expect("a graph is open");
         scope.infos.retain(|info| !renamed.contains_key(&info.name));
+        for (name, wanted) in scope.source_names.drain() {
+            renamed.entry(name).or_insert(wanted);
+        }
+        scope.infos.iter_mut().for_each(|info| rename(&mut info.name, &renamed));
         for node in &mut scope.nodes {
             rename_reads(node, &renamed);
             node.output.iter_mut().for_each(|name| rename(name, &renamed));

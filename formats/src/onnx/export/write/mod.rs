@@ -84,6 +84,8 @@ struct Writer<'a> {
     domains: BTreeMap<String, i64>,
     names: Names,
     node_names: Names,
+    /// The names of the source's tensors that are set aside for the nodes which compute them.
+    unclaimed: HashSet<&'a str>,
     /// The graph being written, after those that enclose it.
     scopes: Vec<Scope>,
     initializers: Vec<Initializer>,
@@ -112,6 +114,7 @@ pub(super) fn model(
         domains: BTreeMap::new(),
         names: Names::default(),
         node_names: Names::default(),
+        unclaimed: HashSet::new(),
         scopes: vec![Scope::default()],
         initializers: Vec::new(),
         constants: HashMap::new(),
@@ -143,6 +146,7 @@ impl Writer<'_> {
             self.names.reserve(&info.name);
         }
         self.reserve_nested_names()?;
+        self.reserve_source_names();
         self.defaults()?;
         let results =
             if self.has_fallback() { self.with_fallback(stand_ins)? } else { self.without_fallback()? };
@@ -206,6 +210,7 @@ impl Writer<'_> {
                 let ty = function.ty(value);
                 let name = if is_guessed(op) && ty.is_tensor() { self.checked(name, ty)? } else { name };
                 self.describe(&name, ty);
+                self.keep_source_name(value, &name);
                 self.frame.values.insert(value, name);
             }
         }
@@ -229,7 +234,10 @@ impl Writer<'_> {
         let function = self.frame.function;
         let ty = self.frame.function.ty(value);
         let name = if ty.element_count().is_at_most(&MAX_SHARED.into()) {
-            self.constant(self.frame.fixed.tensor(function, value)?)
+            self.named_constant(
+                self.frame.fixed.tensor(function, value)?,
+                function.name_of(value).map(|name| &**name),
+            )
         } else {
             self.weight(value)
         };
@@ -245,17 +253,22 @@ impl Writer<'_> {
         if let Some(name) = key.as_ref().and_then(|key| self.weights.get(key)) {
             return name.clone();
         }
-        let name = self.names.fresh(weight_name(function, value).unwrap_or("constant"));
+        let name = weight_name(function, value).or(function.name_of(value).map(|name| &**name));
+        let name = self.names.fresh(name.unwrap_or("constant"));
         self.store(&name, ty, Data::Computed(self.frame.part, value));
         self.weights.extend(key.map(|key| (key, name.clone())));
         name
     }
 
     fn constant(&mut self, tensor: Tensor) -> Name {
+        self.named_constant(tensor, None)
+    }
+
+    fn named_constant(&mut self, tensor: Tensor, wanted: Option<&str>) -> Name {
         if let Some(name) = self.constants.get(&tensor) {
             return name.clone();
         }
-        let name = self.names.fresh("literal");
+        let name = self.names.fresh(wanted.unwrap_or("literal"));
         self.store(&name, &tensor.ty(), Data::Bytes(tensor.data().clone()));
         self.constants.insert(tensor, name.clone());
         name
