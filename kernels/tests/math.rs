@@ -10,6 +10,7 @@ use rand::{Rng, SeedableRng};
 enum Function {
     Exp,
     Log,
+    Log1p,
     Erf,
     Tanh,
     Sigmoid,
@@ -19,9 +20,9 @@ enum Function {
 }
 
 impl Function {
-    const UNARY: [Function; 7] = {
+    const UNARY: [Function; 8] = {
         use Function::*;
-        [Exp, Log, Erf, Tanh, Sigmoid, Sin, Cos]
+        [Exp, Log, Log1p, Erf, Tanh, Sigmoid, Sin, Cos]
     };
 
     /// The exact result, and how many ulp from it are allowed.
@@ -29,6 +30,7 @@ impl Function {
         match self {
             Function::Exp => (x.exp(), 2.0),
             Function::Log => (x.ln(), 2.0),
+            Function::Log1p => (x.ln_1p(), 3.0),
             Function::Erf => (libm::erf(x), 8.0),
             Function::Tanh => (x.tanh(), 7.0),
             Function::Sigmoid => (1.0 / (1.0 + (-x).exp()), 5.0),
@@ -72,6 +74,7 @@ impl Kernel for Apply<'_> {
             let result = match self.0 {
                 Function::Exp => math::exp(&simd, x),
                 Function::Log => math::log(&simd, x),
+                Function::Log1p => math::log1p(&simd, x),
                 Function::Erf => math::erf(&simd, x),
                 Function::Tanh => math::tanh(&simd, x),
                 Function::Sigmoid => math::sigmoid(&simd, x),

@@ -16,6 +16,8 @@ const BODIES: &[&str] = &[
      : tensor<2 x 3 x i64>  %y = prim.cast %d : tensor<2 x 3 x f32>",
     "%i = prim.iota {size = n + 1}  %y = prim.cast %i : tensor<(n + 1) x f32>",
     "%y = prim.cumsum %x {axis = 0}",
+    "%y = prim.log1p %x",
+    "%e = prim.exp %x  %y = prim.log1p %e",
     "%t = prim.transpose %x {perm = [1, 0]}  %y = prim.matmul %x, %t",
     "%y = prim.einsum %x, %x {equation = \"...A,bA\"}",
     "%y = prim.reshape %x : tensor<2 x 2 x n x f32>",

@@ -53,10 +53,10 @@ fn exact(g: &mut Generator<'_>, x: Value) -> Result<Value> {
 
 fn smooth(g: &mut Generator<'_>) -> Result<Value> {
     use Unary::*;
-    let (x, op) = (g.any_float()?, g.pick(&[Neg, Abs, Erf, Tanh, Sigmoid, Sin, Cos, Exp, Sqrt, Log]));
+    let (x, op) = (g.any_float()?, g.pick(&[Neg, Abs, Erf, Tanh, Sigmoid, Sin, Cos, Exp, Sqrt, Log, Log1p]));
     let x = match op {
         Exp => g.b.unary(Sin, x)?,
-        Sqrt | Log => positive(g, x)?,
+        Sqrt | Log | Log1p => positive(g, x)?,
         _ => x,
     };
     g.b.unary(op, x)

@@ -19,6 +19,17 @@ pub fn log<A: Arith>(a: &A, x: A::V) -> A::V {
     a.select(a.le(x, a.splat(0.0)), edge, a.select(a.lt(x, a.splat(f32::INFINITY)), log, x))
 }
 
+/// `log(1 + x)`, within 3 ulp.
+#[inline(always)]
+pub fn log1p<A: Arith>(a: &A, x: A::V) -> A::V {
+    let one = a.splat(1.0);
+    let sum = a.add(one, x);
+    // What the sum rounded away, times the logarithm's slope. It is NaN where the sum is 0 or infinite.
+    let lost = a.div(a.sub(x, a.sub(sum, one)), sum);
+    let corrected = a.add(log(a, sum), a.select(a.eq(lost, lost), lost, a.splat(0.0)));
+    a.select(a.eq(sum, one), x, corrected)
+}
+
 /// `(m - 1, n)` with `x = m 2^n`, `n` whole and `m` between √½ and √2, for a positive, finite `x`.
 #[inline(always)]
 pub(super) fn split_exponent<A: Arith>(a: &A, x: A::V) -> (A::V, A::V) {

@@ -9,7 +9,7 @@ mod sigmoid;
 mod trig;
 
 pub use exp::{exp, exp_nonpositive};
-pub use log::log;
+pub use log::{log, log1p};
 pub use pow::pow;
 pub use sigmoid::{erf, sigmoid, tanh};
 pub use trig::{cos, sin};

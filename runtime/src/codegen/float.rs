@@ -27,6 +27,7 @@ pub(super) fn unary<A: Arith>(a: &A, op: Unary, x: A::V) -> A::V {
         Unary::Sqrt => a.sqrt(x),
         Unary::Exp => math::exp(a, x),
         Unary::Log => math::log(a, x),
+        Unary::Log1p => math::log1p(a, x),
         Unary::Erf => math::erf(a, x),
         Unary::Tanh => math::tanh(a, x),
         Unary::Sigmoid => math::sigmoid(a, x),

@@ -4,7 +4,7 @@ use eggfuse_dialects::nn;
 use eggfuse_dialects::prim::{Binary, Prim, Unary};
 use eggfuse_ir::{Attrs, Result, Value, attrs};
 
-use super::elementwise::{log_of_one_plus, unary};
+use super::elementwise::unary;
 use super::{Node, Operator, op};
 
 pub(super) const OPERATORS: &[Operator] = &[
@@ -98,10 +98,16 @@ pub(super) fn hard_sigmoid(n: &mut Node, x: Value, alpha: f64, beta: f64) -> Res
     n.chain(x, &[(Binary::Mul, alpha), (Binary::Add, beta), (Binary::Min, 1.0), (Binary::Max, 0.0)])
 }
 
-/// As `max(x, 0) + log(1 + e^-|x|)`, which cannot overflow.
+/// As `max(x, 0) + log1p(e^-|x|)`, which cannot overflow. Nor can `log1p(e^x)`, if `x` is itself some `-|y|`.
 fn softplus(n: &mut Node, x: Value) -> Result<Value> {
-    let decay = [Unary::Abs, Unary::Neg, Unary::Exp].into_iter().try_fold(x, |y, op| n.unary(op, y))?;
+    let chain = |n: &mut Node, ops: &[Unary]| ops.iter().try_fold(x, |y, &op| n.unary(op, y));
+    let function = &n.builder().function;
+    let source =
+        |y, op: Unary| function.producer(y).filter(|own| own.is(op.kind())).map(|own| own.operands[0]);
+    if source(x, Unary::Neg).and_then(|y| source(y, Unary::Abs)).is_some() {
+        return chain(n, &[Unary::Exp, Unary::Log1p]);
+    }
+    let bend = chain(n, &[Unary::Abs, Unary::Neg, Unary::Exp, Unary::Log1p])?;
     let ramp = n.binary_scalar(Binary::Max, x, 0.0)?;
-    let bend = log_of_one_plus(n, decay)?;
     n.add(ramp, bend)
 }

@@ -16,7 +16,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     op("Sqrt", |n| unary(n, Unary::Sqrt)),
     op("Exp", |n| unary(n, Unary::Exp)),
     op("Log", |n| unary(n, Unary::Log)),
-    op("Log1p", |n| n.widened(n.input(0)?, log_of_one_plus)),
+    op("Log1p", |n| unary(n, Unary::Log1p)),
     op("Erf", |n| unary(n, Unary::Erf)),
     op("Sin", |n| unary(n, Unary::Sin)),
     op("Cos", |n| unary(n, Unary::Cos)),
@@ -79,18 +79,6 @@ fn tangent(n: &mut Node) -> Result<Value> {
         let (sine, cosine) = (n.unary(Unary::Sin, x)?, n.unary(Unary::Cos, x)?);
         n.div(sine, cosine)
     })
-}
-
-/// Kahan's correction for the rounding of `1 + x`, which keeps the precision of a small `x`.
-pub(super) fn log_of_one_plus(n: &mut Node, x: Value) -> Result<Value> {
-    let sum = n.binary_scalar(Binary::Add, x, 1.0)?;
-    let log = n.unary(Unary::Log, sum)?;
-    let kept = n.binary_scalar(Binary::Sub, sum, 1.0)?;
-    let corrected = n.div(x, kept).and_then(|ratio| n.mul(log, ratio))?;
-    let is_exact = n.binary(Binary::Eq, kept, x)?;
-    let is_lost = n.binary_scalar(Binary::Eq, sum, 1.0)?;
-    let result = n.select(is_exact, log, corrected)?;
-    n.select(is_lost, x, result)
 }
 
 fn is_infinite(n: &mut Node) -> Result<Value> {

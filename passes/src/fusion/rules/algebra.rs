@@ -20,6 +20,7 @@ const QUOTIENTS: &[OpKind] = &[Binary::Mul.kind(), Binary::Div.kind(), Binary::P
 pub(super) static RULES: &[Rule] = &[
     rule("sigmoid-from-tanh", Rounding, "1 ± tanh(x) = 2 sigmoid(±2x)", SUMS, sigmoid_from_tanh),
     rule("sigmoid-from-exp", Rounding, "1 / (1 + exp(x)) = sigmoid(-x), and exp(x) times that = sigmoid(x)", QUOTIENTS, sigmoid_from_exp),
+    rule("sigmoid-from-softplus", Rounding, "exp(-log(1 + exp(x))) = sigmoid(-x), also in the form that cannot overflow", &[Unary::Exp.kind()], sigmoid_from_softplus),
     rule("sigmoid-complement", Rounding, "1 - sigmoid(x) = sigmoid(-x)", SUMS, sigmoid_complement),
     rule("exp-from-power", Rounding, "c^x = exp(x log(c)) for a constant c > 1", &[Binary::Pow.kind()], exp_from_power),
     rule("mean-from-sum", Rounding, "sum(x) / n = mean(x) for a symbolic n", PRODUCTS, mean_from_sum),
@@ -66,6 +67,30 @@ fn sigmoid_from_exp(g: &mut Graph, node: &Node) -> Option<Id> {
     let (slope, rest) = rest.first(g, numerator).map_or((-1.0, rest), |(_, rest)| (1.0, rest));
     let sigmoid = sigmoid(g, 1.0, slope, x)?;
     rest.joined_to(a, -1.0)?.times(g, sigmoid)
+}
+
+fn sigmoid_from_softplus(g: &mut Graph, node: &Node) -> Option<Id> {
+    let exponent = |class| match g.source(class, Unary::Log1p.kind()) {
+        Some(exp) => g.source(exp, Unary::Exp.kind()),
+        None => {
+            let (a, b, x) = affine_in(g, &Sum::of(g, g.source(class, Unary::Log.kind())?), Unary::Exp)?;
+            (a == 1.0 && b == 1.0).then_some(x)
+        }
+    };
+    let (mut x, rest) =
+        Sum::of(g, node.operands[0]).first(g, |class, weight| exponent(class).filter(|_| weight == -1.0))?;
+    if !rest.is_neutral() {
+        // max(x, 0) + log(1 + exp(-|x|))
+        let (factor, magnitude) = g.scaled(x);
+        x = g.source(magnitude, Unary::Abs.kind()).filter(|_| factor == -1.0)?;
+        let ramp = |class, weight| {
+            let [a, b] = g.as_op(class, Binary::Max.kind())?.operands[..] else { return None };
+            let is_ramp = |own, zero| g.same(own, x) && g.number(zero) == Some(0.0);
+            (weight == -1.0 && (is_ramp(a, b) || is_ramp(b, a))).then_some(())
+        };
+        rest.first(g, ramp).filter(|(_, rest)| rest.is_neutral())?;
+    }
+    sigmoid(g, 1.0, -1.0, x)
 }
 
 fn sigmoid_complement(g: &mut Graph, node: &Node) -> Option<Id> {

@@ -24,6 +24,29 @@ func.func @sigmoid_from_exp__numerator(%x: tensor<$A x $B x $T>) {
   return %z
 }
 
+func.func @sigmoid_from_softplus(%x: tensor<$A x $B x $T>) {
+  %one = prim.constant {value = 1.0} : tensor<$T>
+  %e = prim.exp %x
+  %s = prim.add %one, %e
+  %l = prim.log %s
+  %n = prim.neg %l
+  %y = prim.exp %n
+  return %y
+}
+
+func.func @sigmoid_from_softplus__safe(%x: tensor<$A x $B x $T>) {
+  %zero = prim.constant {value = 0.0} : tensor<$T>
+  %a = prim.abs %x
+  %m = prim.neg %a
+  %e = prim.exp %m
+  %l = prim.log1p %e
+  %r = prim.max %x, %zero
+  %s = prim.add %r, %l
+  %n = prim.neg %s
+  %y = prim.exp %n
+  return %y
+}
+
 func.func @sigmoid_complement(%x: tensor<$A x $B x $T>) {
   %c0 = prim.constant {value = 1.0} : tensor<$T>
   %s = prim.sigmoid %x

@@ -59,7 +59,7 @@ pub(super) unsafe fn unary<S: Simd>(simd: S, op: Unary, x: Slot, count: usize, o
     // SAFETY: the caller's promise.
     unsafe {
         if x.is_f32() {
-            specialize!(op: Unary [Neg Abs Sign Floor Ceil Round Sqrt Exp Log Erf Tanh Sigmoid Sin Cos Not IsNan]
+            specialize!(op: Unary [Neg Abs Sign Floor Ceil Round Sqrt Exp Log Log1p Erf Tanh Sigmoid Sin Cos Not IsNan]
                 => vectors!(simd, count, out, |x| float::unary(&simd, op, x)))
         } else {
             one_by_one(count, out, &|at| op.apply(x.elem, x.get(at)))

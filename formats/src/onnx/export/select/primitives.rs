@@ -1,6 +1,6 @@
 //! `prim` ops that are not one node each: some are spelled with others, and some merge with their neighbours.
 
-use eggfuse_dialects::prim::{self, Binary, Prim, Slice, Window};
+use eggfuse_dialects::prim::{self, Binary, Prim, Slice, Unary, Window};
 use eggfuse_dialects::shapes::broadcasts_to;
 use eggfuse_ir::{Attr, Attrs, Dim, Elem, Operation, Result, Value};
 
@@ -28,6 +28,7 @@ impl Selector<'_, '_> {
                 Some(self.regrouped(x, &self.b.shape(op.result()))?)
             }
             kind if kind == &prim::TRANSPOSE => self.merged_transposes(op)?,
+            kind if kind == Unary::Log1p.kind() => Some(self.log1p(x)?),
             kind if kind == Binary::Add.kind() => self.gemm(op),
             kind if kind == Binary::Max.kind() || kind == Binary::Min.kind() => self.clamp(op)?,
             _ => None,
@@ -43,6 +44,29 @@ impl Selector<'_, '_> {
         }
         let number = self.b.typed_op(op.kind, &[], op.attrs.clone(), ty.with_shape([Dim::ONE; 0]))?;
         self.broadcast(number, ty.shape()).map(Some)
+    }
+
+    /// `Softplus` after an exponential. Otherwise a logarithm, with Kahan's correction for the rounding of `1 + x`.
+    fn log1p(&mut self, x: Value) -> Result<Value> {
+        let elem = self.b.elem(x);
+        if let Some(exp) =
+            self.producer(Unary::Exp.kind(), x).filter(|_| matches!(elem, Elem::F16 | Elem::F32))
+        {
+            return Ok(self.node("Softplus", &exp.operands, Attrs::default()));
+        }
+        let x = self.cast(x, elem.widened())?;
+        let sum = self.binary_scalar(Binary::Add, x, 1.0)?;
+        let log = self.unary(Unary::Log, sum)?;
+        let kept = self.binary_scalar(Binary::Sub, sum, 1.0)?;
+        let corrected = self.div(x, kept).and_then(|ratio| self.mul(log, ratio))?;
+        // The ratio is finite unless the sum is 1 or infinite. Only `Less` compares floats in every opset.
+        let magnitude = self.unary(Unary::Abs, kept)?;
+        let zero = self.scalar(elem.widened(), 0.0)?;
+        let is_kept = self.binary(Binary::Lt, zero, magnitude)?;
+        let is_finite = self.binary_scalar(Binary::Lt, magnitude, f64::INFINITY)?;
+        let result = self.select(is_finite, corrected, log)?;
+        let result = self.select(is_kept, result, x)?;
+        self.cast(result, elem)
     }
 
     fn windows(&mut self, x: Value, window: Window) -> Result<Value> {
