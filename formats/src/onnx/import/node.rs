@@ -37,6 +37,11 @@ impl<'n, 'a> Node<'n, 'a> {
         Node { importer, proto, opset, inputs, read_inputs, read_attributes }
     }
 
+    /// False if an assumption would leave the node opaque.
+    pub(in crate::onnx) fn may_guess(&self) -> bool {
+        !self.importer.model.is_exact
+    }
+
     pub(super) fn build(mut self, operator: &Operator) -> Result<Vec<Value>> {
         let results = match operator.build {
             Build::One(build) => vec![build(&mut self)?],

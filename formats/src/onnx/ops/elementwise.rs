@@ -18,6 +18,8 @@ pub(super) const OPERATORS: &[Operator] = &[
     op("Log", |n| unary(n, Unary::Log)),
     op("Log1p", |n| unary(n, Unary::Log1p)),
     op("Erf", |n| unary(n, Unary::Erf)),
+    op("Erfc", |n| n.widened(n.input(0)?, complement_of_erf))
+        .note("is not ONNX's, but tf2onnx writes it for Keras's GELU. It is computed as `1 - erf(x)`."),
     op("Sin", |n| unary(n, Unary::Sin)),
     op("Cos", |n| unary(n, Unary::Cos)),
     op("Tan", tangent),
@@ -79,6 +81,11 @@ fn tangent(n: &mut Node) -> Result<Value> {
         let (sine, cosine) = (n.unary(Unary::Sin, x)?, n.unary(Unary::Cos, x)?);
         n.div(sine, cosine)
     })
+}
+
+fn complement_of_erf(n: &mut Node, x: Value) -> Result<Value> {
+    let (one, erf) = (n.scalar_like(x, 1)?, n.unary(Unary::Erf, x)?);
+    n.sub(one, erf)
 }
 
 fn is_infinite(n: &mut Node) -> Result<Value> {

@@ -10,6 +10,8 @@ pub(super) const OPERATORS: &[Operator] = &[op("Slice", slice), many("Split", sp
 
 /// No axis is this long, so a bound beyond it means "to the end".
 const ENDLESS: i64 = i32::MAX as i64;
+/// tf2onnx writes this for "to the end", so an axis is taken to be no longer than such a bound.
+const FAR: i64 = 1_000_000_000;
 /// A constant bound up to this far into a symbolic axis picks out its first or last few elements, and is taken to
 /// be inside it. A larger one is a cap that inputs fall on both sides of.
 const FEW: i64 = 2;
@@ -50,6 +52,7 @@ fn bound(n: &mut Node, index: &Dim, length: &Dim, low: &Dim, high: &Dim) -> Dim 
     let constant = index.as_constant();
     match constant {
         Some(ENDLESS..) => return high.clone(),
+        Some(FAR..) if n.may_guess() && n.assume_at_most(high, index) => return high.clone(),
         Some(index) if index <= -ENDLESS => return low.minimum(high),
         _ => {}
     }
