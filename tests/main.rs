@@ -11,6 +11,7 @@ mod declarations;
 mod docs;
 mod examples;
 mod export;
+mod exporters;
 mod fusion;
 mod graphs;
 mod hoisting;

@@ -24,6 +24,11 @@ pub fn broadcast(a: &[Dim], b: &[Dim]) -> Result<Shape, String> {
     Ok(shape)
 }
 
+/// Whether two shapes differ only in leading axes of size 1.
+pub fn broadcast_alike(a: &[Dim], b: &[Dim]) -> bool {
+    a.iter().skip_while(|size| **size == 1).eq(b.iter().skip_while(|size| **size == 1))
+}
+
 /// Whether `from` broadcasts to exactly `to`.
 pub fn broadcasts_to(from: &[Dim], to: &[Dim]) -> bool {
     from.len() <= to.len() && from.iter().rev().zip(to.iter().rev()).all(|(a, b)| *a == 1 || a == b)

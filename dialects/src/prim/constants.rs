@@ -23,12 +23,13 @@ pub static CONSTANT: OpDef = OpDef {
 
 pub static WEIGHT: OpDef = OpDef {
     name: "prim.weight",
-    doc: "The tensor stored at byte `offset` of `file`, row-major and little-endian. `name` is its name in the model. Bytes that do not have the `fingerprint` are refused.",
+    doc: "The tensor stored at byte `offset` of `file`, row-major and little-endian. `name` is its name in the model. Bytes that do not have the `fingerprint` are refused. `alternates` is a hint that elements this far apart are opposites, as in a RoPE table that holds the signs.",
     attrs: &[
         AttrDef::required("file", AttrKind::Str),
         AttrDef::required("offset", AttrKind::Index),
         AttrDef::optional("name", AttrKind::Str),
         AttrDef::optional("fingerprint", AttrKind::Str),
+        AttrDef::optional("alternates", AttrKind::Index),
     ],
     declares_types: true,
     traits: &[Trait::Stored],

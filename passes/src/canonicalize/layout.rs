@@ -1,7 +1,7 @@
 //! Rules for the ops that move elements.
 
 use eggfuse_dialects::prim::{self, PERM, Prim, Slice};
-use eggfuse_dialects::shapes::broadcasts_to;
+use eggfuse_dialects::shapes::{broadcast_alike, broadcasts_to};
 use eggfuse_ir::{AXIS, Dim, Operation, Sizes, Type, Value};
 
 use super::Simplifier;
@@ -142,7 +142,7 @@ impl Simplifier<'_> {
     pub(super) fn without_leading_ones(&self, x: Value) -> Option<Value> {
         let source = self.source(x, &prim::RESHAPE)?;
         let (from, to) = (self.b.shape(source), self.b.shape(x));
-        (from.len() < to.len() && trim_leading_ones(&from) == trim_leading_ones(&to)).then_some(source)
+        (from.len() < to.len() && broadcast_alike(&from, &to)).then_some(source)
     }
 }
 

@@ -75,6 +75,10 @@ pub struct FusionReport {
 
 /// Replaces every spelling of a fused op with that op.
 pub fn fuse(function: &mut Function, options: &FusionOptions) -> Result<FusionReport> {
+    fuse_with(function, Rule::built_in(), options)
+}
+
+fn fuse_with(function: &mut Function, built_in: &[Rule], options: &FusionOptions) -> Result<FusionReport> {
     function.remove_dead_ops();
     let mut drawing = options.draw.then(Drawing::new);
     if let Some(drawing) = &mut drawing {
@@ -82,7 +86,7 @@ pub fn fuse(function: &mut Function, options: &FusionOptions) -> Result<FusionRe
     }
 
     let allowed = |rule: &&Rule| options.approximate || rule.numerics != Numerics::Approximate;
-    let rules: Vec<&Rule> = Rule::built_in().iter().chain(&options.rules).filter(allowed).collect();
+    let rules: Vec<&Rule> = built_in.iter().chain(&options.rules).filter(allowed).collect();
     let overwritten = overwritten_values(function);
     let plan = |region| {
         RegionGraph::read(function, region, &overwritten, options.explain).optimize(&rules, &options.disabled)

@@ -101,3 +101,55 @@ func.func @clamped_weights(%q: tensor<2 x s x 8 x f32>, %k: tensor<2 x t x 8 x f
   %y = prim.matmul %w, %v
   return %y
 }
+
+func.func @scale_on_the_queries(%q: tensor<2 x s x 8 x f32>, %k: tensor<2 x t x 8 x f32>, %v: tensor<2 x t x 8 x f32>) {
+  %c = prim.constant {value = 0.25} : tensor<f32>
+  %scaled = prim.mul %q, %c
+  %keys = prim.transpose %k {perm = [0, 2, 1]}
+  %s = prim.matmul %scaled, %keys
+  %p = nn.softmax %s {axis = 2}
+  %y = prim.matmul %p, %v
+  return %y
+}
+
+func.func @division_last(%q: tensor<2 x s x 8 x f32>, %k: tensor<2 x t x 8 x f32>, %v: tensor<2 x t x 8 x f32>) {
+  %keys = prim.transpose %k {perm = [0, 2, 1]}
+  %s = prim.matmul %q, %keys
+  %m = prim.reduce_max %s {axes = [2]}
+  %d = prim.sub %s, %m
+  %e = prim.exp %d
+  %u = prim.matmul %e, %v
+  %total = prim.reduce_sum %e {axes = [2]}
+  %y = prim.div %u, %total
+  return %y
+}
+
+func.func @scores_as_a_sum(%q: tensor<2 x s x 8 x f32>, %k: tensor<2 x t x 8 x f32>, %v: tensor<2 x t x 8 x f32>) {
+  %a = prim.reshape %q : tensor<2 x s x 1 x 8 x f32>
+  %b = prim.reshape %k : tensor<2 x 1 x t x 8 x f32>
+  %all = prim.mul %a, %b
+  %sums = prim.reduce_sum %all {axes = [3]}
+  %s = prim.reshape %sums : tensor<2 x s x t x f32>
+  %p = nn.softmax %s {axis = 2}
+  %y = prim.matmul %p, %v
+  return %y
+}
+
+// Keras's MultiHeadAttention through tf2onnx.
+func.func @where_in_arithmetic(%x: tensor<b x 4 x s x 8 x f32>, %show: tensor<1 x 1 x s x s x i1>) {
+  %fill = prim.constant {value = -2.372671e38} : tensor<f32>
+  %a = prim.reshape %x : tensor<4 * b x s x 8 x f32>
+  %keys = prim.transpose %a {perm = [0, 2, 1]}
+  %s = prim.matmul %a, %keys
+  %split = prim.reshape %s : tensor<b x 4 x s x s x f32>
+  %hide = prim.not %show
+  %ones = prim.cast %hide : tensor<1 x 1 x s x s x f32>
+  %penalty = prim.mul %fill, %ones
+  %mask = prim.cast %show : tensor<1 x 1 x s x s x f32>
+  %kept = prim.mul %mask, %split
+  %masked = prim.add %kept, %penalty
+  %p = nn.softmax %masked {axis = 3}
+  %w = prim.reshape %p : tensor<4 * b x s x s x f32>
+  %y = prim.matmul %w, %a
+  return %y
+}

@@ -239,3 +239,52 @@ func.func @assigned_twice(%x: tensor<n x 4 x f32>, %cos: tensor<2 x f32>, %sin: 
   %y = prim.transpose %whole {perm = [1, 0]}
   return %y
 }
+
+func.func @signs_of_other_pairs(%x: tensor<n x 4 x f32>, %cos: tensor<n x 4 x f32>, %positions: tensor<n x i64>) {
+  %table = prim.constant {value = [0.0, 0.0, 0.0, 0.0, -0.84, 0.84, -0.01, 0.01]} : tensor<2 x 4 x f32>
+  %sin = prim.gather %table, %positions {axis = 0}
+  %a = prim.slice %x {axis = 1, start = 0, size = 2}
+  %b = prim.slice %x {axis = 1, start = 2, size = 2}
+  %r = prim.concat %b, %a {axis = 1}
+  %p = prim.mul %x, %cos
+  %q = prim.mul %r, %sin
+  %y = prim.add %p, %q
+  return %y
+}
+
+func.func @unsigned_weight(%x: tensor<n x 4 x f32>, %cos: tensor<n x 4 x f32>) {
+  %table = prim.weight {file = "tables.bin", offset = 0} : tensor<512 x 4 x f32>
+  %sin = prim.slice %table {axis = 0, start = 0, size = n}
+  %a = prim.slice %x {axis = 1, start = 0, size = 2}
+  %b = prim.slice %x {axis = 1, start = 2, size = 2}
+  %r = prim.concat %b, %a {axis = 1}
+  %p = prim.mul %x, %cos
+  %q = prim.mul %r, %sin
+  %y = prim.add %p, %q
+  return %y
+}
+
+func.func @logarithm_of_any_sign(%x: tensor<n x 4 x f32>) {
+  %s = prim.tanh %x
+  %l = prim.log %s
+  %y = prim.exp %l
+  return %y
+}
+
+// A hidden key with a large score leaves the others no weight, and then the row is 0.
+func.func @masked_after_the_softmax(%q: tensor<2 x s x 8 x f32>, %k: tensor<2 x t x 8 x f32>, %v: tensor<2 x t x 8 x f32>, %show: tensor<s x t x i1>) {
+  %zero = prim.constant {value = 0.0} : tensor<f32>
+  %one = prim.constant {value = 1.0} : tensor<f32>
+  %keys = prim.transpose %k {perm = [0, 2, 1]}
+  %s = prim.matmul %q, %keys
+  %p = nn.softmax %s {axis = 2}
+  %mask = prim.cast %show : tensor<s x t x f32>
+  %u = prim.mul %p, %mask
+  %total = prim.reduce_sum %u {axes = [2]}
+  %any = prim.lt %zero, %total
+  %safe = prim.select %any, %total, %one
+  %r = prim.div %u, %safe
+  %w = prim.select %any, %r, %zero
+  %y = prim.matmul %w, %v
+  return %y
+}

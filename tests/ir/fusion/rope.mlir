@@ -81,3 +81,110 @@ func.func @assigned_to_slices(%x: tensor<n x 4 x f32>, %cos: tensor<2 x f32>, %s
   %y = prim.transpose %whole {perm = [1, 0]}
   return %y
 }
+
+func.func @products_before_the_concat(%x: tensor<n x 4 x f32>, %cos: tensor<n x 4 x f32>, %sin: tensor<n x 2 x f32>) {
+  %a = prim.slice %x {axis = 1, start = 0, size = 2}
+  %b = prim.slice %x {axis = 1, start = 2, size = 2}
+  %bs = prim.mul %b, %sin
+  %n = prim.neg %bs
+  %as = prim.mul %a, %sin
+  %q = prim.concat %n, %as {axis = 1}
+  %p = prim.mul %x, %cos
+  %y = prim.add %p, %q
+  return %y
+}
+
+func.func @signs_times_the_table(%x: tensor<n x 4 x f32>, %cos: tensor<n x 4 x f32>, %sines: tensor<n x 4 x f32>) {
+  %signs = prim.constant {value = [-1.0, -1.0, 1.0, 1.0]} : tensor<4 x f32>
+  %sin = prim.mul %sines, %signs
+  %a = prim.slice %x {axis = 1, start = 0, size = 2}
+  %b = prim.slice %x {axis = 1, start = 2, size = 2}
+  %r = prim.concat %b, %a {axis = 1}
+  %p = prim.mul %x, %cos
+  %q = prim.mul %r, %sin
+  %y = prim.add %p, %q
+  return %y
+}
+
+func.func @signed_table_gathered(%x: tensor<n x 4 x f32>, %cos: tensor<n x 4 x f32>, %positions: tensor<n x i64>) {
+  %table = prim.constant {value = [0.0, 0.0, 0.0, 0.0, -0.84, -0.01, 0.84, 0.01]} : tensor<2 x 4 x f32>
+  %sin = prim.gather %table, %positions {axis = 0}
+  %a = prim.slice %x {axis = 1, start = 0, size = 2}
+  %b = prim.slice %x {axis = 1, start = 2, size = 2}
+  %r = prim.concat %b, %a {axis = 1}
+  %p = prim.mul %x, %cos
+  %q = prim.mul %r, %sin
+  %y = prim.add %p, %q
+  return %y
+}
+
+func.func @signed_weight_sliced(%x: tensor<n x 4 x f32>, %cos: tensor<n x 4 x f32>) {
+  %table = prim.weight {file = "tables.bin", offset = 0, alternates = 1} : tensor<1 x 512 x 4 x f16>
+  %rows = prim.slice %table {axis = 1, start = 0, size = n}
+  %wide = prim.cast %rows : tensor<1 x n x 4 x f32>
+  %sin = prim.reshape %wide : tensor<n x 4 x f32>
+  %pairs = prim.reshape %x : tensor<n x 2 x 2 x f32>
+  %f = prim.slice %pairs {axis = 2, start = 1, size = 2, step = -1}
+  %r = prim.reshape %f : tensor<n x 4 x f32>
+  %p = prim.mul %x, %cos
+  %q = prim.mul %r, %sin
+  %y = prim.add %p, %q
+  return %y
+}
+
+func.func @signed_frequencies(%x: tensor<n x 4 x f32>, %cos: tensor<n x 4 x f32>, %positions: tensor<1 x n x f32>) {
+  %frequencies = prim.constant {value = [-1.0, 1.0, -0.01, 0.01]} : tensor<4 x 1 x f32>
+  %columns = prim.matmul %frequencies, %positions
+  %angles = prim.transpose %columns {perm = [1, 0]}
+  %sin = prim.sin %angles
+  %pairs = prim.reshape %x : tensor<n x 2 x 2 x f32>
+  %f = prim.slice %pairs {axis = 2, start = 1, size = 2, step = -1}
+  %r = prim.reshape %f : tensor<n x 4 x f32>
+  %p = prim.mul %x, %cos
+  %q = prim.mul %r, %sin
+  %y = prim.add %p, %q
+  return %y
+}
+
+func.func @signs_broadcast(%x: tensor<n x 4 x f32>, %cos: tensor<n x 4 x f32>, %sines: tensor<n x 1 x 2 x f32>) {
+  %signs = prim.constant {value = [-1.0, 1.0]} : tensor<2 x 1 x f32>
+  %both = prim.mul %sines, %signs
+  %sin = prim.reshape %both : tensor<n x 4 x f32>
+  %a = prim.slice %x {axis = 1, start = 0, size = 2}
+  %b = prim.slice %x {axis = 1, start = 2, size = 2}
+  %r = prim.concat %b, %a {axis = 1}
+  %p = prim.mul %x, %cos
+  %q = prim.mul %r, %sin
+  %y = prim.add %p, %q
+  return %y
+}
+
+func.func @signed_angles(%x: tensor<n x 4 x f32>, %cos: tensor<n x 4 x f32>, %half: tensor<n x 2 x f32>) {
+  %n = prim.neg %half
+  %angles = prim.concat %n, %half {axis = 1}
+  %sin = prim.sin %angles
+  %a = prim.slice %x {axis = 1, start = 0, size = 2}
+  %b = prim.slice %x {axis = 1, start = 2, size = 2}
+  %r = prim.concat %b, %a {axis = 1}
+  %p = prim.mul %x, %cos
+  %q = prim.mul %r, %sin
+  %y = prim.add %p, %q
+  return %y
+}
+
+func.func @members_of_a_signed_table(%x: tensor<n x 4 x f32>, %cos: tensor<n x 2 x f32>, %positions: tensor<n x i64>) {
+  %table = prim.constant {value = [0.0, 0.0, 0.0, 0.0, -0.84, -0.01, 0.84, 0.01]} : tensor<2 x 4 x f32>
+  %sin = prim.gather %table, %positions {axis = 0}
+  %s0 = prim.slice %sin {axis = 1, start = 0, size = 2}
+  %s1 = prim.slice %sin {axis = 1, start = 2, size = 2}
+  %a = prim.slice %x {axis = 1, start = 0, size = 2}
+  %b = prim.slice %x {axis = 1, start = 2, size = 2}
+  %ac = prim.mul %a, %cos
+  %bs = prim.mul %b, %s0
+  %bc = prim.mul %b, %cos
+  %as = prim.mul %a, %s1
+  %first = prim.add %ac, %bs
+  %second = prim.add %bc, %as
+  %y = prim.concat %first, %second {axis = 1}
+  return %y
+}

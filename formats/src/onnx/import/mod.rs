@@ -10,15 +10,15 @@ mod known;
 mod node;
 mod opaque;
 mod order;
+mod patterns;
 mod symbolic;
 
 use std::collections::{HashMap, HashSet};
 
-use bytes::Bytes;
 use eggfuse_dialects::prim::{self, Prim};
 use eggfuse_ir::{
-    Builder, Diagnostic, Elem, Function, Interrupt, Location, MAX_SYMBOLS, RegionId, Result, Symbol, Tensor,
-    Type, Value, WeightRef, attrs, show_shape,
+    Builder, Diagnostic, Function, Interrupt, Location, MAX_SYMBOLS, RegionId, Result, Symbol, Tensor, Type,
+    Value, WeightRef, attrs, show_shape,
 };
 use indexmap::IndexSet;
 
@@ -26,6 +26,7 @@ use super::proto::{GraphProto, NodeProto, TensorProto, ValueInfoProto};
 use super::{ImportError, Model, Port, Specialization, domain, ops};
 use assume::{Assumptions, Lessons};
 use known::Known;
+use patterns::{alternation, is_pattern};
 
 pub(super) use node::Node;
 
@@ -288,7 +289,9 @@ impl<'a> Importer<'a> {
         if count <= MAX_INLINED_ELEMENTS || is_pattern(elem, count, head)? {
             return self.b.constant(&Tensor::new(elem, &sizes, head(count)?)?);
         }
-        let attrs = attrs! { file: place.file, offset: place.offset, name: name };
+        let alternates = alternation(elem, &sizes, head);
+        let attrs = attrs! { file: place.file, offset: place.offset, name: name }
+            .with_optional("alternates", alternates);
         self.b.typed_op(&prim::WEIGHT, &[], attrs, Type::tensor(elem, sizes))
     }
 
@@ -297,27 +300,4 @@ impl<'a> Importer<'a> {
         self.need = Some(need.clone());
         need.into()
     }
-}
-
-/// Whether a tensor is a mask, a table of signs or a short list of indices, whose values fusion needs to see.
-/// `head` reads so many of its `count` elements.
-fn is_pattern(elem: Elem, count: usize, head: impl Fn(usize) -> Result<Bytes>) -> Result<bool> {
-    const MAX_INDICES: usize = 256;
-    const MAX_ELEMENTS: usize = 1 << 16;
-    const MAX_VALUES: usize = 3;
-    let has_few_values = |bytes: Bytes| {
-        let mut values = Vec::new();
-        bytes.chunks(elem.bytes()).all(|element| {
-            if !values.contains(&element) {
-                values.push(element);
-            }
-            values.len() <= MAX_VALUES
-        })
-    };
-    let is_indices = elem == Elem::I64 && count <= MAX_INDICES;
-    // The first few elements rule out nearly every weight.
-    Ok(is_indices
-        || (count <= MAX_ELEMENTS
-            && has_few_values(head(MAX_INLINED_ELEMENTS)?)
-            && has_few_values(head(count)?)))
 }

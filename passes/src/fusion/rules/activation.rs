@@ -18,13 +18,10 @@ use crate::fusion::views::{Cubic, Product, Sum};
 #[rustfmt::skip]
 pub(super) static RULES: &[Rule] = &[
     rule("gelu", Rounding, "x (1 + erf(x / √2)) / 2 = gelu(x)", PRODUCTS, gelu),
-    rule("gelu-tanh", Rounding, "x sigmoid(2 √(2/π) (x + 0.044715 x³)) = gelu_tanh(x)", PRODUCTS, |g, node| logistic(g, node, &nn::GELU_TANH)),
-    rule("quick-gelu", Rounding, "x sigmoid(1.702 x) = quick_gelu(x)", PRODUCTS, |g, node| logistic(g, node, &nn::QUICK_GELU)),
-    rule("silu", Rounding, "x sigmoid(x) = silu(x)", PRODUCTS, |g, node| logistic(g, node, &nn::SILU)),
+    rule("sigmoid-gate", Rounding, "x sigmoid(p(x)) = silu(x), quick_gelu(x) or gelu_tanh(x), by the polynomial p", PRODUCTS, logistic),
     rule("quick-gelu-from-silu", Rounding, "silu(1.702 x) / 1.702 = quick_gelu(x)", PRODUCTS, quick_gelu_from_silu),
     rule("activation-reflection", Rounding, "f(x) - x = f(-x) for each activation f", SUMS, reflection),
-    rule("swiglu", Rounding, "silu(gate) up = swiglu(gate, up)", PRODUCTS, swiglu),
-    rule("geglu", Rounding, "gelu(gate) up = geglu(gate, up), for each of the three GELUs", PRODUCTS, geglu),
+    rule("gated-unit", Rounding, "f(gate) up = swiglu(gate, up) or geglu(gate, up), by the activation f", PRODUCTS, gated_unit),
 ];
 
 /// The gate of an activation, and the product that it was found in.
@@ -55,12 +52,20 @@ fn gelu(g: &mut Graph, node: &Node) -> Option<Id> {
     })
 }
 
-fn logistic(g: &mut Graph, node: &Node, op: OpKind) -> Option<Id> {
+fn logistic(g: &mut Graph, node: &Node) -> Option<Id> {
     let gate = |class, power| Some((class, g.source(class, Unary::Sigmoid.kind()).filter(|_| power == 1.0)?));
-    let found = Product::of_node(g, node)?.find(g, gate);
-    found.into_iter().find_map(|((gate, argument), rest)| {
-        Gated { gate, argument, slope: 1.0, rest }.activate(g, op, node.ty.elem())
-    })
+    let found = Product::of_node(g, node)?.find(g, gate).into_iter();
+    let gates: Vec<_> =
+        found.map(|((gate, argument), rest)| Gated { gate, argument, slope: 1.0, rest }).collect();
+    // One activation may be a multiple of another, so one that leaves no other factor goes first.
+    let mut with_factors = None;
+    for op in [&nn::GELU_TANH, &nn::QUICK_GELU, &nn::SILU] {
+        match gates.iter().find_map(|gated| gated.activate(g, op, node.ty.elem())) {
+            Some(whole) if g.as_op(whole, op).is_some() => return Some(whole),
+            product => with_factors = with_factors.or(product),
+        }
+    }
+    with_factors
 }
 
 /// The linear and the cubic coefficient of the argument of an activation's gate.
@@ -154,24 +159,22 @@ fn reflection(g: &mut Graph, node: &Node) -> Option<Id> {
     g.scale(reflected, weight)
 }
 
-fn swiglu(g: &mut Graph, node: &Node) -> Option<Id> {
-    gated_unit(g, node, &nn::SWIGLU, &[(&nn::SILU, None)])
-}
-
-fn geglu(g: &mut Graph, node: &Node) -> Option<Id> {
-    let activations =
-        [(&nn::GELU, Some("erf")), (&nn::GELU_TANH, Some("tanh")), (&nn::QUICK_GELU, Some("quick"))];
-    gated_unit(g, node, &nn::GEGLU, &activations)
-}
+/// Each activation, the gated unit that it makes, and its name there.
+const GATED_UNITS: [(OpKind, OpKind, Option<&str>); 4] = [
+    (&nn::SILU, &nn::SWIGLU, None),
+    (&nn::GELU, &nn::GEGLU, Some("erf")),
+    (&nn::GELU_TANH, &nn::GEGLU, Some("tanh")),
+    (&nn::QUICK_GELU, &nn::GEGLU, Some("quick")),
+];
 
 /// An activation times a second projection. A mask or a gain is not one, and stays a plain product.
-fn gated_unit(g: &mut Graph, node: &Node, op: OpKind, activations: &[(OpKind, Option<&str>)]) -> Option<Id> {
+fn gated_unit(g: &mut Graph, node: &Node) -> Option<Id> {
     let activation = |class, power| {
-        let mut gates = activations.iter().filter_map(|&(kind, name)| Some((g.source(class, kind)?, name)));
-        gates.next().filter(|_| power == 1.0)
+        let unit = |&(kind, op, name): &(OpKind, _, _)| Some((g.source(class, kind)?, op, name));
+        GATED_UNITS.iter().find_map(unit).filter(|_| power == 1.0)
     };
     let found = Product::of_node(g, node)?.find(g, activation);
-    let ((gate, name), up) = found.into_iter().find(|&((gate, _), ref up)| {
+    let ((gate, op, name), up) = found.into_iter().find(|&((gate, ..), ref up)| {
         let is_projection =
             |&(x, power): &(Id, f64)| power > 0.0 && g.shape(x) == g.shape(gate) && !g.facts(x).is_constant;
         up.terms.iter().any(is_projection)

@@ -2,19 +2,17 @@
 
 use egg::Id;
 use eggfuse_dialects::prim::{self, Binary, PERM, Reduction, Unary};
-use eggfuse_dialects::shapes::inverse_permutation;
-use eggfuse_ir::{AXES, Attrs, Dim, OpKind, Relayout, Shape, Sizes, Trait, attrs};
+use eggfuse_dialects::shapes::{broadcast_alike, inverse_permutation};
+use eggfuse_ir::{AXES, Attrs, Dim, Elem, Relayout, Shape, Sizes, Trait, attrs};
 
 use super::norm::Mean;
-use super::{PRODUCTS, Rule, SUMS, rule};
+use super::{PRODUCTS, QUOTIENTS, Rule, SUMS, rule};
 use crate::fusion::budgets::{Fuel, RELAID};
 use crate::fusion::graph::{Graph, Node, Operands};
 use crate::fusion::known::matrix;
-use crate::fusion::numerics::Numerics::{Approximate, Exact, Rounding};
+use crate::fusion::numerics::Numerics::{Approximate, Rounding};
 use crate::fusion::numerics::equal;
 use crate::fusion::views::{Product, Sum};
-
-const QUOTIENTS: &[OpKind] = &[Binary::Mul.kind(), Binary::Div.kind(), Binary::Pow.kind()];
 
 #[rustfmt::skip]
 pub(super) static RULES: &[Rule] = &[
@@ -22,14 +20,13 @@ pub(super) static RULES: &[Rule] = &[
     rule("sigmoid-from-exp", Rounding, "1 / (1 + exp(x)) = sigmoid(-x), and exp(x) times that = sigmoid(x)", QUOTIENTS, sigmoid_from_exp),
     rule("sigmoid-from-softplus", Rounding, "exp(-log(1 + exp(x))) = sigmoid(-x), also in the form that cannot overflow", &[Unary::Exp.kind()], sigmoid_from_softplus),
     rule("sigmoid-complement", Rounding, "1 - sigmoid(x) = sigmoid(-x)", SUMS, sigmoid_complement),
-    rule("exp-from-power", Rounding, "c^x = exp(x log(c)) for a constant c > 1", &[Binary::Pow.kind()], exp_from_power),
     rule("mean-from-sum", Rounding, "sum(x) / n = mean(x) for a symbolic n", PRODUCTS, mean_from_sum),
     rule("matmul-from-sum", Rounding, "sum(a[i, k] b[k, j]) over k = a @ b", &[Reduction::Sum.kind()], matmul_from_sum),
     rule("sum-from-matmul", Rounding, "x @ c = c sum(x) for a matrix that holds one number c", &[&prim::MATMUL], sum_from_matmul),
     rule("squares-from-matmul", Rounding, "x @ xᵀ = sum(x²) for a row x", &[&prim::MATMUL], squares_from_matmul),
     rule("common-factor", Rounding, "a c + b c = (a + b) c, where a + b is part of an activation or a norm", SUMS, common_factor),
     rule("layout-round-trip", Rounding, "undo(f(layout(x))) = f(x) for a reshape or a transpose", &[&prim::RESHAPE, &prim::TRANSPOSE], layout_round_trip),
-    rule("narrow", Exact, "narrow(f(widen(x))) = f(x) for a fused op f on 16-bit floats", &[&prim::CAST], narrow),
+    rule("narrow", Rounding, "narrow(f(widen(x))) = f(x) for a fused op f on 16-bit floats", &[&prim::CAST], narrow),
     rule("epsilon-under-root", Approximate, "√x + e ≈ max(√x, e) ≈ √(x + e²) for e <= 1e-5", &[Binary::Add.kind(), Binary::Max.kind()], epsilon_under_root),
 ];
 
@@ -100,12 +97,6 @@ fn sigmoid_complement(g: &mut Graph, node: &Node) -> Option<Id> {
         (0.0, b, x) => sigmoid(g, b, 1.0, x),
         _ => None,
     }
-}
-
-fn exp_from_power(g: &mut Graph, node: &Node) -> Option<Id> {
-    let base = g.number(node.operands[0]).filter(|&base| base > 1.0 && base.is_finite())?;
-    let exponent = g.scale(node.operands[1], base.ln())?;
-    g.unary(Unary::Exp, exponent)
 }
 
 fn mean_from_sum(g: &mut Graph, node: &Node) -> Option<Id> {
@@ -236,6 +227,12 @@ fn laid_out(g: &mut Graph, class: Id, layout: &Relayout, fuel: &mut Fuel) -> Opt
     if let Some(inner) = g.nodes(class).iter().filter(undoes).find(|inner| *g.ty(inner.operands[0]) == ty) {
         return Some(inner.operands[0]);
     }
+    // A reshape that only adds or drops leading ones hides nothing from a view.
+    if let Some(x) =
+        g.reshaped_from(class).filter(|&x| perm.is_none() && broadcast_alike(g.shape(x), ty.shape()))
+    {
+        return g.reshape(x, ty.shape());
+    }
     if g.facts(class).is_fused {
         return None;
     }
@@ -256,13 +253,23 @@ fn laid_out(g: &mut Graph, class: Id, layout: &Relayout, fuel: &mut Fuel) -> Opt
     Some(g.insert(moved))
 }
 
+/// An op on 16-bit floats computes in f32. That has room for what f64 does with f16, as in TorchScript's LayerNorm.
 fn narrow(g: &mut Graph, node: &Node) -> Option<Id> {
+    let (elem, wide) = (node.ty.elem(), g.elem(node.operands[0]));
+    if !matches!((elem, wide), (Elem::F16 | Elem::Bf16, Elem::F32) | (Elem::F16, Elem::F64)) {
+        return None;
+    }
     let narrowed = |fused: &Node| {
         let operand = |&x: &Id| match g.elem(x).is_float() {
-            true => g.widened_from(x).filter(|&narrow| g.elem(narrow) == node.ty.elem()),
+            true => g.source(x, &prim::CAST).filter(|&narrow| g.elem(narrow) == elem),
             false => Some(x),
         };
-        Some((fused.clone(), fused.operands.iter().map(operand).collect::<Option<Operands>>()?))
+        let mut numbers = fused.attrs.iter().filter_map(|(_, attr)| attr.as_float());
+        let fits = wide == Elem::F32 || numbers.all(|number| number == 0.0 || (number as f32).is_normal());
+        Some((
+            fused.clone(),
+            fused.operands.iter().map(operand).collect::<Option<Operands>>().filter(|_| fits)?,
+        ))
     };
     let (fused, operands) =
         g.nodes(node.operands[0]).iter().rev().filter(|node| node.is_fused()).find_map(narrowed)?;

@@ -1,4 +1,4 @@
-// The left side of each native rule, in a function of the rule's name; `__` starts the name of a further one.
+// The left side of each rule, in a function of the rule's name; `__` starts the name of a further one.
 // The rule is applied to the last op. $A to $D stand for random sizes, and $T for a float type.
 
 func.func @sigmoid_from_tanh(%x: tensor<$A x $B x $T>) {
@@ -139,7 +139,7 @@ func.func @gelu(%x: tensor<$A x $B x $T>) {
   return %y
 }
 
-func.func @gelu_tanh(%x: tensor<$A x $B x $T>) {
+func.func @sigmoid_gate__gelu_tanh(%x: tensor<$A x $B x $T>) {
   %c0 = prim.constant {value = 3.0} : tensor<$T>
   %c1 = prim.constant {value = 0.044715} : tensor<$T>
   %c2 = prim.constant {value = 1.5957691216057308} : tensor<$T>
@@ -152,7 +152,7 @@ func.func @gelu_tanh(%x: tensor<$A x $B x $T>) {
   return %y
 }
 
-func.func @quick_gelu(%x: tensor<$A x $B x $T>) {
+func.func @sigmoid_gate__quick_gelu(%x: tensor<$A x $B x $T>) {
   %c0 = prim.constant {value = 1.702} : tensor<$T>
   %u = prim.mul %x, %c0
   %g = prim.sigmoid %u
@@ -160,7 +160,7 @@ func.func @quick_gelu(%x: tensor<$A x $B x $T>) {
   return %y
 }
 
-func.func @silu(%x: tensor<$A x $B x $T>, %y: tensor<$A x $B x $T>) {
+func.func @sigmoid_gate(%x: tensor<$A x $B x $T>, %y: tensor<$A x $B x $T>) {
   %g = prim.sigmoid %x
   %p = prim.mul %x, %y
   %z = prim.mul %p, %g
@@ -181,13 +181,13 @@ func.func @activation_reflection(%x: tensor<$A x $B x $T>) {
   return %y
 }
 
-func.func @swiglu(%x: tensor<$A x $B x $T>, %y: tensor<$A x $B x $T>) {
+func.func @gated_unit(%x: tensor<$A x $B x $T>, %y: tensor<$A x $B x $T>) {
   %s = nn.silu %x
   %z = prim.mul %y, %s
   return %z
 }
 
-func.func @geglu(%x: tensor<$A x $B x $T>, %y: tensor<$A x $B x $T>) {
+func.func @gated_unit__geglu(%x: tensor<$A x $B x $T>, %y: tensor<$A x $B x $T>) {
   %c0 = prim.constant {value = 3.0} : tensor<$T>
   %s = nn.gelu_tanh %x
   %h = prim.mul %s, %c0
@@ -212,7 +212,7 @@ func.func @variance_from_moments(%x: tensor<$A x $B x $T>) {
   return %y
 }
 
-func.func @variance_is_not_negative(%x: tensor<$A x $B x $T>) {
+func.func @idle_guard__variance(%x: tensor<$A x $B x $T>) {
   %c0 = prim.constant {value = 0.0} : tensor<$T>
   %square = prim.mul %x, %x
   %m = prim.reduce_mean %square {axes = [1]}
@@ -606,21 +606,21 @@ func.func @softmax__padded(%x: tensor<$A x $B x $T>) {
   return %y
 }
 
-func.func @probability_is_bounded(%x: tensor<$A x $B x $T>) {
+func.func @idle_guard(%x: tensor<$A x $B x $T>) {
   %c = prim.constant {value = 0.0} : tensor<$T>
   %p = nn.softmax %x {axis = 1}
   %y = prim.max %p, %c
   return %y
 }
 
-func.func @probability_is_bounded__above(%x: tensor<$A x $B x $T>) {
+func.func @idle_guard__above(%x: tensor<$A x $B x $T>) {
   %c = prim.constant {value = 1.0} : tensor<$T>
   %p = nn.softmax %x {axis = 1}
   %y = prim.min %c, %p
   return %y
 }
 
-func.func @probability_is_finite(%x: tensor<$A x $B x $T>) {
+func.func @idle_guard__infinity(%x: tensor<$A x $B x $T>) {
   %c = prim.constant {value = inf} : tensor<$T>
   %p = nn.softmax %x {axis = 1}
   %a = prim.abs %p
@@ -682,5 +682,145 @@ func.func @rope_by_columns(%x: tensor<$A x $B x 2 x $T>, %cos: tensor<$B x 1 x $
   %p = prim.mul %left, %a
   %q = prim.mul %right, %b
   %y = prim.add %p, %q
+  return %y
+}
+
+func.func @exp_product(%x: tensor<$A x $B x $T>, %y: tensor<$A x $B x $T>) {
+  %a = prim.exp %x
+  %b = prim.exp %y
+  %z = prim.mul %a, %b
+  return %z
+}
+
+func.func @exp_product__quotient(%x: tensor<$A x $B x $T>, %y: tensor<$A x $B x $T>) {
+  %a = prim.exp %x
+  %b = prim.exp %y
+  %z = prim.div %a, %b
+  return %z
+}
+
+func.func @exp_product__reciprocal(%x: tensor<$A x $B x $T>) {
+  %one = prim.constant {value = 1.0} : tensor<$T>
+  %a = prim.exp %x
+  %z = prim.div %one, %a
+  return %z
+}
+
+func.func @exp_of_log(%x: tensor<$A x $B x $T>) {
+  %c = prim.constant {value = -0.5} : tensor<$T>
+  %l = prim.log %x
+  %h = prim.mul %l, %c
+  %y = prim.exp %h
+  return %y
+}
+
+func.func @exp_of_log__whole(%x: tensor<$A x $B x $T>) {
+  %s = prim.sigmoid %x
+  %l = prim.log %s
+  %y = prim.exp %l
+  return %y
+}
+
+func.func @exp_times_mask__shown(%x: tensor<$A x $B x $T>, %show: tensor<$B x i1>) {
+  %zero = prim.constant {value = 0.0} : tensor<$T>
+  %e = prim.exp %x
+  %y = prim.select %show, %e, %zero
+  return %y
+}
+
+func.func @exp_times_mask__hidden(%x: tensor<$A x $B x $T>, %hide: tensor<$B x i1>) {
+  %zero = prim.constant {value = 0.0} : tensor<$T>
+  %e = prim.exp %x
+  %y = prim.select %hide, %zero, %e
+  return %y
+}
+
+func.func @tanh_from_exp(%x: tensor<$A x $B x $T>) {
+  %one = prim.constant {value = 1.0} : tensor<$T>
+  %e = prim.exp %x
+  %a = prim.sub %one, %e
+  %b = prim.add %e, %one
+  %y = prim.div %a, %b
+  return %y
+}
+
+func.func @tanh_from_exp__opposites(%x: tensor<$A x $B x $T>) {
+  %n = prim.neg %x
+  %e = prim.exp %x
+  %f = prim.exp %n
+  %a = prim.sub %e, %f
+  %b = prim.add %f, %e
+  %y = prim.div %a, %b
+  return %y
+}
+
+func.func @tanh_from_exp__two(%x: tensor<$A x $B x $T>, %y: tensor<$A x $B x $T>) {
+  %e = prim.exp %x
+  %f = prim.exp %y
+  %a = prim.sub %e, %f
+  %b = prim.add %f, %e
+  %z = prim.div %a, %b
+  return %z
+}
+
+func.func @idle_guard__magnitude(%x: tensor<$A x $B x $T>, %y: tensor<$A x $B x $T>) {
+  %e = prim.exp %x
+  %s = prim.mul %y, %y
+  %t = prim.add %e, %s
+  %z = prim.abs %t
+  return %z
+}
+
+func.func @narrow__from_f64(%x: tensor<$A x $B x f16>) {
+  %wide = prim.cast %x : tensor<$A x $B x f64>
+  %n = nn.rms_norm %wide {axes = [1], epsilon = 0.01}
+  %y = prim.cast %n : tensor<$A x $B x f16>
+  return %y
+}
+
+func.func @layout_round_trip__leading_ones(%x: tensor<1 x $A x 1 x $T>) {
+  %r = prim.reshape %x : tensor<$A x $T>
+  %e = prim.exp %r
+  %y = prim.reshape %e : tensor<$A x 1 x $T>
+  return %y
+}
+
+func.func @attention_late_mask(%x: tensor<$A x $B x $T>, %v: tensor<$B x $C x $T>, %show: tensor<$A x $B x i1>) {
+  %fill = prim.constant {value = -1e9} : tensor<$T>
+  %m = prim.cast %show : tensor<$A x $B x $T>
+  %s = prim.select %show, %x, %fill
+  %p = nn.softmax %s {axis = 1}
+  %w = prim.mul %p, %m
+  %y = prim.matmul %w, %v
+  return %y
+}
+
+func.func @attention_late_mask__normalised(%x: tensor<$A x $B x $T>, %v: tensor<$B x $C x $T>, %show: tensor<$A x $B x i1>) {
+  %tiny = prim.constant {value = 1e-13} : tensor<$T>
+  %m = prim.cast %show : tensor<$A x $B x $T>
+  %p = nn.softmax %x {axis = 1}
+  %u = prim.mul %p, %m
+  %s = prim.reduce_sum %u {axes = [1]}
+  %t = prim.add %s, %tiny
+  %w = prim.div %u, %t
+  %y = prim.matmul %w, %v
+  return %y
+}
+
+func.func @rope_by_members__signed_table(%x: tensor<$A x 4 x $T>, %cos: tensor<2 x $T>, %s: tensor<$A x 2 x $T>) {
+  %n = prim.neg %s
+  %joined = prim.concat %n, %s {axis = 1}
+  %sin = prim.sin %joined
+  %s0 = prim.slice %sin {axis = 1, start = 0, size = 2}
+  %s1 = prim.slice %sin {axis = 1, start = 2, size = 2}
+  %a = prim.slice %x {axis = 1, start = 0, size = 2}
+  %b = prim.slice %x {axis = 1, start = 2, size = 2}
+  %ac = prim.mul %a, %cos
+  %as = prim.mul %a, %s1
+  %bc = prim.mul %b, %cos
+  %bs = prim.mul %b, %s0
+  %first = prim.add %ac, %bs
+  %second = prim.add %bc, %as
+  %y = prim.concat %first, %second {axis = 1}
   return %y
 }

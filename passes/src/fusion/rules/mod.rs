@@ -6,11 +6,17 @@
 mod activation;
 mod algebra;
 mod attention;
+mod exponential;
+mod guards;
+mod late_mask;
+mod masks;
+#[cfg(test)]
+mod necessity;
 mod norm;
 mod pairs;
-mod probability;
 mod rope;
 mod scores;
+mod signs;
 mod softmax;
 #[cfg(test)]
 mod tests;
@@ -24,10 +30,11 @@ use eggfuse_dialects::prim::Binary;
 use eggfuse_ir::{AXES, OpKind};
 
 use super::graph::{Graph, Node};
-use super::identity::{self, Identity};
+use super::identity::Identity;
 use super::numerics::Numerics;
 
 const PRODUCTS: &[OpKind] = &[Binary::Mul.kind(), Binary::Div.kind()];
+const QUOTIENTS: &[OpKind] = &[Binary::Mul.kind(), Binary::Div.kind(), Binary::Pow.kind()];
 const SUMS: &[OpKind] = &[Binary::Add.kind(), Binary::Sub.kind()];
 
 type Apply = fn(&mut Graph, &Node) -> Option<Id>;
@@ -87,18 +94,15 @@ impl Rule {
     /// The rules that eggfuse comes with, in the order in which they are tried.
     pub fn built_in() -> &'static [Rule] {
         static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| {
-            let identities = identity::parse(include_str!("identities.rules"), "identities.rules");
-            let identities = identities.expect("the built-in rules are tested").into_iter();
-            let identities: Vec<_> =
-                identities.map(|(rule, _)| Rule { is_preferred: false, ..rule }).collect();
             [
-                &identities,
+                exponential::RULES,
+                guards::RULES,
                 algebra::RULES,
                 activation::RULES,
                 norm::RULES,
                 softmax::RULES,
-                probability::RULES,
                 attention::RULES,
+                late_mask::RULES,
                 rope::RULES,
             ]
             .concat()

@@ -3,14 +3,14 @@
 
 use egg::Id;
 use eggfuse_dialects::nn::{self, Affine, EPSILON};
-use eggfuse_dialects::prim::{Binary, Reduction, Unary};
+use eggfuse_dialects::prim::{Binary, Reduction};
 use eggfuse_dialects::shapes::broadcasts_to;
 use eggfuse_ir::{AXES, Sizes, attrs};
 
 use super::{PRODUCTS, Rule, SUMS, reduced_count, rule};
 use crate::fusion::build::wider;
 use crate::fusion::graph::{Graph, Node};
-use crate::fusion::numerics::Numerics::{Exact, Rounding};
+use crate::fusion::numerics::Numerics::Rounding;
 use crate::fusion::numerics::{equal, shortened};
 use crate::fusion::views::{Product, Sum};
 
@@ -19,7 +19,6 @@ pub(super) static RULES: &[Rule] = &[
     rule("centre", Rounding, "a x + b sum(x) = a (x - mean(x)) where b = -a / n", SUMS, centre),
     rule("variance-from-moments", Rounding, "mean(x²) - mean(x)² = mean((x - mean(x))²)", SUMS, variance_from_moments),
     rule("variance-from-covariance", Rounding, "mean((x - mean(x)) x) = mean((x - mean(x))²)", &[Reduction::Mean.kind(), Reduction::Sum.kind()], variance_from_covariance),
-    rule("variance-is-not-negative", Exact, "max(mean(x²), 0) = mean(x²)", &[Binary::Max.kind()], variance_is_not_negative),
     rule("mean-of-padded-squares", Rounding, "mean(x² + epsilon) = mean(x²) + epsilon", &[Reduction::Mean.kind()], mean_of_padded_squares),
     rule("rms-norm", Rounding, "x / √(mean(x²) + epsilon) = rms_norm(x)", PRODUCTS, rms_norm),
     rule("layer-norm", Rounding, "rms_norm(x - mean(x)) = layer_norm(x)", &[&nn::RMS_NORM], layer_norm),
@@ -67,7 +66,7 @@ impl Mean {
     fn of_squares(g: &Graph, class: Id) -> Option<Mean> {
         Mean::readings(g, class).find_map(|mean| {
             let (factor, x) =
-                square_root(g, Product::of(g, mean.x)).filter(|&(_, x)| g.shape(x) == g.shape(mean.x))?;
+                Product::of(g, mean.x).as_square(g).filter(|&(_, x)| g.shape(x) == g.shape(mean.x))?;
             Some(Mean { factor: mean.factor * factor, x, axes: mean.axes })
         })
     }
@@ -96,19 +95,6 @@ impl Mean {
     }
 }
 
-/// `(c, x)` if `product` is `c x²`.
-fn square_root(g: &Graph, product: Product) -> Option<(f64, Id)> {
-    let signed = |x, power| g.as_op(x, Unary::Abs.kind()).is_none().then_some((x, power));
-    product.find(g, signed).into_iter().find_map(|((x, power), rest)| {
-        let rest = match power {
-            2.0 => rest,
-            1.0 if !rest.terms.is_empty() => rest.cancel(g, x, 1.0)?,
-            _ => return None,
-        };
-        rest.terms.is_empty().then_some((rest.constant, x))
-    })
-}
-
 /// Puts every spelling of a centred value in one class.
 fn centre(g: &mut Graph, node: &Node) -> Option<Id> {
     let mean = Mean::centring(g, &Sum::of_node(g, node)?)?;
@@ -122,7 +108,7 @@ fn variance_from_moments(g: &mut Graph, node: &Node) -> Option<Id> {
         let (inner, base) = g.scaled(squares.x);
         let factor = weight * squares.factor;
         let cancels = |class, weight: f64| {
-            let (outside, root) = square_root(g, Product::of(g, class))?;
+            let (outside, root) = Product::of(g, class).as_square(g)?;
             let (between, root) = g.scaled(root);
             let mean = Mean::of(g, root).filter(|mean| mean.axes == squares.axes)?;
             let (own, x) = g.scaled(mean.x);
@@ -158,15 +144,8 @@ fn variance_from_covariance(g: &mut Graph, node: &Node) -> Option<Id> {
     g.op(node.kind, &[square], node.attrs.clone())
 }
 
-fn variance_is_not_negative(g: &mut Graph, node: &Node) -> Option<Id> {
-    let variance = *node.operands.iter().find(|&&x| g.number(x).is_none())?;
-    node.operands.iter().find(|&&x| g.number(x) == Some(0.0))?;
-    let (padding, weight, squares) = Sum::of(g, variance).affine(g, |class| Mean::of_squares(g, class))?;
-    (padding >= 0.0 && weight * squares.factor > 0.0).then_some(variance)
-}
-
 fn mean_of_padded_squares(g: &mut Graph, node: &Node) -> Option<Id> {
-    let is_square = |class| square_root(g, Product::of(g, class)).map(|_| class);
+    let is_square = |class| Product::of(g, class).as_square(g).map(|_| class);
     let (padding, weight, square) = Sum::of(g, node.operands[0]).affine(g, is_square)?;
     if padding == 0.0 || g.shape(square) != g.shape(node.operands[0]) {
         return None;
@@ -190,7 +169,8 @@ fn rms_norm(g: &mut Graph, node: &Node) -> Option<Id> {
             return None;
         }
         // Centring what is centred already changes nothing, so either may be the numerator.
-        let centred = |x| Mean::centring(g, &Sum::of(g, x)).filter(|mean| mean.axes == squares.axes);
+        let is_alike = |mean: &Mean| mean.axes == squares.axes && g.rank(mean.x) == g.rank(squares.x);
+        let centred = |x| Mean::centring(g, &Sum::of(g, x)).filter(is_alike);
         let once = centred(squares.x).filter(|outer| outer.factor == 1.0 && centred(outer.x).is_some());
         let op = if centred(squares.x).is_some() { &nn::LAYER_NORM } else { &nn::RMS_NORM };
         let numerators = [squares.x].into_iter().chain(once.map(|outer| outer.x));

@@ -5,6 +5,7 @@ use eggfuse_dialects::prim::{self, Binary, Slice};
 use eggfuse_dialects::shapes::broadcast;
 use eggfuse_ir::{AXIS, Attrs, Dim, Shape, Tensor};
 
+use super::signs::alternates;
 use crate::fusion::budgets::{CHAIN, ROW_WIDTH};
 use crate::fusion::graph::{Graph, Node};
 
@@ -56,6 +57,11 @@ impl Join {
         g.reshape(joined, &self.rows(&shape))
     }
 
+    /// How far apart the members of a pair lie, in rows of `width`.
+    pub(super) fn distance(self, width: &Dim) -> Dim {
+        if self == Join::Neighbours { Dim::ONE } else { width.floor_div(&2.into()) }
+    }
+
     pub(super) fn attrs(self) -> Attrs {
         Attrs::default().with_flag("interleaved", self == Join::Neighbours)
     }
@@ -82,6 +88,14 @@ impl Member {
             class = without_unit_axes(g, base)?;
         }
         None
+    }
+
+    /// Whether this and `second` are the first and the second members of a table that has a rotation's signs.
+    pub(super) fn has_opposite_signs(&self, g: &Graph, second: &Member) -> bool {
+        let shape = g.shape(self.source);
+        let distance =
+            shape[self.slice.axis + 1..].iter().product::<Dim>() * (&second.slice.start - &self.slice.start);
+        g.same(self.source, second.source) && alternates(g, self.source, shape, &distance)
     }
 
     /// The rows whose pairs are `self` and `second`, if `join` would put them back as they were.
@@ -214,23 +228,4 @@ fn swap_matrix(table: &Tensor, join: Join, width: usize) -> Option<[f64; 2]> {
     (0..width)
         .all(|row| (0..width).all(|column| entry(row, column) == expected(row, column)))
         .then_some(factors)
-}
-
-/// Whether `class` has opposite values for the two members of each pair.
-pub(super) fn alternates(g: &Graph, class: Id, join: Join) -> bool {
-    if let Some(table) = g.table(class) {
-        let width = table.sizes().last().copied().unwrap_or(1);
-        let other = |at: usize| at - at % width + partner(join, width, at % width);
-        return width % 2 == 0
-            && (0..table.len()).all(|at| table.get(at).to_f64() == -table.get(other(at)).to_f64());
-    }
-    let Some(concat) = g.as_op(g.reshaped_from(class).unwrap_or(class), &prim::CONCAT) else { return false };
-    let &[a, b] = &concat.operands[..] else { return false };
-    let signed = |x| {
-        let (outer, x) = g.scaled(x);
-        let (inner, x) = g.scaled(without_unit_axes(g, x).unwrap_or(x));
-        (outer * inner, g.find(x))
-    };
-    let (factor, x) = signed(b);
-    signed(a) == (-factor, x)
 }

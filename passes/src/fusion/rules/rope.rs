@@ -10,7 +10,8 @@ use eggfuse_dialects::nn::{self, Rotation};
 use eggfuse_dialects::prim::{self, Binary, PERM, Slice};
 use eggfuse_ir::{AXIS, Dim, Shape, Tensor, Trait};
 
-use super::pairs::{Join, Member, Swap, alternates, partner};
+use super::pairs::{Join, Member, Swap, partner};
+use super::signs::alternates;
 use super::{Rule, SUMS, rule};
 use crate::fusion::budgets::{Fuel, PARTS, VISITS};
 use crate::fusion::graph::{Graph, Node};
@@ -115,8 +116,9 @@ fn rope_of_rows(g: &mut Graph, products: &[Product; 2], shape: &[Dim], rows: &[D
                 .cancel(g, unturned, 1.0)
                 .filter(|cos| !cos.terms.is_empty() && !sin.terms.is_empty())?;
             let is_rotation = factors[0] == -factors[1];
+            let distance = join.distance(rows.last()?);
             let has_signed_table =
-                || sin.first(g, |class, _| alternates(g, class, join).then_some(())).is_some();
+                || sin.first(g, |class, _| alternates(g, class, shape, &distance).then_some(())).is_some();
             if !(is_rotation || (factors[0] == factors[1] && has_signed_table())) {
                 return g.decline(class, &nn::ROPE, NO_SIGN);
             }
@@ -267,9 +269,14 @@ fn rotation(g: &mut Graph, parts: [Id; 2], join: Join) -> Option<Id> {
         Some((upper.clone(), lower.clone(), (cos, sin)))
     };
     let candidates: Vec<_> = aligned.filter_map(ratios).collect();
-    let Some(([a, b], [a_sin, b_cos], _)) =
-        candidates.iter().find(|(.., ratios)| *ratios == (1.0, -1.0)).cloned()
-    else {
+    let is_signed = |first: &Product, second: &Product| {
+        let [first, second] = [first, second].map(|table| Member::of(g, table.as_multiple()?.1));
+        first.zip(second).is_some_and(|(first, second)| first.has_opposite_signs(g, &second))
+    };
+    let is_rotation = |([_, b], [a, _], ratios): &&([Term; 2], [Term; 2], _)| {
+        *ratios == (1.0, -1.0) || (*ratios == (1.0, 1.0) && is_signed(&b.table, &a.table))
+    };
+    let Some(([a, b], [a_sin, b_cos], _)) = candidates.iter().find(is_rotation).cloned() else {
         return if candidates.is_empty() { None } else { g.decline(parts[0], &nn::ROPE, NO_SIGN) };
     };
     let stacked = |g: &mut Graph, x: Id| {

@@ -4,9 +4,10 @@ use egg::Id;
 use eggfuse_dialects::prim::{self, Binary, Unary};
 use eggfuse_ir::Elem;
 
+use super::masks::{is_zero_or_one, truth};
 use crate::fusion::budgets::CHAIN;
 use crate::fusion::graph::{Graph, Node};
-use crate::fusion::known::{Known, matrix};
+use crate::fusion::known::matrix;
 use crate::fusion::numerics::hides;
 
 /// `select(keep, scale q @ keys, 0) + bias`.
@@ -90,7 +91,7 @@ impl Scores {
                 self.scale *= if op == Binary::Mul { number } else { number.recip() }
             }
             _ if op == Binary::Mul && is_zero_or_one(g, factor) => {
-                let shown = g.cast(factor, Elem::Bool)?;
+                let shown = truth(g, factor)?;
                 return self.kept(g, shown);
             }
             _ if !columns => self.q = g.binary(op, self.q, factor)?,
@@ -101,7 +102,8 @@ impl Scores {
     }
 
     fn kept(mut self, g: &mut Graph, shown: Id) -> Option<Scores> {
-        self.keep = Some(joined(g, Binary::And, self.keep, shown)?);
+        let others = self.keep.filter(|&keep| !g.same(keep, shown));
+        self.keep = Some(joined(g, Binary::And, others, shown)?);
         Some(self)
     }
 }
@@ -122,15 +124,6 @@ fn nearest_matmul(g: &Graph, nodes: &[Node]) -> Option<(Node, usize)> {
         is_scores.then(|| ((ty.shape() != node.ty.shape(), distance), node, at))
     });
     ranked.min_by_key(|&(rank, ..)| rank).map(|(_, node, at)| (node.clone(), at))
-}
-
-pub(super) fn is_zero_or_one(g: &Graph, class: Id) -> bool {
-    match &g.facts(class).known {
-        Some(Known::Triangle(triangle)) => {
-            [triangle.inside, triangle.outside].iter().all(|n| [0.0, 1.0].contains(&n.to_f64()))
-        }
-        _ => g.source(class, &prim::CAST).is_some_and(|from| g.elem(from) == Elem::Bool),
-    }
 }
 
 fn negation(g: &mut Graph, condition: Id) -> Option<Id> {

@@ -3,9 +3,8 @@
 use egg::Id;
 use eggfuse_dialects::nn;
 use eggfuse_dialects::prim::{self, Binary, Reduction, Unary};
-use eggfuse_ir::{AXES, AXIS, Attrs, Dim, Elem, Shape, Sizes, attrs};
+use eggfuse_ir::{AXES, AXIS, Attrs, Dim, Shape, Sizes, attrs};
 
-use super::scores::is_zero_or_one;
 use super::{PRODUCTS, Rule, reduced_count, rule};
 use crate::fusion::budgets::{CHAIN, Fuel};
 use crate::fusion::graph::{Graph, Node};
@@ -15,7 +14,6 @@ use crate::fusion::views::{Product, Sum};
 
 #[rustfmt::skip]
 pub(super) static RULES: &[Rule] = &[
-    rule("exp-times-mask", Rounding, "exp(x) mask = exp(select(mask, x, -inf)) for a mask of zeros and ones", &[Binary::Mul.kind()], exp_times_mask),
     rule("softmax", Rounding, "exp(x) / sum(exp(x)) = softmax(x)", PRODUCTS, softmax),
     rule("softmax-from-log-sum-exp", Rounding, "exp(x - log(sum(exp(x)))) = softmax(x)", &[Unary::Exp.kind()], from_log_sum_exp),
     rule("softmax-deferred", Rounding, "(exp(x) @ v) / sum(exp(x)) = softmax(x) @ v", PRODUCTS, deferred),
@@ -95,14 +93,6 @@ impl Normalizer {
         let softmax = g.op(&nn::SOFTMAX, &[x], attrs! { axis: first })?;
         g.reshape(softmax, &shape)
     }
-}
-
-fn exp_times_mask(g: &mut Graph, node: &Node) -> Option<Id> {
-    let at = node.operands.iter().position(|&mask| is_zero_or_one(g, mask))?;
-    let x = g.source(node.operands[1 - at], Unary::Exp.kind())?;
-    let shown = g.cast(node.operands[at], Elem::Bool)?;
-    let hidden = g.scalar(g.elem(x), f64::NEG_INFINITY)?;
-    g.select(shown, x, hidden).and_then(|masked| g.unary(Unary::Exp, masked))
 }
 
 fn softmax(g: &mut Graph, node: &Node) -> Option<Id> {

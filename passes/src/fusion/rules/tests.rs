@@ -7,7 +7,7 @@ use eggfuse_ir::{Function, Tensor};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
-use super::{Body, Rule};
+use super::Rule;
 use crate::fusion::numerics::Numerics;
 use crate::fusion::region::RegionGraph;
 use crate::fusion::trial::{Trial, random_tensor};
@@ -49,11 +49,11 @@ fn check(rule: &Rule, function: &Function, rng: &mut SmallRng, has_specials: boo
 }
 
 #[test]
-fn native_rules_hold() {
+fn built_in_rules_hold() {
     for seed in 0..TRIALS {
         let mut rng = SmallRng::seed_from_u64(seed);
         let functions = examples(&mut rng, if seed % 3 == 0 { "f32" } else { "f64" });
-        for rule in Rule::built_in().iter().filter(|rule| matches!(rule.body, Body::Native(..))) {
+        for rule in Rule::built_in() {
             let name = rule.name.replace('-', "_");
             let own: Vec<_> =
                 functions.iter().filter(|function| function.name.split("__").next() == Some(&name)).collect();
@@ -62,13 +62,6 @@ fn native_rules_hold() {
                 check(rule, function, &mut rng, seed % 2 == 1 && rule.numerics != Numerics::Approximate);
             }
         }
-    }
-}
-
-#[test]
-fn built_in_identities_hold() {
-    for rule in Rule::built_in() {
-        assert_eq!(rule.check(), Ok(()), "{}", rule.name);
     }
 }
 

@@ -5,38 +5,13 @@ use eggfuse_dialects::nn::{self, ZeroRows};
 use eggfuse_dialects::prim::{self, Binary, Reduction, Unary};
 use eggfuse_ir::{AXES, AXIS, Elem, Trait};
 
-use super::scores::is_zero_or_one;
+use super::masks::{Condition, is_zero_or_one};
 use crate::fusion::budgets::CHAIN;
 use crate::fusion::graph::{Graph, Node};
 use crate::fusion::known::matrix;
 use crate::fusion::numerics::hides;
 
-/// A boolean, or its negation.
-#[derive(Clone, Copy)]
-struct Condition {
-    class: Id,
-    holds: bool,
-}
-
 impl Condition {
-    /// Without the negations and the casts around it.
-    fn of(g: &Graph, mut class: Id, mut holds: bool) -> Condition {
-        let mut fuel = CHAIN.fuel();
-        while fuel.spend(g).is_some() {
-            let keeps_truth = |&from: &Id| g.elem(from) == Elem::Bool || g.elem(class) == Elem::Bool;
-            if let Some(inner) = g.source(class, Unary::Not.kind()).filter(|_| g.elem(class) == Elem::Bool) {
-                (class, holds) = (inner, !holds);
-            } else if let Some(inner) =
-                g.source(class, &prim::CAST).filter(keeps_truth).or(g.source(class, &prim::BROADCAST))
-            {
-                class = inner;
-            } else {
-                break;
-            }
-        }
-        Condition { class: g.find(class), holds }
-    }
-
     /// Whether it says that every score of a row is -inf.
     fn is_masked_row(self, g: &Graph, scores: Id) -> bool {
         let along_rows = |class, op: Reduction| {
@@ -49,7 +24,7 @@ impl Condition {
             Some(equality.operands[1 - at])
         };
         let all = along_rows(self.class, if self.holds { Reduction::Min } else { Reduction::Max });
-        let tested = match all.filter(|&each| g.elem(each) == Elem::Bool || is_zero_or_one(g, each)) {
+        let tested = match all.filter(|&each| is_zero_or_one(g, each)) {
             Some(each) => infinite(Condition::of(g, each, self.holds)),
             None => infinite(self).and_then(|max| along_rows(max, Reduction::Max)),
         };
@@ -151,7 +126,7 @@ impl Weights {
             let mask = g.as_op(self.scores, &prim::SELECT)?.clone();
             let fill = (1..3).find(|&at| g.number(mask.operands[at]).is_some_and(hides))?;
             let hidden = Condition::of(g, mask.operands[0], fill == 1);
-            if (hidden.class, hidden.holds) != (zeroes.class, zeroes.holds) {
+            if hidden != zeroes {
                 return None;
             }
             let mut operands = mask.operands.clone();

@@ -7,9 +7,11 @@
 mod layout;
 mod polynomial;
 mod product;
+mod range;
 mod sum;
 mod terms;
 
 pub(super) use polynomial::Cubic;
 pub(super) use product::Product;
+pub(super) use range::Range;
 pub(super) use sum::Sum;

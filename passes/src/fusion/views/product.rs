@@ -63,6 +63,20 @@ impl Product {
         }
     }
 
+    /// `(c, x)` if this is `c x²`.
+    pub(in crate::fusion) fn as_square(&self, g: &Graph) -> Option<(f64, Id)> {
+        let signed =
+            |x, power| g.source(x, Unary::Abs.kind()).is_none_or(|own| g.same(own, x)).then_some((x, power));
+        self.find(g, signed).into_iter().find_map(|((x, power), rest)| {
+            let rest = match power {
+                2.0 => rest,
+                1.0 if !rest.terms.is_empty() => rest.cancel(g, x, 1.0)?,
+                _ => return None,
+            };
+            rest.terms.is_empty().then_some((rest.constant, x))
+        })
+    }
+
     /// With the power of its only factor taken inside, until the powers cancel as in `(√x)²`.
     pub(super) fn without_roots(mut self, g: &Graph) -> Option<Product> {
         let mut fuel = CHAIN.fuel();

@@ -5,6 +5,7 @@ use std::marker::PhantomData;
 
 use egg::Id;
 use eggfuse_dialects::prim;
+use eggfuse_dialects::shapes::broadcast_alike;
 use eggfuse_ir::Elem;
 use smallvec::SmallVec;
 
@@ -187,6 +188,9 @@ impl Graph {
     /// Whether a value of type `whole` that is computed from `node` may take the node's operand in its place.
     /// Rounding to 16 bits is skipped only on the way to a result that is rounded so anyway.
     pub(in crate::fusion) fn is_transparent(&self, node: &Node, whole: Elem) -> bool {
+        if node.is(&prim::RESHAPE) {
+            return broadcast_alike(self.shape(node.operands[0]), node.ty.shape());
+        }
         if !node.is(&prim::CAST) {
             return node.is(&prim::BROADCAST);
         }
