@@ -177,6 +177,22 @@ fn rope_is_one_operator_only_if_its_pairs_share_their_entries() {
 }
 
 #[test]
+fn signs_that_cancel_leave_rope_one_operator() {
+    let signs = "%signs = prim.constant {value = [-1.0, -1.0, 1.0, 1.0]} : tensor<4 x f32>";
+    let angles = "%m = prim.neg %a  %t = prim.concat %m, %a {axis = 1}  %c = prim.cos %t";
+    for (sines, operators) in [
+        ("%u = prim.sin %t  %s = prim.mul %u, %signs", 1),
+        ("%u = prim.exp %t  %s = prim.mul %u, %signs", 0),
+        ("%u = prim.add %t, %c  %s = prim.mul %u, %signs", 0),
+        ("%s = prim.mul %c, %signs", 0),
+    ] {
+        let body = format!("{signs}  {angles}  {sines}  %y = nn.rope %x, %c, %s");
+        let bytes = export("%x: tensor<n x 4 x f32>, %a: tensor<n x 2 x f32>", &body);
+        assert_eq!(count(&bytes, "RotaryEmbedding"), operators, "{sines}");
+    }
+}
+
+#[test]
 fn fusing_an_export_again_changes_nothing() {
     for example in ["llama_block", "attention", "gelu"] {
         for options in targets() {

@@ -210,7 +210,8 @@ impl<'a> Export<'a> {
         }
         let nodes = written.model.graph.as_ref().map_or(0, |graph| graph.node_count());
         let operators = function.all_ops().filter_map(|op| op.attrs.get("op_type")?.as_str());
-        let operators: Vec<&str> = operators.collect();
+        // One that is handed on may be a step of a norm that did not fuse.
+        let operators: Vec<&str> = operators.filter(|name| *name != "BatchNormalization").collect();
         let report = Report {
             opset: opsets.current(),
             nodes: nodes - written.fallback_nodes,

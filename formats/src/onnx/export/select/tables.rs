@@ -1,8 +1,9 @@
 //! `nn.rope` has a table entry for each element, and `RotaryEmbedding` one for each pair. The narrow table is found
 //! by following how the wide one was made, which also proves that both members of a pair have the same entry.
+//! On the way they may have opposite ones, as in sines that hold the rotation's signs.
 
-use eggfuse_dialects::prim::{self, Prim, Slice};
-use eggfuse_ir::{Dim, Operation, Value};
+use eggfuse_dialects::prim::{self, Binary, Prim, Slice, Unary};
+use eggfuse_ir::{Dim, Operation, Scalar, Trait, Value};
 use smallvec::smallvec;
 
 use super::Selector;
@@ -14,7 +15,36 @@ impl Selector<'_, '_> {
     /// One entry for each pair along the last axis of `table`, if both of a pair are provably equal.
     pub(super) fn half_table(&mut self, table: Value, is_interleaved: bool) -> Option<Value> {
         let axis = self.b.rank(table) - 1;
-        Halver { selector: self, is_interleaved, budget: MAX_OPS }.half(table, axis)
+        let (half, second) = Halver { selector: self, is_interleaved, budget: MAX_OPS }.half(table, axis)?;
+        (second == Second::Equal).then_some(half)
+    }
+}
+
+/// How the second member of each pair relates to the first.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Second {
+    Equal,
+    Opposite,
+}
+
+impl Second {
+    /// For the result of `op`, if `opposite` of its `varying` operands have opposite members.
+    fn after(op: &Operation, opposite: usize, varying: usize) -> Option<Second> {
+        let is_product =
+            op.is(&prim::MATMUL) || matches!(Binary::of(op.kind), Some(Binary::Mul | Binary::Div));
+        let is_odd =
+            op.kind.has(Trait::Layout) || matches!(Unary::of(op.kind), Some(Unary::Neg | Unary::Sin));
+        match opposite {
+            0 => Some(Second::Equal),
+            2 if is_product => Some(Second::Equal),
+            1 if op.is(Unary::Cos.kind()) => Some(Second::Equal),
+            _ if is_product
+                || (opposite == varying && (is_odd || op.is(&prim::CAST) || op.is(&prim::GATHER))) =>
+            {
+                Some(Second::Opposite)
+            }
+            _ => None,
+        }
     }
 }
 
@@ -25,8 +55,8 @@ struct Halver<'h, 's, 'f> {
 }
 
 impl Halver<'_, '_, '_> {
-    /// The first member of each pair along `axis`, if the second equals it.
-    fn half(&mut self, value: Value, axis: usize) -> Option<Value> {
+    /// The first member of each pair along `axis`, if it tells the second.
+    fn half(&mut self, value: Value, axis: usize) -> Option<(Value, Second)> {
         self.budget = self.budget.checked_sub(1)?;
         let ty = self.selector.b.ty(value);
         let pairs = ty.shape()[axis].as_usize().filter(|size| size % 2 == 0)? / 2;
@@ -38,17 +68,40 @@ impl Halver<'_, '_, '_> {
         let mut operands = op.operands.clone();
         if op.is(&prim::CONCAT) && op.attrs.axes()[0] == axis {
             let are_pairs = !self.is_interleaved || pairs == 1;
-            return (are_pairs && operands.len() == 2 && operands[0] == operands[1]).then(|| operands[0]);
+            let [first, second] = operands[..] else { return None };
+            return Some((first, self.relation(first, second).filter(|_| are_pairs)?));
         }
         let followers = self.selector.b.function.instance(&op).followers(axis);
-        for (index, own) in followers.or_else(|| Some(smallvec![(0, self.merged_pairs(&op, axis)?)]))? {
-            operands[index] = self.half(operands[index], own)?;
+        let followers = followers.or_else(|| Some(smallvec![(0, self.merged_pairs(&op, axis)?)]))?;
+        let mut opposite = 0;
+        for &(index, own) in &followers {
+            let (half, second) = self.half(operands[index], own)?;
+            operands[index] = half;
+            opposite += usize::from(second == Second::Opposite);
         }
-        match op.kind {
-            kind if kind == &prim::RESHAPE => self.selector.regrouped(operands[0], narrow.shape()).ok(),
-            kind if kind == &prim::BROADCAST => self.selector.broadcast(operands[0], narrow.shape()).ok(),
-            kind => self.selector.b.typed_op(kind, &operands, op.attrs, narrow).ok(),
+        // An integer may be an index, or may wrap.
+        let is_signed = |&(index, _): &(usize, usize)| self.selector.b.elem(operands[index]).is_float();
+        if opposite > 0 && !(ty.elem().is_float() && followers.iter().all(is_signed)) {
+            return None;
         }
+        let second = Second::after(&op, opposite, followers.len())?;
+        let half = match op.kind {
+            kind if kind == &prim::RESHAPE => self.selector.regrouped(operands[0], narrow.shape()),
+            kind if kind == &prim::BROADCAST => self.selector.broadcast(operands[0], narrow.shape()),
+            kind => self.selector.b.typed_op(kind, &operands, op.attrs, narrow),
+        };
+        Some((half.ok()?, second))
+    }
+
+    fn relation(&self, first: Value, second: Value) -> Option<Second> {
+        let source = |kind, value| self.selector.producer(kind, value).map(|op| op.operands[0]);
+        let signed = |value| {
+            let value = source(&prim::RESHAPE, value).unwrap_or(value);
+            source(Unary::Neg.kind(), value).map_or((false, value), |x| (true, x))
+        };
+        let ((is_negated, a), (is_negated_too, b)) = (signed(first), signed(second));
+        let is_alike = a == b && self.selector.b.ty(first) == self.selector.b.ty(second);
+        is_alike.then_some(if is_negated == is_negated_too { Second::Equal } else { Second::Opposite })
     }
 
     /// The axis of size 2 that tells the members of a pair apart, if `op` is a reshape that merges one into `axis`.
@@ -61,13 +114,23 @@ impl Halver<'_, '_, '_> {
         (0..from.len()).find(|&at| from[at] == 2 && stride(&from, at) == apart)
     }
 
-    fn half_of_fixed(&mut self, value: Value, axis: usize, pairs: usize) -> Option<Value> {
+    fn half_of_fixed(&mut self, value: Value, axis: usize, pairs: usize) -> Option<(Value, Second)> {
         let tensor = self.selector.fixed.get(self.selector.b.function, value)?;
-        let entry = tensor.sizes()[axis + 1..].iter().product::<usize>() * tensor.elem().bytes();
-        let (member, step) = if self.is_interleaved { (entry, 2) } else { (entry * pairs, 1) };
-        let are_equal =
-            member > 0 && tensor.data().chunks(2 * member).all(|pair| pair[..member] == pair[member..]);
+        let entry = tensor.sizes()[axis + 1..].iter().product::<usize>();
+        let (distance, step) = if self.is_interleaved { (entry, 2) } else { (entry * pairs, 1) };
+        let members = || {
+            let firsts = (0..tensor.len()).filter(|at| (at / distance).is_multiple_of(2));
+            firsts.map(|at| (tensor.get(at), tensor.get(at + distance)))
+        };
+        if distance == 0 {
+            return None;
+        }
+        // The sign of a zero does not count, since the first position's sines have either.
+        let second = match members().all(|(a, b)| a == b || [a, b].map(Scalar::to_f64) == [0.0; 2]) {
+            true => Second::Equal,
+            false => members().all(|(a, b)| a.to_f64() == -b.to_f64()).then_some(Second::Opposite)?,
+        };
         let first = Slice { axis, start: Dim::ZERO, size: pairs.into(), step };
-        are_equal.then(|| self.selector.strided_slice(value, &first).ok())?
+        Some((self.selector.strided_slice(value, &first).ok()?, second))
     }
 }
