@@ -2,7 +2,7 @@
 
 use eggfuse_dialects::nn;
 use eggfuse_formats::checkpoint::UNFUSED;
-use eggfuse_ir::{Attr, Module, OpKind};
+use eggfuse_ir::{Attr, Bindings, Module, OpKind};
 use eggfuse_passes::FusionOptions;
 
 use crate::{Error, ErrorKind, Result};
@@ -12,6 +12,8 @@ pub(crate) const MAX_THREADS: u16 = 4096;
 
 /// The name that switches every built-in fusion.
 const ALL: &str = "all";
+/// The name that switches the reordering of products.
+const PRODUCTS: &str = "products";
 
 /// Choices for loading a model. The defaults fuse everything and run in f32 on every physical core.
 ///
@@ -27,6 +29,8 @@ pub struct Options {
     pub(crate) threads: usize,
     /// Of two switches for one fusion, the later holds.
     fusions: Vec<(String, bool)>,
+    /// The sizes that symbols typically have.
+    sizes: Bindings,
 }
 
 impl Options {
@@ -52,10 +56,16 @@ impl Options {
     }
 
     /// Switches one fusion on or off, whatever a checkpoint's `config.json` says. `name` is that of an `nn` op,
-    /// such as `"attention"` or `"rms_norm"`, or it is `"all"`; with any other, loading fails.
+    /// such as `"attention"` or `"rms_norm"`, or it is `"products"` for the reordering of matrix products, or `"all"`;
+    /// with any other, loading fails.
     pub fn fusion(mut self, name: &str, is_on: bool) -> Options {
         self.fusions.push((name.to_owned(), is_on));
         self
+    }
+
+    #[cfg(feature = "cli")]
+    pub(crate) fn typical_sizes(self, sizes: Bindings) -> Options {
+        Options { sizes, ..self }
     }
 
     /// These options, and the module's own switches where they say nothing.
@@ -75,9 +85,16 @@ impl Options {
     }
 
     pub(crate) fn fusion_options(&self) -> Result<FusionOptions> {
-        let mut options = FusionOptions::default();
+        let mut options = FusionOptions { sizes: self.sizes.clone(), ..FusionOptions::default() };
         for (name, is_on) in &self.fusions {
-            let ops = if name == ALL { nn::DIALECT.ops().collect() } else { vec![fused_op(name)?] };
+            let ops = match &**name {
+                ALL => nn::DIALECT.ops().collect(),
+                PRODUCTS => Vec::new(),
+                name => vec![fused_op(name)?],
+            };
+            if matches!(&**name, ALL | PRODUCTS) {
+                options.keeps_products = !is_on;
+            }
             options.disabled.retain(|op| !ops.contains(op));
             options.disabled.extend(ops.into_iter().filter(|_| !is_on));
         }
@@ -87,7 +104,7 @@ impl Options {
 
 fn fused_op(name: &str) -> Result<OpKind> {
     let ops = || nn::DIALECT.ops();
-    let names = || ops().map(|op| op.mnemonic()).chain([ALL]).collect::<Vec<_>>();
+    let names = || ops().map(|op| op.mnemonic()).chain([PRODUCTS, ALL]).collect::<Vec<_>>();
     ops().find(|op| op.mnemonic() == name).ok_or_else(|| unknown(name, &names()))
 }
 

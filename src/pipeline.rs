@@ -55,7 +55,7 @@ pub(crate) fn reporting_fusion(
     options: FusionOptions,
     observe: impl Fn(&Function, FusionReport) + Send + Sync + 'static,
 ) -> Pass {
-    Pass::new(FUSION, "Find fused ops by equality saturation", move |function| {
+    Pass::new(FUSION, "Find fused ops and cheaper products by equality saturation", move |function| {
         passes::fuse(function, &options).map(|report| observe(function, report))
     })
 }
@@ -73,7 +73,7 @@ pub(crate) fn fuse(options: FusionOptions) -> Vec<Pass> {
 /// `fusion`, with the passes that prepare for it and those that tidy up after it.
 fn around(fusion: &Pass) -> Vec<Pass> {
     let (before, after) =
-        (list(&[EINSUM, CANONICALIZE, FOLD, CANONICALIZE]), list(&[FOLD, CANONICALIZE, CSE]));
+        (list(&[CANONICALIZE, FOLD, CANONICALIZE]), list(&[EINSUM, FOLD, CANONICALIZE, CSE]));
     [before, vec![fusion.clone()], after].concat()
 }
 

@@ -26,7 +26,7 @@ fn with_rules(rules: &str, flags: &[&str], model: &str) -> Outcome {
 
 #[test]
 fn explanations() {
-    for name in ["activations", "attention", "near_misses", "norms", "turned_off"] {
+    for name in ["activations", "attention", "near_misses", "norms", "products", "turned_off"] {
         let text = read(&format!("tests/ir/fusion/{name}.mlir"));
         let flags: Vec<_> = text.lines().next().unwrap().split_whitespace().skip(2).collect();
         let explained = ir_opt(&[&flags[..], &["--explain"]].concat(), &text);
@@ -58,6 +58,75 @@ fn the_drawing_shows_before_the_egraph_and_after() {
 fn flags_that_would_do_nothing_are_refused() {
     ir_opt(&["--explain"], MODEL).fails(2, "--explain needs --fuse");
     ir_opt(&["--fuse", "--fusion", "relu=off"], MODEL).fails(2, "gelu_tanh");
+}
+
+#[test]
+fn what_is_switched_off_stays_as_it_was() {
+    let fused = |switches: &str, model: &str| ir_opt(&["--fuse", "--fusion", switches], model).success();
+    let attention = "func.func @main(%q: tensor<2 x n x 8 x f32>, %k: tensor<2 x 8 x n x f32>) {
+      %scores = prim.matmul %q, %k
+      %weights = nn.softmax %scores {axis = 2}
+      %y = prim.matmul %weights, %q
+      return %y
+    }";
+    assert!(fused("softmax=off", attention).contains("nn.attention"));
+    assert!(!fused("attention=off,softmax=off", attention).contains("nn.attention"));
+    let block = read("examples/llama_block.mlir");
+    assert!(!fused("all=off", &block).contains("nn."));
+    assert_eq!(fused("all=off,rope=on", &block).matches("nn.").count(), 2);
+    let products = read("tests/ir/fusion/products.mlir");
+    for switch in ["products=off", "all=off"] {
+        assert_eq!(fused(switch, &products), ir_opt(&[], &products).success());
+    }
+}
+
+#[test]
+fn a_fusion_that_is_off_hides_no_rule() {
+    let rules = "eggfuse-rules 1\nrule rough approximate: x * sigmoid(1.702 * x) => gelu(x)";
+    let model = "func.func @main(%x: tensor<n x f32>) {
+      %slope = prim.constant {value = 1.702} : tensor<f32>
+      %logit = prim.mul %slope, %x
+      %gate = prim.sigmoid %logit
+      %y = prim.mul %x, %gate
+      return %y
+    }";
+    let fused = with_rules(rules, &["--approximate", "--fusion", "quick_gelu=off"], model).success();
+    assert!(fused.contains("nn.gelu "), "{fused}");
+}
+
+#[test]
+fn a_typical_size_decides_the_order_of_products() {
+    let model = "func.func @main(%x: tensor<n x 512 x f32>, %a: tensor<512 x 512 x f32>, %b: tensor<512 x 512 x f32>) {
+      %h = prim.matmul %x, %a
+      %y = prim.matmul %h, %b
+      return %y
+    }";
+    let merges =
+        |size: &str| ir_opt(&["--fuse", "--dim", size], model).success().contains("prim.matmul %a, %b");
+    assert_eq!(["n=1", "n=256", "n=4096"].map(merges), [false, false, true]);
+    let misspelled = ir_opt(&["--fuse", "--dim", "m=1"], model);
+    assert!(misspelled.stderr.contains("no dimension called \"m\""), "{}", misspelled.stderr);
+}
+
+#[test]
+fn a_budget_that_stops_a_search_is_the_reason_given() {
+    let explained = |factors: usize| {
+        let params: String = (0..factors).map(|at| format!(", %f{at}: tensor<8 x f32>")).collect();
+        let steps: String =
+            (0..factors).map(|at| format!("%p{} = prim.mul %p{at}, %f{at}\n", at + 1)).collect();
+        let model = format!(
+            "func.func @main(%x: tensor<n x 8 x f32>{params}) {{
+               %p0 = prim.sigmoid %x
+               {steps} %y = prim.mul %p{factors}, %x
+               return %y
+             }}"
+        );
+        ir_opt(&["--fuse", "--explain"], model).stderr
+    };
+    assert!(explained(6).contains("1 x nn.silu"), "{}", explained(6));
+    assert!(explained(12).contains("1 x nn.silu"), "{}", explained(12));
+    assert!(explained(20).contains("stopped at the budget of 16 factors in a product"), "{}", explained(20));
+    assert!(!explained(20).contains("not the gate's own input"), "{}", explained(20));
 }
 
 #[test]

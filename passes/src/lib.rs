@@ -3,6 +3,7 @@
 mod canonicalize;
 mod constants;
 mod einsum;
+mod estimate;
 mod fold;
 mod fusion;
 mod in_place;

@@ -1,4 +1,4 @@
-//! `--dim NAME=N`: sizes for a model's symbols, where there are no inputs to take them from.
+//! `--dim NAME=N`: sizes for a model's symbols, as hints to the cost, and where there are no inputs to take them from.
 
 use clap::Args;
 use eggfuse_ir::{Bindings, Dim, Function, Symbol, closest};
@@ -11,7 +11,7 @@ const DEFAULT_SIZES: [i64; 4] = [64, 16, 4, 1];
 
 #[derive(Args)]
 pub(super) struct DimArgs {
-    /// The size of a symbolic dimension; the default is 1 for a batch and 64 for any other
+    /// The typical size of a symbolic dimension, by which products are ordered; made-up inputs and memory plans get it too, and else 1 for a batch and 64 for any other
     #[arg(long, value_name = "NAME=N", value_parser = parse)]
     dim: Vec<(String, i64)>,
 }
@@ -26,6 +26,11 @@ fn parse(argument: &str) -> Result<(String, i64), String> {
 impl DimArgs {
     pub(super) fn is_empty(&self) -> bool {
         self.dim.is_empty()
+    }
+
+    /// The sizes that are given, of which the later holds.
+    pub(super) fn given(&self) -> Bindings {
+        self.dim.iter().rev().map(|(name, size)| (name.as_str().into(), *size)).collect()
     }
 
     /// A size for each symbol of `function`.

@@ -24,7 +24,7 @@ pub(super) struct ExportArgs {
     no_fallback: bool,
     /// Run the model and its export, and write nothing unless they agree
     #[arg(long)]
-    check: bool,
+    pub check: bool,
     #[command(flatten)]
     pub inputs: InputArgs,
 }

@@ -72,7 +72,8 @@ impl Fusion {
 
     /// The pass, without the fused ops that `switches` turns off.
     pub(super) fn pass(&self, switches: &Options) -> Result<Pass> {
-        let options = FusionOptions { disabled: switches.fusion_options()?.disabled, ..self.options.clone() };
+        let FusionOptions { disabled, keeps_products, sizes, .. } = switches.fusion_options()?;
+        let options = FusionOptions { disabled, keeps_products, sizes, ..self.options.clone() };
         let reports = self.reports.clone();
         Ok(pipeline::reporting_fusion(options, move |function, report| {
             reports.lock().expect("passes run on one thread").push((function.name.clone(), report));

@@ -241,7 +241,19 @@ impl Driver<'_> {
     fn run_passes(&mut self, Loaded { module, source, .. }: &mut Loaded) -> Result<()> {
         let style = self.style();
         let mut verifying = Duration::ZERO;
-        let fusion = self.fusion.pass(&self.options.fusions.options().over(module)?)?;
+        let dims = &self.options.export.inputs.dims;
+        let fusion =
+            self.fusion.pass(&self.options.fusions.options().typical_sizes(dims.given()).over(module)?)?;
+        // A memory plan and a check refuse such a name themselves.
+        if self.options.print_memory_plan.is_none() && !self.options.export.check {
+            let mistakes: Option<Vec<_>> =
+                module.functions.iter().map(|function| dims.bindings(function).err()).collect();
+            mistakes
+                .iter()
+                .flatten()
+                .take(1)
+                .for_each(|mistake| output::note(format_args!("warning: {mistake}")));
+        }
         let passes = requested_passes(self.matches, &fusion)?;
         let observe = |report: PassReport<'_>| {
             self.times.push((report.pass.name, report.running));

@@ -6,7 +6,7 @@ use crate::Options;
 
 #[derive(Args)]
 pub(super) struct FusionArgs {
-    /// Switch a fusion such as attention or rms_norm, or all, whatever the model's config.json says
+    /// Switch a fusion such as attention, rms_norm, products or all, whatever the model's config.json says
     #[arg(long, value_name = "NAME=on|off", value_delimiter = ',', value_parser = switch)]
     fusion: Vec<(String, bool)>,
 }

@@ -1,7 +1,11 @@
 //! The order in which to contract the operands of an einsum.
 
+use std::ops::Add;
+
+use crate::estimate::{RUNS, time};
+
 /// A set of labels, one bit each. An equation has at most 52 letters and 16 axes under its ellipsis.
-pub(super) type Labels = u128;
+pub(crate) type Labels = u128;
 
 /// The search over subsets takes 3ⁿ steps.
 const MAX_OPTIMAL: usize = 10;
@@ -16,11 +20,58 @@ pub(super) struct Step {
     pub(super) kept: Labels,
 }
 
-pub(super) fn set_of(labels: &[usize]) -> Labels {
+#[derive(Clone, Copy)]
+pub(crate) struct Operand {
+    pub labels: Labels,
+    /// A step on such operands alone runs once, at load.
+    pub is_constant: bool,
+}
+
+pub(crate) struct Plan {
+    pub(super) steps: Vec<Step>,
+    pub work: Work,
+}
+
+/// What some steps do in each run.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Work {
+    /// The points of sums and of outer products.
+    pub multiply_adds: f64,
+    pub nanoseconds: f64,
+}
+
+impl Work {
+    /// Of a step that combines `operands` and keeps the labels `kept`.
+    pub(crate) fn of(operands: &[Operand], kept: Labels, sizes: &[f64]) -> Work {
+        let all = operands.iter().fold(0, |all, operand| all | operand.labels);
+        let points = volume(all, sizes);
+        let elements =
+            operands.iter().map(|operand| operand.labels).chain([kept]).map(|set| volume(set, sizes));
+        let nanoseconds = time(points, elements.sum::<f64>() * size_of::<f32>() as f64);
+        if operands.iter().all(|operand| operand.is_constant) {
+            return Work { multiply_adds: 0.0, nanoseconds: nanoseconds / RUNS };
+        }
+        let is_elementwise = all == kept && operands.iter().any(|operand| operand.labels == all);
+        Work { multiply_adds: if is_elementwise { 0.0 } else { points }, nanoseconds }
+    }
+}
+
+impl Add for Work {
+    type Output = Work;
+
+    fn add(self, other: Work) -> Work {
+        Work {
+            multiply_adds: self.multiply_adds + other.multiply_adds,
+            nanoseconds: self.nanoseconds + other.nanoseconds,
+        }
+    }
+}
+
+pub(crate) fn set_of(labels: &[usize]) -> Labels {
     labels.iter().fold(0, |set, label| set | 1 << label)
 }
 
-fn members(mut set: Labels) -> impl Iterator<Item = usize> {
+pub(crate) fn members(mut set: Labels) -> impl Iterator<Item = usize> {
     std::iter::from_fn(move || {
         let label = (set != 0).then(|| set.trailing_zeros() as usize)?;
         set &= set - 1;
@@ -32,24 +83,42 @@ pub(super) fn volume(set: Labels, sizes: &[f64]) -> f64 {
     members(set).map(|label| sizes[label]).product()
 }
 
-/// The steps with the fewest multiplications, or for many operands a greedy guess at them.
-pub(super) fn plan(operands: &[Labels], output: Labels, sizes: &[f64]) -> Vec<Step> {
-    if operands.len() <= MAX_OPTIMAL {
-        optimal(operands, output, sizes)
-    } else {
-        greedy(operands, output, sizes)
+/// The steps that take the least time, or for many operands a greedy guess at them. A label that only one operand
+/// has is summed before any of them.
+pub(crate) fn plan(operands: &[Operand], output: Labels, sizes: &[f64]) -> Plan {
+    let (mut seen, mut needed) = (0, output);
+    for operand in operands {
+        needed |= seen & operand.labels;
+        seen |= operand.labels;
     }
+    let sums = operands.iter().filter(|operand| operand.labels & !needed != 0);
+    let mut work = sums.fold(Work::default(), |work, x| work + Work::of(&[*x], x.labels & needed, sizes));
+    let mut terms: Vec<_> = operands.iter().map(|x| Operand { labels: x.labels & needed, ..*x }).collect();
+    let steps = match terms.len() {
+        0 | 1 => Vec::new(),
+        2..=MAX_OPTIMAL => optimal(&terms, output, sizes),
+        _ => greedy(&terms.iter().map(|term| term.labels).collect::<Vec<_>>(), output, sizes),
+    };
+    for step in &steps {
+        let pair = [terms[step.left], terms[step.right]];
+        work = work + Work::of(&pair, step.kept, sizes);
+        terms.push(Operand { labels: step.kept, is_constant: pair.iter().all(|term| term.is_constant) });
+    }
+    Plan { steps, work }
 }
 
-fn optimal(operands: &[Labels], output: Labels, sizes: &[f64]) -> Vec<Step> {
+fn optimal(operands: &[Operand], output: Labels, sizes: &[f64]) -> Vec<Step> {
     let all = (1 << operands.len()) - 1;
     let mut labels = vec![0; all + 1];
     for subset in 1..=all {
-        labels[subset] = labels[subset & (subset - 1)] | operands[subset.trailing_zeros() as usize];
+        labels[subset] = labels[subset & (subset - 1)] | operands[subset.trailing_zeros() as usize].labels;
     }
     // For each subset of the operands, its labels that the output or another operand needs.
     let kept: Vec<Labels> =
         (0..=all).map(|subset| labels[subset] & (output | labels[all ^ subset])).collect();
+    let varying =
+        (0..operands.len()).filter(|&at| !operands[at].is_constant).fold(0, |set, at| set | 1 << at);
+    let product = |subset: usize| Operand { labels: kept[subset], is_constant: subset & varying == 0 };
     // For each subset of the operands, the least cost of contracting it, and the left side of its last step.
     let mut best = vec![(0.0, 0); all + 1];
     for subset in (1..=all).filter(|subset| !subset.is_power_of_two()) {
@@ -58,7 +127,8 @@ fn optimal(operands: &[Labels], output: Labels, sizes: &[f64]) -> Vec<Step> {
         let lefts = parts.skip(1).filter(|part| part & (1 << subset.trailing_zeros()) != 0);
         let costs = lefts.map(|left| {
             let right = subset ^ left;
-            (best[left].0 + best[right].0 + volume(kept[left] | kept[right], sizes), left)
+            let last = Work::of(&[product(left), product(right)], kept[subset], sizes);
+            (best[left].0 + best[right].0 + last.nanoseconds, left)
         });
         best[subset] = costs
             .min_by(|a: &(f64, usize), b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1).reverse()))

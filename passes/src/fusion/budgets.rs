@@ -44,6 +44,10 @@ budgets! {
     RELAID = 12, "ops between a layout and its undoing";
     VARIABLES = 24, "values tried as the variable of a polynomial";
 
+    /// The planner tries every order. A longer chain is ordered piece by piece.
+    CHAINED = 7, "factors in a chain of products";
+    EINSUMS = 6, "products in a sum";
+
     // Single rules.
     PARTS = 8, "parts of a concat";
     ROW_WIDTH = 1024, "columns in a stored permutation";

@@ -4,10 +4,12 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fmt;
 
 use egg::{Id, Symbol};
-use eggfuse_ir::{Location, OpKind};
+use eggfuse_ir::{Location, OpKind, Trait};
 use indexmap::{IndexMap, IndexSet};
 
 use super::budgets::Budget;
+use super::cost::Estimate;
+use super::graph::Attempt;
 use super::region::{Change, Plan};
 use super::traversal::post_order;
 
@@ -22,6 +24,13 @@ struct Rewrite {
     rules: Vec<Symbol>,
 }
 
+struct Occurrence {
+    /// Where each op that it replaced came from.
+    places: Vec<Location>,
+    /// Before and after.
+    work: [Estimate; 2],
+}
+
 #[derive(PartialEq, Eq, Hash)]
 struct NearMiss {
     op: OpKind,
@@ -33,8 +42,7 @@ struct NearMiss {
 /// Displays as the text of `ir-opt --explain`.
 #[derive(Default)]
 pub struct Explanation {
-    /// For each instance, where each op that it replaced came from.
-    rewrites: IndexMap<Rewrite, Vec<Vec<Location>>>,
+    rewrites: IndexMap<Rewrite, Vec<Occurrence>>,
     near_misses: IndexMap<NearMiss, Vec<Location>>,
     /// The ops that stay as they were, at which each budget cut a search short.
     stops: IndexMap<&'static Budget, Vec<Location>>,
@@ -56,14 +64,20 @@ impl Explanation {
         {
             let (replaced, places) = change.replaced.iter().filter_map(|&class| plan.origin(class)).unzip();
             let rules = chain(plan, change, &proofs);
-            let rewrite = Rewrite { op: plan.extraction.node(change.class).kind, replaced, rules };
-            self.rewrites.entry(rewrite).or_default().push(places);
+            let (g, sides) = (&plan.graph, plan.sides(change));
+            let last = plan.extraction.node(change.class);
+            let product = sides[1].iter().find(|node| node.has(Trait::Contraction) && !last.is_fused());
+            let rewrite = Rewrite { op: product.unwrap_or(&last).kind, replaced, rules };
+            let work = sides.map(|nodes| nodes.iter().map(|node| g.estimates(node, [&g.scale])[0]).sum());
+            self.rewrites.entry(rewrite).or_default().push(Occurrence { places, work });
         }
         for ((class, op), reason) in near_misses(plan, disabled) {
             let Some((at, loc)) = plan.origin(class) else { continue };
             self.near_misses.entry(NearMiss { op, at, reason }).or_default().push(loc);
         }
-        let stops = plan.graph.stops.iter().map(|stop| (plan.graph.find(stop.class), stop.budget));
+        let searches =
+            plan.graph.stops.iter().map(|&(attempt, budget)| (plan.graph.find(attempt.class), budget));
+        let stops = searches.chain(plan.extraction.stops.iter().copied());
         for (class, budget) in stops.filter(|&(class, _)| plan.is_unchanged(class)).collect::<BTreeSet<_>>() {
             self.stops.entry(budget).or_default().extend(plan.origin(class).map(|(_, loc)| loc));
         }
@@ -98,6 +112,14 @@ fn near_misses(plan: &Plan, disabled: &[OpKind]) -> IndexMap<(Id, OpKind), Strin
             misses.insert((class, unused.kind), reason.to_owned());
         }
     }
+    let canonical = |attempt: Attempt| Attempt { class: g.find(attempt.class), ..attempt };
+    let stops: HashMap<_, _> =
+        g.stops.iter().map(|&(attempt, budget)| (canonical(attempt), budget)).collect();
+    // A search that was cut short, there or one op further on, does not know why it failed.
+    let stopped_by = |attempt: Attempt| {
+        let mut classes = [attempt.class].into_iter().chain(g.egraph[attempt.class].parents());
+        classes.find_map(|class| stops.get(&canonical(Attempt { class, ..attempt })))
+    };
     for declined in &g.declined {
         // A class that a rule built is reported as the class of the source that it is part of.
         let users = |class: Id| g.egraph[class].parents().map(|user| g.find(user));
@@ -105,8 +127,10 @@ fn near_misses(plan: &Plan, disabled: &[OpKind]) -> IndexMap<(Id, OpKind), Strin
         let mut candidates = [anchor].into_iter().chain(users(anchor)).chain(users(anchor).flat_map(users));
         let class = candidates.find(|&class| plan.origin(class).is_some());
         if let Some(class) = class.filter(|&class| plan.extraction.is_live(class)) {
-            let stopped =
-                declined.stopped_by.map(|budget| format!("the search stopped at its budget of {budget}"));
+            let stopped = declined
+                .attempt
+                .and_then(stopped_by)
+                .map(|budget| format!("the search stopped at its budget of {budget}"));
             misses.insert((class, declined.op), stopped.unwrap_or_else(|| declined.reason.clone()));
         }
     }
@@ -124,6 +148,22 @@ fn write_places<'a>(
     if hidden > 0 { writeln!(f, " and {hidden} more") } else { writeln!(f) }
 }
 
+/// `amount` to three digits, with the SI prefix that suits it.
+fn prefixed(amount: f64, prefixes: &[&str]) -> String {
+    let thousands = ((amount.max(1.0).log10() / 3.0) as usize).min(prefixes.len() - 1);
+    let rest = amount / 1000f64.powi(thousands as i32);
+    let decimals = if thousands == 0 { 0 } else { 2usize.saturating_sub(rest.log10() as usize) };
+    format!("{rest:.decimals$} {}", prefixes[thousands])
+}
+
+impl fmt::Display for Estimate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [arithmetic, bytes] =
+            [self.arithmetic, self.bytes].map(|x| prefixed(x, &["", "k", "M", "G", "T", "P"]));
+        write!(f, "{}s ({arithmetic}op, {bytes}B)", prefixed(self.nanoseconds, &["n", "µ", "m", ""]))
+    }
+}
+
 impl fmt::Display for Explanation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.rewrites.is_empty() {
@@ -133,14 +173,19 @@ impl fmt::Display for Explanation {
             writeln!(f, "{} x {}", instances.len(), op.name)?;
             let rules: Vec<_> = rules.iter().map(Symbol::to_string).collect();
             writeln!(f, "  by rules  {}", rules.join(", "))?;
+            let [before, after] = [0, 1].map(|at| instances.iter().map(|one| one.work[at]).sum::<Estimate>());
+            writeln!(f, "  work      {before} -> {after}")?;
             let width = replaced.iter().map(|kind| kind.name.len()).max().unwrap_or(0);
-            for (index, (kind, loc)) in replaced.iter().zip(&instances[0]).enumerate() {
+            for (index, (kind, loc)) in replaced.iter().zip(&instances[0].places).enumerate() {
                 let heading = if index == 0 { "replaces" } else { "" };
                 writeln!(f, "  {heading:8}  {:width$} at {loc}", kind.name)?;
             }
             if instances.len() > 1 {
                 write!(f, "  again at  ")?;
-                write_places(f, instances[1..].iter().map(|places| &places[places.len() - 1]))?;
+                write_places(
+                    f,
+                    instances[1..].iter().map(|Occurrence { places, .. }| &places[places.len() - 1]),
+                )?;
             }
         }
         for (NearMiss { op, at, reason }, places) in &self.near_misses {

@@ -3,40 +3,41 @@
 //! A tree cost counts a shared value once for each use, which overflows along a residual stream and hides the
 //! gain of a fusion. Here the cost is that of the whole DAG. The choice starts as the source program, and a class
 //! changes its node when that lowers the total, which reference counts give exactly. So whatever no rule
-//! improves stays as it was written.
+//! improves stays as it was written. Classes that could each do without one shared value also change together.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use egg::{Id, Language};
-use eggfuse_dialects::nn;
-use eggfuse_dialects::prim::{self, Binary};
-use eggfuse_ir::{OpKind, Trait};
 
-use super::budgets::{CHOICE_ROUNDS, REVIVED};
+use super::budgets::{Budget, CHOICE_ROUNDS, REVIVED};
+use super::cost::{Cost, Costs};
 use super::graph::{Graph, INPUT, Node};
 use super::traversal::post_order;
-
-/// More than any spelling in primitives costs.
-const DISABLED_COST: i64 = 1 << 32;
 
 /// The node that computes each class, and which classes the roots need.
 pub(super) struct Extraction {
     choices: Vec<Option<Node>>,
     uses: Vec<u32>,
+    /// The choices that a budget cut short.
+    pub stops: Vec<(Id, &'static Budget)>,
 }
 
 impl Extraction {
-    /// The classes in `roots` are needed. No op of a `disabled` kind is added.
-    pub(super) fn new(g: &Graph, roots: &[Id], source: &HashSet<Node>, disabled: &[OpKind]) -> Extraction {
-        let mut search = Search::from_source(g, source, disabled);
+    /// The classes in `roots` are needed.
+    pub(super) fn new(g: &Graph, roots: &[Id], costs: Costs<'_>) -> Extraction {
+        let mut search = Search::from_source(g, costs);
         search.retain(roots, usize::MAX);
         let order: Vec<Id> = search.order.iter().copied().filter(|&class| g.nodes(class).len() > 1).collect();
-        for _ in 0..CHOICE_ROUNDS.limit {
-            let mut improved = false;
-            for &class in &order {
-                improved |= search.improve(class);
+        for round in 1.. {
+            search.runners_up.clear();
+            search.extraction.stops.clear();
+            let mut improved: Vec<Id> =
+                order.iter().copied().filter(|&class| search.improve(class)).collect();
+            if improved.is_empty() {
+                improved = search.improve_together();
             }
-            if !improved {
+            if improved.is_empty() || round == CHOICE_ROUNDS.limit {
+                search.extraction.stops.extend(improved.into_iter().map(|class| (class, &CHOICE_ROUNDS)));
                 break;
             }
         }
@@ -52,33 +53,9 @@ impl Extraction {
     }
 }
 
-/// Roughly the passes over memory that a node takes, in tenths. Sizes play no part, so that a model fuses alike
-/// at every shape.
-fn cost(g: &Graph, node: &Node) -> i64 {
-    let operands = node.operands.len() as i64;
-    match node.kind {
-        _ if operands == 0 => 0,
-        _ if node.operands.iter().all(|&x| g.facts(x).is_constant) => 1,
-        kind if kind == &prim::BROADCAST => 6,
-        kind if kind.has(Trait::View) => 1,
-        kind if kind.has(Trait::Contraction) => 40,
-        // A causal attention skips half of its scores.
-        kind if kind == &nn::ATTENTION => {
-            50 + 2 * operands - 15 * i64::from(node.attrs.get("causal").is_some())
-        }
-        _ if node.is_fused() => 11,
-        // An outer product is larger than anything that it is made from.
-        _ if node.is(Binary::Mul.kind()) && node.operands.iter().all(|&x| *g.ty(x) != node.ty) => 35,
-        _ => 10,
-    }
-}
-
 struct Search<'a> {
     g: &'a Graph,
-    disabled: &'a [OpKind],
-    /// See [`Graph::outranked`].
-    outranked: HashSet<Node>,
-    source: &'a HashSet<Node>,
+    costs: Costs<'a>,
     extraction: Extraction,
     /// The classes, each after those that it may use, except within a component.
     order: Vec<Id>,
@@ -86,28 +63,29 @@ struct Search<'a> {
     components: Vec<usize>,
     /// The last input that each class needs in the source. A later one may not exist yet where the class is used.
     horizons: Vec<usize>,
+    /// For each class, the best node of each other class that would let go of it, and what that would cost.
+    runners_up: BTreeMap<Id, BTreeMap<Id, (Cost, Node)>>,
+    /// The classes that the last retaining gave a use, and those that outlived the last releasing.
+    retained: Vec<Id>,
+    survivors: Vec<Id>,
 }
 
 impl<'a> Search<'a> {
     /// Starts from the oldest node of each class, which cannot depend on its own class.
-    fn from_source(g: &'a Graph, source: &'a HashSet<Node>, disabled: &'a [OpKind]) -> Search<'a> {
+    fn from_source(g: &'a Graph, costs: Costs<'a>) -> Search<'a> {
         let count = g.egraph.nodes().len();
-        let extraction = Extraction { choices: vec![None; count], uses: vec![0; count] };
+        let extraction = Extraction { choices: vec![None; count], uses: vec![0; count], stops: Vec::new() };
         let (order, components) = components(g);
-        let outranked = g
-            .outranked
-            .iter()
-            .map(|&id| g.egraph.id_to_node(id).clone().map_children(|x| g.find(x)))
-            .collect();
         let mut search = Search {
             g,
-            disabled,
-            outranked,
-            source,
+            costs,
             extraction,
             order,
             components,
             horizons: vec![0; count],
+            runners_up: BTreeMap::new(),
+            retained: Vec::new(),
+            survivors: Vec::new(),
         };
         for (index, node) in g.egraph.nodes().iter().enumerate() {
             let class = usize::from(g.find(index.into()));
@@ -120,84 +98,122 @@ impl<'a> Search<'a> {
         search
     }
 
-    fn cost(&self, node: &Node) -> i64 {
-        match self.disabled.contains(&node.kind) && !self.source.contains(node) {
-            true => DISABLED_COST,
-            false => cost(self.g, node) + 2 * i64::from(self.outranked.contains(node)),
-        }
-    }
-
     fn horizon(&self, node: &Node) -> usize {
         node.operands.iter().map(|&x| self.horizons[usize::from(x)]).max().unwrap_or(0)
     }
 
     /// Tries each node of the class. One that nothing uses yet is judged as if something did.
     fn improve(&mut self, class: Id) -> bool {
+        let was_live = self.extraction.is_live(class);
         if self.retain(&[class], REVIVED.limit).is_none() {
             return false;
         }
         let g = self.g;
         let mut improved = false;
         for node in g.nodes(class) {
-            let is_available = !node.is(&INPUT) && self.horizon(node) <= self.horizons[usize::from(class)];
-            if node == self.extraction.node(class) || !is_available || self.closes_cycle(class, node) {
-                continue;
-            }
-            let previous = self.extraction.node(class).clone();
-            let Some(change) = self.switch(class, node.clone(), REVIVED.limit) else { continue };
+            let Some((change, previous)) = self.try_switch(class, node) else { continue };
             if change < 0 {
                 improved = true;
-            } else {
-                self.switch(class, previous, usize::MAX);
+                continue;
             }
+            for &shared in self.survivors.iter().filter(|shared| was_live && !self.retained.contains(shared))
+            {
+                let best =
+                    self.runners_up.entry(shared).or_default().entry(class).or_insert((change, node.clone()));
+                if change < best.0 {
+                    *best = (change, node.clone());
+                }
+            }
+            self.switch(class, previous, usize::MAX);
         }
         self.release(&[class]);
         improved
     }
 
+    /// A shared value dies only when the last of its users lets go of it. Gives the classes that changed.
+    fn improve_together(&mut self) -> Vec<Id> {
+        let mut improved = Vec::new();
+        for group in std::mem::take(&mut self.runners_up).into_values().filter(|group| group.len() > 1) {
+            let (mut total, mut undo) = (0, Vec::new());
+            for (class, (_, node)) in group {
+                if self.extraction.is_live(class)
+                    && let Some((change, previous)) = self.try_switch(class, &node)
+                {
+                    total += change;
+                    undo.push((class, previous));
+                }
+            }
+            for (class, previous) in undo.into_iter().rev() {
+                match total < 0 {
+                    true => improved.push(class),
+                    false => drop(self.switch(class, previous, usize::MAX)),
+                }
+            }
+        }
+        improved
+    }
+
+    /// Chooses `node` for a live class if it can be, and gives the change in the cost and the node before.
+    fn try_switch(&mut self, class: Id, node: &Node) -> Option<(Cost, Node)> {
+        let is_available = !node.is(&INPUT) && self.horizon(node) <= self.horizons[usize::from(class)];
+        if node == self.extraction.node(class) || !is_available || self.closes_cycle(class, node) {
+            return None;
+        }
+        let previous = self.extraction.node(class).clone();
+        let change = self.switch(class, node.clone(), REVIVED.limit);
+        if change.is_none() {
+            self.extraction.stops.push((class, &REVIVED));
+        }
+        Some((change?, previous))
+    }
+
     /// Gives the change in the total cost, or changes nothing if `node` needs more than `limit` unused classes.
     /// Retaining comes first, so that releasing stops at what both nodes share.
-    fn switch(&mut self, class: Id, node: Node, limit: usize) -> Option<i64> {
-        let added = self.cost(&node) + self.retain(&node.operands, limit)?;
+    fn switch(&mut self, class: Id, node: Node, limit: usize) -> Option<Cost> {
+        let added = self.costs.of(&node) + self.retain(&node.operands, limit)?;
         let previous =
             self.extraction.choices[usize::from(class)].replace(node).expect("the class is canonical");
-        Some(added - self.cost(&previous) - self.release(&previous.operands))
+        Some(added - self.costs.of(&previous) - self.release(&previous.operands))
     }
 
     /// Adds a use of each class, and gives the cost of what that brings to life. If that is more than `limit`
     /// classes, it changes nothing.
-    fn retain(&mut self, classes: &[Id], limit: usize) -> Option<i64> {
-        let mut used = classes.to_vec();
+    fn retain(&mut self, classes: &[Id], limit: usize) -> Option<Cost> {
+        let Search { extraction, costs, retained, .. } = self;
+        classes.clone_into(retained);
         let (mut next, mut revived, mut total) = (0, 0, 0);
-        while let Some(&class) = used.get(next) {
-            if !self.extraction.is_live(class) {
+        while let Some(&class) = retained.get(next) {
+            if !extraction.is_live(class) {
                 if revived == limit {
-                    for &counted in &used[..next] {
-                        self.extraction.uses[usize::from(counted)] -= 1;
+                    for &counted in &retained[..next] {
+                        extraction.uses[usize::from(counted)] -= 1;
                     }
                     return None;
                 }
-                let node = self.extraction.node(class);
+                let node = extraction.node(class);
                 revived += 1;
-                total += self.cost(node);
-                used.extend(&node.operands);
+                total += costs.of(node);
+                retained.extend(&node.operands);
             }
-            self.extraction.uses[usize::from(class)] += 1;
+            extraction.uses[usize::from(class)] += 1;
             next += 1;
         }
         Some(total)
     }
 
     /// Drops a use of each class, and gives the cost of what dies with it.
-    fn release(&mut self, classes: &[Id]) -> i64 {
-        let mut pending = classes.to_vec();
-        let mut total = 0;
+    fn release(&mut self, classes: &[Id]) -> Cost {
+        let Search { extraction, costs, survivors, .. } = self;
+        let (mut pending, mut total) = (classes.to_vec(), 0);
+        survivors.clear();
         while let Some(class) = pending.pop() {
-            self.extraction.uses[usize::from(class)] -= 1;
-            if !self.extraction.is_live(class) {
-                let node = self.extraction.node(class);
-                total += self.cost(node);
+            extraction.uses[usize::from(class)] -= 1;
+            let node = extraction.node(class);
+            if !extraction.is_live(class) {
+                total += costs.of(node);
                 pending.extend(&node.operands);
+            } else if !node.operands.is_empty() {
+                survivors.push(class);
             }
         }
         total

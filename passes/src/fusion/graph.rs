@@ -4,13 +4,14 @@ use std::cell::RefCell;
 use std::ops::Deref;
 use std::rc::Rc;
 
-use egg::{Analysis, DidMerge, EGraph, Id, Language};
+use egg::{Analysis, DidMerge, EGraph, Id, Language, Symbol};
 use eggfuse_dialects::prim::{self, Binary, Unary};
 use eggfuse_ir::{Attrs, Dim, Elem, Infer, Instance, OpDef, OpKind, Tensor, Trait, Type, attrs};
 use smallvec::{SmallVec, smallvec};
 
 use super::budgets::{Budget, SPELLINGS};
 use super::known::Known;
+use crate::estimate::Scale;
 
 /// A value from outside the e-graph: an argument, or a result of an op that rewrites do not cross.
 pub(super) static INPUT: OpDef = OpDef { name: "egraph.input", ..OpDef::DEFAULT };
@@ -101,6 +102,8 @@ impl Language for Node {
 #[derive(Debug)]
 pub(super) struct Facts {
     pub ty: Type,
+    /// The oldest node, which for a value of the source is the op that computes it there.
+    pub first: Id,
     pub known: Option<Known>,
     /// It is made of weights and constants alone, so it is computed once, when the model is loaded.
     pub is_constant: bool,
@@ -113,12 +116,13 @@ pub(super) struct Inference;
 impl Analysis<Node> for Inference {
     type Data = Facts;
 
-    fn make(egraph: &mut EGraph<Node, Inference>, node: &Node, _: Id) -> Facts {
+    fn make(egraph: &mut EGraph<Node, Inference>, node: &Node, id: Id) -> Facts {
         let operands: SmallVec<[&Facts; 4]> = node.operands.iter().map(|&x| &egraph[x].data).collect();
         let is_constant =
             node.has(Trait::Stored) || (!operands.is_empty() && operands.iter().all(|x| x.is_constant));
         Facts {
             ty: node.ty.clone(),
+            first: id,
             known: Known::of(node, &operands),
             is_constant,
             is_fused: node.is_fused(),
@@ -128,6 +132,7 @@ impl Analysis<Node> for Inference {
     fn merge(&mut self, a: &mut Facts, b: Facts) -> DidMerge {
         assert_eq!(a.ty, b.ty, "only values of one type are equal");
         a.is_fused |= b.is_fused;
+        a.first = a.first.min(b.first);
         egg::merge_max(&mut a.is_constant, b.is_constant)
             | egg::merge_option(&mut a.known, b.known, |_, _| DidMerge(false, false))
     }
@@ -139,21 +144,24 @@ pub(super) struct Declined {
     pub anchor: Id,
     pub op: OpKind,
     pub reason: String,
-    /// The budget that cut the search short, in which case `reason` may be wrong.
-    pub stopped_by: Option<&'static Budget>,
+    pub attempt: Option<Attempt>,
 }
 
-/// A search that found nothing, and that a budget had cut short.
-pub(super) struct Stop {
+/// One rule, tried on a node of one class.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Attempt {
     pub class: Id,
-    pub budget: &'static Budget,
+    pub rule: Symbol,
 }
 
 pub(super) struct Graph {
     pub egraph: EGraph<Node, Inference>,
-    /// These two are kept only when explanations are.
+    /// The sizes at which work is estimated.
+    pub scale: Scale,
+    /// Kept only when explanations are, as the stops are.
     pub declined: Vec<Declined>,
-    pub stops: Vec<Stop>,
+    /// The attempts that found nothing, and that a budget had cut short.
+    pub stops: Vec<(Attempt, &'static Budget)>,
     /// The budgets that the current search has run out of.
     pub exhausted: RefCell<Vec<&'static Budget>>,
     /// The nodes that a user's rule has rewritten, which lose a tie with what it made of them.
@@ -165,6 +173,7 @@ impl Graph {
         let egraph = EGraph::new(Inference);
         Graph {
             egraph: if explain { egraph.with_explanations_enabled() } else { egraph },
+            scale: Scale::default(),
             declined: Vec::new(),
             stops: Vec::new(),
             exhausted: RefCell::default(),
@@ -227,6 +236,19 @@ impl Graph {
         self.within(&SPELLINGS, &self.egraph[class].nodes)
     }
 
+    pub(super) fn first_node(&self, class: Id) -> &Node {
+        self.egraph.id_to_node(self.facts(class).first)
+    }
+
+    pub(super) fn instance<'a>(&'a self, node: &'a Node) -> Instance<'a> {
+        node.instance(node.operands.iter().map(|&x| self.ty(x)))
+    }
+
+    /// Whether the whole of `class` is known at load.
+    pub(super) fn is_fixed(&self, class: Id) -> bool {
+        self.facts(class).is_constant && self.ty(class).static_sizes().is_some()
+    }
+
     /// A way to compute `class` with an op of this kind.
     pub(super) fn as_op(&self, class: Id, kind: OpKind) -> Option<&Node> {
         self.nodes(class).iter().find(|node| node.is(kind))
@@ -274,7 +296,7 @@ impl Graph {
     /// Notes a near miss, and gives the `None` that the rule returns.
     pub(super) fn decline<T>(&mut self, anchor: Id, op: OpKind, reason: impl Into<String>) -> Option<T> {
         if self.egraph.are_explanations_enabled() {
-            self.declined.push(Declined { anchor, op, reason: reason.into(), stopped_by: None });
+            self.declined.push(Declined { anchor, op, reason: reason.into(), attempt: None });
         }
         None
     }

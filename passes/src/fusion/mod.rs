@@ -3,29 +3,34 @@
 //! Each region is read into an e-graph ([`region`]) whose classes know their type and any constant value
 //! ([`graph`], [`known`]). [`rules`] add equal spellings until none is left to add ([`saturate`]): small identities
 //! bring an expression towards the one definition that each fused op has, and [`views`] let a rule disregard order,
-//! bracketing, constant factors and layout. [`extract`] then picks the cheapest program.
+//! bracketing, constant factors and layout. [`linear`] does so for products of matrices. Rules only add: [`extract`]
+//! alone chooses, by an estimate of time ([`cost`]). Every search is bounded by one of the [`budgets`].
 
 mod budgets;
 mod build;
+mod cost;
 mod dot;
 mod explain;
 mod extract;
 mod graph;
 mod identity;
 mod known;
+mod linear;
 mod numerics;
 mod region;
 mod rules;
 mod saturate;
+mod splice;
 mod traversal;
 mod trial;
 mod views;
 
 use std::collections::HashMap;
 
-use eggfuse_ir::{Diagnostic, Function, OpKind, Result};
+use eggfuse_ir::{Bindings, Diagnostic, Function, OpKind, Result};
 use indexmap::IndexMap;
 
+use crate::estimate::Scale;
 use crate::in_place::overwritten_values;
 pub use dot::Drawing;
 pub use explain::Explanation;
@@ -40,6 +45,10 @@ pub struct FusionOptions {
     pub disabled: Vec<OpKind>,
     /// Whether to use rules that change results by more than rounding.
     pub approximate: bool,
+    /// Whether chains of products stay in the order that the source has them in.
+    pub keeps_products: bool,
+    /// Typical sizes of symbols. Any other counts as large.
+    pub sizes: Bindings,
     /// Rules to use beside the built-in ones.
     pub rules: Vec<Rule>,
     /// Whether the report is to have an explanation.
@@ -73,7 +82,7 @@ pub struct FusionReport {
     pub drawing: Option<Drawing>,
 }
 
-/// Replaces every spelling of a fused op with that op.
+/// Replaces every spelling of a fused op with that op, and every chain of products with the cheapest.
 pub fn fuse(function: &mut Function, options: &FusionOptions) -> Result<FusionReport> {
     fuse_with(function, Rule::built_in(), options)
 }
@@ -85,11 +94,16 @@ fn fuse_with(function: &mut Function, built_in: &[Rule], options: &FusionOptions
         drawing.add_function("before", function);
     }
 
-    let allowed = |rule: &&Rule| options.approximate || rule.numerics != Numerics::Approximate;
+    let allowed = |rule: &&Rule| {
+        (options.approximate || rule.numerics != Numerics::Approximate)
+            && !(options.keeps_products && rule.reorders_products())
+    };
     let rules: Vec<&Rule> = built_in.iter().chain(&options.rules).filter(allowed).collect();
     let overwritten = overwritten_values(function);
     let plan = |region| {
-        RegionGraph::read(function, region, &overwritten, options.explain).optimize(&rules, &options.disabled)
+        let mut source = RegionGraph::read(function, region, &overwritten, options.explain);
+        source.graph.scale = Scale::typical(&options.sizes);
+        source.optimize(&rules, &options.disabled)
     };
     let mut plans: IndexMap<_, _> =
         function.regions_within(Function::BODY).into_iter().map(|region| (region, plan(region))).collect();

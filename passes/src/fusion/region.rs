@@ -6,6 +6,7 @@ use egg::Id;
 use eggfuse_ir::{Builder, Function, Location, OpKind, Operation, RegionId, Trait, Value, Values};
 
 use super::budgets::Budget;
+use super::cost::Costs;
 use super::extract::Extraction;
 use super::graph::{Graph, INPUT, Node, Op, Operands};
 use super::rules::Rule;
@@ -96,7 +97,7 @@ impl RegionGraph {
             source.insert(origin.node.clone());
             origins.entry(graph.find(class)).or_insert(origin);
         }
-        let extraction = Extraction::new(&graph, &roots, &source, disabled);
+        let extraction = Extraction::new(&graph, &roots, Costs::new(&graph, &source, disabled));
         Plan {
             graph,
             extraction,
@@ -197,6 +198,19 @@ impl Plan {
         let loc = Location::fuse(replaced.iter().map(|class| &self.origins[class].loc));
         self.changes.push(Change { class, replaced });
         loc
+    }
+
+    /// The ops that `change` replaces, and those that take their place.
+    pub(super) fn sides(&self, change: &Change) -> [Vec<&Node>; 2] {
+        let mut seen = HashSet::new();
+        let operands = |class| self.extraction.node(class).operands.iter().copied();
+        let top = change.replaced.last().copied();
+        let is_new = |class| (Some(class) == top || !self.origins.contains_key(&class)) && seen.insert(class);
+        let before = change.replaced.iter().map(|class| &self.origins[class].node).collect();
+        [
+            before,
+            post_order(top, operands, is_new).into_iter().map(|class| self.extraction.node(class)).collect(),
+        ]
     }
 
     /// Whether the result still has the op of the source for `class`.

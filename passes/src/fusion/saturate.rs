@@ -8,7 +8,7 @@ use eggfuse_ir::Interrupt;
 use smallvec::SmallVec;
 
 use super::budgets::{Budget, NODES_PER_OP, ROUNDS};
-use super::graph::{Graph, Stop};
+use super::graph::{Attempt, Graph};
 use super::rules::Rule;
 
 /// A smaller graph has the budget of one with this many ops.
@@ -55,11 +55,9 @@ fn rewrite(g: &mut Graph, id: Id, rules: &[&Rule]) -> bool {
         match equal {
             Some(equal) => found.push((rule, equal)),
             None if g.egraph.are_explanations_enabled() => {
-                // A search that was cut short does not know why it failed.
-                for near_miss in &mut g.declined[declined..] {
-                    near_miss.stopped_by = exhausted.first().copied();
-                }
-                g.stops.extend(exhausted.into_iter().map(|budget| Stop { class: id, budget }));
+                let attempt = Attempt { class: id, rule: (*rule.name).into() };
+                g.declined[declined..].iter_mut().for_each(|near_miss| near_miss.attempt = Some(attempt));
+                g.stops.extend(exhausted.into_iter().map(|budget| (attempt, budget)));
             }
             None => {}
         }

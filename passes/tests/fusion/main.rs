@@ -2,6 +2,7 @@
 
 mod depth;
 mod extremes;
+mod products;
 mod respell;
 mod several_results;
 mod support;

@@ -75,7 +75,7 @@ impl ModelArgs {
     /// The model, its inputs, and the time that loading the model took.
     fn load_with_inputs(&self, inputs: &InputArgs) -> Result<(Model, Inputs, Duration)> {
         let start = Instant::now();
-        let model = Model::load_with(&self.model, &self.options())?;
+        let model = Model::load_with(&self.model, &self.options().typical_sizes(inputs.dims.given()))?;
         let loading = start.elapsed();
         let inputs = inputs.read(&model)?;
         Ok((model, inputs, loading))

@@ -3,7 +3,7 @@
 use egg::Id;
 use eggfuse_dialects::prim::{self, Binary, PERM, Reduction, Unary};
 use eggfuse_dialects::shapes::{broadcast_alike, inverse_permutation};
-use eggfuse_ir::{AXES, Attrs, Dim, Elem, Relayout, Shape, Sizes, Trait, attrs};
+use eggfuse_ir::{AXES, Dim, Elem, Relayout, Trait, attrs};
 
 use super::norm::Mean;
 use super::{PRODUCTS, QUOTIENTS, Rule, SUMS, rule};
@@ -21,7 +21,6 @@ pub(super) static RULES: &[Rule] = &[
     rule("sigmoid-from-softplus", Rounding, "exp(-log(1 + exp(x))) = sigmoid(-x), also in the form that cannot overflow", &[Unary::Exp.kind()], sigmoid_from_softplus),
     rule("sigmoid-complement", Rounding, "1 - sigmoid(x) = sigmoid(-x)", SUMS, sigmoid_complement),
     rule("mean-from-sum", Rounding, "sum(x) / n = mean(x) for a symbolic n", PRODUCTS, mean_from_sum),
-    rule("matmul-from-sum", Rounding, "sum(a[i, k] b[k, j]) over k = a @ b", &[Reduction::Sum.kind()], matmul_from_sum),
     rule("sum-from-matmul", Rounding, "x @ c = c sum(x) for a matrix that holds one number c", &[&prim::MATMUL], sum_from_matmul),
     rule("squares-from-matmul", Rounding, "x @ xᵀ = sum(x²) for a row x", &[&prim::MATMUL], squares_from_matmul),
     rule("common-factor", Rounding, "a c + b c = (a + b) c, where a + b is part of an activation or a norm", SUMS, common_factor),
@@ -114,38 +113,6 @@ fn mean_from_sum(g: &mut Graph, node: &Node) -> Option<Id> {
     let (sum, rest) = rest.first(g, sum)?;
     let mean = g.op(Reduction::Mean.kind(), &sum.operands, sum.attrs.clone())?;
     rest.times(g, mean)
-}
-
-fn matmul_from_sum(g: &mut Graph, node: &Node) -> Option<Id> {
-    let product = g.as_op(node.operands[0], Binary::Mul.kind())?.clone();
-    let rank = node.ty.rank();
-    let [inner] = AXES.of(&node.attrs)[..] else { return None };
-    let size = |at: usize, axis: usize| {
-        g.shape(product.operands[at]).iter().rev().nth(rank - 1 - axis).unwrap_or(&Dim::ONE).clone()
-    };
-    // The last axis that each operand alone has.
-    let own = |at: usize| (0..rank).rfind(|&axis| size(at, axis) != 1 && size(1 - at, axis) == 1);
-    let mut operands = product.operands.clone();
-    let mut axes = [own(0)?, own(1)?];
-    if size(0, inner) != size(1, inner) {
-        return None;
-    }
-    if axes[0] > axes[1] {
-        operands.reverse();
-        axes.reverse();
-    }
-    let [rows, columns] = axes;
-    let batch: Sizes = (0..rank).filter(|axis| ![rows, columns, inner].contains(axis)).collect();
-    for (x, last) in operands.iter_mut().zip([[columns, rows, inner], [rows, inner, columns]]) {
-        let arranged = g.with_rank(*x, rank).and_then(|x| g.transpose(x, &[&batch, &last[..]].concat()))?;
-        let mut shape = Shape::from(g.shape(arranged));
-        shape.remove(batch.len());
-        *x = g.reshape(arranged, &shape)?;
-    }
-    let matmul = g.op(&prim::MATMUL, &operands, Attrs::default())?;
-    let order = [&batch[..], &[rows, columns, inner]].concat();
-    let shape: Shape = order.iter().map(|&axis| node.ty.shape()[axis].clone()).collect();
-    g.reshape(matmul, &shape).and_then(|result| g.transpose(result, &inverse_permutation(&order)))
 }
 
 fn sum_from_matmul(g: &mut Graph, node: &Node) -> Option<Id> {

@@ -68,7 +68,7 @@ func.func @mean_from_sum(%x: tensor<$A x $B x $T>) {
   return %m
 }
 
-func.func @matmul_from_sum(%x: tensor<$A x 1 x $C x $D x $T>, %y: tensor<$A x $B x $C x 1 x $T>) {
+func.func @product_sum__as_a_matmul(%x: tensor<$A x 1 x $C x $D x $T>, %y: tensor<$A x $B x $C x 1 x $T>) {
   %p = prim.mul %x, %y
   %s = prim.reduce_sum %p {axes = [2]}
   return %s
@@ -823,4 +823,37 @@ func.func @rope_by_members__signed_table(%x: tensor<$A x 4 x $T>, %cos: tensor<2
   %second = prim.add %bc, %as
   %y = prim.concat %first, %second {axis = 1}
   return %y
+}
+
+func.func @einsum_to_matmul(%x: tensor<$A x $B x $T>, %y: tensor<$C x $B x $T>, %z: tensor<$C x $D x $T>) {
+  %e = prim.einsum %x, %y, %z {equation = "ab,cb,cd->da"}
+  return %e
+}
+
+func.func @product_order(%x: tensor<$A x 6 x 2 x $T>, %y: tensor<2 x 7 x $T>, %z: tensor<7 x 1 x $T>, %bias: tensor<7 x $T>) {
+  %p = prim.matmul %x, %y
+  %h = prim.add %p, %bias
+  %r = prim.matmul %h, %z
+  return %r
+}
+
+func.func @product_sum(%x: tensor<$A x 6 x $B x $T>, %w: tensor<$B x $C x $T>, %scale: tensor<$C x $T>) {
+  %p = prim.matmul %x, %w
+  %h = prim.mul %p, %scale
+  %r = prim.reduce_mean %h {axes = [1]}
+  return %r
+}
+
+func.func @product_slice(%x: tensor<$A x 6 x $B x $T>, %w: tensor<$B x $C x $T>, %y: tensor<6 x $C x $T>) {
+  %p = prim.matmul %x, %w
+  %h = prim.sub %p, %y
+  %r = prim.slice %h {axis = 1, start = 1, size = 2, step = 3}
+  return %r
+}
+
+func.func @product_factor(%x: tensor<64 x 8 x $T>, %a: tensor<8 x $C x $T>, %b: tensor<8 x $C x $T>) {
+  %p = prim.matmul %x, %a
+  %q = prim.matmul %x, %b
+  %r = prim.sub %p, %q
+  return %r
 }

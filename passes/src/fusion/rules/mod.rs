@@ -14,10 +14,15 @@ mod masks;
 mod necessity;
 mod norm;
 mod pairs;
+mod products;
 mod rope;
 mod scores;
+#[cfg(test)]
+mod shuffled;
 mod signs;
 mod softmax;
+#[cfg(test)]
+mod spellings;
 #[cfg(test)]
 mod tests;
 mod weights;
@@ -91,7 +96,7 @@ impl Rule {
         }
     }
 
-    /// The rules that eggfuse comes with, in the order in which they are tried.
+    /// The rules that eggfuse comes with. Their order does not matter.
     pub fn built_in() -> &'static [Rule] {
         static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| {
             [
@@ -104,10 +109,16 @@ impl Rule {
                 attention::RULES,
                 late_mask::RULES,
                 rope::RULES,
+                products::EINSUM,
+                products::REORDERING,
             ]
             .concat()
         });
         &RULES
+    }
+
+    pub(super) fn reorders_products(&self) -> bool {
+        !self.is_preferred && products::REORDERING.iter().any(|rule| rule.name == self.name)
     }
 
     pub(super) fn starts_at(&self, kind: OpKind) -> bool {

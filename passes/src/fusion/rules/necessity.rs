@@ -1,40 +1,12 @@
 //! A rule is kept only if a spelling in `tests/ir/fusion/` needs it.
 
-use std::fs;
-
-use eggfuse_dialects::DIALECTS;
-use eggfuse_ir::{Function, Trait, Value};
+use eggfuse_ir::{Trait, Value};
 
 use super::Rule;
+use super::spellings::Spelling;
 use crate::fusion::{FusionOptions, fuse_with};
-use crate::{canonicalize, einsum_to_matmul, fold_constants};
-
-struct Spelling {
-    /// As the pipeline hands it to fusion.
-    function: Function,
-    is_approximate: bool,
-}
 
 impl Spelling {
-    fn all() -> Vec<Spelling> {
-        let mut spellings = Vec::new();
-        for entry in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/ir/fusion")).unwrap() {
-            let path = entry.unwrap().path();
-            let text = fs::read_to_string(&path).unwrap();
-            let Some(flags) = text.lines().next().and_then(|line| line.strip_prefix("// RUN:")) else {
-                continue;
-            };
-            for mut function in eggfuse_ir::parse(&text, path.to_str().unwrap(), DIALECTS).unwrap().functions
-            {
-                for pass in [einsum_to_matmul, canonicalize, fold_constants, canonicalize] {
-                    pass(&mut function).unwrap();
-                }
-                spellings.push(Spelling { function, is_approximate: flags.contains("--approximate") });
-            }
-        }
-        spellings
-    }
-
     /// The fused ops and the products that it has without the rule `left_out`, with what feeds each; and the explanation.
     fn fused(&self, left_out: &str) -> (Vec<String>, String) {
         let rules: Vec<Rule> =

@@ -37,7 +37,8 @@ impl Graph {
 
     fn readings_within(&mut self, class: Id, mut fuel: Fuel) -> Vec<Node> {
         let is_fused = self.facts(class).is_fused;
-        let nodes = self.nodes(class).iter().filter(|node| node.is_fused() == is_fused).cloned();
+        let is_read = |node: &&Node| node.is_fused() == is_fused && !node.is(&prim::EINSUM);
+        let nodes = self.nodes(class).iter().filter(is_read).cloned();
         let (layouts, direct): (Vec<Node>, Vec<Node>) = nodes.partition(|node| node.has(Trait::Permutation));
         let Some(outer) = layouts.first().filter(|_| direct.is_empty() && fuel.spend(self).is_some()) else {
             return direct;
@@ -72,7 +73,7 @@ impl Graph {
         node: &Node,
         mut lay_out: impl FnMut(&mut Graph, Id, &Relayout) -> Option<Id>,
     ) -> Option<Node> {
-        let (attrs, layouts) = layout.through(&node.instance(node.operands.iter().map(|&x| self.ty(x))))?;
+        let (attrs, layouts) = layout.through(&self.instance(node))?;
         let operands = node.operands.iter().zip(&layouts).map(|(&x, own)| lay_out(self, x, own));
         let (operands, ty) = (operands.collect::<Option<Operands>>()?, [layout.apply(&node.ty)]);
         self.node(node.kind, &operands, attrs, &ty).filter(|moved| moved.ty == ty[0])

@@ -5,12 +5,12 @@ use eggfuse_ir::{Builder, Dim, Result, Shape, Value};
 
 use super::order::{Labels, set_of};
 
-pub(super) struct Term {
-    pub(super) value: Value,
-    pub(super) labels: Vec<usize>,
+pub(crate) struct Labelled {
+    pub value: Value,
+    pub labels: Vec<usize>,
 }
 
-impl Term {
+impl Labelled {
     pub(super) fn set(&self) -> Labels {
         set_of(&self.labels)
     }
@@ -34,16 +34,16 @@ impl Term {
     }
 
     /// Drops the axes of size 1 that broadcast against a label's full size.
-    pub(super) fn without_broadcasts(&self, b: &mut Builder<'_>, sizes: &[Dim]) -> Result<Term> {
+    pub(super) fn without_broadcasts(&self, b: &mut Builder<'_>, sizes: &[Dim]) -> Result<Labelled> {
         let full = self.labels.iter().copied().filter(|&label| self.size(b, label) == sizes[label]).collect();
         self.squeezed_to(b, full)
     }
 
     /// Takes the diagonal of each repeated label: every `n + 1`th element of its two axes, flattened.
-    pub(super) fn diagonal(mut self, b: &mut Builder<'_>) -> Result<Term> {
-        let repeat = |term: &Term| {
+    pub(crate) fn diagonal(mut self, b: &mut Builder<'_>) -> Result<Labelled> {
+        let repeat = |x: &Labelled| {
             let mut pairs =
-                term.labels.iter().enumerate().filter_map(|(axis, &label)| Some((term.axis(label)?, axis)));
+                x.labels.iter().enumerate().filter_map(|(axis, &label)| Some((x.axis(label)?, axis)));
             pairs.find(|(first, second)| first != second)
         };
         while let Some((axis, second)) = repeat(&self) {
@@ -68,20 +68,20 @@ impl Term {
     }
 
     /// Sums over every label that is not `kept`.
-    pub(super) fn summed_to(&self, b: &mut Builder<'_>, kept: Labels) -> Result<Term> {
+    pub(super) fn summed_to(&self, b: &mut Builder<'_>, kept: Labels) -> Result<Labelled> {
         let axes: Vec<usize> = self.among(!kept).into_iter().filter_map(|label| self.axis(label)).collect();
         let value = b.reduce(Reduction::Sum, self.value, &axes)?;
-        Term { value, labels: self.labels.clone() }.squeezed_to(b, self.among(kept))
+        Labelled { value, labels: self.labels.clone() }.squeezed_to(b, self.among(kept))
     }
 
     /// Keeps the axes of `labels`. The others must have size 1.
-    fn squeezed_to(&self, b: &mut Builder<'_>, labels: Vec<usize>) -> Result<Term> {
+    fn squeezed_to(&self, b: &mut Builder<'_>, labels: Vec<usize>) -> Result<Labelled> {
         let shape: Shape = labels.iter().map(|&label| self.size(b, label)).collect();
-        Ok(Term { value: b.reshape(self.value, &shape)?, labels })
+        Ok(Labelled { value: b.reshape(self.value, &shape)?, labels })
     }
 
     /// The value with its axes in the order of `labels`, ready to broadcast along those that it lacks.
-    pub(super) fn arranged(&self, b: &mut Builder<'_>, labels: &[usize]) -> Result<Value> {
+    pub(crate) fn arranged(&self, b: &mut Builder<'_>, labels: &[usize]) -> Result<Value> {
         self.grouped(b, labels, &[])
     }
 
@@ -96,7 +96,7 @@ impl Term {
         self.grouped(b, batch, &[rows, columns])
     }
 
-    /// An axis for each of `leading`, from the first that the term has, then one axis for each of `groups`.
+    /// An axis for each of `leading`, from the first that it has, then one axis for each of `groups`.
     fn grouped(&self, b: &mut Builder<'_>, leading: &[usize], groups: &[&[usize]]) -> Result<Value> {
         let leading = leading.chunks(1).skip_while(|label| !self.has(label[0]));
         let axes: Vec<&[usize]> = leading.chain(groups.iter().copied()).collect();

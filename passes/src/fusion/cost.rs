@@ -1,0 +1,112 @@
+//! What each node costs: an estimate of its time, from its op's declaration and its sizes.
+
+use std::collections::{HashMap, HashSet};
+use std::iter::Sum;
+
+use egg::Language;
+use eggfuse_dialects::{nn, prim};
+use eggfuse_ir::{OpKind, Trait};
+
+use super::graph::{Graph, Node};
+use crate::estimate::{RUNS, Scale, time};
+
+/// In picoseconds. An integer, so that sums of costs are exact, and equal programs tie.
+pub(super) type Cost = i128;
+
+/// The nanoseconds that a step takes whatever its size, and that a view is charged so that fewer win a tie.
+const STEP: f64 = 50.0;
+const VIEW: f64 = 1.0;
+/// How many runs have the least sizes, for each that has typical ones. A program that gains when a symbol is large
+/// may lose much when it is 1.
+const SMALL_RUNS: f64 = 64.0;
+/// How much slower a user's rule may make a node, and still be followed.
+const DEFERENCE: f64 = 1.25;
+const MOST: Cost = 1 << 88;
+/// More than any program costs that can do without the node.
+const FORBIDDEN: Cost = 1 << 104;
+
+/// What some nodes do in each run.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Estimate {
+    pub arithmetic: f64,
+    pub bytes: f64,
+    pub nanoseconds: f64,
+}
+
+impl Sum for Estimate {
+    fn sum<I: Iterator<Item = Estimate>>(parts: I) -> Estimate {
+        parts.fold(Estimate::default(), |a, b| Estimate {
+            arithmetic: a.arithmetic + b.arithmetic,
+            bytes: a.bytes + b.bytes,
+            nanoseconds: a.nanoseconds + b.nanoseconds,
+        })
+    }
+}
+
+impl Graph {
+    /// Whether `node` is computed once, when the model is loaded.
+    pub(super) fn runs_at_load(&self, node: &Node) -> bool {
+        node.operands.iter().all(|&x| self.facts(x).is_constant) && !self.instance(node).is_symbolic()
+    }
+
+    pub(super) fn estimates<const N: usize>(&self, node: &Node, scales: [&Scale; N]) -> [Estimate; N] {
+        if node.operands.is_empty() || node.has(Trait::View) {
+            let nanoseconds = if node.operands.is_empty() { 0.0 } else { VIEW };
+            return [Estimate { nanoseconds, ..Estimate::default() }; N];
+        }
+        let (work, at_load) = (self.instance(node).workload(), self.runs_at_load(node));
+        // Elementwise ops end up in one loop, where a second operand is mostly in a register already.
+        let pass =
+            node.has(Trait::Elementwise).then(|| node.ty.element_count() * (2 * node.ty.elem().bytes()));
+        // The kernel skips the scores that a causal mask hides.
+        let share = if node.is(&nn::ATTENTION) && node.attrs.get("causal").is_some() { 0.5 } else { 1.0 };
+        scales.map(|scale| {
+            let (arithmetic, bytes) =
+                (share * scale.size(&work.arithmetic), scale.size(pass.as_ref().unwrap_or(&work.bytes)));
+            match at_load {
+                true => {
+                    Estimate { nanoseconds: VIEW + time(arithmetic, bytes) / RUNS, ..Estimate::default() }
+                }
+                false => Estimate { arithmetic, bytes, nanoseconds: STEP + time(arithmetic, bytes) },
+            }
+        })
+    }
+}
+
+/// The cost of each node, worked out when it is first asked for.
+pub(super) struct Costs<'a> {
+    g: &'a Graph,
+    least: Scale,
+    /// These may stay where the source has them.
+    disabled: &'a [OpKind],
+    source: &'a HashSet<Node>,
+    outranked: HashSet<Node>,
+    known: HashMap<Node, Cost>,
+}
+
+impl<'a> Costs<'a> {
+    pub(super) fn new(g: &'a Graph, source: &'a HashSet<Node>, disabled: &'a [OpKind]) -> Costs<'a> {
+        let canonical = |&id| g.egraph.id_to_node(id).clone().map_children(|x| g.find(x));
+        let outranked = g.outranked.iter().map(canonical).collect();
+        Costs { g, least: g.scale.least(), disabled, source, outranked, known: HashMap::new() }
+    }
+
+    pub(super) fn of(&mut self, node: &Node) -> Cost {
+        if let Some(&cost) = self.known.get(node) {
+            return cost;
+        }
+        // No back end runs an einsum as it stands.
+        let cost = if node.is(&prim::EINSUM)
+            || (self.disabled.contains(&node.kind) && !self.source.contains(node))
+        {
+            FORBIDDEN
+        } else {
+            let [typical, least] = self.g.estimates(node, [&self.g.scale, &self.least]);
+            let nanoseconds = (typical.nanoseconds + SMALL_RUNS * least.nanoseconds) / (1.0 + SMALL_RUNS);
+            let factor = if self.outranked.contains(node) { DEFERENCE } else { 1.0 };
+            ((1e3 * factor * nanoseconds) as Cost).min(MOST)
+        };
+        self.known.insert(node.clone(), cost);
+        cost
+    }
+}

@@ -1,0 +1,112 @@
+//! Linear algebra, as one view.
+//!
+//! Rules for associativity and distributivity would fill the e-graph with every order of every chain. Instead a
+//! node is [`read`] as a sum of einsums, in which bracketing, layout and the place of a sum, a scale or a slice do
+//! not show. That is [`factor`]ed and ordered by the einsum planner, and only the outcome is [`write`]n back, for
+//! extraction to weigh against the source.
+
+mod factor;
+mod labels;
+mod read;
+mod write;
+
+use egg::Id;
+use eggfuse_ir::Dim;
+use smallvec::SmallVec;
+
+use super::budgets::EINSUMS;
+use super::graph::{Graph, Node};
+use crate::einsum::{Labels, set_of};
+
+/// The labels that one axis runs over, outermost first. An axis of size 1 has none.
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Axis {
+    labels: SmallVec<[usize; 2]>,
+    /// The slices and gathers that leave these indices of the axis, last first.
+    picks: Vec<Node>,
+}
+
+/// A class that is not looked into.
+#[derive(Clone, Debug)]
+struct Leaf {
+    class: Id,
+    axes: Vec<Axis>,
+}
+
+#[derive(Clone, Debug)]
+enum Factor {
+    Leaf(Leaf),
+    /// A size as a number: what is left of a sum over something that is repeated.
+    Size(Dim),
+    /// Terms that have been added up, over the labels that are kept of them.
+    Sum(Vec<Term>, Labels),
+}
+
+/// `coefficient Σ Π factors / Π divisors`, summed over each label that whatever holds the term does not keep.
+#[derive(Clone, Debug)]
+struct Term {
+    coefficient: f64,
+    factors: Vec<Factor>,
+    /// They run over no label that is summed.
+    divisors: Vec<Leaf>,
+}
+
+impl Leaf {
+    fn labels(&self) -> Vec<usize> {
+        self.axes.iter().flat_map(|axis| axis.labels.iter().copied()).collect()
+    }
+
+    fn is_constant(&self, g: &Graph) -> bool {
+        let is_fixed = |pick: &Node| {
+            pick.operands[1..].iter().all(|&x| g.is_fixed(x)) && !g.instance(pick).is_symbolic()
+        };
+        g.is_fixed(self.class) && self.axes.iter().flat_map(|axis| &axis.picks).all(is_fixed)
+    }
+}
+
+impl Factor {
+    fn set(&self) -> Labels {
+        match self {
+            Factor::Leaf(leaf) => set_of(&leaf.labels()),
+            Factor::Size(_) => 0,
+            Factor::Sum(_, kept) => *kept,
+        }
+    }
+
+    fn is_constant(&self, g: &Graph) -> bool {
+        match self {
+            Factor::Leaf(leaf) => leaf.is_constant(g),
+            Factor::Size(_) => false,
+            Factor::Sum(terms, _) => terms.iter().flat_map(|term| &term.factors).all(|x| x.is_constant(g)),
+        }
+    }
+}
+
+impl Term {
+    fn set(&self) -> Labels {
+        self.factors.iter().fold(0, |set, factor| set | factor.set())
+    }
+}
+
+/// `node` with fewer multiply-adds, if it is part of an expression that can do with fewer.
+pub(super) fn rearranged(g: &mut Graph, node: &Node) -> Option<Id> {
+    // Multiplying a sum out may open the way to a saving, or bury one, so each depth is tried.
+    let (mut best, mut most_saved, mut terms) = (None, 0.0, 0);
+    for depth in 0..EINSUMS.limit {
+        let Some(mut expression) = read::expression(g, node, depth).filter(|read| read.terms.len() > terms)
+        else {
+            break;
+        };
+        let is_last = !expression.has_more_sums;
+        terms = expression.terms.len();
+        let saved = expression.multiply_adds - factor::factor(g, &mut expression);
+        // Large counts are rounded.
+        if saved > most_saved + 1e-9 * expression.multiply_adds {
+            (best, most_saved) = (Some(expression), saved);
+        }
+        if is_last {
+            break;
+        }
+    }
+    write::write(g, &best?, node)
+}
