@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fmt;
 
 use egg::{Id, Symbol};
-use eggfuse_ir::{Location, OpKind, Trait};
+use eggfuse_ir::{Dim, Function, Location, OpKind, Trait};
 use indexmap::{IndexMap, IndexSet};
 
 use super::budgets::Budget;
@@ -12,6 +12,7 @@ use super::cost::Estimate;
 use super::graph::Attempt;
 use super::region::{Change, Plan};
 use super::traversal::post_order;
+use crate::estimate::Scale;
 
 /// How many places are named for a group of repeated layers.
 const PLACES_SHOWN: usize = 2;
@@ -42,6 +43,8 @@ struct NearMiss {
 /// Displays as the text of `ir-opt --explain`.
 #[derive(Default)]
 pub struct Explanation {
+    /// What each symbol was taken to be, as `NAME=N`.
+    sizes: Vec<String>,
     rewrites: IndexMap<Rewrite, Vec<Occurrence>>,
     near_misses: IndexMap<NearMiss, Vec<Location>>,
     /// The ops that stay as they were, at which each budget cut a search short.
@@ -49,6 +52,13 @@ pub struct Explanation {
 }
 
 impl Explanation {
+    pub(super) fn new(function: &Function, scale: &Scale) -> Explanation {
+        let size = |name: &eggfuse_ir::Symbol| {
+            format!("{}={}", name.escape_debug(), scale.size(&Dim::symbol(name.clone())))
+        };
+        Explanation { sizes: function.symbols().iter().map(size).collect(), ..Explanation::default() }
+    }
+
     /// Adds a region that has been written, and whose e-graph kept explanations.
     pub(super) fn add(&mut self, plan: &Plan, disabled: &[OpKind]) {
         let mut proofs = HashMap::<Id, Vec<(Id, Symbol)>>::new();
@@ -168,6 +178,8 @@ impl fmt::Display for Explanation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.rewrites.is_empty() {
             writeln!(f, "nothing fused")?;
+        } else if !self.sizes.is_empty() {
+            writeln!(f, "with work estimated at {}", self.sizes.join(", "))?;
         }
         for (Rewrite { op, replaced, rules }, instances) in &self.rewrites {
             writeln!(f, "{} x {}", instances.len(), op.name)?;

@@ -116,7 +116,8 @@ fn fuse_with(function: &mut Function, built_in: &[Rule], options: &FusionOptions
     })?;
     function.remove_dead_ops();
 
-    let mut explanation = options.explain.then(Explanation::default);
+    let mut explanation =
+        options.explain.then(|| Explanation::new(function, &Scale::typical(&options.sizes)));
     if let Some(explanation) = &mut explanation {
         for plan in plans.values() {
             explanation.add(plan, &options.disabled);
