@@ -45,8 +45,9 @@ budgets! {
     VARIABLES = 24, "values tried as the variable of a polynomial";
 
     /// The planner tries every order. A longer chain is ordered piece by piece.
-    CHAINED = 7, "factors in a chain of products";
+    CHAINED = 6, "factors in a chain of products";
     EINSUMS = 6, "products in a sum";
+    NESTED_SUMS = 2, "sums multiplied out within one another";
 
     // Single rules.
     PARTS = 8, "parts of a concat";

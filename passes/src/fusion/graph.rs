@@ -11,6 +11,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::budgets::{Budget, SPELLINGS};
 use super::known::Known;
+use super::linear::Reading;
 use crate::estimate::Scale;
 
 /// A value from outside the e-graph: an argument, or a result of an op that rewrites do not cross.
@@ -102,8 +103,7 @@ impl Language for Node {
 #[derive(Debug)]
 pub(super) struct Facts {
     pub ty: Type,
-    /// The oldest node, which for a value of the source is the op that computes it there.
-    pub first: Id,
+    pub reading: Reading,
     pub known: Option<Known>,
     /// It is made of weights and constants alone, so it is computed once, when the model is loaded.
     pub is_constant: bool,
@@ -122,7 +122,7 @@ impl Analysis<Node> for Inference {
             node.has(Trait::Stored) || (!operands.is_empty() && operands.iter().all(|x| x.is_constant));
         Facts {
             ty: node.ty.clone(),
-            first: id,
+            reading: Reading::Source(id),
             known: Known::of(node, &operands),
             is_constant,
             is_fused: node.is_fused(),
@@ -132,7 +132,7 @@ impl Analysis<Node> for Inference {
     fn merge(&mut self, a: &mut Facts, b: Facts) -> DidMerge {
         assert_eq!(a.ty, b.ty, "only values of one type are equal");
         a.is_fused |= b.is_fused;
-        a.first = a.first.min(b.first);
+        a.reading = a.reading.merged(b.reading);
         egg::merge_max(&mut a.is_constant, b.is_constant)
             | egg::merge_option(&mut a.known, b.known, |_, _| DidMerge(false, false))
     }
@@ -234,10 +234,6 @@ impl Graph {
 
     pub(super) fn nodes(&self, class: Id) -> &[Node] {
         self.within(&SPELLINGS, &self.egraph[class].nodes)
-    }
-
-    pub(super) fn first_node(&self, class: Id) -> &Node {
-        self.egraph.id_to_node(self.facts(class).first)
     }
 
     pub(super) fn instance<'a>(&'a self, node: &'a Node) -> Instance<'a> {

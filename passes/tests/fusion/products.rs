@@ -206,3 +206,33 @@ fn the_mean_of_no_rows_stays_nan() {
     let inputs = [&[0, 64][..], &[64, 64], &[64]].map(|sizes| random(&mut SmallRng::seed_from_u64(0), sizes));
     assert!(reference::run(&result, &inputs, &NoWeights).unwrap()[0].iter().all(|x| x.to_f64().is_nan()));
 }
+
+/// Side by side, or one after another.
+#[test]
+fn any_number_of_linear_layers_become_one() {
+    for layers in [2, 12, 50] {
+        for input in ["%x", "@"] {
+            let layer = |at: usize| {
+                let (before, join) =
+                    (format!("%y{at}"), if input == "@" { "prim.add %b#, %b#" } else { "prim.add @, %b#" });
+                format!(
+                    "%w# = prim.weight {{file = \"w#\", offset = 0}} : tensor<64 x 64 x f32>
+                     %b# = prim.weight {{file = \"b#\", offset = 0}} : tensor<64 x f32>
+                     %p# = prim.matmul {input}, %w#
+                     %r# = {join}
+                     %y# = prim.add %p#, %r#\n"
+                )
+                .replace('@', &before)
+                .replace('#', &(at + 1).to_string())
+            };
+            let body: String = (0..layers).map(layer).collect();
+            let text = format!(
+                "func @main(%x: tensor<n x 64 x f32>) {{ %y0 = prim.neg %x {body} return %y{layers} }}"
+            );
+            let result = fused(parse(&text).remove(0));
+            let in_each_run =
+                result.all_ops().filter(|op| op.is(&prim::MATMUL) && result.instance(op).is_symbolic());
+            assert_eq!(in_each_run.count(), 1, "{}", Module::from(result.clone()));
+        }
+    }
+}

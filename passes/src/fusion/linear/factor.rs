@@ -33,7 +33,10 @@ impl Factoring<'_> {
                 self.joins(a, b, kept).map(move |join| (time(a) + time(b) - time(&join), first, second, join))
             });
             let best = joins.filter(|(gain, ..)| *gain > 0.0).max_by(|a, b| a.0.total_cmp(&b.0));
-            let Some((_, first, second, joined)) = best else { return };
+            let Some((_, first, second, mut joined)) = best else { return };
+            if let Some(Factor::Sum(rests, inner)) = joined.factors.last_mut() {
+                self.factor(rests, *inner);
+            }
             terms.remove(second);
             terms[first] = joined;
         }
@@ -41,15 +44,15 @@ impl Factoring<'_> {
 
     /// `a + b` as one term, for each leaf that they share.
     fn joins(&self, a: &Term, b: &Term, kept: Labels) -> impl Iterator<Item = Term> {
+        let may_gain = [a, b].iter().all(|term| term.divisors.is_empty() && !term.is_constant(self.g));
         let pairs = (0..a.factors.len()).flat_map(|at| (0..b.factors.len()).map(move |other| (at, other)));
-        pairs.filter(|_| a.divisors.is_empty() && b.divisors.is_empty()).filter_map(move |(at, other)| {
+        pairs.filter(move |_| may_gain).filter_map(move |(at, other)| {
             let (Factor::Leaf(common), Factor::Leaf(twin)) = (&a.factors[at], &b.factors[other]) else {
                 return None;
             };
             let renaming = self.renaming(twin, common, b.set(), kept)?;
-            let mut rests = vec![a.without(at), b.without(other).renamed(&renaming)];
+            let rests = vec![a.without(at), b.without(other).renamed(&renaming)];
             let inner = (kept | a.factors[at].set()) & (rests[0].set() | rests[1].set());
-            self.factor(&mut rests, inner);
             let factors = vec![a.factors[at].clone(), Factor::Sum(rests, inner)];
             Some(Term { coefficient: 1.0, factors, divisors: Vec::new() })
         })

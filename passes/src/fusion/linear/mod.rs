@@ -14,9 +14,31 @@ use egg::Id;
 use eggfuse_ir::Dim;
 use smallvec::SmallVec;
 
-use super::budgets::EINSUMS;
+use super::budgets::NESTED_SUMS;
 use super::graph::{Graph, Node};
 use crate::einsum::{Labels, set_of};
+
+/// Through which node a class is read.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Reading {
+    Source(Id),
+    /// The best form that is known, so that a long chain shortens link by link.
+    Rearranged(Id),
+    /// Constants that have been merged stay so.
+    Whole,
+}
+
+impl Reading {
+    /// That of two classes which turn out to be one.
+    pub(super) fn merged(self, other: Reading) -> Reading {
+        match (self, other) {
+            (Reading::Source(a), Reading::Source(b)) => Reading::Source(a.min(b)),
+            (Reading::Rearranged(a), Reading::Rearranged(b)) => Reading::Rearranged(a.max(b)),
+            (Reading::Whole, kept) | (kept, Reading::Whole) => kept,
+            (Reading::Source(_), better) | (better, Reading::Source(_)) => better,
+        }
+    }
+}
 
 /// The labels that one axis runs over, outermost first. An axis of size 1 has none.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -77,12 +99,16 @@ impl Factor {
         match self {
             Factor::Leaf(leaf) => leaf.is_constant(g),
             Factor::Size(_) => false,
-            Factor::Sum(terms, _) => terms.iter().flat_map(|term| &term.factors).all(|x| x.is_constant(g)),
+            Factor::Sum(terms, _) => terms.iter().all(|term| term.is_constant(g)),
         }
     }
 }
 
 impl Term {
+    fn is_constant(&self, g: &Graph) -> bool {
+        self.factors.iter().all(|factor| factor.is_constant(g))
+    }
+
     fn set(&self) -> Labels {
         self.factors.iter().fold(0, |set, factor| set | factor.set())
     }
@@ -90,22 +116,20 @@ impl Term {
 
 /// `node` with fewer multiply-adds, if it is part of an expression that can do with fewer.
 pub(super) fn rearranged(g: &mut Graph, node: &Node) -> Option<Id> {
+    if g.runs_at_load(node) {
+        return None;
+    }
     // Multiplying a sum out may open the way to a saving, or bury one, so each depth is tried.
-    let (mut best, mut most_saved, mut terms) = (None, 0.0, 0);
-    for depth in 0..EINSUMS.limit {
-        let Some(mut expression) = read::expression(g, node, depth).filter(|read| read.terms.len() > terms)
-        else {
-            break;
-        };
-        let is_last = !expression.has_more_sums;
-        terms = expression.terms.len();
+    let (mut best, mut most_saved) = (None, 0.0);
+    let (mut depth, mut has_more_sums) = (0, true);
+    while std::mem::take(&mut has_more_sums) && g.allows(&NESTED_SUMS, depth) {
+        let expression = read::expression(g, node, depth, &mut has_more_sums);
+        depth += 1;
+        let Some(mut expression) = expression else { continue };
         let saved = expression.multiply_adds - factor::factor(g, &mut expression);
         // Large counts are rounded.
         if saved > most_saved + 1e-9 * expression.multiply_adds {
             (best, most_saved) = (Some(expression), saved);
-        }
-        if is_last {
-            break;
         }
     }
     write::write(g, &best?, node)

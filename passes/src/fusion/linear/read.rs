@@ -7,7 +7,7 @@ use eggfuse_dialects::prim::{self, Binary, Reduction, Unary};
 use eggfuse_ir::{AXES, AXIS, Dim, Elem, Read, Trait};
 
 use super::labels::LabelTable;
-use super::{Axis, Factor, Leaf, Term};
+use super::{Axis, Factor, Leaf, Reading, Term};
 use crate::einsum::{Labels, set_of};
 use crate::fusion::budgets::{CHAIN, CHAINED, EINSUMS, Fuel, VISITS};
 use crate::fusion::graph::{Graph, Node};
@@ -21,8 +21,6 @@ pub(super) struct Expression {
     pub count: Option<Dim>,
     /// Those of the ops that were read.
     pub multiply_adds: f64,
-    /// Whether a greater depth would have read further.
-    pub has_more_sums: bool,
 }
 
 /// A term that is still being read.
@@ -46,23 +44,31 @@ struct Reader<'g> {
 #[derive(Clone, Copy)]
 struct Reach {
     ops: Fuel,
-    sums: usize,
+    /// `None` where no depth would allow one.
+    sums: Option<usize>,
     factors: usize,
 }
 
-/// `node`, with sums multiplied out up to `depth` within one another.
-pub(super) fn expression(g: &Graph, node: &Node, depth: usize) -> Option<Expression> {
+/// `node`, with sums multiplied out up to `depth` within one another. Also says whether a greater depth would
+/// read further.
+pub(super) fn expression(
+    g: &Graph,
+    node: &Node,
+    depth: usize,
+    has_more_sums: &mut bool,
+) -> Option<Expression> {
     let (elem, labels, visits) = (node.ty.elem(), LabelTable::default(), VISITS.fuel());
     let mut reader = Reader { g, elem, labels, visits, has_more_sums: false };
     let axes =
         node.ty.shape().iter().map(|size| reader.labels.axis(size, false)).collect::<Option<Vec<_>>>()?;
     let is_sum = matches!(node.binary(), Some(Binary::Add | Binary::Sub));
-    let reach = Reach { ops: CHAIN.fuel(), sums: depth + usize::from(is_sum), factors: 1 };
+    let reach = Reach { ops: CHAIN.fuel(), sums: Some(depth + usize::from(is_sum)), factors: 1 };
     // The mean of nothing is NaN, so the division must come last.
     let count = node.is(Reduction::Mean.kind()).then(|| reduced_size(g, node));
-    let monomials = reader.node(node, &axes, reach)?;
+    let monomials = reader.node(node, &axes, reach);
+    *has_more_sums = reader.has_more_sums;
 
-    let Reader { labels, has_more_sums, .. } = reader;
+    let (monomials, labels) = (monomials?, reader.labels);
     let opened: BTreeMap<Id, f64> = monomials.iter().flat_map(|monomial| monomial.opened.clone()).collect();
     Some(Expression {
         multiply_adds: multiply_adds(g, node) + opened.values().sum::<f64>(),
@@ -70,7 +76,6 @@ pub(super) fn expression(g: &Graph, node: &Node, depth: usize) -> Option<Express
         output: axes.iter().flat_map(|axis| labels.finest(&axis.labels)).collect(),
         labels,
         count,
-        has_more_sums,
     })
 }
 
@@ -89,20 +94,25 @@ fn multiply_adds(g: &Graph, node: &Node) -> f64 {
 }
 
 impl Reader<'_> {
-    /// The class as the source computes it, or else as a leaf.
+    /// The class taken apart, or else as a leaf.
     fn class(&mut self, class: Id, axes: Vec<Axis>, mut reach: Reach) -> Vec<Monomial> {
         let (g, class) = (self.g, self.g.find(class));
         let has_picks = axes.iter().any(|axis| !axis.picks.is_empty());
         if let Some(number) = g.number(class).filter(|&number| is_coefficient(number) && !has_picks) {
             return vec![Monomial::number(number)];
         }
-        let node = g.first_node(class);
-        let may_open = !node.operands.is_empty()
-            && !g.facts(class).is_fused
-            && reach.ops.spend(g).is_some()
-            && self.visits.spend(g).is_some();
-        let opened = may_open.then(|| self.inner_node(node, &axes, reach)).flatten();
-        let Some(mut monomials) = opened else {
+        let node = match g.facts(class).reading {
+            Reading::Source(id) | Reading::Rearranged(id) if !g.facts(class).is_fused => {
+                Some(g.egraph.id_to_node(id))
+            }
+            _ => None,
+        };
+        let node = node.filter(|node| {
+            !node.operands.is_empty() && reach.ops.spend(g).and(self.visits.spend(g)).is_some()
+        });
+        let Some((node, mut monomials)) =
+            node.and_then(|node| Some((node, self.inner_node(node, &axes, reach)?)))
+        else {
             let mut leaf = Monomial::number(1.0);
             leaf.term.factors.push(Factor::Leaf(Leaf { class, axes }));
             return vec![leaf];
@@ -182,7 +192,7 @@ impl Reader<'_> {
         let mut all = vec![Monomial { summed, ..Monomial::number(sign) }];
         for (&x, axes) in node.operands.iter().zip(operands) {
             // Both sides of a product multiplied out would cancel where neither does.
-            let sums = if all.len() > 1 { 0 } else { reach.sums };
+            let sums = reach.sums.filter(|_| all.len() == 1);
             let own = self.class(x, axes, Reach { factors, sums, ..reach });
             factors = factors + own.iter().map(|monomial| monomial.term.factors.len()).max()? - 1;
             all = product(self.g, &all, &own)?;
@@ -195,8 +205,8 @@ impl Reader<'_> {
         if g.runs_at_load(node) {
             return None;
         }
-        self.has_more_sums |= reach.sums == 0;
-        let reach = Reach { sums: reach.sums.checked_sub(1)?, ..reach };
+        self.has_more_sums |= reach.sums == Some(0);
+        let reach = Reach { sums: Some(reach.sums?.checked_sub(1)?), ..reach };
         let [a, b] = self.operand_axes(node, axes)?.0.try_into().ok()?;
         let mut all = self.class(node.operands[0], a, reach);
         all.extend(product(g, &self.class(node.operands[1], b, reach), &[Monomial::number(sign)])?);

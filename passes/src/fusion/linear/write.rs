@@ -5,7 +5,7 @@ use eggfuse_dialects::prim::{Binary, Prim};
 use eggfuse_ir::{Builder, Dim, Elem, Result, Shape, Value};
 
 use super::read::Expression;
-use super::{Factor, Leaf, Term};
+use super::{Factor, Leaf, Reading, Term};
 use crate::einsum::{self, Labelled, members, set_of};
 use crate::fusion::graph::{Graph, Node};
 use crate::fusion::splice::Splice;
@@ -20,7 +20,8 @@ struct Writer<'a, 'g> {
 /// The class of `expression`, which was read from `node`.
 pub(super) fn write(g: &mut Graph, expression: &Expression, node: &Node) -> Option<Id> {
     let Expression { terms, labels, output, count, .. } = expression;
-    Splice::new(g).finish(|splice| {
+    let known = g.egraph.nodes().len();
+    let class = Splice::new(g).finish(|splice| {
         let mut writer = Writer { splice, sizes: labels.sizes(), elem: node.ty.elem().widened() };
         let mut sum = writer.sum(terms, output)?;
         let mut b = writer.splice.builder();
@@ -29,7 +30,19 @@ pub(super) fn write(g: &mut Graph, expression: &Expression, node: &Node) -> Opti
             sum = b.div(sum, count)?;
         }
         b.reshape(sum, node.ty.shape())
-    })
+    })?;
+    let class = g.conform(class, &node.ty)?;
+    for id in (known..g.egraph.nodes().len()).map(Id::from) {
+        let facts = &mut g.egraph[id].data;
+        if facts.is_constant {
+            facts.reading = Reading::Whole;
+        }
+    }
+    let reading = &mut g.egraph[class].data.reading;
+    if let Reading::Source(first) = *reading {
+        *reading = Reading::Rearranged(first);
+    }
+    Some(class)
 }
 
 fn size(b: &mut Builder<'_>, size: &Dim, elem: Elem) -> Result<Value> {
@@ -49,11 +62,17 @@ impl Writer<'_, '_> {
         // The largest term comes first, so that the others can be added in its epilogue.
         let mut terms: Vec<&Term> = terms.iter().collect();
         terms.sort_by_key(|term| (set_of(kept) & !term.set()).count_ones());
-        let mut sum = self.term(terms[0], kept)?;
-        for term in &terms[1..] {
-            let term = self.term(term, kept)?;
-            sum = self.splice.builder().add(sum, term)?;
+        // Constants are added up by themselves, at load.
+        let mut sums = [None; 2];
+        for term in terms {
+            let (value, sum) =
+                (self.term(term, kept)?, &mut sums[usize::from(term.is_constant(self.splice.g))]);
+            *sum = Some(sum.map_or(Ok(value), |sum| self.splice.builder().add(sum, value))?);
         }
+        let sum = match sums {
+            [Some(varying), Some(constant)] => self.splice.builder().add(varying, constant)?,
+            [varying, constant] => varying.or(constant).expect("a sum has a term"),
+        };
         let shape = self.shape(kept);
         self.splice.builder().broadcast(sum, &shape)
     }
