@@ -213,6 +213,15 @@ fn an_old_clip_has_finite_bounds_by_default() {
 }
 
 #[test]
+fn the_size_that_a_reshape_infers_beside_an_empty_axis_is_the_same_for_fixed_shapes() {
+    for declared in ["batch 4 3", "0 4 3"] {
+        let graph = Graph::default().input("x", Elem::F32, declared).vector("target", &[0, -1]);
+        let model = graph.node("y = Reshape x target").outputs("y").model(18);
+        assert_eq!(run_any_shape(&model, &[counting(&[0, 4, 3])]), [counting(&[0, 12])], "{declared}");
+    }
+}
+
+#[test]
 fn an_empty_part_of_a_concat_need_not_match() {
     for declared in ["heads past", "5 past"] {
         let graph = Graph::default().input("past", Elem::F32, declared).input("new", Elem::F32, "2 length");

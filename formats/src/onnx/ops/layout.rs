@@ -61,7 +61,11 @@ fn reshape(n: &mut Node) -> Result<Value> {
     }
     if let Some(axis) = inferred {
         n.ty(x).with_shape(&shape).check_limits()?;
-        let (count, rest): (Dim, Dim) = (from.iter().product(), shape.iter().product());
+        // Empty axes cancel in pairs, as they would if they were symbols: a fixed size must not change the answer.
+        let empty_axes = |shape: &[Dim]| shape.iter().filter(|size| **size == 0).count();
+        let cancel = empty_axes(&from) == empty_axes(&shape);
+        let [count, rest]: [Dim; 2] =
+            [&from, &shape].map(|shape| shape.iter().filter(|size| !cancel || **size != 0).product());
         shape[axis] = count.floor_div(&rest);
     }
     n.regrouped(x, &shape)
