@@ -22,6 +22,7 @@ mod limits;
 mod loops;
 mod models;
 mod overwriting;
+mod released;
 mod snapshots;
 mod support;
 mod top_k;
