@@ -1,4 +1,4 @@
-//! What the pool needs of the system. `loom/` swaps this for a model of it.
+//! What the pool needs of the system. `tests/loom/` swaps this for a model of it.
 
 pub(crate) use std::sync::{Mutex, atomic};
 pub(crate) use std::thread::{Thread, park};
