@@ -12,6 +12,7 @@ use smallvec::SmallVec;
 
 use crate::fusions::Fusions;
 use crate::run::{Arguments, Run};
+use crate::spares::Spares;
 use crate::{Backend, Error, ErrorKind, Options, Precision, Result, pipeline};
 
 /// Compiles any number of functions that share weights and threads.
@@ -21,6 +22,7 @@ pub(crate) struct Compiler {
     passes: Vec<Pass>,
     machine: Arc<Machine>,
     weights: Arc<dyn WeightSource>,
+    spares: Arc<Spares>,
 }
 
 pub(crate) struct Compiled {
@@ -28,8 +30,8 @@ pub(crate) struct Compiled {
     #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only the command line shows them"))]
     pub fusions: Fusions,
     /// Whether it was given as loop IR.
-    #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only `--check` asks"))]
     pub was_loops: bool,
+    pub spares: Arc<Spares>,
 }
 
 pub(crate) enum Code {
@@ -52,6 +54,7 @@ impl Compiler {
             passes: pipeline::fuse(options.fusion_options()?),
             machine,
             weights,
+            spares: Arc::default(),
         })
     }
 
@@ -64,7 +67,7 @@ impl Compiler {
         let was_loops = Program::is_lowered(function);
         let loops = |function: &Function| -> eggfuse_ir::Result<Compiled> {
             let code = Code::Loops(Box::new(self.executable(function)?));
-            Ok(Compiled { code, fusions: Fusions::of(function), was_loops })
+            Ok(Compiled { code, fusions: Fusions::of(function), was_loops, spares: Arc::clone(&self.spares) })
         };
         // Loops have no graph to go back to, so their reference is the interpreter.
         if was_loops {
@@ -72,7 +75,12 @@ impl Compiler {
         }
         if self.backend == Backend::Reference {
             let code = Code::Graph(Box::new(function.clone()), self.held_weights(function)?);
-            return Ok(Compiled { code, fusions: Fusions::default(), was_loops });
+            return Ok(Compiled {
+                code,
+                fusions: Fusions::default(),
+                was_loops,
+                spares: Arc::clone(&self.spares),
+            });
         }
         let mut module = Module::from(function.clone());
         self.machine

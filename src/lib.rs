@@ -41,6 +41,7 @@ mod references;
 mod replace;
 mod run;
 mod signature;
+mod spares;
 mod tensor;
 mod variants;
 

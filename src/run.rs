@@ -47,8 +47,12 @@ impl<'a> Run<'a> {
             }
             Runner::Loops(call) => {
                 let mut call = call.fit()?;
-                let outputs = call.outputs().map(|(elem, sizes)| Tensor::zeros(DType::of(elem), sizes));
-                let mut outputs = outputs.collect::<Result<Vec<_>>>()?;
+                let zeros = |(elem, sizes)| Tensor::zeros(DType::of(elem), sizes);
+                // Loops that were written by hand may leave part of an output as they find it.
+                let mut outputs = match self.compiled.was_loops {
+                    true => call.outputs().map(zeros).collect::<Result<_>>()?,
+                    false => Tensor::recycled(call.outputs(), &self.compiled.spares)?,
+                };
                 let places = outputs.iter_mut().map(Tensor::as_bytes_mut);
                 call.run(self.inputs.iter().map(|input| input.data), places, None)?;
                 Ok(outputs)

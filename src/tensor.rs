@@ -1,10 +1,12 @@
 //! The tensors that go into and come out of a model. All are in row-major order.
 
 use std::fmt;
+use std::sync::{Arc, Weak};
 
 use eggfuse_ir::{Elem, Sizes, TensorRef, allocate_bytes, element_count};
 
 use crate::error::misfit;
+use crate::spares::{LEAST_BYTES, Spares};
 use crate::{DType, Element, Error, ErrorKind, Result};
 
 /// Vector loads and stores are fastest when they do not cross a cache line.
@@ -24,6 +26,8 @@ pub struct Tensor {
     /// The elements, from `start` to the end.
     storage: Vec<u8>,
     start: usize,
+    /// Where `storage` goes when the tensor is dropped.
+    home: Weak<Spares>,
 }
 
 /// A tensor that borrows its elements: a model's input.
@@ -40,6 +44,10 @@ pub struct TensorViewMut<'a> {
     pub(crate) elem: Elem,
     pub(crate) shape: Sizes,
     pub(crate) data: &'a mut [u8],
+}
+
+fn aligned_start(storage: &[u8]) -> usize {
+    storage.as_ptr().addr().wrapping_neg() % ALIGNMENT
 }
 
 fn byte_count(elem: Elem, shape: &[usize]) -> Result<usize> {
@@ -67,9 +75,33 @@ impl Tensor {
     pub fn zeros(dtype: DType, shape: &[usize]) -> Result<Tensor> {
         let length = byte_count(dtype.elem(), shape)?;
         let mut storage = allocate_bytes(length + ALIGNMENT)?;
-        let start = storage.as_ptr().addr().wrapping_neg() % ALIGNMENT;
+        let start = aligned_start(&storage);
         storage.truncate(start + length);
-        Ok(Tensor { elem: dtype.elem(), shape: shape.into(), storage, start })
+        Ok(Tensor { elem: dtype.elem(), shape: shape.into(), storage, start, home: Weak::new() })
+    }
+
+    /// Places for the outputs of a run that writes every element. Until then they may hold earlier outputs.
+    pub(crate) fn recycled<'a>(
+        types: impl Iterator<Item = (Elem, &'a [usize])>,
+        home: &Arc<Spares>,
+    ) -> Result<Vec<Tensor>> {
+        let mut spares = home.take();
+        let place = |(elem, shape): (Elem, &[usize])| {
+            let length = byte_count(elem, shape)?;
+            let fits = |storage: &Vec<u8>| storage.len() == aligned_start(storage) + length;
+            let mut tensor = match spares.iter().position(fits).map(|at| spares.swap_remove(at)) {
+                Some(storage) => {
+                    let start = aligned_start(&storage);
+                    Tensor { elem, shape: shape.into(), storage, start, home: Weak::new() }
+                }
+                None => Tensor::zeros(DType::of(elem), shape)?,
+            };
+            if length >= LEAST_BYTES {
+                tensor.home = Arc::downgrade(home);
+            }
+            Ok(tensor)
+        };
+        types.map(place).collect()
     }
 
     /// The type of the elements.
@@ -119,6 +151,14 @@ impl Tensor {
 
     pub(crate) fn as_ir(&self) -> TensorRef<'_> {
         TensorRef { elem: self.elem, sizes: &self.shape, data: self.as_bytes() }
+    }
+}
+
+impl Drop for Tensor {
+    fn drop(&mut self) {
+        if let Some(home) = self.home.upgrade() {
+            home.keep(std::mem::take(&mut self.storage));
+        }
     }
 }
 

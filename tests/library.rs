@@ -66,3 +66,27 @@ fn eight_threads_with_mixed_shapes_get_the_bits_that_one_gets() {
         }
     });
 }
+
+#[test]
+fn a_run_writes_all_over_a_dropped_output_and_never_over_a_live_one() {
+    let text = "func @main(%x: tensor<n x f32>) {
+        %zeros = prim.constant {value = 0.0} : tensor<5000 x f32>
+        %y = prim.concat %zeros, %x {axis = 0}
+        return %y
+    }";
+    let model = compile(text, Backend::Native);
+    let run = |x: &[f32]| {
+        let output = run_model(&model, &[("x", Tensor::new(&[x.len()], x).unwrap())]).unwrap().remove(0);
+        assert!(output.as_slice::<f32>().unwrap() == [&[0.0; 5000], x].concat());
+        output
+    };
+    let (live, mut dropped) = (run(&[1.0]), run(&[2.0]));
+    let address = dropped.as_bytes().as_ptr();
+    dropped.as_bytes_mut().fill(0xff);
+    drop(dropped);
+    // This would take the memory, had it gone back to the allocator.
+    let _rival = live.clone();
+    assert_eq!(run(&[3.0]).as_bytes().as_ptr(), address);
+    run(&[4.0, 5.0]);
+    assert_eq!(live.as_slice::<f32>().unwrap()[5000], 1.0);
+}
