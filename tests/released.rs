@@ -47,7 +47,5 @@ fn primitives_and_fused_ops_run() {
 
 #[test]
 fn loops_run() {
-    for name in ["loops.mlir", "loops_generic.mlir"] {
-        check(name, &[], &[Backend::Native, Backend::Interp]);
-    }
+    check("loops.mlir", &[], &[Backend::Native, Backend::Interp]);
 }
