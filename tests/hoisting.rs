@@ -49,6 +49,17 @@ fn every_kernel_runs_at_load() {
 }
 
 #[test]
+fn weights_that_are_expanded_to_the_batch_are_still_weights() {
+    assert_steps(
+        "%copies = prim.broadcast %a : tensor<n x 2 x 2 x f32>
+         %change = prim.matmul %copies, %b
+         %w = prim.add %a, %change
+         %y = prim.matmul %x, %w",
+        &["loop.matmul"],
+    );
+}
+
+#[test]
 fn a_call_takes_no_part_in_a_product_at_load() {
     // The first could be its epilogue, and the second shares its left-hand side and its shape.
     assert_steps(

@@ -140,6 +140,9 @@ impl<'a> Converter<'a> {
 
     fn compute(&mut self, op: &Operation, inputs: &[Operand], types: &[Type]) -> Result<Vec<Operand>> {
         let ty = &types[0];
+        if let Some((inputs, once)) = without_repeats(op, inputs, ty) {
+            return Ok(vec![self.compute(op, &inputs, &[once])?[0].broadcast(ty.shape())]);
+        }
         let is_elementwise = prim::is_elementwise(op.kind) || op.is(&prim::CHECK_INDEX);
         if let Some(reduction) = Reduction::of(op.kind) {
             return Ok(vec![self.reduce(reduction, &inputs[0], &AXES.of(&op.attrs), ty)]);
@@ -245,4 +248,22 @@ impl<'a> Converter<'a> {
     fn push(&mut self, work: Work) {
         self.program.steps.push(Step { work, loc: self.loc.clone() });
     }
+}
+
+/// The operands and the result type of `op` at index 0 of each symbolic axis, if all that it reads only repeats along
+/// those. So a weight that is expanded to the batch is still worked on once, at load.
+fn without_repeats(op: &Operation, inputs: &[Operand], ty: &Type) -> Option<(Vec<Operand>, Type)> {
+    let own_axes = if op.is(&prim::MATMUL) { 2 } else { prim::is_elementwise(op.kind).then_some(0)? };
+    let is_symbolic = |size: &Dim| size.as_constant().is_none();
+    let repeats = |x: &Operand| {
+        let mut axes = x.shape().iter().zip(&x.access.strides).rev().enumerate();
+        axes.all(|(back, (size, stride))| !is_symbolic(size) || (*stride == 0 && back >= own_axes))
+    };
+    if !ty.shape().iter().any(is_symbolic) || !inputs.iter().all(repeats) {
+        return None;
+    }
+    let once = |ty: &Type| {
+        ty.with_shape(ty.shape().iter().map(|size| if is_symbolic(size) { Dim::ONE } else { size.clone() }))
+    };
+    Some((inputs.iter().map(|x| x.through(x.access.clone(), once(&x.ty).shape())).collect(), once(ty)))
 }
