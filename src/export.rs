@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use eggfuse_formats::onnx::export::{Export, Fallback, Report, makes_assumptions};
 use eggfuse_formats::onnx::{self, ImportError};
 use eggfuse_ir::Module;
+use eggfuse_passes::FusionOptions;
 
 use crate::load::{self, Loaded, NamedText};
 use crate::options::choices;
@@ -99,13 +100,18 @@ impl Exportable {
         Ok(Exportable { loaded, origin: None, options, before, warnings: Vec::new() })
     }
 
-    /// Imports `model` so that whatever is not fused can be written back as it was.
+    /// Imports `model` so that whatever is not fused can be written back as it was. `fusion` is how it will be fused.
     pub(crate) fn import(
         model: &onnx::Model,
         source: NamedText,
         options: &OnnxOptions,
+        fusion: &FusionOptions,
     ) -> Result<Exportable> {
-        let origin = model.for_export(options.opset).map_err(load::invalid)?.with_fusable_nodes_opened(fused);
+        let fusion = &FusionOptions { explain: false, draw: false, ..fusion.clone() };
+        let origin = model
+            .for_export(options.opset)
+            .map_err(load::invalid)?
+            .with_fusable_nodes_opened(|module| fused(module, fusion));
         let exportable = |module, origin: onnx::Model| -> Result<Exportable> {
             let loaded = Loaded { module, source: source.clone(), weights: origin.weights() };
             let before =
@@ -122,7 +128,7 @@ impl Exportable {
         };
         if makes_assumptions(assuming.loaded.entry()?)
             && let Ok(exact) = exact()
-            && exact.trial().is_some_and(|report| !assuming.is_better_than(&report))
+            && exact.trial(fusion).is_some_and(|report| !assuming.is_better_than(&report, fusion))
         {
             return Ok(exact);
         }
@@ -130,15 +136,15 @@ impl Exportable {
     }
 
     /// Assumptions cost a fallback, so they have to buy a fusion that the `exact` import lacks.
-    fn is_better_than(&self, exact: &Report) -> bool {
+    fn is_better_than(&self, exact: &Report, fusion: &FusionOptions) -> bool {
         let is_better =
             |own: Report| own.fuses_more_than(exact) && !matches!(own.fallback, Fallback::Impossible(_));
-        self.trial().is_some_and(is_better)
+        self.trial(fusion).is_some_and(is_better)
     }
 
     /// What would become of it once fused; `None` if it could not be written.
-    fn trial(&self) -> Option<Report> {
-        let module = fused(self.loaded.module.clone())?;
+    fn trial(&self, fusion: &FusionOptions) -> Option<Report> {
+        let module = fused(self.loaded.module.clone(), fusion)?;
         let export = Export::new(module.entry()?, &*self.loaded.weights, self.origin.as_ref(), self.options);
         Some(export.ok()?.report)
     }
@@ -207,9 +213,9 @@ impl Exportable {
     }
 }
 
-/// What fusion with no options makes of `module`; `None` if it fails.
-fn fused(mut module: Module) -> Option<Module> {
-    module.run_passes(&pipeline::fuse(Default::default()), |_| ()).ok()?;
+/// What fusion makes of `module`; `None` if it fails.
+fn fused(mut module: Module, fusion: &FusionOptions) -> Option<Module> {
+    module.run_passes(&pipeline::fuse(fusion.clone()), |_| ()).ok()?;
     Some(module)
 }
 

@@ -6,15 +6,17 @@ use std::fmt;
 use eggfuse_dialects::nn;
 use eggfuse_ir::Function;
 
-/// How many there are of each `nn` op. It displays as `6 attention, 6 gelu, 13 layer_norm`.
+/// How many there are of each fused op. It displays as `6 attention, 6 gelu, 13 layer_norm`.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Fusions(BTreeMap<&'static str, usize>);
 
 impl Fusions {
     pub(crate) fn of(function: &Function) -> Fusions {
         let mut counts = BTreeMap::new();
-        for op in function.all_ops().filter(|op| op.kind.dialect() == nn::DIALECT.name) {
-            *counts.entry(op.kind.mnemonic()).or_default() += 1;
+        for op in
+            function.all_ops().filter(|op| op.kind.dialect() == nn::DIALECT.name || op.kind.is_declared())
+        {
+            *counts.entry(op.kind.short_name()).or_default() += 1;
         }
         Fusions(counts)
     }

@@ -6,6 +6,7 @@ use std::sync::mpsc;
 
 use eggfuse_formats::onnx::{self, ImportError};
 use eggfuse_ir::Pass;
+use eggfuse_passes::FusionOptions;
 
 use crate::export::Exportable;
 use crate::host::shielded;
@@ -39,6 +40,8 @@ pub struct Module {
 struct Origin {
     model: onnx::Model,
     passes: Vec<Pass>,
+    /// What the fusions among them were given.
+    fusion: FusionOptions,
 }
 
 impl Module {
@@ -76,15 +79,26 @@ impl Module {
             Ok(module) => Loaded { module, source, weights: model.weights() },
             Err(ImportError::Invalid(error)) => return Err(load::invalid(error)),
             // The nodes whose shapes depend on the inputs stay opaque, so that the model can still be written back.
-            Err(_) => Exportable::import(&model, source, &OnnxOptions::new())?.loaded,
+            Err(_) => {
+                Exportable::import(&model, source, &OnnxOptions::new(), &FusionOptions::default())?.loaded
+            }
         };
-        Ok(Module { origin: Some(Origin { model, passes: Vec::new() }), ..Module::new(loaded) })
+        Ok(Module {
+            origin: Some(Origin { model, passes: Vec::new(), fusion: FusionOptions::default() }),
+            ..Module::new(loaded)
+        })
     }
 
     /// Runs passes, named as for `ir-opt --pass-pipeline`: `"canonicalize,cse"`, `"fuse,lower"`.
     /// After an error the module is as it was.
     pub fn run_passes(&mut self, pipeline: &str) -> Result<()> {
-        let fusion = Options::new().over(&self.loaded.module)?.fusion_options()?;
+        self.run_passes_with(pipeline, &Options::new())
+    }
+
+    /// As [`Module::run_passes`], with the rules and the fusion switches of `options`.
+    pub fn run_passes_with(&mut self, pipeline: &str, options: &Options) -> Result<()> {
+        let fusion = options.over(&self.loaded.module)?.fusion_options()?;
+        let used = fusion.clone();
         let (sender, warnings) = mpsc::channel();
         let fusion = pipeline::reporting_fusion(fusion, move |function, report| {
             // Nobody listens when the passes run again for an export.
@@ -94,6 +108,10 @@ impl Module {
         self.loaded.module = transformed(&self.loaded, &passes)?;
         self.warnings.extend(warnings.try_iter().flatten());
         if let Some(origin) = &mut self.origin {
+            if passes.iter().any(|pass| pass.name == pipeline::FUSION) {
+                let rules = [&origin.fusion.rules[..], &used.rules].concat();
+                origin.fusion = FusionOptions { rules, ..used };
+            }
             origin.passes.extend(passes);
         }
         Ok(())
@@ -152,7 +170,9 @@ impl Module {
     /// passes run again, on an import that is for export.
     fn exportable(&self, options: &OnnxOptions) -> Result<Exportable> {
         let mut exportable = match &self.origin {
-            Some(origin) => Exportable::import(&origin.model, self.loaded.source.clone(), options)?,
+            Some(origin) => {
+                Exportable::import(&origin.model, self.loaded.source.clone(), options, &origin.fusion)?
+            }
             None => Exportable::new(self.loaded.clone(), options)?,
         };
         let passes = self.origin.as_ref().map_or(&[][..], |origin| &origin.passes);

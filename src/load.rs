@@ -65,17 +65,26 @@ impl NamedText {
         })
     }
 
+    /// For a file that is not a model, and holds `what`.
+    pub(crate) fn read_as(path: &Path, what: &str) -> Result<NamedText> {
+        let name = path.display().to_string();
+        let bytes = std::fs::read(path).map_err(|cause| Error::io("read", &name, cause))?;
+        NamedText::decode_as(name, bytes, &format!("{what} in UTF-8, found other bytes"))
+    }
+
     pub(crate) fn decode(name: String, bytes: Vec<u8>) -> Result<NamedText> {
+        let expected =
+            "IR text in UTF-8, found other bytes; an ONNX model is read from a file whose name ends in .onnx";
+        NamedText::decode_as(name, bytes, expected)
+    }
+
+    fn decode_as(name: String, bytes: Vec<u8>, expected: &str) -> Result<NamedText> {
         match String::from_utf8(bytes) {
             Ok(text) => Ok(NamedText::new(name, text)),
             Err(error) => {
                 let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
                 let line = valid.split(|&byte| byte == b'\n').count();
-                let message = format!(
-                    "{name}:{line}: expected IR text in UTF-8, found other bytes; an ONNX model is read from a \
-                     file whose name ends in .onnx"
-                );
-                Err(Error::new(ErrorKind::Model, message))
+                Err(Error::new(ErrorKind::Model, format!("{name}:{line}: expected {expected}")))
             }
         }
     }

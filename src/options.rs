@@ -1,10 +1,14 @@
 //! How a model is compiled and run.
 
+use std::path::Path;
+
 use eggfuse_dialects::nn;
 use eggfuse_formats::checkpoint::UNFUSED;
 use eggfuse_ir::{Attr, Bindings, Module, OpKind};
-use eggfuse_passes::FusionOptions;
+use eggfuse_passes::{FusionOptions, Rule};
 
+use crate::host::shielded;
+use crate::load::NamedText;
 use crate::{Error, ErrorKind, Result};
 
 /// Each thread has scratch of its own in the arena, whether or not there is a core for it.
@@ -31,6 +35,7 @@ pub struct Options {
     fusions: Vec<(String, bool)>,
     /// The sizes that symbols typically have.
     sizes: Bindings,
+    pub(crate) rules: Vec<Rule>,
 }
 
 impl Options {
@@ -56,8 +61,8 @@ impl Options {
     }
 
     /// Switches one fusion on or off, whatever a checkpoint's `config.json` says. `name` is that of an `nn` op,
-    /// such as `"attention"` or `"rms_norm"`, or it is `"products"` for the reordering of matrix products, or `"all"`;
-    /// with any other, loading fails.
+    /// such as `"attention"` or `"rms_norm"`, or of an op that the rules declare, such as `"my.mish"`. Or it is
+    /// `"products"` for the reordering of matrix products, or `"all"`. With any other, loading fails.
     pub fn fusion(mut self, name: &str, is_on: bool) -> Options {
         self.fusions.push((name.to_owned(), is_on));
         self
@@ -68,11 +73,48 @@ impl Options {
         Options { sizes, ..self }
     }
 
+    /// Adds the rules and ops in a rule file, once they pass their tests. They may use the ops of earlier files.
+    pub fn rules_file(self, path: impl AsRef<Path>) -> Result<Options> {
+        let source = NamedText::read_as(path.as_ref(), "rules")?;
+        self.rules_text(&source.name, &source.text)
+    }
+
+    /// As [`Options::rules_file`], given the file's contents. Errors refer to it as `name`.
+    ///
+    /// ```
+    /// use eggfuse::{Options, ir::Module};
+    ///
+    /// let options = Options::new().rules_text("my.rules", "eggfuse-rules 2\nop my.lisht(x) = x * tanh(x)")?;
+    /// let mut module = Module::parse(
+    ///     "func.func @main(%x: tensor<n x f32>) {
+    ///        %gate = prim.tanh %x
+    ///        %y = prim.mul %gate, %x
+    ///        return %y
+    ///      }",
+    /// )?;
+    /// module.run_passes_with("fuse", &options)?;
+    /// assert!(module.to_string().contains("%0 = my.lisht %x"));
+    /// # Ok::<(), eggfuse::Error>(())
+    /// ```
+    pub fn rules_text(self, name: &str, text: &str) -> Result<Options> {
+        let mut fusion = self.with_every_fusion();
+        let quoted = |error| NamedText::new(name.into(), text.into()).error(ErrorKind::Model, error);
+        shielded(|| fusion.add_rules(text, name)).map_err(quoted)?;
+        Ok(Options { rules: fusion.rules, ..self })
+    }
+
+    /// The rules, without the switches.
+    pub(crate) fn with_every_fusion(&self) -> FusionOptions {
+        FusionOptions { rules: self.rules.clone(), ..FusionOptions::default() }
+    }
+
     /// These options, and the module's own switches where they say nothing.
     pub(crate) fn over(&self, module: &Module) -> Result<Options> {
         let Some(unfused) = module.attrs.get(UNFUSED) else { return Ok(self.clone()) };
         let switch = |name: &Attr| {
-            name.as_str().filter(|name| fused_op(name).is_ok()).map(|name| (name.into(), false))
+            name.as_str()
+                .filter(|name| nn::DIALECT.ops().any(|op| op.mnemonic() == *name))
+                .map(|name| (name.into(), false))
         };
         let own: Option<Vec<_>> = unfused.as_list().and_then(|names| names.iter().map(switch).collect());
         let own = own.ok_or_else(|| {
@@ -85,12 +127,13 @@ impl Options {
     }
 
     pub(crate) fn fusion_options(&self) -> Result<FusionOptions> {
-        let mut options = FusionOptions { sizes: self.sizes.clone(), ..FusionOptions::default() };
+        let mut options = FusionOptions { sizes: self.sizes.clone(), ..self.with_every_fusion() };
+        let known: Vec<OpKind> = nn::DIALECT.ops().chain(options.declared_ops()).collect();
         for (name, is_on) in &self.fusions {
             let ops = match &**name {
-                ALL => nn::DIALECT.ops().collect(),
+                ALL => known.clone(),
                 PRODUCTS => Vec::new(),
-                name => vec![fused_op(name)?],
+                name => vec![fused_op(name, &known)?],
             };
             if matches!(&**name, ALL | PRODUCTS) {
                 options.keeps_products = !is_on;
@@ -102,10 +145,9 @@ impl Options {
     }
 }
 
-fn fused_op(name: &str) -> Result<OpKind> {
-    let ops = || nn::DIALECT.ops();
-    let names = || ops().map(|op| op.mnemonic()).chain([PRODUCTS, ALL]).collect::<Vec<_>>();
-    ops().find(|op| op.mnemonic() == name).ok_or_else(|| unknown(name, &names()))
+fn fused_op(name: &str, known: &[OpKind]) -> Result<OpKind> {
+    let names = || known.iter().map(|op| op.short_name()).chain([PRODUCTS, ALL]).collect::<Vec<_>>();
+    known.iter().copied().find(|op| op.short_name() == name).ok_or_else(|| unknown(name, &names()))
 }
 
 /// An enum whose variants read and display as the command line's words for them.

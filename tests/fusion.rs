@@ -17,7 +17,7 @@ fn read(file: &str) -> String {
     fs::read_to_string(root().join(file)).unwrap()
 }
 
-fn with_rules(rules: &str, flags: &[&str], model: &str) -> Outcome {
+pub(crate) fn with_rules(rules: &str, flags: &[&str], model: &str) -> Outcome {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("my.rules");
     fs::write(&path, rules).unwrap();
@@ -183,20 +183,28 @@ fn wrong_rules_are_refused() {
         ("r exact: sigmod(x) => x", "did you mean `sigmoid`?"),
         ("r nearly: exp(x) => x", "my.rules:2:8"),
         ("r exact: exp(x) = x", "expected `=>`, found `=`"),
-        ("gelu exact: exp(x) => exp(x)", "has the name of another rule"),
+        ("r exact: exp(x) => exp(x)\nrule r exact: sin(x) => sin(x)", "has the name of another rule"),
+        ("r exact: exp(transpose(x)) => transpose(exp(x))", "before version 2"),
         (&deep, "at most 128 parts"),
     ] {
         with_rules(&format!("eggfuse-rules 1\nrule {rule}\n"), &[], MODEL).fails(1, message);
     }
-    with_rules("eggfuse-rules 2\n", &[], MODEL).fails(1, "expected version 1 of the rule format, found `2`");
-    with_rules("", &[], MODEL).fails(1, "expected `eggfuse-rules 1` on the first line");
+    with_rules("eggfuse-rules 3\n", &[], MODEL)
+        .fails(1, "expected version 1 or 2 of the rule format, found `3`");
+    with_rules("", &[], MODEL).fails(1, "expected `eggfuse-rules 1` or `eggfuse-rules 2` on the first line");
+}
+
+#[test]
+fn a_rule_may_have_the_name_of_a_built_in_one() {
+    with_rules("eggfuse-rules 1\nrule gelu exact: abs(abs(x)) => abs(x)", &[], MODEL).success();
 }
 
 #[test]
 fn the_manual_has_every_rule_and_its_example_loads() {
     let page = read("docs/rules.md");
-    let example = page.split_once("```rules\n").unwrap().1.split_once("```").unwrap().0;
-    with_rules(example, &[], MODEL).success();
+    for example in page.split("```rules\n").skip(1) {
+        with_rules(example.split_once("```").unwrap().0, &[], MODEL).success();
+    }
     let list = ir_opt(&["--list-rules"], "").success();
     assert!(page.contains(&list), "docs/rules.md is stale: paste the output of `ir-opt --list-rules`");
 }

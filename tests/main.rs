@@ -8,6 +8,7 @@ mod check;
 mod checkpoints;
 mod commands;
 mod declarations;
+mod declared_ops;
 mod docs;
 mod examples;
 mod export;

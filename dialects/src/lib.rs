@@ -3,6 +3,7 @@
 //! Each op is one [`OpDef`](eggfuse_ir::OpDef): its signature, its inference and its meaning.
 //! [`reference`] runs those meanings as plainly as possible, and everything else is tested against it.
 
+pub mod declared;
 pub mod einsum;
 pub mod loops;
 pub mod nn;

@@ -44,11 +44,11 @@ pub fn evaluate_all(
             tensors
                 .map_err(|error| Diagnostic { message: format!("{}: {}", kind.name, error.message), ..error })
         }
-        Semantics::Means(means) => {
+        Semantics::Means(_) | Semantics::Declared(_) => {
             let mut expansion = Function::new(kind.name);
             let params: Values =
                 operands.iter().map(|operand| expansion.add_param("", operand.ty())).collect();
-            let values = means(&mut Builder::new(&mut expansion), &params, attrs)?;
+            let values = kind.means(&mut Builder::new(&mut expansion), &params, attrs)?;
             values.into_iter().for_each(|value| expansion.add_output("", value));
             Evaluator::run(&expansion, operands, bindings, &NoWeights)
         }

@@ -8,7 +8,7 @@ use cranelift_entity::{PrimaryMap, SecondaryMap, entity_impl};
 use indexmap::{IndexMap, IndexSet};
 use smallvec::SmallVec;
 
-use crate::{Attr, Attrs, Guard, Location, OpKind, Symbol, Type, Types};
+use crate::{Attr, Attrs, Guard, Location, OpKind, Semantics, Symbol, Type, Types};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Value(u32);
@@ -32,6 +32,17 @@ pub struct Module {
 }
 
 impl Module {
+    /// The text of each declared op that its functions need, in an order in which they can be read.
+    pub(crate) fn declarations(&self) -> Vec<String> {
+        let mut declared = IndexSet::new();
+        self.functions.iter().for_each(|function| function.add_declared_ops(&mut declared));
+        let text = |kind: OpKind| match kind.semantics {
+            Semantics::Declared(declaration) => Some(declaration.to_string()),
+            _ => None,
+        };
+        declared.into_iter().filter_map(text).collect()
+    }
+
     /// The function to run: `@main`, or else the first.
     pub fn entry(&self) -> Option<&Function> {
         self.functions.iter().find(|function| &*function.name == "main").or(self.functions.first())
@@ -252,6 +263,19 @@ impl Function {
     /// Every live operation, region by region.
     pub fn all_ops(&self) -> impl Iterator<Item = &Operation> {
         self.regions_within(Function::BODY).into_iter().flat_map(|region| self.ops(region))
+    }
+
+    /// Adds the declared ops that it needs to `declared`, each after those that its own declaration uses.
+    pub fn add_declared_ops(&self, declared: &mut IndexSet<OpKind>) {
+        fn add(kind: OpKind, declared: &mut IndexSet<OpKind>) {
+            if let Semantics::Declared(declaration) = kind.semantics
+                && !declared.contains(kind)
+            {
+                declaration.uses().into_iter().for_each(|used| add(used, declared));
+                declared.insert(kind);
+            }
+        }
+        self.all_ops().for_each(|op| add(op.kind, declared));
     }
 
     /// Each use of a value by `op`, by the ops nested in it and by their yields.

@@ -2,9 +2,7 @@
 
 use smallvec::SmallVec;
 
-use crate::{
-    Attrs, Builder, Dim, Function, Indexing, OpKind, Operation, Read, Semantics, Trait, Type, Values,
-};
+use crate::{Attrs, Builder, Dim, Function, Indexing, OpKind, Operation, Read, Trait, Type, Values};
 
 /// An op that inference has accepted, apart from any function or e-graph that holds it.
 pub struct Instance<'a> {
@@ -109,14 +107,14 @@ impl Instance<'_> {
 
     /// All of it, and the part in contractions. That of a composite is the sum over what it means.
     fn arithmetic(&self) -> (Dim, Dim) {
-        let Semantics::Means(means) = self.kind.semantics else {
+        if !self.kind.is_composite() {
             let all = self.points() * self.kind.cost;
             return (all.clone(), if self.kind.has(Trait::Contraction) { all } else { Dim::ZERO });
-        };
+        }
         let mut expansion = Function::new(self.kind.name);
         let params: Values = self.operands.iter().map(|&ty| expansion.add_param("", ty.clone())).collect();
         // An expansion that is past a limit on types cannot run, and what it has built so far is as good as any sum.
-        let _ = means(&mut Builder::new(&mut expansion), &params, self.attrs);
+        let _ = self.kind.means(&mut Builder::new(&mut expansion), &params, self.attrs);
         let parts = expansion.all_ops().map(|op| expansion.instance(op).arithmetic());
         parts.fold((Dim::ZERO, Dim::ZERO), |sum, part| (sum.0 + part.0, sum.1 + part.1))
     }

@@ -38,8 +38,8 @@ pub use interrupt::Interrupt;
 pub use location::Location;
 pub use named::{AXES, AXIS, AttrValue, Key};
 pub use op_def::{
-    Arity, AttrDef, AttrKind, Dialect, Eval, EvalFn, Infer, InferFn, MeansFn, OpDef, OpKind, OperandDef,
-    Semantics, Trait, Types,
+    Arity, AttrDef, AttrKind, Declaration, DeclareFn, Dialect, Eval, EvalFn, Infer, InferFn, MeansFn, OpDef,
+    OpKind, OperandDef, Semantics, Trait, Types,
 };
 pub use pass::{Pass, PassReport};
 pub use relayout::Relayout;

@@ -1,14 +1,16 @@
 //! The declaration of an op: one table entry that feeds the parser, builder, verifier, evaluator, passes and docs.
 
+use std::any::Any;
 use std::cmp::Ordering;
 use std::fmt;
 use std::hash::{Hash, Hasher};
+use std::panic::RefUnwindSafe;
 
 use smallvec::SmallVec;
 
 use crate::{
-    Attr, Attrs, Bindings, Builder, Form, Indexing, Instance, Result, TensorMut, TensorRef, Type, Value,
-    Values,
+    Attr, Attrs, Bindings, Builder, Form, Function, Indexing, Instance, Result, TensorMut, TensorRef, Type,
+    Value, Values,
 };
 
 pub type Types = SmallVec<[Type; 1]>;
@@ -20,12 +22,16 @@ pub type InferFn = fn(&Infer<'_>) -> Result<Types, String>;
 pub type EvalFn = fn(&Eval<'_>, &mut [TensorMut<'_>]) -> Result<(), String>;
 /// Builds a composite's results from simpler ops, which may be composites too.
 pub type MeansFn = fn(&mut Builder<'_>, &[Value], &Attrs) -> Result<Values>;
+/// Gives the op that a text declares in terms of the dialects' ops, and of those that were declared before it.
+pub type DeclareFn = fn(&str, &[OpKind]) -> Result<OpKind, String>;
 
 pub struct Dialect {
     pub name: &'static str,
     pub doc: &'static str,
     /// The ops, grouped by topic.
     pub tables: &'static [&'static [OpKind]],
+    /// If users may declare more ops of its sort.
+    pub declare: Option<DeclareFn>,
 }
 
 impl Dialect {
@@ -78,8 +84,18 @@ pub enum Trait {
 pub enum Semantics {
     Eval(EvalFn),
     Means(MeansFn),
+    /// A composite that a user has declared. Its result types are those of what it means.
+    Declared(&'static dyn Declaration),
     /// Control flow, memory or files: whoever runs the op must know it.
     Structural,
+}
+
+/// It displays as the text that its dialect's [`DeclareFn`] reads.
+pub trait Declaration: Any + fmt::Display + Sync + RefUnwindSafe {
+    fn means(&self, b: &mut Builder<'_>, operands: &[Value], attrs: &Attrs) -> Result<Values>;
+
+    /// The ops that the text names.
+    fn uses(&self) -> Vec<OpKind>;
 }
 
 pub struct OperandDef {
@@ -163,7 +179,20 @@ impl OpDef {
     }
 
     pub fn is_composite(&self) -> bool {
-        matches!(self.semantics, Semantics::Means(_))
+        matches!(self.semantics, Semantics::Means(_) | Semantics::Declared(_))
+    }
+
+    pub fn is_declared(&self) -> bool {
+        matches!(self.semantics, Semantics::Declared(_))
+    }
+
+    /// Builds what a composite means, in ops that may be composites too.
+    pub fn means(&self, b: &mut Builder<'_>, operands: &[Value], attrs: &Attrs) -> Result<Values> {
+        match self.semantics {
+            Semantics::Means(means) => means(b, operands, attrs),
+            Semantics::Declared(declaration) => declaration.means(b, operands, attrs),
+            _ => Err(b.error(format!("{} is not a composite", self.name))),
+        }
     }
 
     pub fn dialect(&self) -> &'static str {
@@ -175,13 +204,28 @@ impl OpDef {
         self.name.split_once('.').map_or(self.name, |(_, mnemonic)| mnemonic)
     }
 
+    /// What users call it: `gelu` for `nn.gelu`. A declared op keeps its domain, so that it clashes with no other.
+    pub fn short_name(&self) -> &'static str {
+        if self.is_declared() { self.name } else { self.mnemonic() }
+    }
+
     /// The one check of an op's signature: operand count, attributes, inference and size limits.
     pub fn result_types(&self, op: &Infer<'_>) -> Result<Types, String> {
-        let types = self.check_signature(op).and_then(|()| (self.infer)(op)).and_then(|types| {
+        let types = self.check_signature(op).and_then(|()| self.inferred(op)).and_then(|types| {
             types.iter().try_for_each(Type::check_limits)?;
             Ok(types)
         });
         types.map_err(|message| format!("{}: {message}", self.name))
+    }
+
+    fn inferred(&self, op: &Infer<'_>) -> Result<Types, String> {
+        if !self.is_declared() {
+            return (self.infer)(op);
+        }
+        let mut expansion = Function::new(self.name);
+        let params: Values = op.tensors()?.iter().map(|ty| expansion.add_param("", ty.clone())).collect();
+        let results = self.means(&mut Builder::new(&mut expansion), &params, op.attrs);
+        Ok(expansion.types(&results.map_err(|error| error.message)?))
     }
 
     fn check_signature(&self, op: &Infer<'_>) -> Result<(), String> {

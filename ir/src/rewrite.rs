@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::{Builder, Function, Interrupt, Operation, RegionId, Result, Semantics, Value};
+use crate::{Builder, Function, Interrupt, Operation, RegionId, Result, Value};
 
 /// What a sweep does with one operation.
 pub enum Rewritten {
@@ -34,9 +34,11 @@ impl Builder<'_> {
 
     /// Builds what the composite `op` means, and sweeps over the new ops with `visit`.
     pub fn expand_with(&mut self, op: &Operation, visit: &mut Visitor<'_>) -> Result<Rewritten> {
-        let Semantics::Means(means) = op.kind.semantics else { return Ok(Rewritten::Keep) };
+        if !op.kind.is_composite() {
+            return Ok(Rewritten::Keep);
+        }
         let first = self.function[self.region].ops.len();
-        let results = means(self, &op.operands, &op.attrs)?;
+        let results = op.kind.means(self, &op.operands, &op.attrs)?;
         let mut replaced = HashMap::new();
         self.function.sweep_region(self.region, first, &mut replaced, visit)?;
         Ok(Rewritten::With(results.iter().map(|value| *replaced.get(value).unwrap_or(value)).collect()))

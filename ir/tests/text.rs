@@ -16,7 +16,8 @@ static ONCE: OpDef = OpDef { name: "t.once", regions: 1, ..FREE };
 static TWICE: OpDef = OpDef { name: "t.twice", regions: 2, ..FREE };
 static SAME: OpDef =
     OpDef { name: "t.same", declares_types: false, infer: |op| Ok(op.operands.into()), ..FREE };
-static TEST: Dialect = Dialect { name: "t", doc: "", tables: &[&[&ANY, &ONCE, &TWICE, &SAME]] };
+static TEST: Dialect =
+    Dialect { name: "t", doc: "", tables: &[&[&ANY, &ONCE, &TWICE, &SAME]], declare: None };
 
 const WITH_LOCATIONS: PrintOptions = PrintOptions { locations: true, generic: false };
 

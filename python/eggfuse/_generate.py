@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import TypedDict, Unpack
 
 from . import _native
+from ._rules import Rules, read_rules
 from ._session import Precision
 
 #: A user's message, or a conversation as `{"role": ..., "content": ...}` for each turn.
@@ -35,9 +36,14 @@ class Generator:
     """A loaded checkpoint: a folder, or `hf:OWNER/NAME`. 0 threads is one for each physical core."""
 
     def __init__(
-        self, model: str | os.PathLike[str], *, threads: int = 0, precision: Precision = "f32"
+        self,
+        model: str | os.PathLike[str],
+        *,
+        threads: int = 0,
+        precision: Precision = "f32",
+        rules: Rules = (),
     ) -> None:
-        self._generator = _native.Generator(model, threads, precision)
+        self._generator = _native.Generator(model, threads, precision, read_rules(rules))
 
     def stream(
         self, prompt: Prompt, *, raw: bool = False, **sampling: Unpack[SamplingArguments]

@@ -15,6 +15,7 @@ from . import _native
 from ._arrays import from_native, to_native
 from ._bundle import Bundle, Stamps
 from ._options import CPU_PROVIDER
+from ._rules import Rules, read_rules
 
 Precision = Literal["f32", "bf16"]
 
@@ -40,8 +41,8 @@ class InferenceSession:
     """A compiled model. Any number of threads may run it at once, and it pickles with its weights.
 
     `path_or_bytes` is an `.onnx` file or its contents, a checkpoint's folder, IR text, or an `hf:` name.
-    The other arguments are ONNX Runtime's, apart from `precision`: with "bf16", products with weights may
-    round their operands.
+    The other arguments are ONNX Runtime's, apart from two. With `precision="bf16"`, products with weights may
+    round their operands. `rules` is a rule file, as a path or as text, or a list of them.
     """
 
     def __init__(
@@ -52,6 +53,7 @@ class InferenceSession:
         provider_options: Sequence[Mapping[str, Any]] | None = None,
         *,
         precision: Precision = "f32",
+        rules: Rules = (),
         **kwargs: Any,
     ) -> None:
         names = [provider if isinstance(provider, str) else provider[0] for provider in providers or []]
@@ -64,10 +66,11 @@ class InferenceSession:
             self._source = Path(path_or_bytes).absolute()
         self._threads: int = getattr(sess_options, "intra_op_num_threads", 0)
         self._precision = precision
+        self._rules = read_rules(rules)
         self._load()
 
     def _load(self) -> None:
-        self._model = _native.Model(self._source, self._threads, self._precision)
+        self._model = _native.Model(self._source, self._threads, self._precision, self._rules)
         self._stamps = Stamps(self._source) if isinstance(self._source, Path) else None
         self._process = os.getpid()
         self._input_types = {name: dtype for name, dtype, _ in self._model.inputs()}
@@ -110,12 +113,12 @@ class InferenceSession:
         if self._stamps is not None:
             self._stamps.check()
 
-    def __getstate__(self) -> tuple[bytes | str | Bundle, int, Precision]:
+    def __getstate__(self) -> tuple[Any, ...]:
         self._expect_same_files()
         source = Bundle.read(self._source) if isinstance(self._source, Path) else self._source
-        return source, self._threads, self._precision
+        return source, self._threads, self._precision, *self._rules
 
-    def __setstate__(self, state: tuple[bytes | str | Bundle, int, Precision]) -> None:
-        source, self._threads, self._precision = state
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        source, self._threads, self._precision, *self._rules = state
         self._source = source.unpack(self) if isinstance(source, Bundle) else source
         self._load()

@@ -6,8 +6,8 @@ use eggfuse::OnnxOptions;
 use eggfuse::ir::Module;
 use pyo3::prelude::*;
 
-use crate::PathOrBytes;
 use crate::stopping::interruptible;
+use crate::{PathOrBytes, Rules, with_rules};
 
 /// The model unless it went to a file, the summary, and the notes in it.
 type Fused = (Option<Vec<u8>>, String, Vec<String>);
@@ -20,6 +20,7 @@ pub fn fuse_model(
     opset: Option<u32>,
     fallback: bool,
     output: Option<PathBuf>,
+    rules: Rules,
 ) -> PyResult<Fused> {
     let work = || -> eggfuse::Result<Fused> {
         let options = OnnxOptions::new().target(target.parse()?).fallback(fallback);
@@ -28,7 +29,7 @@ pub fn fuse_model(
             PathOrBytes::Path(path) => Module::load(path)?,
             PathOrBytes::Onnx(bytes) => Module::from_onnx_bytes(&*bytes)?,
         };
-        module.run_passes("fuse")?;
+        module.run_passes_with("fuse", &with_rules(&rules)?)?;
         let (bytes, report) = match output {
             Some(path) => (None, module.save_onnx_with_report(path, &options)?),
             None => module.to_onnx_with_report(&options).map(|(bytes, report)| (Some(bytes), report))?,

@@ -6,8 +6,8 @@ use std::sync::{Mutex, PoisonError};
 use eggfuse::{Message, Sampling};
 use pyo3::prelude::*;
 
-use crate::options;
 use crate::stopping::interruptible;
+use crate::{Rules, options};
 
 #[pyclass(frozen, module = "eggfuse._native")]
 pub struct Generator(eggfuse::Generator);
@@ -42,8 +42,14 @@ impl Settings {
 #[pymethods]
 impl Generator {
     #[new]
-    fn new(py: Python<'_>, path: PathBuf, threads: usize, precision: &str) -> PyResult<Generator> {
-        let options = options(threads, precision)?;
+    fn new(
+        py: Python<'_>,
+        path: PathBuf,
+        threads: usize,
+        precision: &str,
+        rules: Rules,
+    ) -> PyResult<Generator> {
+        let options = options(threads, precision, &rules)?;
         interruptible(py, || eggfuse::Generator::load_with(path, &options)).map(Generator)
     }
 

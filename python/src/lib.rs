@@ -29,8 +29,15 @@ fn raise(error: eggfuse::Error) -> PyErr {
     }
 }
 
-fn options(threads: usize, precision: &str) -> PyResult<eggfuse::Options> {
-    Ok(eggfuse::Options::new().threads(threads).precision(precision.parse().map_err(raise)?))
+/// The name and the contents of each rule file.
+type Rules = Vec<(String, String)>;
+
+fn with_rules(rules: &Rules) -> eggfuse::Result<eggfuse::Options> {
+    rules.iter().try_fold(eggfuse::Options::new(), |options, (name, text)| options.rules_text(name, text))
+}
+
+fn options(threads: usize, precision: &str, rules: &Rules) -> PyResult<eggfuse::Options> {
+    Ok(with_rules(rules).map_err(raise)?.threads(threads).precision(precision.parse().map_err(raise)?))
 }
 
 #[pyfunction]

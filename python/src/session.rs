@@ -11,7 +11,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 
 use crate::stopping::{interruptible, terminable};
-use crate::{PathOrBytes, options};
+use crate::{PathOrBytes, Rules, options};
 
 #[pyclass(frozen, module = "eggfuse._native")]
 pub struct Model {
@@ -40,8 +40,14 @@ fn ports(infos: &[TensorInfo]) -> Vec<Port> {
 #[pymethods]
 impl Model {
     #[new]
-    fn new(py: Python<'_>, source: PathOrBytes, threads: usize, precision: &str) -> PyResult<Model> {
-        let options = options(threads, precision)?;
+    fn new(
+        py: Python<'_>,
+        source: PathOrBytes,
+        threads: usize,
+        precision: &str,
+        rules: Rules,
+    ) -> PyResult<Model> {
+        let options = options(threads, precision, &rules)?;
         let model = interruptible(py, || match source {
             PathOrBytes::Path(path) => eggfuse::Model::load_with(path, &options),
             PathOrBytes::Onnx(bytes) => eggfuse::Model::from_onnx_bytes(&*bytes, &options),

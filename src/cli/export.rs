@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use clap::Args;
+use eggfuse_passes::FusionOptions;
 
 use super::eggfuse::{InputArgs, compare};
 use super::{choice, output, usage};
@@ -50,7 +51,7 @@ impl ExportArgs {
         Ok(())
     }
 
-    pub(super) fn read(&self, original: &Original<'_>) -> Result<Exportable> {
+    pub(super) fn read(&self, original: &Original<'_>, fusion: &FusionOptions) -> Result<Exportable> {
         let mut options =
             OnnxOptions::new().target(self.onnx_target.unwrap_or_default()).fallback(!self.no_fallback);
         if let Some(opset) = self.opset {
@@ -59,7 +60,7 @@ impl ExportArgs {
         match original {
             Original::Onnx(path) => {
                 let (model, source) = load::named_onnx(path)?;
-                Exportable::import(&model, source, &options)
+                Exportable::import(&model, source, &options, fusion)
             }
             Original::Module(loaded) => Exportable::new(loaded.clone(), &options),
         }

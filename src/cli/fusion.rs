@@ -1,6 +1,5 @@
 //! The flags of `ir-opt` that steer fusion and report on it.
 
-use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use clap::Args;
@@ -9,8 +8,7 @@ use eggfuse_ir::Pass;
 use eggfuse_passes::{FusionOptions, FusionReport, Rule};
 
 use super::{output, usage};
-use crate::load::NamedText;
-use crate::{ErrorKind, Options, Result, pipeline};
+use crate::{Options, Result, pipeline};
 
 #[derive(Args)]
 #[command(next_help_heading = "Fusion")]
@@ -24,9 +22,6 @@ pub(super) struct RuleArgs {
     /// Also use rules that change results by more than rounding
     #[arg(long)]
     approximate: bool,
-    /// Also use the rules in FILE, once they pass tests on random inputs
-    #[arg(long, value_name = "FILE")]
-    pub rules: Vec<PathBuf>,
     /// Print each rule with its numerics class, and exit
     #[arg(long)]
     list_rules: bool,
@@ -43,20 +38,10 @@ pub(super) struct Fusion {
 }
 
 impl Fusion {
-    pub(super) fn new(args: &RuleArgs) -> Result<Fusion> {
-        let mut options = FusionOptions {
-            approximate: args.approximate,
-            explain: args.explain,
-            draw: args.dot,
-            ..Default::default()
-        };
-        for path in &args.rules {
-            let source = NamedText::read(path)?;
-            options
-                .add_rules(&source.text, &source.name)
-                .map_err(|error| source.error(ErrorKind::Model, error))?;
-        }
-        Ok(Fusion { options, lists_rules: args.list_rules, reports: Arc::default() })
+    pub(super) fn new(args: &RuleArgs, choices: &Options) -> Fusion {
+        let RuleArgs { approximate, explain, dot: draw, list_rules: lists_rules, .. } = *args;
+        let options = FusionOptions { approximate, explain, draw, ..choices.with_every_fusion() };
+        Fusion { options, lists_rules, reports: Arc::default() }
     }
 
     /// The text for `--list-rules`, if that is what is asked for.
@@ -70,10 +55,14 @@ impl Fusion {
         )
     }
 
-    /// The pass, without the fused ops that `switches` turns off.
-    pub(super) fn pass(&self, switches: &Options) -> Result<Pass> {
+    /// The options, without the fused ops that `switches` turns off.
+    pub(super) fn options(&self, switches: &Options) -> Result<FusionOptions> {
         let FusionOptions { disabled, keeps_products, sizes, .. } = switches.fusion_options()?;
-        let options = FusionOptions { disabled, keeps_products, sizes, ..self.options.clone() };
+        Ok(FusionOptions { disabled, keeps_products, sizes, ..self.options.clone() })
+    }
+
+    pub(super) fn pass(&self, switches: &Options) -> Result<Pass> {
+        let options = self.options(switches)?;
         let reports = self.reports.clone();
         Ok(pipeline::reporting_fusion(options, move |function, report| {
             reports.lock().expect("passes run on one thread").push((function.name.clone(), report));

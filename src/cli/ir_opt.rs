@@ -74,13 +74,14 @@ struct Options {
 pub fn ir_opt(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
     super::run(command(), args, |matches| {
         let options = Options::from_arg_matches(matches).map_err(|error| usage(error.to_string()))?;
-        let fusion = Fusion::new(&options.rules)?;
+        let choices = options.fusions.options()?.typical_sizes(options.export.inputs.dims.given());
+        let fusion = Fusion::new(&options.rules, &choices);
         if let Some(list) = fusion.rule_list() {
             return output::print(list.as_bytes());
         }
         // Bad usage is reported before the model is read.
-        fusion.expect_among(&requested_passes(matches, &fusion.pass(&options.fusions.options())?)?)?;
-        Driver { options, matches, fusion, times: Vec::new(), read: ReadFiles::default() }.run()
+        fusion.expect_among(&requested_passes(matches, &fusion.pass(&choices)?)?)?;
+        Driver { options, choices, matches, fusion, times: Vec::new(), read: ReadFiles::default() }.run()
     })
 }
 
@@ -119,6 +120,8 @@ fn requested_passes(matches: &ArgMatches, fusion: &Pass) -> Result<Vec<Pass>> {
 
 struct Driver<'a> {
     options: Options,
+    /// The rules and the switches.
+    choices: crate::Options,
     matches: &'a ArgMatches,
     fusion: Fusion,
     times: Vec<(&'static str, Duration)>,
@@ -135,7 +138,7 @@ impl Driver<'_> {
             Some(path) if load::is_onnx(&path) => self.export(&model, &path)?,
             Some(path) => {
                 let text = self.printed(&model)?;
-                let read = std::mem::take(&mut self.read).with(&self.options.rules.rules);
+                let read = std::mem::take(&mut self.read).with(&self.options.fusions.rules);
                 output::write_file(&path, text.as_bytes(), &read)?;
             }
             None => output::print(self.printed(&model)?.as_bytes())?,
@@ -166,9 +169,9 @@ impl Driver<'_> {
             _ if model == Path::new("-") => Original::Module(read_stdin()?.parse(None)?),
             _ => Original::Module(load::model(model)?),
         };
-        let mut exportable = self.options.export.read(&original)?;
+        let mut exportable = self.options.export.read(&original, &self.fusion.options(&self.choices)?)?;
         let files = &mut exportable.loaded.source.files;
-        *files = files.clone().with(&self.options.rules.rules).with(self.options.export.inputs.files());
+        *files = files.clone().with(&self.options.fusions.rules).with(self.options.export.inputs.files());
         self.times.push(("(read)", start.elapsed()));
         self.run_passes(&mut exportable.loaded)?;
         let start = Instant::now();
@@ -242,8 +245,7 @@ impl Driver<'_> {
         let style = self.style();
         let mut verifying = Duration::ZERO;
         let dims = &self.options.export.inputs.dims;
-        let fusion =
-            self.fusion.pass(&self.options.fusions.options().typical_sizes(dims.given()).over(module)?)?;
+        let fusion = self.fusion.pass(&self.choices.over(module)?)?;
         // A memory plan and a check refuse such a name themselves.
         if self.options.print_memory_plan.is_none() && !self.options.export.check {
             let mistakes: Option<Vec<_>> =

@@ -1,14 +1,19 @@
-//! The flag that switches single fusions on and off.
+//! The flags that say which fusions to look for.
+
+use std::path::PathBuf;
 
 use clap::Args;
 
-use crate::Options;
+use crate::{Options, Result};
 
 #[derive(Args)]
 pub(super) struct FusionArgs {
     /// Switch a fusion such as attention, rms_norm, products or all, whatever the model's config.json says
     #[arg(long, value_name = "NAME=on|off", value_delimiter = ',', value_parser = switch)]
     fusion: Vec<(String, bool)>,
+    /// Also use the rules and ops in FILE, once they pass tests on random inputs
+    #[arg(long, value_name = "FILE")]
+    pub rules: Vec<PathBuf>,
 }
 
 fn switch(text: &str) -> Result<(String, bool), &'static str> {
@@ -19,7 +24,8 @@ fn switch(text: &str) -> Result<(String, bool), &'static str> {
 }
 
 impl FusionArgs {
-    pub(super) fn options(&self) -> Options {
-        self.fusion.iter().fold(Options::new(), |options, (name, is_on)| options.fusion(name, *is_on))
+    pub(super) fn options(&self) -> Result<Options> {
+        let options = self.rules.iter().try_fold(Options::new(), Options::rules_file)?;
+        Ok(self.fusion.iter().fold(options, |options, (name, is_on)| options.fusion(name, *is_on)))
     }
 }

@@ -1,5 +1,6 @@
 //! Writing ONNX. Each export is imported again, and must give what its source gives on the reference back end.
 
+mod declared;
 mod files;
 mod fused;
 mod graphs;

@@ -35,6 +35,7 @@ pub static DIALECT: Dialect = Dialect {
         &ops_of(kernels::ALL),
         &[&ops::LOAD, &ops::STORE, &ops::INDEX, &ops::REDUCE, &ops::ROUND],
     ],
+    declare: None,
 };
 
 /// The most batch axes that a kernel takes.

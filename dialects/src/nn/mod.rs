@@ -26,6 +26,7 @@ pub static DIALECT: Dialect = Dialect {
         &[&GELU, &GELU_TANH, &QUICK_GELU, &SILU, &SWIGLU, &GEGLU],
         &[&RMS_NORM, &LAYER_NORM, &SOFTMAX, &ROPE, &ATTENTION],
     ],
+    declare: Some(crate::declared::declare),
 };
 
 /// Runs `compute` on operands widened to f32, and converts its result to the first operand's type.

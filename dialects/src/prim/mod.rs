@@ -41,6 +41,7 @@ pub static DIALECT: Dialect = Dialect {
         &[&CHECK_INDEX, &GATHER, &SCATTER, &ARGSORT, &TOP_K],
         &[&IF, &OPAQUE],
     ],
+    declare: None,
 };
 
 /// Declares a family of ops that differ only in their arithmetic: an enum to match on, and one `OpDef` a variant,

@@ -8,7 +8,7 @@ pub(super) const MAX_PARTS: usize = 512;
 const MAX_PRODUCT_TERMS: usize = 4096;
 
 impl Dim {
-    pub(crate) fn check_limits(&self) -> Result<(), String> {
+    pub fn check_limits(&self) -> Result<(), String> {
         if self.parts() > MAX_PARTS {
             return Err(format!("a dimension has more than the limit of {MAX_PARTS} terms and factors"));
         }

@@ -14,6 +14,7 @@ pub(super) type Dictionary<T> = Vec<(At<String>, T)>;
 
 pub(super) struct Module<'t> {
     pub attrs: Dictionary<Attr>,
+    pub declarations: Vec<At<String>>,
     pub functions: Vec<Function<'t>>,
 }
 

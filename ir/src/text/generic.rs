@@ -21,7 +21,11 @@ pub(super) fn module(f: &mut Formatter<'_>, module: &Module, locations: bool) ->
     }
     // Pairs, because a dictionary could not hold an empty key.
     let attrs = module.attrs.iter().map(|(key, value)| Attr::list([key.as_str().into(), value.clone()]));
-    let attrs = [("eggfuse.version", Attr::from(VERSION as i64)), ("eggfuse.attrs", Attr::list(attrs))];
+    let mut attrs =
+        vec![("eggfuse.version", Attr::from(VERSION as i64)), ("eggfuse.attrs", Attr::list(attrs))];
+    if let declarations @ [_, ..] = &module.declarations()[..] {
+        attrs.push(("eggfuse.ops", Attr::list(declarations.iter().map(String::as_str))));
+    }
     writeln!(f, "}}){} : () -> ()", dictionary(&attrs))
 }
 

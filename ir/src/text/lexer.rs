@@ -31,6 +31,8 @@ pub(super) enum Token<'t> {
     Return,
     #[token("yield")]
     Yield,
+    /// Only [`Lexer`] can tell it from a symbol with this name: a string follows it.
+    Op,
     #[token("guard")]
     Guard,
     #[token("loc")]
@@ -129,6 +131,9 @@ impl<'t> Lexer<'t> {
             return Some(Err(TextError::new(span.start, unexpected(&self.tokens.source()[span.start..]))));
         };
         match token {
+            Token::Word("op") if self.tokens.remainder().trim_start().starts_with('"') => {
+                return Some(Ok((span.start, Token::Op, span.end)));
+            }
             Token::OpenParen | Token::OpenBracket | Token::OpenBrace => self.depth += 1,
             Token::CloseParen | Token::CloseBracket | Token::CloseBrace => {
                 self.depth = self.depth.saturating_sub(1);

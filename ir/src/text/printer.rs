@@ -29,6 +29,9 @@ pub(super) fn module(f: &mut Formatter<'_>, module: &Module, locations: bool) ->
         write!(f, " attributes {{{}}}", commas(module.attrs.iter().map(|(key, value)| entry(key, value))))?;
     }
     writeln!(f, " {{")?;
+    for declaration in module.declarations() {
+        writeln!(f, "{}op {}", Indent(1), Quoted(&declaration))?;
+    }
     for function in &module.functions {
         Printer::new(function, locations).function(f, Indent(1))?;
     }

@@ -19,8 +19,12 @@ pub(super) fn module(
     dialects: &[&Dialect],
     positions: &mut Positions<'_>,
 ) -> Result<Module> {
-    let kinds = dialects.iter().flat_map(|dialect| dialect.ops()).map(|kind| (kind.name, kind)).collect();
     let resolve = || {
+        let ops = dialects
+            .iter()
+            .flat_map(|dialect| dialect.ops())
+            .chain(declared(&module.declarations, dialects)?);
+        let kinds = ops.map(|kind| (kind.name, kind)).collect();
         let attrs = distinct(module.attrs)?.into_iter().map(|(key, value)| (key.item, value)).collect();
         let functions = module.functions.into_iter().map(|function| {
             let empty = Function::new(function.name.item.as_str());
@@ -29,6 +33,17 @@ pub(super) fn module(
         Ok(Module { attrs, functions: functions.collect::<Read<_>>()? })
     };
     resolve().map_err(|error| positions.diagnostic(error))
+}
+
+fn declared(declarations: &[At<String>], dialects: &[&Dialect]) -> Read<Vec<OpKind>> {
+    let mut kinds = Vec::new();
+    for At { at, item: text } in declarations {
+        let declare = dialects.iter().find_map(|dialect| dialect.declare);
+        let kind =
+            declare.map_or(Err("no dialect lets ops be declared".into()), |declare| declare(text, &kinds));
+        kinds.push(kind.map_err(|message| TextError::new(*at, message))?);
+    }
+    Ok(kinds)
 }
 
 struct Resolver<'a, 'p, 't> {

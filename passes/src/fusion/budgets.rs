@@ -57,6 +57,7 @@ budgets! {
     MATCHES = 32, "matches of one pattern";
     /// Trying both orders of each sum and product is exponential in the depth.
     COMPARISONS = 4096, "nodes compared with one pattern";
+    FORMS = 64, "forms of one sum or product in a pattern";
 }
 
 /// What is left of a budget. A copy counts the steps along one path, and a `&mut` those of a whole search.

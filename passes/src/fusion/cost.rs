@@ -67,6 +67,11 @@ impl Graph {
                 true => {
                     Estimate { nanoseconds: VIEW + time(arithmetic, bytes) / RUNS, ..Estimate::default() }
                 }
+                // Whoever declares an op has a kernel for it, which is to win a tie with anything that it stands for.
+                false if node.kind.is_declared() => {
+                    let nanoseconds = (STEP + time(scale.size(&work.multiply_adds), bytes)) / DEFERENCE;
+                    Estimate { arithmetic, bytes, nanoseconds }
+                }
                 false => Estimate { arithmetic, bytes, nanoseconds: STEP + time(arithmetic, bytes) },
             }
         })

@@ -25,10 +25,10 @@ mod traversal;
 mod trial;
 mod views;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use eggfuse_ir::{Bindings, Diagnostic, Function, OpKind, Result};
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 
 use crate::estimate::Scale;
 use crate::in_place::overwritten_values;
@@ -41,7 +41,7 @@ pub use rules::Rule;
 /// What fusion may do. By default it finds every fused op, and uses no approximate rule.
 #[derive(Clone, Default)]
 pub struct FusionOptions {
-    /// The `nn` ops that are not to be introduced.
+    /// The fused ops that are not to be introduced.
     pub disabled: Vec<OpKind>,
     /// Whether to use rules that change results by more than rounding.
     pub approximate: bool,
@@ -61,16 +61,38 @@ impl FusionOptions {
     /// Adds the rules in `text`, the contents of `file`, if each is well typed and holds on random inputs.
     pub fn add_rules(&mut self, text: &str, file: &str) -> Result<()> {
         let mut rules = self.rules.clone();
-        for (rule, loc) in identity::parse(text, file)? {
-            let refuse = |reason: String| Diagnostic::at(&loc, format!("rule `{}` {reason}", rule.name));
-            if Rule::built_in().iter().chain(&rules).any(|known| known.name == rule.name) {
-                return Err(refuse("has the name of another rule".into()));
+        for (rule, loc) in identity::parse(text, file, &self.declared_ops())? {
+            // The built-in names are not reserved, or each new one could break a file.
+            if rules.iter().any(|known| known.name == rule.name) {
+                return Err(Diagnostic::at(
+                    &loc,
+                    format!("rule `{}` has the name of another rule", rule.name),
+                ));
             }
-            rule.check().map_err(refuse)?;
             rules.push(rule);
         }
         self.rules = rules;
         Ok(())
+    }
+
+    /// The ops that the rules declare.
+    pub fn declared_ops(&self) -> Vec<OpKind> {
+        self.rules.iter().filter_map(Rule::declares).collect()
+    }
+
+    /// IR text has one declaration for each name.
+    fn check_names(&self, function: &Function) -> Result<()> {
+        let mut declared = IndexSet::from_iter(self.declared_ops());
+        function.add_declared_ops(&mut declared);
+        let mut names = HashSet::new();
+        match declared.iter().find(|kind| !names.insert(kind.name)) {
+            Some(kind) => {
+                let message =
+                    format!("the rules declare `{}`, and the module has another op of that name", kind.name);
+                Err(Diagnostic::at(&function.loc, message))
+            }
+            None => Ok(()),
+        }
     }
 }
 
@@ -88,6 +110,7 @@ pub fn fuse(function: &mut Function, options: &FusionOptions) -> Result<FusionRe
 }
 
 fn fuse_with(function: &mut Function, built_in: &[Rule], options: &FusionOptions) -> Result<FusionReport> {
+    options.check_names(function)?;
     function.remove_dead_ops();
     let mut drawing = options.draw.then(Drawing::new);
     if let Some(drawing) = &mut drawing {
@@ -98,7 +121,10 @@ fn fuse_with(function: &mut Function, built_in: &[Rule], options: &FusionOptions
         (options.approximate || rule.numerics != Numerics::Approximate)
             && !(options.keeps_products && rule.reorders_products())
     };
-    let rules: Vec<&Rule> = built_in.iter().chain(&options.rules).filter(allowed).collect();
+    let mut rules: Vec<&Rule> = built_in.iter().chain(&options.rules).filter(allowed).collect();
+    if rules.iter().any(|rule| rule.is_algebraic()) {
+        rules.push(Rule::expansion());
+    }
     let overwritten = overwritten_values(function);
     let plan = |region| {
         let mut source = RegionGraph::read(function, region, &overwritten, options.explain);

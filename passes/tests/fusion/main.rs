@@ -1,5 +1,6 @@
 //! Tests of fusion as a whole. Those of single rules are beside the rules.
 
+mod declared_ops;
 mod depth;
 mod extremes;
 mod products;

@@ -35,7 +35,7 @@ static GATES: OpDef = OpDef {
     ..PAIR
 };
 
-static TEST: Dialect = Dialect { name: "test", doc: "", tables: &[&[&PARTS, &GATES]] };
+static TEST: Dialect = Dialect { name: "test", doc: "", tables: &[&[&PARTS, &GATES]], declare: None };
 
 const TEXT: &str = "
 func @main(%x: tensor<2 x f32>) {

@@ -12,6 +12,7 @@ use eggfuse_ir::{Function, Module};
 use indexmap::IndexSet;
 
 use crate::cli::output;
+use crate::cli::switches::FusionArgs;
 use crate::fusions::Fusions;
 use crate::signature::Signature;
 use crate::{Dimension, Options, Result, TensorInfo, load, pipeline};
@@ -22,6 +23,8 @@ use crate::{Dimension, Options, Result, TensorInfo, load, pipeline};
 pub(super) struct Inspect {
     /// IR text, an .onnx file, a checkpoint's folder or hf:OWNER/NAME[/FILE.onnx]
     model: PathBuf,
+    #[command(flatten)]
+    fusions: FusionArgs,
 }
 
 #[derive(Default)]
@@ -29,17 +32,18 @@ struct Report(String);
 
 impl Inspect {
     pub(super) fn run(self) -> Result<()> {
+        let options = self.fusions.options()?;
         let model = load::locate(&self.model)?;
         let mut report = Report::default();
         let outcome = if load::is_onnx(&model) {
-            report.onnx(&load::open_onnx(&model)?)
+            report.onnx(&load::open_onnx(&model)?, &options)
         } else {
             let loaded = load::model(&model)?;
             let function = loaded.entry()?;
             report.signature(&Signature::of(function));
             report.section("parameters", [grouped(parameter_count(function))]);
             report
-                .function(function, &Options::new().over(&loaded.module)?)
+                .function(function, &options.over(&loaded.module)?)
                 .map_err(|error| loaded.source.quote(error))
         };
         // What was learned before a failure is still of use.
@@ -67,7 +71,7 @@ impl Report {
         self.section("symbols", (!symbols.is_empty()).then(|| Vec::from_iter(symbols).join(", ")));
     }
 
-    fn onnx(&mut self, model: &onnx::Model) -> Result<()> {
+    fn onnx(&mut self, model: &onnx::Model, options: &Options) -> Result<()> {
         let imported = model.import(&Default::default());
         let function = imported.as_ref().ok().and_then(Module::entry);
         self.signature(&Signature::of_onnx(model, function));
@@ -80,7 +84,7 @@ impl Report {
         });
         self.section("unsupported", unsupported);
         match imported {
-            Ok(module) => self.function(&module.functions[0], &Options::new()),
+            Ok(module) => self.function(&module.functions[0], options),
             Err(onnx::ImportError::Invalid(error)) => Err(load::invalid(error)),
             Err(need) => {
                 self.section("fuses", [format!("not known yet: {}", eggfuse_ir::Diagnostic::from(need))]);

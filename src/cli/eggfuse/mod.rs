@@ -16,6 +16,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use clap::{Args, CommandFactory, FromArgMatches, Parser};
+use eggfuse_passes::Numerics;
 use eggfuse_runtime::Machine;
 
 pub(super) use compare::compare;
@@ -75,7 +76,7 @@ impl ModelArgs {
     /// The model, its inputs, and the time that loading the model took.
     fn load_with_inputs(&self, inputs: &InputArgs) -> Result<(Model, Inputs, Duration)> {
         let start = Instant::now();
-        let model = Model::load_with(&self.model, &self.options().typical_sizes(inputs.dims.given()))?;
+        let model = Model::load_with(&self.model, &self.options()?.typical_sizes(inputs.dims.given()))?;
         let loading = start.elapsed();
         let inputs = inputs.read(&model)?;
         Ok((model, inputs, loading))
@@ -90,12 +91,18 @@ impl ModelArgs {
         }
     }
 
-    fn options(&self) -> Options {
-        self.fusions
-            .options()
+    fn options(&self) -> Result<Options> {
+        let options = self.fusions.options()?;
+        for rule in options.rules.iter().filter(|rule| rule.numerics == Numerics::Approximate) {
+            let name = &rule.name;
+            output::note(format_args!(
+                "warning: the rule `{name}` is approximate, so only `ir-opt --approximate` uses it"
+            ));
+        }
+        Ok(options
             .backend(self.backend)
             .precision(self.precision)
-            .threads(self.threads.map_or(0, usize::from))
+            .threads(self.threads.map_or(0, usize::from)))
     }
 }
 

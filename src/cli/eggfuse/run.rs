@@ -11,7 +11,7 @@ use super::inputs::InputArgs;
 use super::{ModelArgs, compare, profile};
 use crate::cli::{output, usage};
 use crate::read_files::ReadFiles;
-use crate::{Backend, Error, Model, Result, Tensor};
+use crate::{Backend, Error, Model, Options, Result, Tensor};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -58,7 +58,7 @@ impl Run {
         }
         let (model, inputs, loading) = self.model.load_with_inputs(&self.inputs)?;
         let inputs = inputs.views();
-        let read = model.source.files.clone().with(self.inputs.files());
+        let read = model.source.files.clone().with(self.inputs.files()).with(&self.model.fusions.rules);
         let saved = self.output_dir.iter().flat_map(|folder| self.output_paths(folder, &model));
         saved.chain(self.trace.clone()).try_for_each(|path| read.refuse(&path))?;
         if self.check && model.general.as_ref().is_some_and(|compiled| compiled.was_loops) {
@@ -93,8 +93,7 @@ impl Run {
         if self.check && self.model.backend == Backend::Reference {
             output::note("note: --check has no effect, since it compares with the reference back end");
         } else if self.check {
-            let reference =
-                Model::load_with(&self.model.model, &self.model.options().backend(Backend::Reference))?;
+            let reference = Model::load_with(&self.model.model, &Options::new().backend(Backend::Reference))?;
             let expected = reference.run(&inputs)?;
             let agreement = compare::compare(&reference, &inputs, &expected, &outputs, self.model.precision)?;
             output::print(format!("check: agrees with the reference; {agreement}\n").as_bytes())?;

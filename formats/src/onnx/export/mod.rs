@@ -63,6 +63,8 @@ pub struct Report {
     pub fallback: Fallback,
     /// How many nodes have each of [`FUSED_OPERATORS`], those that were handed on included.
     operators: [usize; FUSED_OPERATORS.len()],
+    /// How many call the function of a declared op.
+    calls: usize,
 }
 
 /// What becomes of a call that breaks an assumption.
@@ -81,6 +83,7 @@ impl Report {
     /// Whether it has a fused operator that `other` lacks.
     pub fn fuses_more_than(&self, other: &Report) -> bool {
         self.operators.iter().zip(other.operators).any(|(own, other)| *own > other)
+            || self.calls > other.calls
     }
 }
 
@@ -161,7 +164,9 @@ impl<'a> Export<'a> {
         options: Options,
     ) -> Result<Export<'a>> {
         let is_foreign = |dialect: &str| dialect != prim::DIALECT.name && dialect != nn::DIALECT.name;
-        if let Some(op) = function.all_ops().find(|op| is_foreign(op.kind.dialect())) {
+        if let Some(op) =
+            function.all_ops().find(|op| is_foreign(op.kind.dialect()) && !op.kind.is_declared())
+        {
             let name = op.kind.name;
             return Err(format!("{name} has no ONNX form: export the model before lowering it").into());
         }
@@ -219,6 +224,7 @@ impl<'a> Export<'a> {
             fallback: if has_fallback { Fallback::Nodes(written.fallback_nodes) } else { fallback },
             operators: FUSED_OPERATORS
                 .map(|part| operators.iter().filter(|name| name.contains(part)).count()),
+            calls: function.all_ops().filter(|op| op.kind.is_declared()).count(),
             ..reports.swap_remove(0)
         };
         Ok(Export { model: written.model, initializers: written.initializers, parts, weights, report })

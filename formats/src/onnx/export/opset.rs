@@ -26,13 +26,14 @@ const WHOLE: &str = "ArgMax ArgMin AveragePool BatchNormalization Conv ConvInteg
     GridSample GRU HardSigmoid HardSwish LeakyRelu LSTM MatMulInteger MatMulNBits MaxPool Mish \
     OneHot Pad PRelu QuantizeLinear Resize RNN ScatterElements ScatterND Selu Softplus Softsign SpaceToDepth TopK";
 
-/// Those of [`WHOLE`] that exporters also use as a step of a norm, a softmax or an activation.
-const MAY_FUSE: [&str; 5] =
-    ["AveragePool", "BatchNormalization", "GlobalAveragePool", "GlobalMaxPool", "Softplus"];
+/// Those of [`WHOLE`] that exporters also use as a step of a norm or a softmax, and the activations, which an op that
+/// a user declares may be made of.
+const MAY_FUSE: &str = "AveragePool BatchNormalization GlobalAveragePool GlobalMaxPool \
+    Elu HardSigmoid HardSwish LeakyRelu Mish PRelu Selu Softplus Softsign";
 
 /// Whether a node that would stay whole could be part of a fused op.
 pub(super) fn may_fuse(node: &NodeProto) -> bool {
-    MAY_FUSE.contains(&&*node.op_type)
+    MAY_FUSE.split(' ').any(|name| name == node.op_type)
 }
 
 /// One version of an operator's schema.

@@ -1,167 +1,124 @@
-//! Rules written as text: `rule NAME NUMERICS: LEFT => RIGHT`. `docs/rules.md` describes the format.
+//! Rules and ops that are written as text. `docs/rules.md` describes the format.
+//!
+//! A rule of version 1 is matched as it is written ([`literal`]). For one of version 2, and for a declared op, the
+//! left side is first saturated by itself ([`scratch`]). That gives every form of it that the algebra reaches
+//! ([`pattern`]), which [`matcher`] finds whatever the order, the bracketing and the constant factors. [`robust`]
+//! sees to it that no form is replaced by one that overflows where it did not.
 
 mod check;
+mod condition;
+mod equations;
+mod expansion;
+mod found;
+mod literal;
+mod matcher;
 mod parse;
+mod pattern;
+mod prepare;
+mod robust;
+mod samples;
+mod scratch;
 
-use std::cell::Cell;
-use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use egg::Id;
-use eggfuse_dialects::prim;
-use eggfuse_ir::{Attrs, Elem, OpKind, Sizes, Trait};
+use eggfuse_dialects::declared::{Expr, Target};
+use eggfuse_ir::{Attrs, Elem, OpKind, Type};
 
-use super::budgets::{COMPARISONS, MATCHES};
-use super::graph::{Graph, Node, Operands};
-use super::numerics::equal;
+use super::graph::{Graph, Node};
+use condition::Condition;
+pub(super) use expansion::{expand, is_expanded};
 pub(super) use parse::parse;
+use pattern::Patterns;
 
-#[derive(Clone, Debug)]
-enum Pattern {
-    Variable(String),
-    Number(f64),
-    Op { kind: OpKind, operands: Vec<Pattern>, attrs: Attrs },
-}
-
-/// Two patterns that are equal for all values of their variables. The left one is an op.
-#[derive(Clone, Debug)]
+/// Two expressions that are equal for all values of their variables that meet the conditions.
+#[derive(Clone)]
 pub(super) struct Identity {
-    left: Pattern,
-    right: Pattern,
+    /// An op.
+    left: Expr,
+    right: Expr,
+    conditions: Vec<Condition>,
+    /// The op that the right side calls, if this is its declaration.
+    pub declares: Option<OpKind>,
+    search: Search,
 }
 
-#[derive(Clone, Default)]
-struct Bindings<'a> {
-    variables: BTreeMap<&'a str, Id>,
-    /// The axes that every reduction, norm and softmax of the rule is over.
-    axes: Option<Sizes>,
+#[derive(Clone)]
+enum Search {
+    Literal,
+    Algebraic {
+        patterns: Arc<Patterns>,
+        /// More forms, which are not to be replaced, and why.
+        declined: Option<(Arc<Patterns>, String)>,
+    },
 }
 
 impl Identity {
+    pub(super) fn is_algebraic(&self) -> bool {
+        matches!(self.search, Search::Algebraic { .. })
+    }
+
     pub(super) fn starts_at(&self, op: OpKind) -> bool {
-        matches!(self.left, Pattern::Op { kind, .. } if kind == op)
+        match &self.search {
+            Search::Literal => matches!(&self.left, Expr::Call(call) if call.kind == op),
+            Search::Algebraic { patterns, declined } => {
+                patterns.starts_at(op) || declined.iter().any(|(others, _)| others.starts_at(op))
+            }
+        }
     }
 
     pub(super) fn apply(&self, g: &mut Graph, node: &Node) -> Option<Id> {
-        let matcher = Matcher { g, visits: Cell::new(0) };
-        let matches = matcher.node(&self.left, node, Bindings::default());
-        matches.iter().find_map(|bindings| self.right.build(g, bindings, node.ty.elem()).ok())
-    }
-}
-
-/// One search for a pattern. Each method gives the ways in which `bindings` can be extended to a match.
-struct Matcher<'g> {
-    g: &'g Graph,
-    visits: Cell<usize>,
-}
-
-impl Matcher<'_> {
-    fn few<'a>(&self, matches: impl Iterator<Item = Bindings<'a>>) -> Vec<Bindings<'a>> {
-        matches.zip(1..).map_while(|(found, count)| self.g.allows(&MATCHES, count).then_some(found)).collect()
-    }
-
-    fn class<'a>(&self, pattern: &'a Pattern, class: Id, mut bindings: Bindings<'a>) -> Vec<Bindings<'a>> {
-        let g = self.g;
-        // A rule is tested on floats, and need not hold where division truncates and sums wrap.
-        if g.elem(class).is_integer() {
-            return Vec::new();
-        }
-        let holds = match pattern {
-            Pattern::Variable(name) => g.same(*bindings.variables.entry(name).or_insert(class), class),
-            Pattern::Number(number) => {
-                g.number(class).is_some_and(|found| equal(g.elem(class), found, *number))
-            }
-            Pattern::Op { .. } => {
-                let matches =
-                    g.nodes(class).iter().flat_map(|node| self.node(pattern, node, bindings.clone()));
-                return self.few(matches);
-            }
+        let Search::Algebraic { patterns, declined } = &self.search else {
+            return literal::apply(self, g, node);
         };
-        if holds { vec![bindings] } else { Vec::new() }
-    }
-
-    fn node<'a>(&self, pattern: &'a Pattern, node: &Node, mut bindings: Bindings<'a>) -> Vec<Bindings<'a>> {
-        let Pattern::Op { kind, operands, attrs } = pattern else { return Vec::new() };
-        if !node.is(kind)
-            || node.operands.len() != operands.len()
-            || !self.g.allows(&COMPARISONS, self.visits.get() + 1)
-        {
-            return Vec::new();
+        let mut matches = matcher::find(g, patterns, node, self.declares);
+        let unmet = matches.iter().find_map(|found| found.unmet(g, &self.conditions));
+        matches.retain(|found| found.unmet(g, &self.conditions).is_none());
+        if !matches.is_empty() {
+            let order = self.variables();
+            matches.sort_by_cached_key(|found| found.rank(g, &order));
+            return matches.iter().find_map(|found| found.replacement(g, &self.right, node))?;
         }
-        self.visits.set(self.visits.get() + 1);
-        let attrs = match kind.axes_attr().is_some() {
-            true => kind.with_axes(attrs.clone(), bindings.axes.get_or_insert_with(|| node.attrs.axes())),
-            false => attrs.clone(),
+        let reason = match (unmet, declined) {
+            _ if !g.egraph.are_explanations_enabled() => return None,
+            (Some(condition), _) => format!("the condition `{condition}` does not hold"),
+            (_, Some((others, reason))) if !matcher::find(g, others, node, self.declares).is_empty() => {
+                reason.clone()
+            }
+            _ => return None,
         };
-        if attrs != node.attrs {
-            return Vec::new();
-        }
-        let mut matches = self.operands(operands, &node.operands, bindings.clone());
-        if node.has(Trait::Commutative) {
-            matches.extend(self.operands(operands, &[node.operands[1], node.operands[0]], bindings));
-        }
-        matches
+        let class = g.egraph.lookup(node.clone())?;
+        g.decline(class, self.right.calls().next().map_or(node.kind, |call| call.kind), reason)
     }
 
-    fn operands<'a>(
-        &self,
-        patterns: &'a [Pattern],
-        classes: &[Id],
-        bindings: Bindings<'a>,
-    ) -> Vec<Bindings<'a>> {
-        let mut matches = vec![bindings];
-        for (pattern, &class) in patterns.iter().zip(classes) {
-            let extended = matches.into_iter().flat_map(|bindings| self.class(pattern, class, bindings));
-            matches = self.few(extended);
-        }
-        matches
+    /// The tensors, in the order in which they are declared or first written.
+    fn variables(&self) -> Vec<&str> {
+        let side = if self.declares.is_some() { &self.right } else { &self.left };
+        side.parts()
+            .filter_map(|part| if let Expr::Tensor(name) = part { Some(&**name) } else { None })
+            .collect()
     }
 }
 
-impl Pattern {
-    /// Adds the pattern to the graph, with numbers of type `elem`. An error is a type error.
-    fn build(&self, g: &mut Graph, bindings: &Bindings<'_>, elem: Elem) -> Result<Id, String> {
-        match self {
-            Pattern::Variable(name) => Ok(bindings.variables[name.as_str()]),
-            Pattern::Number(number) => {
-                g.scalar(elem, *number).ok_or_else(|| format!("{elem} cannot hold {number:e}"))
-            }
-            Pattern::Op { kind, operands, attrs } => {
-                let operands =
-                    operands.iter().map(|x| x.build(g, bindings, elem)).collect::<Result<Operands, _>>()?;
-                let attrs =
-                    bindings.axes.iter().fold(attrs.clone(), |attrs, axes| kind.with_axes(attrs, axes));
-                let node = g.checked_node(kind, &operands, attrs, &[])?;
-                Ok(g.insert(node))
-            }
-        }
+impl Target for Graph {
+    type Value = Id;
+
+    fn type_of(&self, class: Id) -> Type {
+        self.ty(class).clone()
     }
 
-    /// Calls `visit` on each part, and tells it whether the part is used as a boolean.
-    fn visit<'a>(&'a self, is_boolean: bool, visit: &mut impl FnMut(&'a Pattern, bool)) {
-        visit(self, is_boolean);
-        let Pattern::Op { kind, operands, .. } = self else { return };
-        for (index, operand) in operands.iter().enumerate() {
-            let is_logical = matches!(kind.mnemonic(), "not" | "and" | "or" | "xor");
-            operand.visit(is_logical || (*kind == &prim::SELECT && index == 0), visit);
-        }
+    fn add_number(&mut self, elem: Elem, number: f64) -> Result<Id, String> {
+        self.scalar(elem, number).ok_or_else(|| format!("{elem} cannot hold {number:e}"))
     }
 
-    /// Each variable, and whether it is a boolean.
-    fn variables(&self) -> BTreeMap<&str, bool> {
-        let mut variables = BTreeMap::new();
-        self.visit(false, &mut |part, is_boolean| {
-            if let Pattern::Variable(name) = part {
-                *variables.entry(name.as_str()).or_default() |= is_boolean;
-            }
-        });
-        variables
-    }
-
-    fn has_axes(&self) -> bool {
-        let mut found = false;
-        self.visit(false, &mut |part, _| {
-            found |= matches!(part, Pattern::Op { kind, .. } if kind.axes_attr().is_some())
-        });
-        found
+    fn add_op(
+        &mut self,
+        kind: OpKind,
+        operands: &[Id],
+        attrs: Attrs,
+        declared: &[Type],
+    ) -> Result<Id, String> {
+        let node = self.checked_node(kind, operands, attrs, declared)?;
+        Ok(self.insert(node))
     }
 }

@@ -2,209 +2,156 @@
 
 use std::sync::Arc;
 
-use eggfuse_dialects::nn;
-use eggfuse_dialects::prim::{self, Binary, Reduction, Unary};
-use eggfuse_ir::{Attr, Attrs, Diagnostic, Location, OpKind, Result, closest};
+use eggfuse_dialects::declared::{Declared, Expr, Line, Name, Version};
+use eggfuse_ir::{Diagnostic, Location, OpKind, Result};
 
-use super::{Identity, Pattern};
+use super::condition::Condition;
+use super::{Identity, Search};
 use crate::fusion::numerics::Numerics;
 use crate::fusion::rules::Rule;
 
 const HEADER: &str = "eggfuse-rules";
-const VERSION: &str = "1";
-/// A rule may have this many operands and brackets, which bounds every recursion over it.
-const MAX_PARTS: usize = 128;
-/// From the loosest to the tightest.
-const INFIX: [&[(&str, Binary)]; 2] =
-    [&[("+", Binary::Add), ("-", Binary::Sub)], &[("*", Binary::Mul), ("/", Binary::Div)]];
 
-/// The rules in `text`, each with its place. They are not tested here.
-pub(in crate::fusion) fn parse(text: &str, file: &str) -> Result<Vec<(Rule, Location)>> {
-    let file: Arc<str> = file.into();
-    let lines = text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r'));
-    let mut lines =
-        lines.zip(1..).map(|(text, line)| Line::new(&file, line, text)).filter(|line| !line.rest.is_empty());
-    let mut header = lines.next().unwrap_or_else(|| Line::new(&file, 1, ""));
+/// A line, as it is written.
+enum Item {
+    Rule { name: String, numerics: Numerics, identity: Identity },
+    Op(Declared, Vec<Condition>),
+}
+
+/// The rules in `text`, each with its place, once they pass their tests. It may use the ops that are `declared`.
+pub(in crate::fusion) fn parse(text: &str, file: &str, declared: &[OpKind]) -> Result<Vec<(Rule, Location)>> {
+    let (mut rules, mut declared) = (Vec::new(), declared.to_vec());
+    let (version, lines) = lines(text, &file.into())?;
+    for (number, text) in lines {
+        let usable = if version == Version::One { Vec::new() } else { declared.clone() };
+        let (item, statement, loc) = item(Line::new(&file.into(), number, text, version, &usable), version)?;
+        let refuse =
+            |what: &str, name: &str, reason| Diagnostic::at(&loc, format!("{what} `{name}` {reason}"));
+        let rule = match item {
+            Item::Rule { name, numerics, identity } => {
+                let identity = match version {
+                    Version::One => identity.check(numerics).map(|()| identity),
+                    Version::Two => identity.tested(&name, numerics),
+                };
+                Rule::of_identity(
+                    &name,
+                    numerics,
+                    statement,
+                    identity.map_err(|reason| refuse("rule", &name, reason))?,
+                )
+            }
+            Item::Op(op, conditions) => {
+                let name = op.name.clone();
+                let identity =
+                    Identity::declaring(op, conditions).map_err(|reason| refuse("op", &name, reason))?;
+                declared.extend(identity.declares);
+                Rule::of_identity(&name, Numerics::Rounding, statement, identity)
+            }
+        };
+        rules.push((rule, loc));
+    }
+    Ok(rules)
+}
+
+/// The rules of a file that eggfuse comes with, neither tested nor saturated.
+pub(super) fn identities(text: &str) -> Vec<Identity> {
+    let file = "".into();
+    let (version, lines) = lines(text, &file).expect("the file is tested");
+    let identity = |(number, text)| match item(Line::new(&file, number, text, version, &[]), version) {
+        Ok((Item::Rule { identity, .. }, ..)) => identity,
+        _ => unreachable!("the file is tested"),
+    };
+    lines.into_iter().map(identity).collect()
+}
+
+/// The version, and each further line that is not blank with its number.
+fn lines<'t>(text: &'t str, file: &Arc<str>) -> Result<(Version, Vec<(u32, &'t str)>)> {
+    let line = |(number, text)| Line::new(file, number, text, Version::One, &[]);
+    let all = (1..).zip(text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r')));
+    let mut lines = all.filter(|&own| !line(own).rest.is_empty());
+    let mut header = line(lines.next().unwrap_or((1, "")));
     if !header.eat(HEADER) {
-        return Err(header.expected(&format!("`{HEADER} {VERSION}` on the first line")));
+        return Err(header.expected(&format!("`{HEADER} 1` or `{HEADER} 2` on the first line")));
     }
-    if header.rest.trim_end() != VERSION {
-        return Err(header.expected(&format!("version {VERSION} of the rule format")));
+    match header.rest.trim_end() {
+        "1" => Ok((Version::One, lines.collect())),
+        "2" => Ok((Version::Two, lines.collect())),
+        _ => Err(header.expected("version 1 or 2 of the rule format")),
     }
-    lines.map(Line::rule).collect()
 }
 
-/// The ops that a rule can name.
-fn ops() -> impl Iterator<Item = OpKind> {
-    let fused = nn::DIALECT.ops().filter(|&kind| kind != &nn::ATTENTION && kind != &nn::ROPE);
-    [Unary::KINDS, Binary::KINDS, Reduction::KINDS]
-        .concat()
-        .into_iter()
-        .chain([&prim::SELECT, &prim::MATMUL])
-        .chain(fused)
-}
-
-fn op(kind: OpKind, operands: impl Into<Vec<Pattern>>) -> Pattern {
-    Pattern::Op { kind, operands: operands.into(), attrs: Attrs::default() }
-}
-
-struct Line<'a> {
-    file: Arc<str>,
-    line: u32,
-    text: &'a str,
-    /// What is still to be read, from its first token.
-    rest: &'a str,
-    parts: usize,
-}
-
-impl<'a> Line<'a> {
-    fn new(file: &Arc<str>, line: u32, text: &'a str) -> Line<'a> {
-        let text = text.split_once("//").map_or(text, |(code, _comment)| code);
-        Line { file: file.clone(), line, text, rest: text.trim_start(), parts: 0 }
+/// With its statement, and the place of its name.
+fn item(mut line: Line<'_>, version: Version) -> Result<(Item, &str, Location)> {
+    let is_op = line.rest.split_whitespace().next() == Some("op");
+    if is_op && version == Version::One {
+        return Err(Diagnostic::at(&line.loc(), format!("an op needs `{HEADER} 2` on the first line")));
+    } else if !line.keyword(if is_op { "op" } else { "rule" }) {
+        return Err(line.expected(if version == Version::One { "`rule`" } else { "`rule` or `op`" }));
     }
-
-    fn loc(&self) -> Location {
-        let column = self.text[..self.text.len() - self.rest.len()].chars().count() as u32 + 1;
-        Location::Source { file: self.file.clone(), line: self.line, column }
-    }
-
-    fn expected(&self, what: &str) -> Diagnostic {
-        let found = self
-            .rest
-            .split_whitespace()
-            .next()
-            .map_or("the end of the line".into(), |word| format!("`{word}`"));
-        Diagnostic::at(&self.loc(), format!("expected {what}, found {found}"))
-    }
-
-    fn eat(&mut self, token: &str) -> bool {
-        let Some(rest) = self.rest.strip_prefix(token) else { return false };
-        self.rest = rest.trim_start();
-        true
-    }
-
-    fn expect(&mut self, token: &str) -> Result<()> {
-        if self.eat(token) { Ok(()) } else { Err(self.expected(&format!("`{token}`"))) }
-    }
-
-    /// A run of letters, digits, `_` and the characters in `also`.
-    fn word(&mut self, also: &str, what: &str) -> Result<&'a str> {
-        let length = self.rest.find(|c: char| !c.is_ascii_alphanumeric() && c != '_' && !also.contains(c));
-        let word = &self.rest[..length.unwrap_or(self.rest.len())];
-        if word.is_empty() || !self.eat(word) { Err(self.expected(what)) } else { Ok(word) }
-    }
-
-    fn rule(mut self) -> Result<(Rule, Location)> {
-        if self.rest.split_whitespace().next() != Some("rule") {
-            return Err(self.expected("`rule`"));
-        }
-        self.expect("rule")?;
-        let loc = self.loc();
-        let name = self.word("-", "the rule's name")?;
-        let numerics = Numerics::ALL.into_iter().find(|numerics| self.eat(&numerics.to_string()));
-        let numerics = numerics.ok_or_else(|| self.expected("`exact`, `rounding` or `approximate`"))?;
-        self.expect(":")?;
-        let statement = self.rest.trim_end();
-        let left = self.expression(0)?;
-        self.expect("=>")?;
-        let right = self.expression(0)?;
-        if !self.rest.is_empty() {
-            return Err(self.expected("the end of the rule"));
-        }
-        let known = left.variables();
-        let mistake = if let Some(name) = right.variables().into_keys().find(|name| !known.contains_key(name))
-        {
-            format!("`{name}` is on the right side but not on the left")
-        } else if !matches!(left, Pattern::Op { .. }) {
-            "the left side must be an op, or it would match everything".into()
-        } else if right.has_axes() && !left.has_axes() {
-            "the right side works along axes, and nothing on the left says which".into()
-        } else {
-            return Ok((Rule::of_identity(name, numerics, statement, Identity { left, right }), loc));
+    let loc = line.loc();
+    if is_op {
+        let statement = line.rest.trim_end();
+        let op = line.declaration()?;
+        let conditions = conditions(&mut line, version, "the op")?;
+        let mistake = unbound(&op.definition, &op.definition, &conditions);
+        return match mistake {
+            Some(mistake) => Err(Diagnostic::at(&loc, format!("op `{}`: {mistake}", op.name))),
+            None => Ok((Item::Op(op, conditions), statement, loc)),
         };
-        Err(Diagnostic::at(&loc, format!("rule `{name}`: {mistake}")))
     }
+    let name = line.word("-", "the rule's name")?;
+    let numerics = Numerics::ALL.into_iter().find(|numerics| line.eat(&numerics.to_string()));
+    let numerics = numerics.ok_or_else(|| line.expected("`exact`, `rounding` or `approximate`"))?;
+    line.expect(":")?;
+    let statement = line.rest.trim_end();
+    let left = line.expression()?;
+    line.expect("=>")?;
+    let right = line.expression()?;
+    let conditions = conditions(&mut line, version, "the rule")?;
 
-    fn expression(&mut self, level: usize) -> Result<Pattern> {
-        let Some(operators) = INFIX.get(level) else { return self.power() };
-        let mut left = self.expression(level + 1)?;
-        while let Some((_, binary)) = operators.iter().find(|(token, _)| self.eat(token)) {
-            left = op(binary.kind(), [left, self.expression(level + 1)?]);
-        }
-        Ok(left)
+    // A name that is given to an attribute, or that a condition compares, is one throughout the rule.
+    let exprs = [&left, &right].into_iter().chain(conditions.iter().flat_map(Condition::sides));
+    let attributes: Vec<Name> = exprs.flat_map(Expr::attributes).cloned().collect();
+    let [left, right] = [left, right].map(|side| side.with_attributes(|name| attributes.contains(name)));
+    let mistake = if let Some(mistake) = unbound(&left, &right, &conditions) {
+        mistake
+    } else if !matches!(left, Expr::Call(_)) {
+        "the left side must be an op, or it would match everything".into()
+    } else if right.has_axes() && !left.has_axes() {
+        "the right side works along axes, and nothing on the left says which".into()
+    } else {
+        let identity = Identity { left, right, conditions, declares: None, search: Search::Literal };
+        return Ok((Item::Rule { name: name.into(), numerics, identity }, statement, loc));
+    };
+    Err(Diagnostic::at(&loc, format!("rule `{name}`: {mistake}")))
+}
+
+/// They end the line.
+fn conditions(line: &mut Line<'_>, version: Version, what: &str) -> Result<Vec<Condition>> {
+    let mut conditions = Vec::new();
+    if version == Version::Two && line.keyword("where") {
+        conditions = line.list(Condition::parse)?;
     }
+    line.end(what).map(|()| conditions)
+}
 
-    fn power(&mut self) -> Result<Pattern> {
-        self.parts += 1;
-        if self.parts > MAX_PARTS {
-            return Err(Diagnostic::at(&self.loc(), format!("a rule may have at most {MAX_PARTS} parts")));
-        }
-        if self.eat("-") {
-            return Ok(match self.power()? {
-                Pattern::Number(number) => Pattern::Number(-number),
-                operand => op(Unary::Neg.kind(), [operand]),
-            });
-        }
-        let base = self.atom()?;
-        Ok(if self.eat("^") { op(Binary::Pow.kind(), [base, self.power()?]) } else { base })
-    }
-
-    fn atom(&mut self) -> Result<Pattern> {
-        if self.eat("(") {
-            let inner = self.expression(0)?;
-            return self.expect(")").map(|()| inner);
-        }
-        if let Some(number) = self.number() {
-            return Ok(Pattern::Number(number));
-        }
-        let loc = self.loc();
-        let name = self.word(".", "a number, a variable or an op")?;
-        if !self.eat("(") {
-            return Ok(if name == "inf" {
-                Pattern::Number(f64::INFINITY)
-            } else {
-                Pattern::Variable(name.into())
-            });
-        }
-        let kind = ops().find(|kind| kind.mnemonic() == name || kind.name == name).ok_or_else(|| {
-            let hint = closest(name, ops().map(|kind| kind.mnemonic()));
-            Diagnostic::at(&loc, format!("a rule cannot use the op `{name}`{hint}"))
-        })?;
-        self.arguments(kind)
-    }
-
-    fn number(&mut self) -> Option<f64> {
-        let is_part = |&(at, c): &(usize, char)| {
-            c.is_ascii_digit()
-                || (at > 0 && ".eE".contains(c))
-                || ("+-".contains(c) && self.rest[..at].ends_with(['e', 'E']))
-        };
-        let digits = &self.rest[..self.rest.char_indices().take_while(is_part).count()];
-        digits.parse().ok().filter(|_| self.eat(digits))
-    }
-
-    /// Operands, and attributes written as `name = value`.
-    fn arguments(&mut self, kind: OpKind) -> Result<Pattern> {
-        let (mut operands, mut attrs) = (Vec::new(), Attrs::default());
-        loop {
-            let is_next = |name: &&str| {
-                self.rest.strip_prefix(name).is_some_and(|rest| rest.trim_start().starts_with('='))
-            };
-            let names = kind.attrs.iter().map(|attr| attr.name);
-            match names.filter(|&name| Some(name) != kind.axes_attr()).find(is_next) {
-                Some(name) => {
-                    self.expect(name).and_then(|()| self.expect("="))?;
-                    let value = match self.number() {
-                        Some(number) => Attr::from(number),
-                        None => Attr::from(self.word("", "a value")?),
-                    };
-                    attrs = attrs.with(name, value);
-                }
-                None => operands.push(self.expression(0)?),
-            }
-            if !self.eat(",") {
-                return self.expect(")").map(|()| Pattern::Op { kind, operands, attrs });
-            }
-        }
+/// A name that a match of `left` would give no value.
+fn unbound(left: &Expr, right: &Expr, conditions: &[Condition]) -> Option<String> {
+    let tensors = left.tensors();
+    let is_no_tensor = |name: &&Name| !tensors.contains_key(*name);
+    let is_no_attribute = |name: &&Name| left.attributes().all(|own| own != *name);
+    let compared = conditions.iter().flat_map(Condition::sides).flat_map(Expr::attributes);
+    let own = right.tensors();
+    if let Some(name) = own.keys().find(is_no_tensor).or(right.attributes().find(is_no_attribute)) {
+        Some(format!("`{name}` is on the right side but not on the left"))
+    } else if let Some(name) = compared.into_iter().find(is_no_attribute) {
+        Some(format!("a condition compares `{name}`, which is not a number that is matched"))
+    } else {
+        let measured =
+            left.measured().chain(right.measured()).chain(conditions.iter().flat_map(Condition::tensors));
+        measured
+            .into_iter()
+            .find(is_no_tensor)
+            .map(|name| format!("`{name}` is not a tensor that is matched"))
     }
 }

@@ -28,6 +28,7 @@ mod tests;
 mod weights;
 
 use std::borrow::Cow;
+use std::fmt;
 use std::sync::LazyLock;
 
 use egg::Id;
@@ -35,7 +36,7 @@ use eggfuse_dialects::prim::Binary;
 use eggfuse_ir::{AXES, OpKind};
 
 use super::graph::{Graph, Node};
-use super::identity::Identity;
+use super::identity::{self, Identity};
 use super::numerics::Numerics;
 
 const PRODUCTS: &[OpKind] = &[Binary::Mul.kind(), Binary::Div.kind()];
@@ -60,7 +61,9 @@ pub struct Rule {
 enum Body {
     /// A function, and the ops that it starts at.
     Native(&'static [OpKind], Apply),
-    Identity(Identity),
+    Identity(Box<Identity>),
+    /// See [`identity::expand`].
+    Expansion,
 }
 
 const fn rule(
@@ -92,8 +95,32 @@ impl Rule {
             numerics,
             statement: statement.to_owned().into(),
             is_preferred: true,
-            body: Body::Identity(identity),
+            body: Body::Identity(identity.into()),
         }
+    }
+
+    /// The rule that shows users' patterns what is inside a fused op. Built-in rules have no need of it.
+    pub(super) fn expansion() -> &'static Rule {
+        static RULE: Rule = Rule {
+            name: Cow::Borrowed("expansion"),
+            numerics: Numerics::Exact,
+            statement: Cow::Borrowed(
+                "a fused op = its definition, and min(max(x, a), b) = max(min(x, b), a) for a < b",
+            ),
+            is_preferred: false,
+            body: Body::Expansion,
+        };
+        &RULE
+    }
+
+    /// The op that this rule finds, if a user declared one with it.
+    pub fn declares(&self) -> Option<OpKind> {
+        if let Body::Identity(identity) = &self.body { identity.declares } else { None }
+    }
+
+    /// Whether it is from a file of version 2.
+    pub fn is_algebraic(&self) -> bool {
+        matches!(&self.body, Body::Identity(identity) if identity.is_algebraic())
     }
 
     /// The rules that eggfuse comes with. Their order does not matter.
@@ -125,6 +152,7 @@ impl Rule {
         match &self.body {
             Body::Native(kinds, _) => kinds.contains(&kind),
             Body::Identity(identity) => identity.starts_at(kind),
+            Body::Expansion => identity::is_expanded(kind),
         }
     }
 
@@ -132,14 +160,13 @@ impl Rule {
         match &self.body {
             Body::Native(_, apply) => apply(g, node),
             Body::Identity(identity) => identity.apply(g, node),
+            Body::Expansion => identity::expand(g, node),
         }
     }
+}
 
-    /// Tests a rule that was written as text. An error continues a sentence that starts with the rule's name.
-    pub(super) fn check(&self) -> Result<(), String> {
-        match &self.body {
-            Body::Native(..) => Ok(()),
-            Body::Identity(identity) => identity.check(self.numerics),
-        }
+impl fmt::Debug for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name)
     }
 }

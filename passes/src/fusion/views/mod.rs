@@ -12,6 +12,7 @@ mod sum;
 mod terms;
 
 pub(super) use polynomial::Cubic;
-pub(super) use product::Product;
+pub(super) use product::{Multiplicative, Product};
 pub(super) use range::Range;
-pub(super) use sum::Sum;
+pub(super) use sum::{Additive, Sum};
+pub(super) use terms::{Algebra, Terms};

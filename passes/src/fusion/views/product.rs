@@ -11,7 +11,7 @@ use crate::fusion::numerics::equal;
 /// `constant Π term^weight`.
 pub(in crate::fusion) type Product = Terms<Multiplicative>;
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(in crate::fusion) struct Multiplicative;
 
 impl Algebra for Multiplicative {

@@ -11,7 +11,7 @@ use crate::fusion::graph::{Graph, Node};
 /// `constant + Σ weight term`.
 pub(in crate::fusion) type Sum = Terms<Additive>;
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(in crate::fusion) struct Additive;
 
 impl Algebra for Additive {

@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 use egg::Id;
 use eggfuse_dialects::prim;
 use eggfuse_dialects::shapes::broadcast_alike;
-use eggfuse_ir::Elem;
+use eggfuse_ir::{Elem, OpKind};
 use smallvec::SmallVec;
 
 use crate::fusion::budgets::{Budget, CHAIN, Fuel, VISITS};
@@ -14,13 +14,23 @@ use crate::fusion::graph::{Graph, Node};
 use crate::fusion::numerics::equal;
 
 /// A float value taken apart. Terms broadcast, and may be a mix of f32 and 16-bit floats.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(in crate::fusion) struct Terms<A> {
     pub constant: f64,
     pub terms: SmallVec<[(Id, f64); 4]>,
     /// The type of the whole.
-    pub(super) elem: Elem,
+    pub elem: Elem,
+    reach: Option<Reach>,
     algebra: PhantomData<A>,
+}
+
+/// How far a search for a user's pattern goes. Unlike a built-in rule, it looks inside fused ops.
+#[derive(Clone, Copy, PartialEq)]
+struct Reach {
+    /// The pattern's own terms, which the budget does not count.
+    wanted: usize,
+    /// The one op that it does not look inside.
+    closed: Option<OpKind>,
 }
 
 /// What tells a sum from a product.
@@ -38,8 +48,13 @@ pub(in crate::fusion) trait Algebra: Clone {
 }
 
 impl<A: Algebra> Terms<A> {
-    fn empty(elem: Elem) -> Self {
-        Terms { constant: A::NEUTRAL, terms: SmallVec::new(), elem, algebra: PhantomData }
+    pub(in crate::fusion) fn empty(elem: Elem) -> Self {
+        Terms { constant: A::NEUTRAL, terms: SmallVec::new(), elem, reach: None, algebra: PhantomData }
+    }
+
+    /// To be searched with this [`Reach`].
+    pub(in crate::fusion) fn reaching(self, wanted: usize, closed: Option<OpKind>) -> Self {
+        Terms { reach: Some(Reach { wanted, closed }), ..self }
     }
 
     /// The class as its own only term.
@@ -72,15 +87,24 @@ impl<A: Algebra> Terms<A> {
         Some(self)
     }
 
-    pub(super) fn merged(&self, g: &Graph, other: &Self) -> Option<Self> {
+    pub(in crate::fusion) fn merged(&self, g: &Graph, other: &Self) -> Option<Self> {
         let start = self.clone().joined_to(other.constant, 1.0)?;
         Some(other.terms.iter().fold(start, |all, &(class, weight)| all.with(g, class, weight)))
     }
 
     /// The terms of `class`, in each way that it has any.
-    pub(super) fn openings(&self, g: &Graph, class: Id, weight: f64) -> impl Iterator<Item = Self> {
+    pub(in crate::fusion) fn openings(
+        &self,
+        g: &Graph,
+        class: Id,
+        weight: f64,
+    ) -> impl Iterator<Item = Self> {
         let elem = self.elem;
-        let nodes = if g.facts(class).is_fused { &[] } else { g.nodes(class) };
+        let is_closed = match self.reach {
+            Some(reach) => reach.closed.is_some_and(|kind| g.as_op(class, kind).is_some()),
+            None => g.facts(class).is_fused,
+        };
+        let nodes = if is_closed { &[] } else { g.nodes(class) };
         nodes.iter().filter_map(move |node| match g.is_transparent(node, elem) {
             true => Some(Self::empty(elem).with(g, node.operands[0], weight)),
             false => A::open(g, node, weight, Self::empty(elem)),
@@ -135,8 +159,9 @@ impl<A: Algebra> Terms<A> {
             }
             seen.push(visit);
             for inner in self.openings(g, class, weight) {
-                if !g.allows(&CHAIN, path + 1) || !g.allows(A::BUDGET, inner.terms.len() + others.terms.len())
-                {
+                let count = inner.terms.len() + others.terms.len();
+                let beside = count.saturating_sub(self.reach.map_or(0, |reach| reach.wanted));
+                if !g.allows(&CHAIN, path + 1) || !g.allows(A::BUDGET, beside) {
                     continue;
                 }
                 for (term, rest) in inner.picks() {

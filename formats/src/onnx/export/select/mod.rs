@@ -2,6 +2,7 @@
 
 mod activation;
 mod attention;
+mod declared;
 mod empty;
 mod mask;
 mod norm;
@@ -11,6 +12,7 @@ mod tables;
 
 use std::collections::{HashMap, HashSet};
 
+use eggfuse_dialects::declared::Declared;
 use eggfuse_dialects::nn;
 use eggfuse_dialects::prim::{self, Prim};
 use eggfuse_ir::{
@@ -25,6 +27,7 @@ use super::fixed::Fixed;
 use super::opset::Opsets;
 use crate::heads::SWAP_HEADS;
 
+pub(super) use declared::function_body;
 pub(super) use empty::Empty;
 
 /// An ONNX node with one output. `op_type` is its operator, with a domain before it unless that is ONNX's own. Its
@@ -87,21 +90,23 @@ pub(super) fn select(
         {
             return Ok(Some(sum).into());
         }
-        if op.kind.dialect() != nn::DIALECT.name {
-            return selector.primitive(op).map(Rewritten::from);
-        }
-        let result = match selector.fused(op) {
+        let selected = match Declared::of(op.kind) {
+            Some(declared) => selector.admit_function(declared, op).map(|()| None),
+            None if op.kind.dialect() == nn::DIALECT.name => selector.fused(op).map(Some),
+            None => return selector.primitive(op).map(Rewritten::from),
+        };
+        let result = match selected {
             Ok(result) => {
-                *report.fused.entry(op.kind.mnemonic()).or_default() += 1;
+                *report.fused.entry(op.kind.short_name()).or_default() += 1;
                 result
             }
             Err(Declined::Because(reason)) => {
-                *report.expanded.entry((op.kind.mnemonic(), reason)).or_default() += 1;
-                selector.expansion(op)?
+                *report.expanded.entry((op.kind.short_name(), reason)).or_default() += 1;
+                Some(selector.expansion(op)?)
             }
             Err(Declined::Failed(error)) => return Err(error),
         };
-        Ok(Some(result).into())
+        Ok(result.into())
     })?;
     function.remove_dead_ops();
     Ok(report)

@@ -4,6 +4,7 @@ mod checks;
 mod control;
 mod dims;
 mod fallback;
+mod function;
 mod graph;
 mod kernels;
 mod opaque;
@@ -27,9 +28,13 @@ use crate::onnx::proto::{
     TypeProto, ValueInfoProto,
 };
 use crate::onnx::{Model, data_type_of, domain};
+use function::Functions;
 use graph::{Name, Names, Scope};
 
 pub(super) use opaque::opaque_node;
+
+/// The first version of the file format in which a model has functions.
+const FUNCTIONS_SINCE: i64 = 8;
 
 pub(super) struct Initializer {
     /// Without its raw data.
@@ -89,6 +94,7 @@ struct Writer<'a> {
     /// The graph being written, after those that enclose it.
     scopes: Vec<Scope>,
     initializers: Vec<Initializer>,
+    functions: Functions,
     constants: HashMap<Tensor, Name>,
     /// The large tensors, by the op that each is read with. Both parts share them.
     weights: HashMap<(Attrs, Type), Name>,
@@ -117,6 +123,7 @@ pub(super) fn model(
         unclaimed: HashSet::new(),
         scopes: vec![Scope::default()],
         initializers: Vec::new(),
+        functions: Functions::default(),
         constants: HashMap::new(),
         weights: HashMap::new(),
         misses: Vec::new(),
@@ -125,7 +132,7 @@ pub(super) fn model(
     };
     let graph = writer.main(stand_ins)?;
     let mut model = match origin {
-        Some(origin) => ModelProto { functions: Vec::new(), ..origin.proto.clone() },
+        Some(origin) => origin.proto.clone(),
         None => ModelProto {
             producer_name: "eggfuse".into(),
             producer_version: env!("CARGO_PKG_VERSION").into(),
@@ -135,6 +142,10 @@ pub(super) fn model(
     let domains = [(String::new(), writer.opsets.current())].into_iter().chain(writer.domains);
     model.opset_import = domains.map(|(domain, version)| OperatorSetIdProto { domain, version }).collect();
     model.ir_version = model.ir_version.max(writer.opsets.ir_version());
+    model.functions = writer.functions.protos;
+    if !model.functions.is_empty() {
+        model.ir_version = model.ir_version.max(FUNCTIONS_SINCE);
+    }
     model.graph = Some(graph);
     Ok(Written { model, initializers: writer.initializers, fallback_nodes: writer.fallback_nodes })
 }

@@ -1,5 +1,6 @@
 //! The node that stands for each op.
 
+use eggfuse_dialects::declared::Declared;
 use eggfuse_dialects::einsum::Equation;
 use eggfuse_dialects::prim::{self, Binary, Reduction, Slice, TopK, Unary};
 use eggfuse_ir::{Attr, Attrs, Dim, Elem, Operation, Result, Tensor, Type, attrs};
@@ -13,6 +14,7 @@ impl Writer<'_> {
     pub(super) fn operation(&mut self, op: &Operation) -> Result<Vec<Name>> {
         let operands = self.operands(&op.operands)?;
         match op.kind {
+            kind if let Some(declared) = Declared::of(kind) => Ok(vec![self.call(declared, op, &operands)?]),
             kind if kind == &prim::IF => self.branch(op, operands),
             kind if kind == &prim::OPAQUE => self.opaque(op, operands),
             kind if kind == &prim::TOP_K => self.top_k(op, &operands[0], TopK::of(&op.attrs)),
