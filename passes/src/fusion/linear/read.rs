@@ -46,6 +46,8 @@ struct Reach {
     ops: Fuel,
     /// `None` where no depth would allow one.
     sums: Option<usize>,
+    /// Whether the op before was an addition in a rearranged sum. All of those count as one.
+    is_in_rearranged_sum: bool,
     factors: usize,
 }
 
@@ -62,7 +64,12 @@ pub(super) fn expression(
     let axes =
         node.ty.shape().iter().map(|size| reader.labels.axis(size, false)).collect::<Option<Vec<_>>>()?;
     let is_sum = matches!(node.binary(), Some(Binary::Add | Binary::Sub));
-    let reach = Reach { ops: CHAIN.fuel(), sums: Some(depth + usize::from(is_sum)), factors: 1 };
+    let reach = Reach {
+        ops: CHAIN.fuel(),
+        sums: Some(depth + usize::from(is_sum)),
+        is_in_rearranged_sum: false,
+        factors: 1,
+    };
     // The mean of nothing is NaN, so the division must come last.
     let count = node.is(Reduction::Mean.kind()).then(|| reduced_size(g, node));
     let monomials = reader.node(node, &axes, reach);
@@ -110,6 +117,11 @@ impl Reader<'_> {
         let node = node.filter(|node| {
             !node.operands.is_empty() && reach.ops.spend(g).and(self.visits.spend(g)).is_some()
         });
+        let is_rearranged_sum = matches!(g.facts(class).reading, Reading::Rearranged(_))
+            && node.is_some_and(|node| node.is(Binary::Add.kind()));
+        if std::mem::replace(&mut reach.is_in_rearranged_sum, is_rearranged_sum) && is_rearranged_sum {
+            reach.sums = reach.sums.map(|sums| sums + 1);
+        }
         let Some((node, mut monomials)) =
             node.and_then(|node| Some((node, self.inner_node(node, &axes, reach)?)))
         else {

@@ -34,9 +34,7 @@ pub(super) fn write(g: &mut Graph, expression: &Expression, node: &Node) -> Opti
     let class = g.conform(class, &node.ty)?;
     for id in (known..g.egraph.nodes().len()).map(Id::from) {
         let facts = &mut g.egraph[id].data;
-        if facts.is_constant {
-            facts.reading = Reading::Whole;
-        }
+        facts.reading = if facts.is_constant { Reading::Whole } else { Reading::Rearranged(id) };
     }
     let reading = &mut g.egraph[class].data.reading;
     if let Reading::Source(first) = *reading {
