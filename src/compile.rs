@@ -47,6 +47,7 @@ impl Compiler {
         let precision = match options.precision {
             Precision::F32 => eggfuse_runtime::Precision::F32,
             Precision::Bf16 => eggfuse_runtime::Precision::Bf16,
+            Precision::Int8 => eggfuse_runtime::Precision::Int8,
         };
         let machine = Arc::new(Machine::new(engine, cpu, precision, threads));
         Ok(Compiler {

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use eggfuse_dialects::nn;
-use eggfuse_ir::Function;
+use eggfuse_dialects::{nn, quant};
+use eggfuse_ir::{Function, OpKind};
 
 /// How many there are of each fused op. It displays as `6 attention, 6 gelu, 13 layer_norm`.
 #[derive(Clone, Debug, Default)]
@@ -13,9 +13,10 @@ pub(crate) struct Fusions(BTreeMap<&'static str, usize>);
 impl Fusions {
     pub(crate) fn of(function: &Function) -> Fusions {
         let mut counts = BTreeMap::new();
-        for op in
-            function.all_ops().filter(|op| op.kind.dialect() == nn::DIALECT.name || op.kind.is_declared())
-        {
+        let is_fused = |kind: OpKind| {
+            kind.dialect() == nn::DIALECT.name || quant::PRODUCTS.contains(&kind) || kind.is_declared()
+        };
+        for op in function.all_ops().filter(|op| is_fused(op.kind)) {
             *counts.entry(op.kind.short_name()).or_default() += 1;
         }
         Fusions(counts)

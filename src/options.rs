@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use eggfuse_dialects::nn;
+use eggfuse_dialects::{nn, quant};
 use eggfuse_formats::checkpoint::UNFUSED;
 use eggfuse_ir::{Attr, Bindings, Module, OpKind};
 use eggfuse_passes::{FusionOptions, Rule};
@@ -14,7 +14,7 @@ use crate::{Error, ErrorKind, Result};
 /// Each thread has scratch of its own in the arena, whether or not there is a core for it.
 pub(crate) const MAX_THREADS: u16 = 4096;
 
-/// The name that switches every built-in fusion.
+/// The name that switches every fusion.
 const ALL: &str = "all";
 /// The name that switches the reordering of products.
 const PRODUCTS: &str = "products";
@@ -61,7 +61,7 @@ impl Options {
     }
 
     /// Switches one fusion on or off, whatever a checkpoint's `config.json` says. `name` is that of an `nn` op,
-    /// such as `"attention"` or `"rms_norm"`, or of an op that the rules declare, such as `"my.mish"`. Or it is
+    /// such as `"attention"` or `"rms_norm"`, of a quantised product, or of an op that the rules declare, such as `"my.mish"`. Or it is
     /// `"products"` for the reordering of matrix products, or `"all"`. With any other, loading fails.
     pub fn fusion(mut self, name: &str, is_on: bool) -> Options {
         self.fusions.push((name.to_owned(), is_on));
@@ -128,7 +128,8 @@ impl Options {
 
     pub(crate) fn fusion_options(&self) -> Result<FusionOptions> {
         let mut options = FusionOptions { sizes: self.sizes.clone(), ..self.with_every_fusion() };
-        let known: Vec<OpKind> = nn::DIALECT.ops().chain(options.declared_ops()).collect();
+        let known: Vec<OpKind> =
+            nn::DIALECT.ops().chain(quant::PRODUCTS).chain(options.declared_ops()).collect();
         for (name, is_on) in &self.fusions {
             let ops = match &**name {
                 ALL => known.clone(),
@@ -209,5 +210,8 @@ choices! {
         F32 "f32",
         /// Products with weights may round their operands to bf16. Sums are still f32.
         Bf16 "bf16",
+        /// Products with weights may round their operands to 8-bit integers: float weights once, with a scale for
+        /// each column, and activations with a scale for each few values of a row.
+        Int8 "int8",
     }
 }

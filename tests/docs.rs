@@ -98,7 +98,7 @@ fn kernel_lines(def: &KernelDef) -> String {
     } else {
         format!("<br>`extents = [batch.., {}]`.", sizes.join(", "))
     };
-    extents + &def.views.iter().map(view_line).collect::<String>()
+    extents + &def.views.iter().chain(def.side).map(view_line).collect::<String>()
 }
 
 fn op_row(op: &'static OpDef) -> String {
@@ -106,7 +106,13 @@ fn op_row(op: &'static OpDef) -> String {
     let operands: Vec<_> = match kernel {
         Some(def) => {
             let scratch = def.has_scratch.then(|| " %scratch?".to_owned());
-            def.views.iter().map(|view| format!(" %{view}")).chain(scratch).collect()
+            let side: Vec<_> = def.side.iter().map(|view| format!("%{view}")).collect();
+            let sides = match &side[..] {
+                [] => None,
+                [only] => Some(format!(" {only}...")),
+                _ => Some(format!(" ({})...", side.join(", "))),
+            };
+            def.views.iter().map(|view| format!(" %{view}")).chain(sides).chain(scratch).collect()
         }
         None => op.operands.iter().map(|operand| format!(" %{operand}")).collect(),
     };

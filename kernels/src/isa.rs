@@ -1,7 +1,6 @@
 //! The instruction sets that kernels are compiled for, and the choice among them.
 
 use std::fmt;
-use std::str::FromStr;
 
 #[cfg(target_arch = "aarch64")]
 use crate::simd::Neon;
@@ -22,22 +21,8 @@ pub enum Isa {
     Avx512,
 }
 
-/// `EGGFUSE_ISA` names no instruction set.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("EGGFUSE_ISA is `{0}`, expected scalar, avx2, avx512 or neon")]
-pub struct IsaError(String);
-
 impl Isa {
     const NARROWEST_FIRST: [Isa; 4] = [Isa::Scalar, Isa::Neon, Isa::Avx2, Isa::Avx512];
-
-    /// The widest set that this CPU has and that is no wider than `EGGFUSE_ISA`, if that is set.
-    pub fn detect() -> Result<Isa, IsaError> {
-        let cap = match std::env::var_os("EGGFUSE_ISA") {
-            Some(name) if !name.is_empty() => name.to_string_lossy().parse()?,
-            _ => Isa::Avx512,
-        };
-        Ok(Isa::available().filter(|isa| isa.lanes() <= cap.lanes()).last().unwrap_or(Isa::Scalar))
-    }
 
     /// Every set that this CPU has, narrowest first, whatever `EGGFUSE_ISA` says.
     pub fn available() -> impl Iterator<Item = Isa> {
@@ -67,7 +52,6 @@ impl Isa {
         }
     }
 
-    /// The name that `EGGFUSE_ISA` uses.
     pub const fn name(self) -> &'static str {
         match self {
             Isa::Scalar => "scalar",
@@ -103,14 +87,6 @@ fn run<S: Simd, K: Kernel>(token: Option<S>, kernel: K) -> K::Output {
         #[inline(always)]
         move || kernel.run(simd),
     )
-}
-
-impl FromStr for Isa {
-    type Err = IsaError;
-
-    fn from_str(name: &str) -> Result<Isa, IsaError> {
-        Isa::NARROWEST_FIRST.into_iter().find(|isa| isa.name() == name).ok_or_else(|| IsaError(name.into()))
-    }
 }
 
 impl fmt::Display for Isa {

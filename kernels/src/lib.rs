@@ -11,8 +11,10 @@ pub mod math;
 mod memory;
 mod memory_limit;
 mod microkernel;
+mod peak;
 mod pool;
 mod prefetch;
+mod quantized;
 mod scratch;
 pub mod simd;
 mod split;
@@ -21,12 +23,16 @@ pub mod top_k;
 mod view;
 
 pub use attention::{Attention, AttentionShape, Rows, ZeroRows};
-pub use cpu::Cpu;
+pub use cpu::{ByteProducts, Cpu, IsaError};
 pub use float_mode::with_default_float_mode;
 pub use gemm::{Gemm, GemmShape, MAX_RHS, Output, PackedMatrix, Packer, Precision, Rhs, Tile};
-pub use isa::{Isa, IsaError};
+pub use isa::Isa;
 pub use memory::{AlignedBytes, OutOfMemory};
 pub use memory_limit::memory_bytes;
+pub use peak::NumberType;
 pub use pool::Pool;
+pub use quantized::{
+    Activations, BLOCK_MULTIPLE, Meaning, Method, PackedBytes, QuantizedGemm, QuantizedRhs, Weights,
+};
 pub use scratch::SCRATCH_ALIGN;
-pub use view::{FloatType, MAX_BATCH_RANK, Strides, View};
+pub use view::{ByteView, FloatType, MAX_BATCH_RANK, Strides, View};

@@ -80,6 +80,32 @@ impl View {
     }
 }
 
+/// A `[batch.., rows, cols]` tensor of 8-bit integers to read.
+#[derive(Clone, Copy, Debug)]
+pub struct ByteView {
+    /// The element whose indices are all 0.
+    pub data: *const u8,
+    pub is_signed: bool,
+    pub strides: Strides,
+}
+
+impl ByteView {
+    /// The view that starts `elements` further on.
+    #[inline]
+    pub(crate) fn advanced(&self, elements: isize) -> ByteView {
+        ByteView { data: self.data.wrapping_offset(elements), ..*self }
+    }
+
+    /// # Safety
+    /// The element at `offset` is readable.
+    #[inline]
+    pub(crate) unsafe fn get(&self, offset: isize) -> i32 {
+        // SAFETY: the caller's promise.
+        let byte = unsafe { *self.data.wrapping_offset(offset) };
+        if self.is_signed { byte.cast_signed().into() } else { byte.into() }
+    }
+}
+
 /// Lets the tasks of one region share a description that holds raw pointers.
 pub(crate) struct AssertSync<T>(T);
 

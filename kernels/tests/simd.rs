@@ -75,6 +75,9 @@ fn vectors_agree_with_plain_rust() {
 
 #[test]
 fn an_unknown_instruction_set_is_named() {
-    let error = "sse9".parse::<Isa>().unwrap_err();
-    assert_eq!(error.to_string(), "EGGFUSE_ISA is `sse9`, expected scalar, avx2, avx512 or neon");
+    let error = eggfuse_kernels::Cpu::capped("sse9").unwrap_err();
+    assert_eq!(
+        error.to_string(),
+        "EGGFUSE_ISA is `sse9`, expected one of scalar, neon, neon-dot, avx2, avx2-vnni, avx512, avx512-vnni, amx"
+    );
 }

@@ -17,7 +17,7 @@ from ._bundle import Bundle, Stamps
 from ._options import CPU_PROVIDER
 from ._rules import Rules, read_rules
 
-Precision = Literal["f32", "bf16"]
+Precision = Literal["f32", "bf16", "int8"]
 
 _ONNX_NAMES = {"float32": "float", "float64": "double"}
 

@@ -52,7 +52,7 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 fn main() -> Result<()> {
     let args: Vec<String> = std::env::args().skip(1).collect();
-    let isa = Isa::detect()?;
+    let isa = Cpu::detect()?.isa;
     if let [command, name] = &args[..]
         && command == "dump"
     {

@@ -5,16 +5,17 @@ use std::collections::HashMap;
 
 use bytes::Bytes;
 use cranelift_entity::SecondaryMap;
-use eggfuse_dialects::loops::{BufferId, Buffers, Role, Storage, Touch, Work, expect_within, loop_sizes};
+use eggfuse_dialects::loops::{BufferId, Buffers, Storage, Work, expect_within};
 use eggfuse_dialects::prim;
 use eggfuse_ir::{
     Bindings, Cause, Diagnostic, Form, Interrupt, Result, WeightRef, WeightSource, allocate_bytes,
 };
-use eggfuse_kernels::{AlignedBytes, PackedMatrix};
+use eggfuse_kernels::AlignedBytes;
 
 use crate::kernels::Operand;
-use crate::machine::{Engine, Machine, MatrixLayout};
+use crate::machine::{Engine, Machine};
 use crate::memory::{Extents, Frame, Memory, expect_memory};
+use crate::packing::{MatrixLayout, Packed};
 use crate::step::Step;
 use crate::weights::Staging;
 
@@ -104,20 +105,18 @@ struct Needs {
     contents: bool,
     /// The matrices in it that are yet to be packed, in the order of their uses.
     to_pack: Vec<MatrixLayout>,
-    packed: HashMap<MatrixLayout, PackedMatrix>,
+    packed: HashMap<MatrixLayout, Packed>,
 }
 
 impl Loader<'_> {
     /// Gives, for each touch of a step that calls run, the matrix to pack.
     fn note_needs(&mut self, step: &Step) -> Vec<Option<MatrixLayout>> {
-        let mut layouts = vec![None; step.touches.len()];
-        if let Work::Kernel(call) = &step.work
-            && self.machine.engine != Engine::Interpreter
-        {
-            for (index, _) in call.operands().enumerate().filter(|(_, (def, _))| def.role == Role::Packed) {
-                layouts[index] = constant_matrix(&step.touches[index], self.buffers);
+        let layouts = match &step.work {
+            Work::Kernel(call) if self.machine.engine != Engine::Interpreter => {
+                MatrixLayout::all(call, &step.touches, self.buffers, self.machine.precision)
             }
-        }
+            _ => vec![None; step.touches.len()],
+        };
         for (touch, layout) in step.touches.iter().zip(&layouts) {
             let needs = &mut self.needs[touch.buffer];
             needs.contents |= layout.is_none() && self.buffers[touch.buffer].storage.is_constant();
@@ -131,12 +130,9 @@ impl Loader<'_> {
         let kept = self.needs.iter().filter(|(_, needs)| needs.contents).map(|(id, _)| &self.buffers[id].ty);
         let bytes = kept.filter_map(|ty| Some(ty.element_count().as_usize()? * ty.elem().bytes()));
         expect_memory(bytes.sum(), "the constants")?;
-        // A packed element takes 16 bits or more. A view may repeat its elements, so this can far exceed the files.
+        // A view may repeat its elements, so this can far exceed the files.
         let matrices = self.needs.values().flat_map(|needs| &needs.to_pack);
-        expect_memory(
-            matrices.map(|layout| 2 * layout.sizes[0] * layout.sizes[1]).sum(),
-            "the packed weights",
-        )
+        expect_memory(matrices.map(MatrixLayout::least_bytes).sum(), "the packed weights")
     }
 
     /// Runs a step that writes globals. It reads its matrices unpacked, so that no `--precision` rounds them.
@@ -220,7 +216,7 @@ impl Loader<'_> {
         })
     }
 
-    fn pack(&mut self, buffer: BufferId, layout: MatrixLayout) -> Result<PackedMatrix> {
+    fn pack(&mut self, buffer: BufferId, layout: MatrixLayout) -> Result<Packed> {
         let key = self.weight(buffer).map(|weight| (weight, layout));
         // Another executable may have packed it, and then its file is not needed.
         if let Some(packed) = key.as_ref().and_then(|key| self.machine.packed(key)) {
@@ -228,26 +224,20 @@ impl Loader<'_> {
         }
         self.fetch(buffer)?;
         expect_within(layout.offset, &layout.strides, &layout.sizes, self.extents.length(buffer)?)?;
-        let source = Operand::new(buffer, layout.elem, layout.offset, &layout.strides).floats(&self.memory);
+        let source = Operand::new(buffer, layout.elem, layout.offset, &layout.strides);
+        let (Machine { cpu, pool, .. }, memory, sizes) = (self.machine, &self.memory, layout.sizes);
         // SAFETY: the buffer is in place, and the matrix lies within it.
-        unsafe { self.machine.pack(key, &source, layout.sizes) }
+        self.machine.pack(key, |packer| unsafe {
+            match (layout.elem.is_float(), layout.is_rounded) {
+                (true, false) => packer.pack(cpu, pool, &source.floats(memory), sizes).map(Packed::Floats),
+                (true, true) => packer.round(cpu, pool, &source.floats(memory), sizes).map(Packed::Bytes),
+                (false, _) => packer.pack_bytes(cpu, pool, &source.bytes(memory), sizes).map(Packed::Bytes),
+            }
+        })
     }
 
     fn weight(&self, id: BufferId) -> Option<WeightRef> {
         let Storage::Weight(attrs) = &self.buffers[id].storage else { return None };
         Some(prim::weight_ref(attrs, &self.buffers[id].ty))
     }
-}
-
-/// The layout of a view that is the same matrix for the whole batch and in every call.
-fn constant_matrix(Touch { buffer, range, .. }: &Touch, buffers: &Buffers) -> Option<MatrixLayout> {
-    let (access, extents) = range.as_ref().filter(|_| buffers[*buffer].storage.is_constant())?;
-    let (batch_strides, strides) = access.strides.split_last_chunk::<2>()?;
-    let unbound = Bindings::default();
-    let (offset, strides) = access.with_strides(strides).evaluate(&unbound).ok()?;
-    let sizes = loop_sizes(extents.last_chunk::<2>()?, &unbound).ok()?;
-    let elem = buffers[*buffer].ty.elem();
-    let layout =
-        MatrixLayout { elem, offset, strides: [strides[0], strides[1]], sizes: [sizes[0], sizes[1]] };
-    batch_strides.iter().zip(extents).all(|(stride, extent)| *stride == 0 || *extent == 1).then_some(layout)
 }

@@ -14,6 +14,7 @@ mod kernels;
 mod load;
 mod machine;
 mod memory;
+mod packing;
 mod profile;
 mod run;
 mod step;
@@ -21,7 +22,7 @@ mod symbols;
 mod weights;
 
 pub use arena::{Block, Layout};
-pub use eggfuse_kernels::{Cpu, Isa, Pool, Precision};
+pub use eggfuse_kernels::{Cpu, Isa, NumberType, Pool, Precision};
 pub use executable::{AcceptedCall, Call, Executable};
 pub use machine::{Engine, Machine};
 pub use profile::StepProfile;

@@ -6,9 +6,10 @@ use std::sync::{Mutex, PoisonError};
 use bytes::Bytes;
 use eggfuse_dialects::loops::{Body, BufferId};
 use eggfuse_ir::{Elem, Result, WeightRef, WeightSource};
-use eggfuse_kernels::{Cpu, PackedMatrix, Packer, Pool, Precision, View};
+use eggfuse_kernels::{Cpu, NumberType, OutOfMemory, Packer, Pool, Precision};
 
 use crate::codegen::{Compiler, Kernel};
+use crate::packing::{MatrixLayout, Packed};
 use crate::weights::HeldWeights;
 
 /// What runs the steps of a program.
@@ -34,20 +35,11 @@ pub struct Machine {
 
 struct Packing {
     packer: Packer,
-    known: HashMap<MatrixKey, PackedMatrix>,
+    known: HashMap<MatrixKey, Packed>,
 }
 
 /// A matrix within a weight, so that it is packed once however many steps and executables use it.
 type MatrixKey = (WeightRef, MatrixLayout);
-
-/// Where a matrix lies within its buffer, in elements.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct MatrixLayout {
-    pub elem: Elem,
-    pub offset: isize,
-    pub strides: [isize; 2],
-    pub sizes: [usize; 2],
-}
 
 impl Machine {
     /// The interpreter packs no weights, so `precision` does not affect it.
@@ -69,6 +61,11 @@ impl Machine {
 
     pub fn threads(&self) -> usize {
         self.pool.threads()
+    }
+
+    /// The most operations in a second that its threads can do, as measured now.
+    pub fn peak(&self, number_type: NumberType) -> f64 {
+        number_type.peak(&self.cpu, &self.pool)
     }
 
     pub(crate) fn compile(&self, body: &Body, elem: &dyn Fn(BufferId) -> Elem) -> Kernel {
@@ -100,26 +97,21 @@ impl Machine {
         })
     }
 
-    pub(crate) fn packed(&self, key: &MatrixKey) -> Option<PackedMatrix> {
+    pub(crate) fn packed(&self, key: &MatrixKey) -> Option<Packed> {
         self.packing.lock().unwrap_or_else(PoisonError::into_inner).known.get(key).cloned()
     }
 
-    /// # Safety
-    /// Every element of the `[k, n]` matrix `source` is readable.
-    #[expect(unsafe_code)]
-    pub(crate) unsafe fn pack(
+    /// What `make` packs, unless that has been done under the same key.
+    pub(crate) fn pack(
         &self,
         key: Option<MatrixKey>,
-        source: &View,
-        sizes: [usize; 2],
-    ) -> Result<PackedMatrix> {
+        make: impl FnOnce(&mut Packer) -> Result<Packed, OutOfMemory>,
+    ) -> Result<Packed> {
         let mut packing = self.packing.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(known) = key.as_ref().and_then(|key| packing.known.get(key)) {
             return Ok(known.clone());
         }
-        // SAFETY: the caller's promise.
-        let packed = unsafe { packing.packer.pack(&self.cpu, &self.pool, source, sizes) };
-        let packed = packed.map_err(|error| error.to_string())?;
+        let packed = make(&mut packing.packer).map_err(|error| error.to_string())?;
         packing.known.extend(key.map(|key| (key, packed.clone())));
         Ok(packed)
     }

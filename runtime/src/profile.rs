@@ -4,9 +4,10 @@ use std::time::{Duration, Instant};
 
 use eggfuse_dialects::loops::{Inst, Work};
 use eggfuse_ir::{Dim, Form, Location};
+use eggfuse_kernels::NumberType;
 
 use crate::memory::{Extents, Frame};
-use crate::step::Step;
+use crate::step::{Code, Step};
 
 pub struct StepProfile {
     /// The kind of step and its sizes: `matmul 128x384x1536`.
@@ -16,6 +17,8 @@ pub struct StepProfile {
     pub time: Duration,
     /// Two for each multiply-add of a kernel, and one for each scalar op of a nest.
     pub operations: f64,
+    /// What it multiplies in, if it is a product on native code.
+    pub number_type: Option<NumberType>,
     /// Each element that the step reads or writes, counted once.
     pub bytes: f64,
 }
@@ -68,6 +71,7 @@ impl StepProfile {
             start,
             time,
             operations,
+            number_type: if let Code::Kernel(kernel) = &step.code { kernel.number_type() } else { None },
             bytes: bytes.sum::<usize>() as f64,
         }
     }

@@ -7,13 +7,13 @@ use std::ops::Range;
 use cranelift_entity::EntityRef;
 use eggfuse_dialects::loops::{Body, BufferId, Buffers, Inst, Touch, Work, from_sizes, loop_sizes};
 use eggfuse_ir::{Bindings, Cause, Location, Result};
-use eggfuse_kernels::PackedMatrix;
 
 use crate::codegen::{BoundKernel, Kernel};
 use crate::interp::Interpreter;
 use crate::kernels::{self, Loading, Site};
 use crate::machine::{Engine, Machine};
 use crate::memory::{Extents, Frame};
+use crate::packing::Packed;
 use crate::symbols::SymbolSet;
 
 /// A step of a verified program.
@@ -25,7 +25,7 @@ pub(crate) struct Step {
     pub arms: Option<[Range<usize>; 2]>,
     pub touches: Vec<Touch>,
     /// For each of `touches`, the copy that stands in for it.
-    pub packed: Vec<Option<PackedMatrix>>,
+    pub packed: Vec<Option<Packed>>,
     /// What its loops and its buffers' sizes depend on.
     pub symbols: SymbolSet,
     /// It writes a global, so no call runs it.

@@ -2,15 +2,21 @@
 
 use std::fmt;
 use std::ops::RangeInclusive;
+use std::slice::Chunks;
 
 use eggfuse_ir::{Attr, Attrs, Dim, Elem, Form, Instance, OpDef, OpKind, Shape, Type};
 
 use super::{Access, Body, BufferId, Buffers, View, kernels};
 
+/// The most sides that one call has.
+pub const MAX_SIDES: usize = 4;
+/// Among the axes of a view, one of size 1.
+pub const UNIT_AXIS: &str = "1";
+
 /// Hand-written code that computes a tensor op on views of buffers, for each index of some batch axes.
 pub struct KernelDef {
-    /// Its name and attributes. A region is an epilogue: the op is then computed once for each view of the last
-    /// kind, and the region gets those results, as f32, at each point of `extents`.
+    /// Its name and attributes. A region is an epilogue: the op is then computed once for each side, and the region
+    /// gets those results at each point of `extents`.
     pub op: OpDef,
     /// The op whose operands are the views that it reads, and whose results are those that it writes.
     /// `None` if each call names a primitive.
@@ -18,6 +24,10 @@ pub struct KernelDef {
     /// Each is an attribute, or else one of the `extents` that follow the batch axes.
     pub sizes: &'static [&'static str],
     pub views: &'static [ViewDef],
+    /// The views of one *side*, if it has an epilogue. One to [`MAX_SIDES`] sides follow `views`, and share them.
+    pub side: &'static [ViewDef],
+    /// The type of the result for each side.
+    pub accumulator: Elem,
     /// Whether it needs working memory in the arena.
     pub has_scratch: bool,
 }
@@ -50,6 +60,8 @@ pub enum Elems {
     Only(Elem),
     /// f32, or a 16-bit float that is read as one.
     WidenedToF32,
+    /// Integers of 8 bits.
+    Bytes,
 }
 
 /// A step that runs a kernel.
@@ -104,7 +116,8 @@ impl KernelDef {
 
     /// The kind of each view of a call that has as many as it may.
     pub fn view_defs(&self, attrs: &Attrs) -> impl Iterator<Item = &'static ViewDef> {
-        self.views.iter().flat_map(|def| std::iter::repeat_n(def, *(def.count)(attrs).end()))
+        let shared = self.views.iter().flat_map(|def| std::iter::repeat_n(def, *(def.count)(attrs).end()));
+        shared.chain(std::iter::repeat_n(self.side, MAX_SIDES).flatten())
     }
 }
 
@@ -129,6 +142,7 @@ impl Elems {
             Elems::Any => Some(stored),
             Elems::Only(elem) => (stored == elem).then_some(elem),
             Elems::WidenedToF32 => (stored.widened() == Elem::F32).then_some(Elem::F32),
+            Elems::Bytes => matches!(stored, Elem::I8 | Elem::U8).then_some(stored),
         }
     }
 }
@@ -186,16 +200,18 @@ impl KernelCall {
 
     /// The batch axes, and then the sizes in `names`.
     pub fn shape(&self, names: &[&str]) -> Shape {
-        self.batch().iter().chain(names.iter().map(|name| self.size(name))).cloned().collect()
+        let size = |&name: &&str| if name == UNIT_AXIS { Dim::ONE } else { self.size(name).clone() };
+        self.batch().iter().cloned().chain(names.iter().map(size)).collect()
     }
 
     pub fn operands(&self) -> impl Iterator<Item = (&'static ViewDef, &View)> {
         self.def.view_defs(&self.attrs).zip(&self.views)
     }
 
-    /// The views of the last kind. An epilogue has an accumulator for each.
-    pub fn sides(&self) -> &[View] {
-        &self.views[self.def.views.len() - 1..]
+    /// The views of each side. An epilogue has an accumulator for each.
+    pub fn sides(&self) -> Chunks<'_, View> {
+        let first = if self.def.side.is_empty() { self.views.len() } else { self.def.views.len() };
+        self.views[first..].chunks(self.def.side.len().max(1))
     }
 
     /// What a call of one width means: one op, or with an epilogue one for each side.
@@ -228,14 +244,14 @@ impl KernelCall {
         if !self.def.has_epilogue() {
             return Ok(vec![Computation { kind, attrs, operands, results }]);
         }
-        let (shared, sides) = operands.split_at(operands.len() - self.sides().len());
+        let (shared, sides) = operands.split_at(self.def.views.len());
         let computation = |side| Computation {
             kind,
             attrs: attrs.clone(),
             operands: [shared, side].concat(),
-            results: vec![(None, Type::tensor(Elem::F32, &self.extents))],
+            results: vec![(None, Type::tensor(self.def.accumulator, &self.extents))],
         };
-        Ok(sides.chunks(1).map(computation).collect())
+        Ok(sides.chunks(self.def.side.len()).map(computation).collect())
     }
 }
 
@@ -263,6 +279,7 @@ impl fmt::Display for Elems {
             Elems::Any => f.write_str("any type"),
             Elems::Only(elem) => elem.fmt(f),
             Elems::WidenedToF32 => f.write_str("f32, f16 or bf16"),
+            Elems::Bytes => f.write_str("i8 or ui8"),
         }
     }
 }

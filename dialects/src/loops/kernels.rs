@@ -3,14 +3,26 @@
 use eggfuse_ir::{Attr, AttrDef, AttrKind, Attrs, Elem, OpDef, OpKind, attrs};
 
 use super::ops::{EXTENTS, KERNEL, OFFSETS, STRIDE_LISTS};
-use super::{Elems, KernelDef, Role, ViewDef};
+use super::{Elems, KernelDef, Role, UNIT_AXIS, ViewDef};
 use crate::nn::{self, Attention};
 use crate::prim::{self, TopK};
+use crate::quant;
 
-pub const ALL: [&KernelDef; 4] = [&MATMUL, &ATTENTION, &TOP_K, &CALL];
+pub const ALL: [&KernelDef; 6] = [&MATMUL, &INT_MATMUL, &WEIGHT_MATMUL, &ATTENTION, &TOP_K, &CALL];
 
-/// The most right-hand sides that one `loop.matmul` takes.
-pub const MAX_MATMUL_SIDES: usize = 4;
+/// The fields that most declarations leave alone.
+const DEFAULT: KernelDef = KernelDef {
+    op: KERNEL,
+    computes: None,
+    sizes: &[],
+    views: &[],
+    side: &[],
+    accumulator: Elem::F32,
+    has_scratch: true,
+};
+
+const DEPTH: AttrDef = AttrDef::required("depth", AttrKind::Dim);
+const WIDTHS: AttrDef = AttrDef::optional("widths", AttrKind::Dims);
 
 pub static MATMUL: KernelDef = KernelDef {
     op: OpDef {
@@ -18,24 +30,64 @@ pub static MATMUL: KernelDef = KernelDef {
         doc: "Multiplies `lhs` by each of up to four `rhs` in f32. Its body runs over `extents`, with one product \
               for each `rhs`. With `widths`, each `rhs` has its own number of columns, and each store runs over \
               those of the products that it depends on.",
+        attrs: &[EXTENTS, DEPTH, WIDTHS, OFFSETS, STRIDE_LISTS],
+        regions: 1,
+        ..KERNEL
+    },
+    computes: Some(&prim::MATMUL),
+    sizes: &["m", "depth", "n"],
+    views: &[ViewDef::new("lhs", Role::Read, &["m", "depth"], Elems::WidenedToF32)],
+    side: &[ViewDef::new("rhs", Role::Packed, &["depth", "n"], Elems::WidenedToF32)],
+    ..DEFAULT
+};
+
+pub static INT_MATMUL: KernelDef = KernelDef {
+    op: OpDef {
+        name: "loop.int_matmul",
+        doc: "As `loop.matmul`, for `quant.int_matmul`. The products are i32.",
+        attrs: &[EXTENTS, DEPTH, WIDTHS, OFFSETS, STRIDE_LISTS],
+        regions: 1,
+        ..KERNEL
+    },
+    computes: Some(&quant::INT_MATMUL),
+    sizes: &["m", "depth", "n"],
+    views: &[
+        ViewDef::new("a", Role::Read, &["m", "depth"], Elems::Bytes),
+        ViewDef::new("a_zero", Role::Read, &["m", UNIT_AXIS], Elems::Bytes),
+    ],
+    side: &[
+        ViewDef::new("b", Role::Packed, &["depth", "n"], Elems::Bytes),
+        ViewDef::new("b_zero", Role::Read, &[UNIT_AXIS, "n"], Elems::Bytes),
+    ],
+    accumulator: Elem::I32,
+    ..DEFAULT
+};
+
+pub static WEIGHT_MATMUL: KernelDef = KernelDef {
+    op: OpDef {
+        name: "loop.weight_matmul",
+        doc: "As `loop.matmul`, for `quant.weight_matmul`.",
         attrs: &[
             EXTENTS,
-            AttrDef::required("depth", AttrKind::Dim),
-            AttrDef::optional("widths", AttrKind::Dims),
+            DEPTH,
+            AttrDef::required("blocks", AttrKind::Dim),
+            quant::BLOCK.def(),
+            WIDTHS,
             OFFSETS,
             STRIDE_LISTS,
         ],
         regions: 1,
         ..KERNEL
     },
-    computes: Some(&prim::MATMUL),
-    sizes: &["m", "depth", "n"],
-    views: &[
-        ViewDef::new("lhs", Role::Read, &["m", "depth"], Elems::WidenedToF32),
-        ViewDef::new("rhs", Role::Packed, &["depth", "n"], Elems::WidenedToF32)
-            .counted(|_| 1..=MAX_MATMUL_SIDES),
+    computes: Some(&quant::WEIGHT_MATMUL),
+    sizes: &["m", "depth", "n", "blocks"],
+    views: &[ViewDef::new("x", Role::Read, &["m", "depth"], Elems::WidenedToF32)],
+    side: &[
+        ViewDef::new("w", Role::Packed, &["depth", "n"], Elems::Bytes),
+        ViewDef::new("scale", Role::Read, &["blocks", "n"], Elems::WidenedToF32),
+        ViewDef::new("zero", Role::Read, &["blocks", "n"], Elems::WidenedToF32),
     ],
-    has_scratch: true,
+    ..DEFAULT
 };
 
 const F32: Elems = Elems::Only(Elem::F32);
@@ -66,7 +118,7 @@ pub static ATTENTION: KernelDef = KernelDef {
             .with_dense_rows()
             .counted(|_| 0..=1),
     ],
-    has_scratch: true,
+    ..DEFAULT
 };
 
 pub static TOP_K: KernelDef = KernelDef {
@@ -83,7 +135,7 @@ pub static TOP_K: KernelDef = KernelDef {
         ViewDef::new("indices", Role::Written, &["k"], Elems::Only(Elem::I64)),
         ViewDef::new("x", Role::Read, &["n"], Elems::Any),
     ],
-    has_scratch: true,
+    ..DEFAULT
 };
 
 pub static CALL: KernelDef = KernelDef {
@@ -98,8 +150,6 @@ pub static CALL: KernelDef = KernelDef {
         ],
         ..KERNEL
     },
-    computes: None,
-    sizes: &[],
     views: &[
         ViewDef::new("result", Role::Written, &[], Elems::Any).counted(|attrs| {
             let results = attrs.get("results").and_then(Attr::as_index).unwrap_or(1);
@@ -108,6 +158,7 @@ pub static CALL: KernelDef = KernelDef {
         ViewDef::new("operands", Role::Read, &[], Elems::Any).counted(|_| 0..=usize::MAX),
     ],
     has_scratch: false,
+    ..DEFAULT
 };
 
 /// The attributes of a `loop.call` of `kind`.

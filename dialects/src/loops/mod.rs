@@ -20,7 +20,7 @@ use eggfuse_ir::{Dialect, OpKind};
 
 pub use access::{Access, View};
 pub use body::{Body, Inst, Node, NodeId, Store};
-pub use kernel::{Computation, Elems, KernelCall, KernelDef, Role, ViewDef};
+pub use kernel::{Computation, Elems, KernelCall, KernelDef, MAX_SIDES, Role, UNIT_AXIS, ViewDef};
 pub use program::{Branch, Buffer, BufferId, Buffers, Condition, Nest, Program, Step, Storage, Uses, Work};
 pub use touch::{Touch, Toucher, expect_within, from_sizes, loop_sizes};
 pub use verify::Verified;

@@ -145,10 +145,10 @@ fn expect_scalar(ty: &Type, elem: Elem) -> Result<Types, String> {
 /// A step has no results. Its regions yield nothing, and their arguments are accumulators.
 fn infer_step(op: &Infer<'_>) -> Result<Types, String> {
     let fits = |(args, yields): &(Types, Types)| {
-        yields.is_empty() && args.iter().all(|arg| *arg == Type::scalar(Elem::F32))
+        yields.is_empty() && args.iter().all(|arg| [Elem::F32, Elem::I32].map(Type::scalar).contains(arg))
     };
     if op.regions.iter().all(fits) {
         return Ok(smallvec![]);
     }
-    Err("expected regions that yield nothing, and whose arguments are f32".into())
+    Err("expected regions that yield nothing, and whose arguments are f32 or i32".into())
 }

@@ -13,7 +13,7 @@ impl KernelCall {
     /// The last extent, for each side.
     pub fn widths(&self) -> Shape {
         let declared = self.attrs.get("widths").and_then(Attr::as_dims);
-        declared.unwrap_or_else(|| self.sides().iter().flat_map(|_| self.extents.last().cloned()).collect())
+        declared.unwrap_or_else(|| self.sides().flat_map(|_| self.extents.last().cloned()).collect())
     }
 
     pub fn has_several_widths(&self) -> bool {
@@ -42,8 +42,7 @@ impl KernelCall {
             if widths[..first].contains(&run[0]) {
                 return Err("expected the sides of one width to be neighbours".into());
             }
-            let sides = first..first + run.len();
-            let mask: u32 = sides.clone().map(|side| 1 << side).sum();
+            let mask: u32 = (first..first + run.len()).map(|side| 1 << side).sum();
             let mut own = epilogue.clone();
             own.stores.retain(|store| {
                 sources[store.value.index()] != 0 && sources[store.value.index()] & !mask == 0
@@ -54,13 +53,17 @@ impl KernelCall {
                 }
                 Some(body.add(node))
             });
-            let shared = &self.views[..self.views.len() - widths.len()];
+            let shared = &self.views[..self.def.views.len()];
             let attrs = self.attrs.iter().filter(|(name, _)| *name != "widths");
             parts.push(Cow::Owned(KernelCall {
                 def: self.def,
                 extents: self.extents[..self.extents.len() - 1].iter().chain(&run[..1]).cloned().collect(),
                 attrs: attrs.map(|(name, value)| (name, value.clone())).collect::<Attrs>(),
-                views: [shared, &self.sides()[sides]].concat(),
+                views: shared
+                    .iter()
+                    .chain(self.sides().skip(first).take(run.len()).flatten())
+                    .cloned()
+                    .collect(),
                 epilogue: own,
                 scratch: self.scratch,
             }));

@@ -170,7 +170,8 @@ impl Reader<'_> {
     fn body(&self, region: RegionId, rank: usize) -> Result<Body> {
         let mut reader = BodyReader { reader: self, rank, body: Body::default(), ids: HashMap::new() };
         for (side, &accumulator) in self.function[region].args.iter().enumerate() {
-            reader.ids.insert(accumulator, reader.body.push(Elem::F32, Inst::Accumulator(side)));
+            let elem = self.function.ty(accumulator).elem();
+            reader.ids.insert(accumulator, reader.body.push(elem, Inst::Accumulator(side)));
         }
         self.function.ops(region).try_for_each(|op| reader.add(op).map_err(|error| error.or_at(&op.loc)))?;
         Ok(reader.body)

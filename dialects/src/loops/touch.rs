@@ -32,7 +32,7 @@ impl Work {
         let mut touches = Vec::new();
         match self {
             Work::Kernel(call) => {
-                let (parts, shared) = (call.parts(), call.def.views.len() - 1);
+                let (parts, shared) = (call.parts(), call.def.views.len());
                 for (index, part) in parts.iter().enumerate() {
                     for (def, view) in part.operands().skip(if index == 0 { 0 } else { shared }) {
                         let range =

@@ -35,7 +35,7 @@ use eggfuse_ir::{Bindings, Cause, Diagnostic, Dim, Elem, Form, Infer, MAX_RANK, 
 
 use super::{
     Body, Buffer, BufferId, Computation, Condition, Inst, KernelCall, KernelDef, MAX_BATCH_RANK,
-    MAX_BODY_NODES, NodeId, Program, Step, Storage, Touch, Toucher, Work, loop_sizes,
+    MAX_BODY_NODES, MAX_SIDES, NodeId, Program, Step, Storage, Touch, Toucher, Work, loop_sizes,
 };
 use crate::prim::Reduction;
 
@@ -197,7 +197,16 @@ impl Verifier<'_> {
         let counts = def.views.iter().map(|view| (view.count)(&call.attrs).into_inner());
         let (least, most) =
             counts.fold((0, 0usize), |sum, count| (sum.0 + count.0, sum.1.saturating_add(count.1)));
-        expect_count("buffers", call.views.len(), least, most)?;
+        let each_side = def.side.len();
+        expect_count(
+            "buffers",
+            call.views.len(),
+            least + each_side,
+            most.saturating_add(MAX_SIDES * each_side),
+        )?;
+        if call.sides().any(|side| side.len() != each_side) {
+            return Err(format!("expected {each_side} buffers for each side"));
+        }
         for (view_def, view) in call.operands() {
             self.buffer_type(view.buffer)?;
             if !view_def.axes.is_empty() {
@@ -214,7 +223,7 @@ impl Verifier<'_> {
         }
         expect_count("bodies", call.epilogue.iter().count(), def.op.regions, def.op.regions)?;
         if let Some(body) = &call.epilogue {
-            self.body(body, call.extents.len(), Some(call.sides().len()))?;
+            self.body(body, call.extents.len(), Some(call))?;
         }
         for part in call.checked_parts()? {
             part.computations(&self.program.buffers)?.iter().try_for_each(check_computation)?;
@@ -222,17 +231,17 @@ impl Verifier<'_> {
         Ok(())
     }
 
-    /// `sides` is `None` for a nest.
-    fn body(&self, body: &Body, rank: usize, sides: Option<usize>) -> Result<(), String> {
+    /// `call` is `None` for a nest.
+    fn body(&self, body: &Body, rank: usize, call: Option<&KernelCall>) -> Result<(), String> {
         expect_count("ops in a body", body.len(), 0, MAX_BODY_NODES)?;
         expect_count("ops and stores in a body", body.len() + body.stores.len(), 0, 2 * MAX_BODY_NODES)?;
         body.accesses().try_for_each(|access| access.expect_rank(rank))?;
-        if sides.is_some() && !body.can_be_epilogue() {
+        if call.is_some() && !body.can_be_epilogue() {
             return Err("an epilogue cannot reduce or check an index".into());
         }
         for (id, node) in body.nodes() {
             let is_in_order = node.operands().iter().all(|&operand| operand < id);
-            if !is_in_order || node.elem.is_half() || !self.is_well_typed(body, id, sides.unwrap_or(0))? {
+            if !is_in_order || node.elem.is_half() || !self.is_well_typed(body, id, call)? {
                 return Err(format!("expected a well-typed op on earlier values, found {node:?}"));
             }
         }
@@ -251,7 +260,7 @@ impl Verifier<'_> {
         Ok(())
     }
 
-    fn is_well_typed(&self, body: &Body, id: NodeId, accumulators: usize) -> Result<bool, String> {
+    fn is_well_typed(&self, body: &Body, id: NodeId, call: Option<&KernelCall>) -> Result<bool, String> {
         let of = |id: NodeId| body[id].elem;
         let gives = |elem: Option<Elem>| elem == Some(of(id));
         Ok(match body[id].inst {
@@ -266,7 +275,9 @@ impl Verifier<'_> {
                 }
                 of(id) == self.buffer_type(view.buffer)?.elem().widened()
             }
-            Inst::Accumulator(side) => side < accumulators && of(id) == Elem::F32,
+            Inst::Accumulator(side) => {
+                call.is_some_and(|call| side < call.sides().len() && of(id) == call.def.accumulator)
+            }
             Inst::CheckIndex { index, .. } => of(index).is_integer() && of(id) == Elem::I64,
             Inst::Unary(op, x) => gives(op.result_elem(of(x))),
             Inst::Binary(op, a, b) => of(a) == of(b) && gives(op.result_elem(of(a))),

@@ -1,9 +1,7 @@
 //! From a [`Program`] to IR.
 
 use cranelift_entity::{EntityRef, SecondaryMap};
-use eggfuse_ir::{
-    Attr, Attrs, Builder, Dim, Elem, Function, OpKind, Result, Tensor, Type, Value, Values, attrs,
-};
+use eggfuse_ir::{Attr, Attrs, Builder, Dim, Function, OpKind, Result, Tensor, Type, Value, Values, attrs};
 
 use super::{Access, Body, BufferId, Condition, Inst, KernelCall, Node, Program, Step, Work, ops};
 use crate::prim::{self, Prim};
@@ -69,7 +67,7 @@ impl Writer<'_> {
             }
             Work::Kernel(call) => {
                 if let Some(epilogue) = &call.epilogue {
-                    let accumulators = vec![Type::scalar(Elem::F32); call.sides().len()];
+                    let accumulators = vec![Type::scalar(call.def.accumulator); call.sides().len()];
                     regions.push(
                         b.region(&accumulators, |b, accumulators| self.body(b, epilogue, accumulators))?,
                     );

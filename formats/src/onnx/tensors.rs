@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use bytes::Bytes;
+use eggfuse_dialects::quant::Format;
 use eggfuse_ir::{Elem, Sizes, Tensor};
 
 use super::proto::{Entry, TensorProto, data_location};
@@ -48,6 +49,12 @@ pub(super) fn elem_of(data_type: i64) -> Result<Elem, String> {
         Some(known) => known.map_err(|(name, _)| format!("unsupported element type {name}")),
         None => Err(format!("unsupported element type number {data_type}")),
     }
+}
+
+/// How the integers that ONNX numbers `data_type` share bytes, if they do.
+pub(super) fn format_of(data_type: i64) -> Option<&'static Format> {
+    let (name, bits) = DATA_TYPES.get(usize::try_from(data_type).ok()?)?.err()?;
+    name.contains("int").then(|| Format::find(bits, name.starts_with("int")))?
 }
 
 /// ONNX's number for an element type.

@@ -4,6 +4,7 @@
 //! the cache, multiplies each chunk with every strip of its rows, and meanwhile prefetches the next.
 //! A is read in place, unless B is in pairs of `bf16`, for which it is first rounded to such pairs too.
 
+mod output;
 mod packed;
 #[cfg(target_arch = "x86_64")]
 mod pairs;
@@ -12,11 +13,13 @@ mod task;
 
 use std::mem::MaybeUninit;
 
+pub(crate) use output::Finished;
+pub use output::{Output, Tile};
 pub use packed::{PackedMatrix, Packer};
 
 use crate::microkernel::Encoding;
 use crate::view::AssertSync;
-use crate::{Cpu, MAX_BATCH_RANK, Pool, Strides, View, scratch};
+use crate::{Cpu, MAX_BATCH_RANK, Pool, View, scratch};
 use plan::{Buffers, Plan, pairs_row_stride};
 use task::Task;
 
@@ -33,6 +36,8 @@ pub enum Precision {
     /// [multiplies `bf16`](Cpu::multiplies_bf16), the A of `f32` and `bf16` weights is rounded too, and
     /// subnormal numbers count as zero.
     Bf16,
+    /// Weights that are worth it are [rounded to 8 bits](Packer::round), and so is their A. Others are as for `F32`.
+    Int8,
 }
 
 /// The sizes of a product. Any may be 0.
@@ -52,14 +57,14 @@ impl GemmShape<'_> {
     pub fn scratch_bytes(&self, rhs_count: usize, precision: Precision, threads: usize) -> usize {
         let own = Buffers::new(self, rhs_count).floats * threads.max(1);
         let pairs = match precision {
-            Precision::F32 => 0,
+            Precision::F32 | Precision::Int8 => 0,
             Precision::Bf16 => self.rows().saturating_mul(pairs_row_stride(self.k)),
         };
         own.saturating_add(pairs).saturating_mul(size_of::<f32>())
     }
 
     /// The rows of A in the whole batch.
-    fn rows(&self) -> usize {
+    pub(crate) fn rows(&self) -> usize {
         self.batch.iter().fold(self.m, |rows, &size| rows.saturating_mul(size))
     }
 }
@@ -81,34 +86,6 @@ impl Rhs<'_> {
             Rhs::Packed(matrix) => matrix.encoding,
         }
     }
-}
-
-/// Where the results go.
-#[derive(Clone, Copy)]
-pub enum Output<'a> {
-    /// Into a `[batch.., m, n]` tensor, whose elements are all distinct. Takes one right-hand side.
-    Store { data: *mut f32, strides: Strides },
-    /// To a function, which sees each element in exactly one tile, on any worker and in any order.
-    Epilogue(&'a (dyn Fn(&Tile) + Sync)),
-}
-
-/// A finished part of one matrix of the batch: up to 24 rows of up to 64 columns.
-#[derive(Clone, Copy, Debug)]
-pub struct Tile {
-    /// The matrix's row-major index among the batch dimensions.
-    pub batch: usize,
-    pub row0: usize,
-    /// A multiple of 64.
-    pub col0: usize,
-    pub rows: usize,
-    pub cols: usize,
-    /// The tile's first element for each right-hand side, then nulls; valid during the call.
-    /// Rows are 64-byte aligned.
-    pub data: [*const f32; MAX_RHS],
-    /// In elements.
-    pub row_stride: usize,
-    /// The pool's worker that makes the call.
-    pub worker: usize,
 }
 
 /// One call: the operands of a product, which accumulates in `f32`.
@@ -188,8 +165,7 @@ impl Gemm<'_> {
     }
 
     fn check(&self, cpu: &Cpu) {
-        let most = if matches!(self.output, Output::Store { .. }) { 1 } else { MAX_RHS };
-        assert!((1..=most).contains(&self.rhs.len()), "this output takes 1 to {most} right-hand sides");
+        self.output.check(self.rhs.len());
         assert!(self.shape.batch.len() <= MAX_BATCH_RANK, "too many batch dimensions");
         for rhs in self.rhs {
             if let Rhs::Packed(matrix) = rhs {

@@ -12,7 +12,7 @@ use crate::microkernel::{Encoding, MAX_PANEL_COLS, Panel, panel_cols};
 use crate::prefetch::CACHE_LINE;
 use crate::simd::{Element, Kernel, Simd};
 use crate::view::AssertSync;
-use crate::{AlignedBytes, Cpu, FloatType, Isa, OutOfMemory, Pool, View};
+use crate::{AlignedBytes, Cpu, FloatType, Isa, NumberType, OutOfMemory, Pool, View};
 
 /// Pages cost nothing until they are touched, so a region's unused end is free.
 const REGION_BYTES: usize = 64 << 20;
@@ -45,6 +45,11 @@ impl PackedMatrix {
             Encoding::F16 => FloatType::F16,
             Encoding::Bf16 | Encoding::Bf16Pairs => FloatType::Bf16,
         }
+    }
+
+    /// What products with it multiply in.
+    pub fn number_type(&self) -> NumberType {
+        if self.encoding == Encoding::Bf16Pairs { NumberType::Bf16 } else { NumberType::F32 }
     }
 
     /// The memory that it takes up.
@@ -110,11 +115,10 @@ impl Packer {
                 fill(pool, source, &matrix, rounds);
             }
         }
-        self.used = (matrix.offset + matrix.bytes()).next_multiple_of(CACHE_LINE);
+        self.take_room(matrix.bytes());
         Ok(matrix)
     }
 
-    /// Finds room for a matrix, without yet counting it as used.
     fn place(
         &mut self,
         isa: Isa,
@@ -127,6 +131,12 @@ impl Packer {
             .div_ceil(width)
             .saturating_mul(encoding.depth(k))
             .saturating_mul(width * encoding.entry_bytes());
+        let (region, offset) = self.find_room(bytes)?;
+        Ok(PackedMatrix { region, offset, isa, encoding, k, n })
+    }
+
+    /// A region and an offset into it, which do not yet count as used.
+    pub(crate) fn find_room(&mut self, bytes: usize) -> Result<(Arc<AlignedBytes>, usize), OutOfMemory> {
         let region = match &self.region {
             Some(region) if self.used.saturating_add(bytes) <= region.len() => region,
             _ => {
@@ -135,7 +145,12 @@ impl Packer {
                 self.region.insert(Arc::new(region))
             }
         };
-        Ok(PackedMatrix { region: Arc::clone(region), offset: self.used, isa, encoding, k, n })
+        Ok((Arc::clone(region), self.used))
+    }
+
+    /// Counts the room that was last found as used.
+    pub(crate) fn take_room(&mut self, bytes: usize) {
+        self.used = (self.used + bytes).next_multiple_of(CACHE_LINE);
     }
 }
 

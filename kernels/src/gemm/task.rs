@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::ptr::null;
 
 use super::plan::{Place, Plan, TILE_COLS, TILE_STRIPS, pairs_row_stride};
-use super::{Gemm, MAX_RHS, Output, Rhs, Tile};
-use crate::copy::{Target, copy_block, copy_view};
+use super::{Finished, Gemm, Output, Rhs};
+use crate::copy::{Target, copy_view};
 use crate::microkernel::{Encoding, Panel, STRIP_ROWS, Strip, panel_cols};
 use crate::prefetch::{Ahead, CACHE_LINE, prefetch_row};
 use crate::simd::{Kernel, Simd};
@@ -263,52 +263,20 @@ impl<'a> Task<'a> {
             .then(|| (data.wrapping_offset(offset), strides.row))
     }
 
-    /// Hands on finished rows of the block, as one tile for each matrix that they lie in.
-    fn emit<S: Simd>(&self, simd: S, mut rows: Range<usize>) {
-        while !rows.is_empty() {
-            let (batch, row0) = self.unstack(rows.start);
-            let sums = |rhs| {
-                if rhs < self.gemm.rhs.len() { self.sums(rhs, rows.start).cast_const() } else { null() }
-            };
-            let tile = Tile {
-                batch,
-                row0,
-                col0: self.place.col,
-                rows: rows.len().min(self.gemm.shape.m - row0),
-                cols: self.cols,
-                data: std::array::from_fn::<_, MAX_RHS, _>(sums),
-                row_stride: TILE_COLS,
-                worker: self.worker,
-            };
-            match &self.gemm.output {
-                Output::Epilogue(epilogue) => epilogue(&tile),
-                Output::Store { data, strides } => self.store(simd, &tile, *data, strides),
-            }
-            rows.start += tile.rows;
-        }
-    }
-
-    fn store<S: Simd>(&self, simd: S, tile: &Tile, output: *mut f32, strides: &Strides) {
-        let Tile { rows, cols, data: [sums, ..], .. } = *tile;
-        let offset =
-            strides.batch_offset(self.gemm.shape.batch, tile.batch) + strides.offset(tile.row0, tile.col0);
-        let data = output.wrapping_offset(offset);
-        let target = |row_stride, rows, cols| Target { data, row_stride, rows, cols, padded: false };
-        // SAFETY: the tile is finished, and its place in the output is this task's alone.
-        unsafe {
-            if strides.col == 1 {
-                copy_block(simd, sums, [TILE_COLS as isize, 1], target(strides.row, rows, cols));
-            } else if strides.row == 1 {
-                copy_block(simd, sums, [1, TILE_COLS as isize], target(strides.col, cols, rows));
-            } else {
-                for row in 0..rows {
-                    for col in 0..cols {
-                        data.offset(strides.offset(row, col))
-                            .write_unaligned(*sums.add(row * TILE_COLS + col));
-                    }
-                }
-            }
-        }
+    /// Hands on finished rows of the block.
+    fn emit<S: Simd>(&self, simd: S, rows: Range<usize>) {
+        let first = self.place.batch * self.gemm.shape.m + self.place.rows.start;
+        let finished = Finished {
+            rows: first + rows.start..first + rows.end,
+            cols: self.place.col..self.place.col + self.cols,
+            sums: self.sums(0, rows.start),
+            row_stride: TILE_COLS,
+            rhs_stride: self.plan.buffers.sums_per_rhs,
+            rhs_count: self.gemm.rhs.len(),
+            worker: self.worker,
+        };
+        // SAFETY: the rows are finished, and their place in the output is this task's alone.
+        unsafe { self.gemm.output.emit(simd, &self.gemm.shape, &finished) };
     }
 }
 

@@ -103,6 +103,9 @@ impl Simd for Avx2 {
     }
 
     intrinsics! {
+        fn integers_to_floats(a: V) -> V = _mm256_cvtepi32_ps(_mm256_castps_si256(a));
+        fn mul_bits(a: V, b: V) -> V =
+            _mm256_castsi256_ps(_mm256_mullo_epi32(_mm256_castps_si256(a), _mm256_castps_si256(b)));
         fn widen_f16(halves: __m128i) -> V = _mm256_cvtph_ps(halves);
         fn widen_bf16(halves: __m128i) -> V =
             _mm256_castsi256_ps(_mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(halves)));

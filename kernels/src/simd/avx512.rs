@@ -106,6 +106,9 @@ impl Simd for Avx512 {
     }
 
     intrinsics! {
+        fn integers_to_floats(a: V) -> V = _mm512_cvtepi32_ps(_mm512_castps_si512(a));
+        fn mul_bits(a: V, b: V) -> V =
+            _mm512_castsi512_ps(_mm512_mullo_epi32(_mm512_castps_si512(a), _mm512_castps_si512(b)));
         fn widen_f16(halves: __m256i) -> V = _mm512_cvtph_ps(halves);
         fn widen_bf16(halves: __m256i) -> V =
             _mm512_castsi512_ps(_mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(halves)));

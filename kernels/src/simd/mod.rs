@@ -23,6 +23,8 @@ macro_rules! intrinsics {
     )*};
 }
 
+#[cfg(target_arch = "x86_64")]
+mod amx;
 mod arith;
 #[cfg(target_arch = "x86_64")]
 mod avx2;
@@ -30,11 +32,14 @@ mod avx2;
 mod avx512;
 #[cfg(target_arch = "x86_64")]
 mod avx512_bf16;
+mod dot;
 mod element;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 mod scalar;
 
+#[cfg(target_arch = "x86_64")]
+pub(crate) use amx::{TILE_DEPTH, TILE_SIZE, Tiles};
 pub use arith::Arith;
 #[cfg(target_arch = "x86_64")]
 pub(crate) use avx2::Avx2;
@@ -42,6 +47,11 @@ pub(crate) use avx2::Avx2;
 pub(crate) use avx512::Avx512;
 #[cfg(target_arch = "x86_64")]
 pub(crate) use avx512_bf16::Avx512Bf16;
+#[cfg(target_arch = "x86_64")]
+pub(crate) use dot::Pairs;
+pub(crate) use dot::{Dot, Lanes, WeightByte};
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+pub(crate) use dot::{Quads, Widened};
 pub use element::Element;
 #[cfg(target_arch = "aarch64")]
 pub(crate) use neon::Neon;
@@ -138,6 +148,11 @@ pub trait Simd: Arith + Copy + Send + Sync + 'static {
         // SAFETY: the caller vouches for `from`; the copy has room for any vector.
         unsafe { self.load_bytes(padded(from, count).as_ptr()) }
     }
+
+    /// Reads each lane's bits as an `i32`, and rounds that to a float.
+    fn integers_to_floats(&self, a: Self::V) -> Self::V;
+    /// Wrapping multiplication of the lanes' bits.
+    fn mul_bits(&self, a: Self::V, b: Self::V) -> Self::V;
 
     fn widen_f16(&self, halves: Self::Halves) -> Self::V;
     fn widen_bf16(&self, halves: Self::Halves) -> Self::V;

@@ -76,6 +76,9 @@ impl Simd for Neon {
             asm!("fcvtl {0:v}.4s, {1:v}.4h", lateout(vreg) wide, in(vreg) halves, options(pure, nomem, nostack));
             wide
         };
+        fn integers_to_floats(a: V) -> V = vcvtq_f32_s32(vreinterpretq_s32_f32(a));
+        fn mul_bits(a: V, b: V) -> V =
+            vreinterpretq_f32_u32(vmulq_u32(vreinterpretq_u32_f32(a), vreinterpretq_u32_f32(b)));
         fn widen_bf16(halves: uint16x4_t) -> V = vreinterpretq_f32_u32(vshll_n_u16::<16>(halves));
         fn narrow_f16(a: V) -> uint16x4_t = {
             let halves: uint16x4_t;

@@ -91,6 +91,8 @@ impl Simd for Scalar {
     }
 
     expressions! {
+        fn integers_to_floats(a: f32) -> f32 = a.to_bits().cast_signed() as f32;
+        fn mul_bits(a: f32, b: f32) -> f32 = f32::from_bits(a.to_bits().wrapping_mul(b.to_bits()));
         fn widen_f16(halves: u16) -> f32 = f16::from_bits(halves).to_f32();
         fn widen_bf16(halves: u16) -> f32 = f32::from_bits(u32::from(halves) << 16);
         fn narrow_f16(a: f32) -> u16 = f16::from_f32(a).to_bits();

@@ -6,6 +6,7 @@ use eggfuse_dialects::shapes::inverse_permutation;
 use eggfuse_dialects::{nn, prim};
 use eggfuse_ir::{Attrs, Dim, Function, Operation, Shape, Type};
 
+use super::matmul::product_kernel;
 use super::operand::Operand;
 use super::{Converter, attention};
 use crate::access;
@@ -15,7 +16,7 @@ pub(super) fn has_kernel(function: &Function, op: &Operation) -> bool {
     if op.is(&nn::ATTENTION) {
         return attention::suits_kernel(function.ty(op.result()));
     }
-    direct_kernel(function, op).is_some()
+    direct_kernel(function, op).or_else(|| product_kernel(op, function.ty(op.results[0]))).is_some()
 }
 
 /// The kernel whose views are the results and then the operands of `op`, just as they are.

@@ -1,32 +1,57 @@
-//! A product as a call of the matmul kernel, or as loops where that cannot take it.
+//! A product as a call of one of the matmul kernels, or as loops where none can take it.
 
-use eggfuse_dialects::loops::kernels::MATMUL;
-use eggfuse_dialects::loops::{Body, Inst, KernelCall, MAX_BATCH_RANK, Store, Work};
+use eggfuse_dialects::loops::{
+    Body, Inst, KernelCall, KernelDef, MAX_BATCH_RANK, Store, UNIT_AXIS, ViewDef, Work,
+};
 use eggfuse_dialects::prim::{Binary, Reduction};
-use eggfuse_ir::{Attrs, Dim, Elem, Operation, Type};
+use eggfuse_ir::{Dim, Operation, Type};
 
 use super::Converter;
 use super::kernels::kernel_call;
 use super::operand::Operand;
 
+/// The kernel for a product of type `ty`, if there is one that takes it.
+pub(super) fn product_kernel(op: &Operation, ty: &Type) -> Option<&'static KernelDef> {
+    let suits = |def: &&KernelDef| {
+        def.has_epilogue() && ty.elem().widened() == def.accumulator && ty.rank() <= MAX_BATCH_RANK + 2
+    };
+    KernelDef::computing(op.kind).filter(suits)
+}
+
 impl Converter<'_> {
-    pub(super) fn matmul(&mut self, op: &Operation, a: &Operand, b: &Operand, ty: &Type) -> Operand {
-        let batch = &ty.shape()[..ty.rank() - 2];
-        if ty.elem().widened() != Elem::F32 || batch.len() > MAX_BATCH_RANK {
-            return self.matmul_as_loops(&a.broadcast_batch(batch), &b.broadcast_batch(batch), ty);
-        }
-        let mut a = self.in_memory(a).broadcast_batch(batch);
-        let mut b = self.in_memory(b).broadcast_batch(batch);
-        let (depth, columns) = (b.shape()[batch.len()].clone(), b.shape()[batch.len() + 1].clone());
-        let rows: Dim = ty.shape()[..=batch.len()].iter().product();
-        let shares_rhs = b.access.strides[..batch.len()].iter().all(|stride| *stride == 0);
+    pub(super) fn product(
+        &mut self,
+        def: &'static KernelDef,
+        op: &Operation,
+        inputs: &[Operand],
+        ty: &Type,
+    ) -> Operand {
+        let (batch, own) = ty.shape().split_at(ty.rank() - 2);
+        let defs = || def.views.iter().chain(def.side);
+        // The size of an axis is that of the first operand that has it. Later ones may broadcast to it.
+        let size = |axis: &str| {
+            let along = |(view, x): (&ViewDef, &Operand)| {
+                let back = view.axes.iter().rev().position(|name| *name == axis)?;
+                Some(x.shape().iter().rev().nth(back).cloned().unwrap_or(Dim::ONE))
+            };
+            defs().zip(inputs).find_map(along).filter(|_| axis != UNIT_AXIS).unwrap_or(Dim::ONE)
+        };
+        let as_view = |(view, x): (&ViewDef, &Operand)| {
+            self.in_memory(x).broadcast(&[batch, &[size(view.axes[0]), size(view.axes[1])]].concat())
+        };
+        let mut views: Vec<Operand> = defs().zip(inputs).map(as_view).collect();
         // With one right-hand side for the whole batch, the batch is just more rows.
-        let (result, target) = match a.reshape(&[rows.clone(), depth.clone()]).filter(|_| shares_rhs) {
+        let rows: Dim = batch.iter().chain(&own[..1]).product();
+        let flatten = |(index, x): (usize, &Operand)| match index < def.views.len() {
+            true => x.reshape(&[rows.clone(), x.shape()[batch.len() + 1].clone()]),
+            false => (x.access.strides[..batch.len()].iter().all(|stride| *stride == 0))
+                .then(|| x.transpose(&[batch.len(), batch.len() + 1])),
+        };
+        let (result, target) = match views.iter().enumerate().map(flatten).collect() {
             Some(flat) => {
-                a = flat;
-                b = b.transpose(&[batch.len(), batch.len() + 1]);
+                views = flat;
                 let result = self.temporary(ty);
-                let target = self.reshape(&result, &[rows, columns]);
+                let target = self.reshape(&result, &[rows, own[1].clone()]);
                 (result, target)
             }
             None => {
@@ -35,18 +60,19 @@ impl Converter<'_> {
             }
         };
         let mut epilogue = Body::default();
-        let value = epilogue.push(Elem::F32, Inst::Accumulator(0));
+        let value = epilogue.push(def.accumulator, Inst::Accumulator(0));
         let mut view = target.view().expect("it is in memory");
         // The kernel steps along a row even if that has one element, whose stride is otherwise 0.
         view.access.strides[target.ty.rank() - 1] = Dim::ONE;
         epilogue.stores.push(Store { value, view });
-        let call = KernelCall { epilogue: Some(epilogue), ..kernel_call(&MATMUL, Attrs::default(), &[a, b]) };
+        let call = KernelCall { epilogue: Some(epilogue), ..kernel_call(def, op.attrs.clone(), &views) };
         self.push(Work::Kernel(Box::new(call)));
         result
     }
 
     /// For the types that the GEMM lacks: one row for each result, summed over the inner axis.
-    fn matmul_as_loops(&mut self, a: &Operand, b: &Operand, ty: &Type) -> Operand {
+    pub(super) fn matmul_as_loops(&mut self, a: &Operand, b: &Operand, ty: &Type) -> Operand {
+        let [a, b] = [a, b].map(|x| x.broadcast_batch(&ty.shape()[..ty.rank() - 2]));
         let result = self.temporary(ty);
         let elem = ty.elem().widened();
         // The loops are `[batch.., m, n, depth]`, and this is the axis of the first after the batch.

@@ -147,12 +147,15 @@ impl<'a> Converter<'a> {
         if let Some(reduction) = Reduction::of(op.kind) {
             return Ok(vec![self.reduce(reduction, &inputs[0], &AXES.of(&op.attrs), ty)]);
         }
+        if let Some(def) = matmul::product_kernel(op, ty) {
+            return Ok(vec![self.product(def, op, inputs, ty)]);
+        }
         let result = match op.kind {
             _ if is_elementwise => self.elementwise(op, inputs, ty),
             kind if kind == &prim::CONCAT => self.concat(inputs, AXIS.of(&op.attrs), ty),
             kind if kind == &prim::GATHER => self.gather(&inputs[0], &inputs[1], AXIS.of(&op.attrs), ty),
             kind if kind == &prim::UPDATE_SLICE => self.update_slice(op, &inputs[0], &inputs[1]),
-            kind if kind == &prim::MATMUL => self.matmul(op, &inputs[0], &inputs[1], ty),
+            kind if kind == &prim::MATMUL => self.matmul_as_loops(&inputs[0], &inputs[1], ty),
             kind if kind == &nn::ATTENTION => self.attention(op, inputs, ty),
             kind if kind == &prim::EINSUM => return Err("run --einsum-to-matmul before lowering".into()),
             kind if !matches!(kind.semantics, Semantics::Structural) => {

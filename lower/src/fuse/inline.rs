@@ -92,7 +92,13 @@ impl Block<'_> {
 fn is_cheap(body: &Body) -> bool {
     let cost = |inst: &Inst| match inst {
         Inst::Constant(_) => 0,
-        Inst::Load { gather: None, .. } => 3,
+        Inst::Load { view, gather: None } => {
+            if view.access.strides.iter().all(|stride| *stride == 0) {
+                0
+            } else {
+                3
+            }
+        }
         Inst::Index(_) | Inst::Cast(_) | Inst::Round(..) | Inst::Select(..) => 1,
         Inst::Unary(op, _) => op.kind().cost,
         Inst::Binary(op, ..) => op.kind().cost,

@@ -5,9 +5,8 @@
 
 use std::collections::HashMap;
 
-use eggfuse_dialects::loops::kernels::{MATMUL, MAX_MATMUL_SIDES};
-use eggfuse_dialects::loops::{BufferId, Inst, KernelCall, Program, Step, View, Work};
-use eggfuse_ir::{Dim, Elem, Location, Shape};
+use eggfuse_dialects::loops::{BufferId, Inst, KernelCall, MAX_SIDES, Program, Step, View, Work};
+use eggfuse_ir::{Attrs, Dim, Elem, Location, OpKind, Shape};
 
 use super::{Buffers, fits};
 use crate::usage;
@@ -15,12 +14,14 @@ use crate::usage;
 /// What must be equal for two matmuls to merge.
 #[derive(PartialEq, Eq, Hash)]
 struct Key {
-    lhs: View,
+    kernel: OpKind,
+    /// The depth among them.
+    attrs: Attrs,
+    lhs: Vec<View>,
     /// The batch axes and the rows.
     rows: Shape,
     /// `None` where it may differ.
     width: Option<Dim>,
-    depth: Dim,
     rhs_elem: Elem,
     /// Constant right-hand sides are packed at load, and others in each run.
     rhs_is_constant: bool,
@@ -28,12 +29,15 @@ struct Key {
 
 impl Key {
     fn of(matmul: &KernelCall, buffers: &Buffers, any_width: bool) -> Key {
-        let rhs = &buffers[matmul.sides()[0].buffer];
+        let (lhs, sides) = matmul.views.split_at(matmul.def.views.len());
+        let (rhs, attrs) =
+            (&buffers[sides[0].buffer], matmul.attrs.iter().filter(|(name, _)| *name != "widths"));
         Key {
-            lhs: matmul.views[0].clone(),
+            kernel: &matmul.def.op,
+            attrs: attrs.map(|(name, value)| (name, value.clone())).collect(),
+            lhs: lhs.into(),
             rows: matmul.shape(&["m"]),
             width: (!any_width).then(|| matmul.size("n").clone()),
-            depth: matmul.size("depth").clone(),
             rhs_elem: rhs.ty.elem(),
             rhs_is_constant: rhs.storage.is_constant(),
         }
@@ -58,7 +62,7 @@ fn merge_siblings(program: &mut Program, any_width: bool) {
             let (reads, writes) = (usage::reads(&step.work), usage::writes_within(&step.work));
             let mut position = steps.len();
             if let Work::Kernel(matmul) = &step.work
-                && matmul.is(&MATMUL)
+                && matmul.def.has_epilogue()
                 && !step.work.runs_at_load(buffers)
             {
                 let can_move = !reads.iter().chain(&writes).any(|&id| usage[id].is_mutable)
@@ -94,13 +98,13 @@ fn merge(host: &mut Step, guest: &KernelCall, loc: &Location) -> Option<()> {
     })?;
     epilogue.stores.extend(stores);
     let widths = [matmul.widths(), guest.widths()].concat();
-    if widths.len() > MAX_MATMUL_SIDES || !fits(&epilogue) {
+    if widths.len() > MAX_SIDES || !fits(&epilogue) {
         return None;
     }
     let differing = widths.iter().any(|width| *width != widths[0]).then_some(&widths[..]);
     let merged = KernelCall {
         attrs: matmul.attrs.clone().with_optional("widths", differing),
-        views: [&matmul.views, guest.sides()].concat(),
+        views: matmul.views.iter().chain(guest.sides().flatten()).cloned().collect(),
         epilogue: Some(epilogue),
         extents: matmul.extents.clone(),
         ..**matmul

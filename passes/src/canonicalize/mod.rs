@@ -6,6 +6,7 @@
 mod elementwise;
 mod gather;
 mod layout;
+mod tables;
 
 use std::collections::HashSet;
 
@@ -75,7 +76,9 @@ impl Simplifier<'_> {
             kind if kind == &prim::BROADCAST => self.broadcast(op.operands[0], &ty),
             kind if kind == &prim::SLICE => self.slice(op, &ty),
             kind if kind == &prim::CONCAT => self.concat(op),
-            kind if kind == &prim::GATHER => self.gather(op, &ty),
+            kind if kind == &prim::GATHER => {
+                self.gather(op, &ty).or_else(|| self.gather_before_widening(op, &ty))
+            }
             kind if prim::is_elementwise(kind) => self.elementwise(op, &ty),
             _ => None,
         };

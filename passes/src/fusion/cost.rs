@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::iter::Sum;
 
 use egg::Language;
-use eggfuse_dialects::{nn, prim};
+use eggfuse_dialects::{nn, prim, quant};
 use eggfuse_ir::{OpKind, Trait};
 
 use super::graph::{Graph, Node};
@@ -58,8 +58,7 @@ impl Graph {
         // Elementwise ops end up in one loop, where a second operand is mostly in a register already.
         let pass =
             node.has(Trait::Elementwise).then(|| node.ty.element_count() * (2 * node.ty.elem().bytes()));
-        // The kernel skips the scores that a causal mask hides.
-        let share = if node.is(&nn::ATTENTION) && node.attrs.get("causal").is_some() { 0.5 } else { 1.0 };
+        let share = kernel_share(node);
         scales.map(|scale| {
             let (arithmetic, bytes) =
                 (share * scale.size(&work.arithmetic), scale.size(pass.as_ref().unwrap_or(&work.bytes)));
@@ -75,6 +74,18 @@ impl Graph {
                 false => Estimate { arithmetic, bytes, nanoseconds: STEP + time(arithmetic, bytes) },
             }
         })
+    }
+}
+
+/// The part of the arithmetic of what `node` means that its kernel takes the time of.
+fn kernel_share(node: &Node) -> f64 {
+    match node.kind {
+        // It skips the scores that a causal mask hides.
+        kind if kind == &nn::ATTENTION && node.attrs.get("causal").is_some() => 0.5,
+        kind if kind == &quant::INT_MATMUL => 0.25,
+        // It keeps the weights small, and so is to win even where that saves no time.
+        kind if kind == &quant::WEIGHT_MATMUL => 0.9,
+        _ => 1.0,
     }
 }
 

@@ -71,7 +71,7 @@ fn write_function(out: &mut String, name: &str, function: &Function) -> fmt::Res
     for op in function.all_ops() {
         let Some(&result) = op.results.first() else { continue };
         let label = label(&title(op.kind, &op.attrs), Some(function.ty(result)));
-        let is_fused = op.kind.dialect() == "nn" || op.kind.is_declared();
+        let is_fused = op.kind.is_composite();
         writeln!(out, "    {} [label={label}{}]", id(result), if is_fused { FUSED } else { "" })?;
         let yielded = op.regions.iter().flat_map(|&region| &function[region].yields);
         for &operand in op.operands.iter().chain(yielded) {

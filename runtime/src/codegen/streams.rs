@@ -104,7 +104,7 @@ impl Op {
 impl Graph {
     pub(super) fn of(body: &Body, elem_of: &dyn Fn(BufferId) -> Elem) -> (Graph, Vec<Placement>) {
         let mut table = Table { elem_of, streams: Vec::new(), placements: Vec::new() };
-        let ops = body.nodes().map(|(_, node)| table.op(&node.inst)).collect();
+        let ops = body.nodes().map(|(_, node)| table.op(node)).collect();
         let value = |((_, node), is_uniform): ((_, &Node), bool)| Value { elem: node.elem, is_uniform };
         let values: Vec<Value> = body.nodes().zip(body.uniform_nodes()).map(value).collect();
         let mut stores = Vec::new();
@@ -136,7 +136,7 @@ struct Table<'a> {
 }
 
 impl Table<'_> {
-    fn op(&mut self, inst: &Inst) -> Op {
+    fn op(&mut self, Node { inst, elem }: &Node) -> Op {
         let fixed = |offset: &Dim| Access { offset: offset.clone(), strides: Shape::new() };
         match inst {
             Inst::Constant(bytes) => Op::Constant(*bytes),
@@ -146,7 +146,7 @@ impl Table<'_> {
                 Op::Gather(self.view(view, stride.clone()), index.index())
             }
             Inst::Accumulator(side) => {
-                Op::Load(self.add(Origin::Accumulator(*side), Elem::F32, fixed(&Dim::ZERO), Dim::ZERO))
+                Op::Load(self.add(Origin::Accumulator(*side), *elem, fixed(&Dim::ZERO), Dim::ZERO))
             }
             Inst::CheckIndex { index, size, loc } => {
                 let limit = self.add(Origin::Limit(loc.clone()), Elem::I64, fixed(size), Dim::ZERO);

@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use eggfuse_dialects::loops::{KernelCall, loop_sizes};
 use eggfuse_dialects::nn::{Attention, ZeroRows};
 use eggfuse_ir::Sizes;
-use eggfuse_kernels::{self as kernels, AttentionShape};
+use eggfuse_kernels::{self as kernels, AttentionShape, NumberType};
 
 use super::{Fitted, Loading, Operand, Prepared, Site};
 use crate::machine::Machine;
@@ -44,6 +44,10 @@ impl Prepared for Attention {
                 Some(ZeroRows::Nan) => kernels::ZeroRows::Nan,
             },
         }))
+    }
+
+    fn number_type(&self) -> Option<NumberType> {
+        Some(NumberType::F32)
     }
 }
 

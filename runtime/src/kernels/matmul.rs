@@ -1,36 +1,52 @@
-//! `loop.matmul` on the GEMM.
+//! `loop.matmul`, `loop.int_matmul` and `loop.weight_matmul` on the GEMMs.
 
 use std::borrow::Cow;
 use std::mem::MaybeUninit;
 
-use eggfuse_dialects::loops::kernels::MAX_MATMUL_SIDES;
-use eggfuse_dialects::loops::{Inst, KernelCall, View, loop_sizes};
-use eggfuse_ir::{Elem, Sizes};
-use eggfuse_kernels::{Gemm, GemmShape, Output, PackedMatrix, Rhs, Tile};
+use eggfuse_dialects::loops::{Inst, KernelCall, MAX_SIDES, View, loop_sizes};
+use eggfuse_dialects::quant::BLOCK;
+use eggfuse_ir::Sizes;
+use eggfuse_kernels::{
+    Activations, Gemm, GemmShape, Meaning, Method, NumberType, Output, Precision, QuantizedGemm,
+    QuantizedRhs, Rhs, Tile, Weights,
+};
 use smallvec::SmallVec;
 
 use super::{Fitted, Loading, Operand, Prepared, Site};
 use crate::codegen::{BoundKernel, Kernel};
 use crate::machine::Machine;
 use crate::memory::{Frame, Memory};
+use crate::packing::Packed;
 
 /// One for each side at most, so that a run allocates nothing.
-type Few<T> = SmallVec<[T; MAX_MATMUL_SIDES]>;
+type Few<T> = SmallVec<[T; MAX_SIDES]>;
 
-/// The sides of one width.
-struct Matmul {
+/// A call, as one part for each width.
+struct Matmul<Part> {
+    /// `None` for floats alone.
+    method: Option<Method>,
+    parts: Vec<Part>,
+}
+
+struct PreparedPart {
     call: KernelCall,
     /// For each side.
-    packed: Vec<Option<PackedMatrix>>,
+    packed: Vec<Option<Packed>>,
     finish: Finish<View, Kernel>,
 }
 
-struct FittedMatmul {
+struct FittedPart {
     batch: Sizes,
     sizes: [usize; 3],
-    lhs: Operand,
-    sides: Vec<(Operand, Option<PackedMatrix>)>,
+    lhs: Vec<Operand>,
+    sides: Vec<Side>,
     finish: Finish<Operand, BoundKernel>,
+}
+
+struct Side {
+    /// The matrix, and then its zero point, or its scale and its zero point.
+    operands: Vec<Operand>,
+    packed: Option<Packed>,
 }
 
 enum Finish<Target, Code> {
@@ -39,54 +55,83 @@ enum Finish<Target, Code> {
     Epilogue(Code),
 }
 
-pub(super) fn prepare(call: &KernelCall, loading: &Loading<'_>) -> Box<dyn Prepared> {
-    let elem = |id| loading.buffers[id].ty.elem();
-    let mut packed = loading.packed[1..].iter().cloned();
+pub(super) fn prepare_floats(call: &KernelCall, loading: &Loading<'_>) -> Box<dyn Prepared> {
+    let is_rounded = loading.packed.iter().any(|packed| matches!(packed, Some(Packed::Bytes(_))));
+    prepare(call, loading, is_rounded.then_some(Method::Rounded { block: usize::MAX }))
+}
+
+pub(super) fn prepare_integers(call: &KernelCall, loading: &Loading<'_>) -> Box<dyn Prepared> {
+    prepare(call, loading, Some(Method::Exact))
+}
+
+pub(super) fn prepare_weights(call: &KernelCall, loading: &Loading<'_>) -> Box<dyn Prepared> {
+    let block = BLOCK.of(&call.attrs).unwrap_or(usize::MAX);
+    let rounds = loading.machine.precision == Precision::Int8 && loading.packed.iter().any(Option::is_some);
+    prepare(call, loading, Some(if rounds { Method::Rounded { block } } else { Method::Widened { block } }))
+}
+
+fn prepare(call: &KernelCall, loading: &Loading<'_>, method: Option<Method>) -> Box<dyn Prepared> {
+    let (elem, def) = (|id| loading.buffers[id].ty.elem(), call.def);
+    let mut packed = loading.packed[def.views.len()..].iter().step_by(def.side.len()).cloned();
     let prepare = |call: KernelCall| {
         let body = call.epilogue.as_ref().expect("a matmul has an epilogue");
-        let finish = match (&body.stores[..], call.sides()) {
-            ([store], [_])
-                if body[store.value].inst == Inst::Accumulator(0) && elem(store.view.buffer) == Elem::F32 =>
+        let finish = match (&body.stores[..], call.sides().len()) {
+            ([store], 1)
+                if body[store.value].inst == Inst::Accumulator(0)
+                    && elem(store.view.buffer) == def.accumulator =>
             {
                 Finish::Store(store.view.clone())
             }
             _ => Finish::Epilogue(loading.machine.compile(body, &elem)),
         };
-        Matmul { packed: packed.by_ref().take(call.sides().len()).collect(), finish, call }
+        PreparedPart { packed: packed.by_ref().take(call.sides().len()).collect(), finish, call }
     };
-    Box::new(call.parts().into_iter().map(Cow::into_owned).map(prepare).collect::<Vec<_>>())
+    Box::new(Matmul { method, parts: call.parts().into_iter().map(Cow::into_owned).map(prepare).collect() })
 }
 
-impl Prepared for Vec<Matmul> {
+impl Prepared for Matmul<PreparedPart> {
     fn fit(&self, site: &Site<'_>) -> Result<Box<dyn Fitted>, String> {
-        let parts = self.iter().map(|part| part.fit(&Site { call: &part.call, ..*site }));
-        Ok(Box::new(parts.collect::<Result<Vec<_>, _>>()?))
+        let parts = self.parts.iter().map(|part| part.fit(&Site { call: &part.call, ..*site }));
+        Ok(Box::new(Matmul { method: self.method, parts: parts.collect::<Result<_, _>>()? }))
+    }
+
+    fn number_type(&self) -> Option<NumberType> {
+        Some(match (self.method, &self.parts[0].packed[0]) {
+            (Some(Method::Exact | Method::Rounded { .. }), _) => NumberType::Int8,
+            (None, Some(Packed::Floats(matrix))) => matrix.number_type(),
+            _ => NumberType::F32,
+        })
     }
 }
 
-impl Matmul {
-    fn fit(&self, site: &Site<'_>) -> Result<FittedMatmul, String> {
+impl PreparedPart {
+    fn fit(&self, site: &Site<'_>) -> Result<FittedPart, String> {
         let (batch, sizes) = site.sizes()?;
-        let (operands, loops) = (site.operands()?, loop_sizes(&self.call.extents, site.bindings)?);
+        let (mut lhs, loops) = (site.operands()?, loop_sizes(&self.call.extents, site.bindings)?);
         let finish = match &self.finish {
             Finish::Store(view) => Finish::Store(site.operand(view)?),
             Finish::Epilogue(code) => Finish::Epilogue(code.bind(&loops, None, site.bindings)?),
         };
-        let sides = operands[1..].iter().copied().zip(self.packed.iter().cloned()).collect();
-        Ok(FittedMatmul { batch, sizes, lhs: operands[0], sides, finish })
+        let sides = lhs.split_off(self.call.def.views.len());
+        let sides = sides.chunks(self.call.def.side.len()).zip(self.packed.iter().cloned());
+        let sides = sides.map(|(operands, packed)| Side { operands: operands.into(), packed }).collect();
+        Ok(FittedPart { batch, sizes, lhs, sides, finish })
     }
 }
 
-impl FittedMatmul {
+impl FittedPart {
     fn shape(&self) -> GemmShape<'_> {
         let [m, k, n] = self.sizes;
         GemmShape { batch: &self.batch, m, k, n }
     }
 
-    fn rhs(&self, memory: &Memory) -> Few<Rhs<'_>> {
-        (self.sides.iter())
-            .map(|(side, packed)| packed.as_ref().map_or_else(|| Rhs::View(side.floats(memory)), Rhs::Packed))
-            .collect()
+    fn activations(&self, memory: &Memory) -> Activations {
+        match &self.lhs[..] {
+            [values, zero] => {
+                Activations::Integers { values: values.bytes(memory), zero: zero.bytes(memory) }
+            }
+            _ => Activations::Floats(self.lhs[0].floats(memory)),
+        }
     }
 
     /// # Safety
@@ -97,32 +142,81 @@ impl FittedMatmul {
         // SAFETY: the caller's promise, and the GEMM's tiles lie within the extents.
         move |tile| code.iter().for_each(|code| unsafe { code.run_tile(addresses, tile) })
     }
+
+    fn output<'a>(&self, memory: &Memory, epilogue: &'a (dyn Fn(&Tile) + Sync)) -> Output<'a> {
+        match &self.finish {
+            Finish::Store(result) => {
+                Output::Store { data: result.start(memory).cast(), strides: result.strides }
+            }
+            Finish::Epilogue(_) => Output::Epilogue(epilogue),
+        }
+    }
+
+    fn rhs<'a, T>(&'a self, memory: &Memory, of: fn(&'a Side, &Memory) -> T) -> Few<T> {
+        self.sides.iter().map(|side| of(side, memory)).collect()
+    }
 }
 
-impl Fitted for Vec<FittedMatmul> {
-    fn scratch_bytes(&self, machine: &Machine) -> usize {
-        let bytes = |part: &FittedMatmul| {
-            part.shape().scratch_bytes(part.sides.len(), machine.precision, machine.threads())
+impl Side {
+    fn floats(&self, memory: &Memory) -> Rhs<'_> {
+        match &self.packed {
+            Some(Packed::Floats(matrix)) => Rhs::Packed(matrix),
+            Some(Packed::Bytes(_)) => unreachable!("all of a call's sides are rounded, or none"),
+            None => Rhs::View(self.operands[0].floats(memory)),
+        }
+    }
+
+    fn quantized(&self, memory: &Memory) -> QuantizedRhs<'_> {
+        let packed = if let Some(Packed::Bytes(matrix)) = &self.packed { Some(matrix) } else { None };
+        let meaning = match &self.operands[1..] {
+            [zero] => Meaning::Integer { zero: zero.bytes(memory) },
+            [scale, zero] => Meaning::Scaled { scale: scale.floats(memory), zero: zero.floats(memory) },
+            _ => {
+                return packed.and_then(|matrix| matrix.with_own_scales()).expect("floats have been rounded");
+            }
         };
-        self.iter().map(bytes).max().unwrap_or(0)
+        let values = packed.map_or_else(|| Weights::View(self.operands[0].bytes(memory)), Weights::Packed);
+        QuantizedRhs { values, meaning }
+    }
+}
+
+impl Fitted for Matmul<FittedPart> {
+    fn scratch_bytes(&self, machine: &Machine) -> usize {
+        let bytes = |part: &FittedPart| match self.method {
+            Some(method) => method.scratch_bytes(&part.shape(), part.sides.len(), machine.threads()),
+            None => part.shape().scratch_bytes(part.sides.len(), machine.precision, machine.threads()),
+        };
+        self.parts.iter().map(bytes).max().unwrap_or(0)
     }
 
     unsafe fn run(&self, frame: &Frame<'_>, scratch: &mut [MaybeUninit<u8>]) -> Result<(), String> {
-        let Frame { machine, memory, .. } = frame;
+        let Frame { machine: Machine { cpu, pool, .. }, memory, .. } = frame;
         // SAFETY: the caller's promise, and each epilogue goes to its own product.
-        let borrowed: Few<_> =
-            self.iter().map(|part| (part.rhs(memory), unsafe { part.epilogue(memory) })).collect();
-        let gemms = self.iter().zip(&borrowed).map(|(part, (rhs, epilogue))| {
-            let output = match &part.finish {
-                Finish::Store(result) => {
-                    Output::Store { data: result.start(memory).cast(), strides: result.strides }
-                }
-                Finish::Epilogue(_) => Output::Epilogue(epilogue),
-            };
-            Gemm { shape: part.shape(), a: part.lhs.floats(memory), rhs, output }
-        });
-        // SAFETY: the caller's promise; the parts of a call have one left-hand side.
-        unsafe { Gemm::run_together(&gemms.collect::<Few<_>>(), &machine.cpu, &machine.pool, scratch) };
+        let epilogues: Few<_> = self.parts.iter().map(|part| unsafe { part.epilogue(memory) }).collect();
+        let parts =
+            self.parts.iter().zip(&epilogues).map(|(part, epilogue)| (part, part.output(memory, epilogue)));
+        if let Some(method) = self.method {
+            let rhs: Few<_> = self.parts.iter().map(|part| part.rhs(memory, Side::quantized)).collect();
+            let gemms = parts.zip(&rhs).map(|((part, output), rhs)| QuantizedGemm {
+                shape: part.shape(),
+                method,
+                a: part.activations(memory),
+                rhs,
+                output,
+            });
+            // SAFETY: the caller's promise; the parts of a call have one left-hand side.
+            unsafe { QuantizedGemm::run_together(&gemms.collect::<Few<_>>(), cpu, pool, scratch) };
+        } else {
+            let rhs: Few<_> = self.parts.iter().map(|part| part.rhs(memory, Side::floats)).collect();
+            let gemms = parts.zip(&rhs).map(|((part, output), rhs)| Gemm {
+                shape: part.shape(),
+                a: part.lhs[0].floats(memory),
+                rhs,
+                output,
+            });
+            // SAFETY: as above.
+            unsafe { Gemm::run_together(&gemms.collect::<Few<_>>(), cpu, pool, scratch) };
+        }
         Ok(())
     }
 }

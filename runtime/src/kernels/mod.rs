@@ -10,14 +10,17 @@ mod top_k;
 use std::mem::MaybeUninit;
 
 use eggfuse_dialects::loops::{Buffers, KernelCall, KernelDef, kernels};
-use eggfuse_kernels::PackedMatrix;
+use eggfuse_kernels::NumberType;
 
 use crate::machine::Machine;
 use crate::memory::Frame;
+use crate::packing::Packed;
 pub(crate) use site::{Operand, Site};
 
 static NATIVE: [(&KernelDef, Prepare); kernels::ALL.len()] = [
-    (&kernels::MATMUL, matmul::prepare),
+    (&kernels::MATMUL, matmul::prepare_floats),
+    (&kernels::INT_MATMUL, matmul::prepare_integers),
+    (&kernels::WEIGHT_MATMUL, matmul::prepare_weights),
     (&kernels::ATTENTION, attention::prepare),
     (&kernels::TOP_K, top_k::prepare),
     (&kernels::CALL, call::prepare),
@@ -30,13 +33,18 @@ pub(crate) struct Loading<'a> {
     pub machine: &'a Machine,
     pub buffers: &'a Buffers,
     /// For each view, the copy that stands in for it, if its role allows one and it is one constant matrix.
-    pub packed: &'a [Option<PackedMatrix>],
+    pub packed: &'a [Option<Packed>],
 }
 
 /// A call with all that does not depend on sizes worked out.
 pub(crate) trait Prepared: Send + Sync {
     /// Fails for sizes that it cannot take. The views have been checked against their buffers.
     fn fit(&self, site: &Site<'_>) -> Result<Box<dyn Fitted>, String>;
+
+    /// What it multiplies in, if it is a product.
+    fn number_type(&self) -> Option<NumberType> {
+        None
+    }
 }
 
 /// A call at one set of sizes.

@@ -2,7 +2,7 @@
 
 use eggfuse_dialects::loops::{BufferId, Buffers, KernelCall, View, loop_sizes};
 use eggfuse_ir::{Bindings, Elem, MAX_TENSOR_BYTES, Sizes};
-use eggfuse_kernels::{self as kernels, FloatType, Rows, Strides};
+use eggfuse_kernels::{self as kernels, ByteView, FloatType, Rows, Strides};
 
 use crate::memory::Memory;
 
@@ -14,9 +14,9 @@ pub(crate) struct Site<'a> {
 }
 
 impl Site<'_> {
-    /// The batch axes, and the sizes that the kernel declares, in its order.
+    /// The batch axes, and the first sizes that the kernel declares, in its order.
     pub(super) fn sizes<const N: usize>(&self) -> Result<(Sizes, [usize; N]), String> {
-        assert_eq!(self.call.def.sizes.len(), N);
+        assert!(N <= self.call.def.sizes.len());
         let mut sizes = [0; N];
         for (size, name) in sizes.iter_mut().zip(self.call.def.sizes) {
             *size = loop_sizes(std::slice::from_ref(self.call.size(name)), self.bindings)?[0];
@@ -67,6 +67,15 @@ impl Operand {
             other => unreachable!("the verifier lets no {other} be read as floats"),
         };
         kernels::View { data: self.start(memory), element, strides: self.strides }
+    }
+
+    pub(crate) fn bytes(&self, memory: &Memory) -> ByteView {
+        assert!(
+            matches!(self.elem, Elem::I8 | Elem::U8),
+            "the verifier lets no {} be read as bytes",
+            self.elem
+        );
+        ByteView { data: self.start(memory), is_signed: self.elem == Elem::I8, strides: self.strides }
     }
 
     pub(super) fn rows<T>(&self, memory: &Memory) -> Rows<T> {

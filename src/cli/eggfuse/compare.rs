@@ -70,6 +70,7 @@ struct Agreement {
 
 fn tolerance(elem: Elem, precision: Precision) -> f64 {
     match (elem, precision) {
+        (_, Precision::Int8) => 2e-1,
         (Elem::Bf16, _) | (_, Precision::Bf16) => 5e-2,
         (Elem::F16, _) => 1e-2,
         _ => 1e-4,

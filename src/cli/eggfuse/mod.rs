@@ -36,7 +36,7 @@ Examples:
   eggfuse generate hf:HuggingFaceTB/SmolLM2-135M-Instruct
   eggfuse inspect model.onnx
 
-EGGFUSE_ISA=scalar|avx2|avx512|neon caps the instruction set.
+EGGFUSE_ISA=scalar|avx2|avx2-vnni|avx512|avx512-vnni|amx|neon|neon-dot caps the instruction set.
 The exit code is 0 on success, 1 for bad input and 2 for bad usage.";
 
 /// Compiles transformers and runs them on the CPU.
@@ -62,7 +62,7 @@ struct ModelArgs {
     /// What runs the model; all but native are slow, and exist to check it against
     #[arg(long, default_value_t, value_parser = choice::<Backend>(Backend::WORDS))]
     backend: Backend,
-    /// With bf16, products with weights may round their operands
+    /// With bf16 or int8, products with weights may round their operands
     #[arg(long, default_value_t, value_parser = choice::<Precision>(Precision::WORDS))]
     precision: Precision,
     /// The default is one for each physical core

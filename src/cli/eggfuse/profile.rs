@@ -1,10 +1,11 @@
 //! `--profile` and `--trace`: where the time of one run goes.
 
+use std::collections::HashMap;
 use std::fmt::Write;
 use std::time::{Duration, Instant};
 
 use eggfuse_ir::Location;
-use eggfuse_runtime::StepProfile;
+use eggfuse_runtime::{Machine, StepProfile};
 use indexmap::IndexMap;
 use serde_json::json;
 
@@ -32,35 +33,40 @@ fn total<'a>(steps: impl IntoIterator<Item = &'a StepProfile>) -> Duration {
 }
 
 /// The same kernel in repeated layers makes one row.
-pub(super) fn table(steps: &[StepProfile]) -> String {
+pub(super) fn table(steps: &[StepProfile], machine: &Machine) -> String {
     let mut kernels = IndexMap::<_, Vec<&StepProfile>>::new();
     for step in steps {
         kernels.entry((&step.name, step.operations.to_bits(), step.bytes.to_bits())).or_default().push(step);
     }
     kernels.sort_by_cached_key(|_, calls| std::cmp::Reverse(total(calls.iter().copied())));
     let mut table = format!(
-        "{:>9} {:>6} {:>5} {:>8} {:>7}  {:32} from\n",
-        "ms", "share", "calls", "GFLOP/s", "GB/s", "kernel"
+        "{:>9} {:>6} {:>5} {:>8} {:>7} {:>12}  {:32} from\n",
+        "ms", "share", "calls", "GFLOP/s", "GB/s", "of peak", "kernel"
     );
     let all_seconds = total(steps).as_secs_f64().max(f64::MIN_POSITIVE);
-    let mut row = |calls: &[&StepProfile], name: &str, source: &str| {
+    let mut peaks = HashMap::new();
+    let mut row = |calls: &[&StepProfile], number_type: Option<_>, name: &str, source: &str| {
         let seconds = total(calls.iter().copied()).as_secs_f64().max(f64::MIN_POSITIVE);
         let rate = |amount: fn(&StepProfile) -> f64| {
             calls.iter().map(|step| amount(step)).sum::<f64>() / seconds / 1e9
         };
         let share = 100.0 * seconds / all_seconds;
         let (flops, bytes) = (rate(|step| step.operations), rate(|step| step.bytes));
+        let of_peak = number_type.map_or(String::new(), |number_type| {
+            let peak = peaks.entry(number_type).or_insert_with(|| machine.peak(number_type));
+            format!("{:.0}% {number_type:4}", 100.0 * flops * 1e9 / *peak)
+        });
         let line = format!(
-            "{:9.3} {share:5.1}% {:5} {flops:8.1} {bytes:7.1}  {name:32} {source}",
+            "{:9.3} {share:5.1}% {:5} {flops:8.1} {bytes:7.1} {of_peak:>12}  {name:32} {source}",
             1e3 * seconds,
             calls.len()
         );
         let _ = writeln!(table, "{}", line.trim_end());
     };
     for calls in kernels.values() {
-        row(calls, &calls[0].name, &calls[0].loc.to_string());
+        row(calls, calls[0].number_type, &calls[0].name, &calls[0].loc.to_string());
     }
-    row(&Vec::from_iter(steps), "total", "");
+    row(&Vec::from_iter(steps), None, "total", "");
     table
 }
 

@@ -101,7 +101,7 @@ impl Run {
         if is_profiled {
             let steps = profile::measure(&model, &inputs)?;
             if self.profile {
-                output::print(profile::table(&steps).as_bytes())?;
+                output::print(profile::table(&steps, model.compiler.machine()).as_bytes())?;
             }
             if let Some(path) = &self.trace {
                 output::write_file(path, profile::trace(&steps).as_bytes(), &read)?;

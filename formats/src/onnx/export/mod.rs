@@ -1,4 +1,4 @@
-//! From a function of `prim` and `nn` ops to an ONNX model.
+//! From a function of `prim`, `nn` and `quant` ops to an ONNX model.
 //!
 //! [`select`] rewrites the function until each op has an operator to stand for it, [`write`] spells those ops as
 //! nodes, and [`encode`] streams the model out. Expressions over weights are computed only then, one at a time.
@@ -19,7 +19,7 @@ mod write;
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
-use eggfuse_dialects::{nn, prim};
+use eggfuse_dialects::loops;
 use eggfuse_ir::{Function, Location, Module, Result, WeightSource};
 
 use super::proto::ModelProto;
@@ -163,10 +163,7 @@ impl<'a> Export<'a> {
         origin: Option<&Model>,
         options: Options,
     ) -> Result<Export<'a>> {
-        let is_foreign = |dialect: &str| dialect != prim::DIALECT.name && dialect != nn::DIALECT.name;
-        if let Some(op) =
-            function.all_ops().find(|op| is_foreign(op.kind.dialect()) && !op.kind.is_declared())
-        {
+        if let Some(op) = function.all_ops().find(|op| op.kind.dialect() == loops::DIALECT.name) {
             let name = op.kind.name;
             return Err(format!("{name} has no ONNX form: export the model before lowering it").into());
         }

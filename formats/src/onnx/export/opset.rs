@@ -22,9 +22,10 @@ pub(super) const HIGHEST_USEFUL: i64 = 24;
 
 /// Operators that a runtime does better than their spelling in `prim`.
 const WHOLE: &str = "ArgMax ArgMin AveragePool BatchNormalization Conv ConvInteger ConvTranspose DepthToSpace \
-    DequantizeLinear DynamicQuantizeLinear Elu FusedConv GatherElements GatherND GlobalAveragePool GlobalMaxPool \
-    GridSample GRU HardSigmoid HardSwish LeakyRelu LSTM MatMulInteger MatMulNBits MaxPool Mish \
-    OneHot Pad PRelu QuantizeLinear Resize RNN ScatterElements ScatterND Selu Softplus Softsign SpaceToDepth TopK";
+    DequantizeLinear DynamicQuantizeLinear DynamicQuantizeMatMul Elu FusedConv GatherBlockQuantized GatherElements \
+    GatherND GlobalAveragePool GlobalMaxPool GridSample GRU HardSigmoid HardSwish LeakyRelu LSTM MatMulInteger \
+    MatMulIntegerToFloat MatMulNBits MaxPool Mish OneHot Pad PRelu QAttention QGemm QLinearMatMul QuantizeLinear \
+    Resize RNN ScatterElements ScatterND Selu Softplus Softsign SpaceToDepth TopK";
 
 /// Those of [`WHOLE`] that exporters also use as a step of a norm or a softmax, and the activations, which an op that
 /// a user declares may be made of.

@@ -7,6 +7,7 @@
 mod assume;
 mod branch;
 mod known;
+mod narrow;
 mod node;
 mod opaque;
 mod order;
@@ -16,6 +17,7 @@ mod symbolic;
 use std::collections::{HashMap, HashSet};
 
 use eggfuse_dialects::prim::{self, Prim};
+use eggfuse_dialects::quant::Format;
 use eggfuse_ir::{
     Builder, Diagnostic, Function, Interrupt, Location, MAX_SYMBOLS, RegionId, Result, Symbol, Tensor, Type,
     Value, WeightRef, attrs, show_shape,
@@ -110,6 +112,8 @@ pub(super) struct Importer<'a> {
     guessable: HashSet<&'a str>,
     /// The `If`s whose two branches do not fit in one function, each by the address of its first.
     one_sided: HashSet<*const GraphProto>,
+    /// The values whose integers are narrower than a byte.
+    narrow: HashMap<String, &'static Format>,
     /// What would cure the error that is being returned.
     need: Option<ImportError>,
 }
@@ -140,6 +144,7 @@ impl<'a> Importer<'a> {
             doubtful: HashSet::new(),
             guessable: readers.flat_map(order::reads).collect(),
             one_sided: HashSet::new(),
+            narrow: HashMap::new(),
             need: None,
         }
     }
@@ -205,7 +210,9 @@ impl<'a> Importer<'a> {
         });
         let outputs = nodes.into_iter().try_for_each(|node| self.node(node)).and_then(|()| {
             self.b.loc = Location::Unknown;
-            graph.output.iter().map(|output| self.lookup(&output.name)).collect()
+            let output =
+                |name| self.lookup(name).and_then(|value| self.expect_whole_bytes(name).map(|()| value));
+            graph.output.iter().map(|output| &*output.name).map(output).collect()
         });
         self.scopes.pop();
         outputs
@@ -232,6 +239,7 @@ impl<'a> Importer<'a> {
         if !inputs.iter().flatten().all(|&input| self.b.function.ty(input).is_tensor()) {
             return self.opaque(proto);
         }
+        self.follow_narrow(proto)?;
         let is_doubtful = inputs.iter().flatten().any(|input| self.doubtful.contains(input));
         let is_symbolic = inputs.iter().flatten().any(|&input| self.b.ty(input).static_sizes().is_none());
         let built =
@@ -279,6 +287,9 @@ impl<'a> Importer<'a> {
     fn stored(&mut self, proto: &TensorProto, name: &str) -> Result<Value> {
         if self.model.export_opset.is_some() && super::elem_of(proto.data_type.into()).is_err() {
             return self.opaque_constant(proto);
+        }
+        if let Some(format) = super::tensors::format_of(proto.data_type.into()) {
+            return self.stored_narrow(proto, format, name);
         }
         let storage = &self.model.storage;
         let Some(place) = storage.place(proto)? else { return self.b.constant(&proto.to_tensor()?) };

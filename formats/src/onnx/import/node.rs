@@ -3,6 +3,7 @@
 use std::cell::Cell;
 
 use eggfuse_dialects::prim::{self, Binary, Prim};
+use eggfuse_dialects::quant::Format;
 use eggfuse_ir::{
     Attrs, Builder, Diagnostic, Dim, Elem, OpKind, Result, Shape, Tensor, Type, Value, show_shape,
 };
@@ -81,6 +82,20 @@ impl Node<'_, '_> {
     /// All the inputs, of which there is at least one.
     pub(crate) fn variadic(&self) -> Result<Vec<Value>> {
         (0..self.inputs.len().max(1)).map(|index| self.input(index)).collect()
+    }
+
+    /// How an input's integers are packed, if they are narrower than a byte.
+    pub(crate) fn format_of_input(&self, index: usize) -> Option<&'static Format> {
+        self.importer.narrow.get(self.proto.input.get(index)?).copied()
+    }
+
+    /// Notes that the outputs are in `format`, and gives the type that holds them. An export has no such type.
+    pub(crate) fn gives_narrow(&mut self, format: &'static Format) -> Result<Elem> {
+        if self.importer.model.export_opset.is_some() {
+            return Err(super::narrow::unsupported(format).into());
+        }
+        self.importer.narrow.extend(self.proto.output.iter().map(|name| (name.clone(), format)));
+        Ok(format.elem())
     }
 
     pub(crate) fn output_count(&self) -> usize {
@@ -329,6 +344,21 @@ impl Node<'_, '_> {
         })
     }
 
+    /// The two sides of a product, with the sizes that have to agree spelled alike.
+    pub(crate) fn matrices(&mut self, a: Value, b: Value) -> Result<[Value; 2]> {
+        let (a_shape, b_shape) = (self.shape(a), self.shape(b));
+        let ([a_batch @ .., rows, a_depth], [b_batch @ .., b_depth, columns]) = (&a_shape[..], &b_shape[..])
+        else {
+            return Ok([a, b]);
+        };
+        let what = format!("the inner size of {}", show_shape(&a_shape));
+        let depth = self.expect_equal(&what, a_depth, b_depth)?;
+        let batch = self.broadcast_shape(&[a_batch, b_batch])?;
+        let a = self.fitted(a, &[&batch[..], &[rows.clone(), depth.clone()]].concat())?;
+        let b = self.fitted(b, &[&batch[..], &[depth, columns.clone()]].concat())?;
+        Ok([a, b])
+    }
+
     /// An op whose operands broadcast against each other.
     pub(crate) fn broadcasting(&mut self, kind: OpKind, operands: &[Value]) -> Result<Value> {
         let shapes: Vec<Shape> = operands.iter().map(|&x| self.shape(x)).collect();
@@ -353,16 +383,7 @@ impl<'a> Prim<'a> for Node<'_, 'a> {
     }
 
     fn matmul(&mut self, a: Value, b: Value) -> Result<Value> {
-        let (a_shape, b_shape) = (self.shape(a), self.shape(b));
-        let ([a_batch @ .., rows, a_depth], [b_batch @ .., b_depth, columns]) = (&a_shape[..], &b_shape[..])
-        else {
-            return self.builder().matmul(a, b);
-        };
-        let what = format!("the inner size of {}", show_shape(&a_shape));
-        let depth = self.expect_equal(&what, a_depth, b_depth)?;
-        let batch = self.broadcast_shape(&[a_batch, b_batch])?;
-        let a = self.fitted(a, &[&batch[..], &[rows.clone(), depth.clone()]].concat())?;
-        let b = self.fitted(b, &[&batch[..], &[depth, columns.clone()]].concat())?;
+        let [a, b] = self.matrices(a, b)?;
         self.builder().matmul(a, b)
     }
 

@@ -8,25 +8,35 @@ use super::attention::{Heads, join_heads, split_heads};
 use super::reduce::without_axes;
 use super::slicing::split_into;
 
-/// Attention with its input projections. The cache holds the keys and the values in one tensor.
+/// Attention with its input projections.
 pub(super) fn projected_attention(n: &mut Node) -> Result<Vec<Value>> {
+    let [x, weight] = n.inputs()?;
+    n.shape_of::<2>("the weights", weight)?;
+    let projected = n.matmul(x, weight).and_then(|product| n.biased(product, n.optional(2)))?;
+    attend_to_projections(n, projected, [3, 4, 5].map(|index| n.optional(index)))
+}
+
+/// `projected` holds the queries, keys and values side by side. `past` holds the keys and the values in one tensor.
+pub(super) fn attend_to_projections(
+    n: &mut Node,
+    projected: Value,
+    [mask, past, bias]: [Option<Value>; 3],
+) -> Result<Vec<Value>> {
     if n.flag("do_rotary", false)? || n.flag("past_present_share_buffer", false)? {
         return Err("unsupported: `do_rotary` or `past_present_share_buffer`".into());
     }
-    let [x, weight] = n.inputs()?;
-    let [_, columns] = n.shape_of("the weights", weight)?;
+    let [_, _, columns] = n.shape_of("the projected input", projected)?;
     let widths = match n.ints("qkv_hidden_sizes")? {
         Some(&[q, k, v]) => [q, k, v].map(Dim::from),
         Some(other) => return Err(format!("expected three `qkv_hidden_sizes`, found {other:?}").into()),
         None => [(); 3].map(|()| columns.floor_div(&3.into())),
     };
-    let projected = n.matmul(x, weight).and_then(|product| n.biased(product, n.optional(2)))?;
     let parts = split_into(n, projected, n.rank(projected) - 1, &widths)?;
     let [q, k, v] = [0, 1, 2].map(|index| split_heads(n, parts[index], n.required_int("num_heads")?));
-    let cache = n.optional(4).map(|past| unstacked(n, past, 0, 2)).transpose()?;
+    let cache = past.map(|past| unstacked(n, past, 0, 2)).transpose()?;
     let cache = [0, 1].map(|index| cache.as_ref().map(|halves| halves[index]));
     let mut heads = Heads::new(n, [q?, k?, v?], cache)?;
-    let mut results = vec![attend(n, &mut heads, n.optional(3), n.optional(5))?];
+    let mut results = vec![attend(n, &mut heads, mask, bias)?];
     if n.wants(1) {
         let halves = [n.unsqueeze(heads.k, 0)?, n.unsqueeze(heads.v, 0)?];
         results.push(n.concat(&halves, 0)?);

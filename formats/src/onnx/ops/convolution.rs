@@ -3,15 +3,14 @@
 use eggfuse_dialects::prim::{Prim, Reduction};
 use eggfuse_ir::{Dim, Elem, Result, Shape, Value};
 
-use super::quantize::{EXACT_IN_F32, centred, exact_product};
+use super::quantize::integer_matmul;
 use super::windows::{FEW_TAPS, sweeps, windows};
 use super::{Node, Operator, op};
 
-pub(super) const OPERATORS: &[Operator] =
-    &[op("Conv", convolution), op("ConvInteger", integer_convolution).note(EXACT_IN_F32)];
+pub(super) const OPERATORS: &[Operator] = &[op("Conv", convolution), op("ConvInteger", integer_convolution)];
 
 /// A product of matrices.
-type Product = fn(&mut Node, Value, Value) -> Result<Value>;
+type Product<'a> = &'a dyn Fn(&mut Node, Value, Value) -> Result<Value>;
 
 /// The input's windows.
 struct Patches {
@@ -28,7 +27,7 @@ pub(super) fn convolution(n: &mut Node) -> Result<Value> {
     if is_depthwise(n, weight, &patches.groups) {
         return depthwise(n, patches.values, weight, bias);
     }
-    patches_times_filters(n, &patches, weight, bias, |n, a, b| n.matmul(a, b))
+    patches_times_filters(n, &patches, weight, bias, &|n, a, b| n.matmul(a, b))
 }
 
 fn integer_convolution(n: &mut Node) -> Result<Value> {
@@ -36,17 +35,31 @@ fn integer_convolution(n: &mut Node) -> Result<Value> {
     if n.elem(x).bytes() != 1 || n.elem(weight).bytes() != 1 {
         return Err(format!("expected 8-bit integers, found {} and {}", n.ty(x), n.ty(weight)).into());
     }
-    let zero = n.optional(2).map(|zero| n.regrouped(zero, &[])).transpose()?;
-    // The padding holds the zero point, so it comes after this.
-    let patches = centred(n, x, zero).and_then(|x| patches(n, x))?;
-    let zero = n.optional(3).map(|zero| n.along(zero, 0, n.rank(weight))).transpose()?;
-    let zero = zero.map(|zero| n.fitted(zero, &n.shape(weight))).transpose()?;
-    let weight = centred(n, weight, zero)?;
+    let zero = match n.optional(2) {
+        Some(zero) => n.regrouped(zero, &[])?,
+        None => n.scalar_like(x, 0)?,
+    };
+    // The padding is to hold the zero point. Both steps wrap, so they change no other element.
+    let mut patches = n.sub(x, zero).and_then(|x| patches(n, x))?;
+    patches.values = n.add(patches.values, zero)?;
+    let weight_zero = match n.optional(3) {
+        Some(zero) => n.along(zero, 0, n.rank(weight)).and_then(|zero| n.fitted(zero, &n.shape(weight)))?,
+        None => n.scalar_like(weight, 0)?,
+    };
     if is_depthwise(n, weight, &patches.groups) {
-        let (patches, weight) = (n.cast(patches.values, Elem::I32)?, n.cast(weight, Elem::I32)?);
+        let mut centred = |x, zero| {
+            let (x, zero) = (n.cast(x, Elem::I32)?, n.cast(zero, Elem::I32)?);
+            n.sub(x, zero)
+        };
+        let (patches, weight) = (centred(patches.values, zero)?, centred(weight, weight_zero)?);
         return depthwise(n, patches, weight, None);
     }
-    patches_times_filters(n, &patches, weight, None, exact_product)
+    patches_times_filters(n, &patches, weight, None, &|n, rows, columns| {
+        let each_column = n.ty(columns).with_dim(n.rank(columns) - 2, 1);
+        let is_one = n.ty(weight_zero).element_count() == 1;
+        let column_zero = if is_one { weight_zero } else { n.regrouped(weight_zero, each_column.shape())? };
+        integer_matmul(n, (rows, Some(zero)), (columns, Some(column_zero)))
+    })
 }
 
 /// The windows of `x` for the node's weight.
@@ -78,7 +91,7 @@ fn patches_times_filters(
     patches: &Patches,
     weight: Value,
     bias: Option<Value>,
-    multiply: Product,
+    multiply: Product<'_>,
 ) -> Result<Value> {
     // The rows are a copy, so a kernel that would repeat the input more often than this is applied a band at a time.
     const MAX_COPIES: usize = 64;

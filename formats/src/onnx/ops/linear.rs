@@ -9,12 +9,22 @@ use super::{Node, Operator, op};
 pub(super) const OPERATORS: &[Operator] =
     &[op("MatMul", |n| matmul(n, n.input(0)?, n.input(1)?)), op("Gemm", gemm), op("Einsum", einsum)];
 
-/// NumPy's `matmul`, in which a vector is a row on the left and a column on the right.
+/// NumPy's `matmul`.
 pub(super) fn matmul(n: &mut Node, a: Value, b: Value) -> Result<Value> {
+    with_vectors_as_matrices(n, a, b, |n, a, b| n.matmul(a, b))
+}
+
+/// A product of matrices in which a vector is a row on the left and a column on the right.
+pub(super) fn with_vectors_as_matrices(
+    n: &mut Node,
+    a: Value,
+    b: Value,
+    multiply: impl FnOnce(&mut Node, Value, Value) -> Result<Value>,
+) -> Result<Value> {
     let (is_row, is_column) = (n.rank(a) == 1, n.rank(b) == 1);
     let a = if is_row { n.unsqueeze(a, 0)? } else { a };
     let b = if is_column { n.unsqueeze(b, 1)? } else { b };
-    let product = n.matmul(a, b)?;
+    let product = multiply(n, a, b)?;
     let mut shape = n.shape(product);
     if is_row {
         shape.remove(shape.len() - 2);

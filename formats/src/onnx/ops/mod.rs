@@ -4,6 +4,7 @@ mod activation;
 mod attention;
 mod contrib;
 mod contrib_attention;
+mod contrib_quantize;
 mod convolution;
 mod elementwise;
 mod generate;
@@ -49,6 +50,7 @@ const TABLES: &[(&str, &str, &[Operator])] = &[
     ("Slices", "", slicing::OPERATORS),
     ("Indexing", "", indexing::OPERATORS),
     ("ONNX Runtime's fused operators (`com.microsoft`)", "com.microsoft", contrib::OPERATORS),
+    ("ONNX Runtime's quantised operators (`com.microsoft`)", "com.microsoft", contrib_quantize::OPERATORS),
 ];
 
 pub(super) struct Operator {

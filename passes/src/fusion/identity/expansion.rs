@@ -4,16 +4,17 @@
 use std::collections::HashMap;
 
 use egg::Id;
-use eggfuse_dialects::nn;
 use eggfuse_dialects::prim::Binary;
+use eggfuse_dialects::{nn, quant};
 use eggfuse_ir::{Builder, Function, OpKind, Value, Values};
 
 use crate::fusion::graph::{Graph, Node, Op, Operands};
 
 /// A softmax expands to the softmax of something else, without end. The parts of attention and RoPE are layouts
-/// that no pattern would spell alike.
+/// that no pattern would spell alike, and so are those of a product with blocks.
 pub(in crate::fusion) fn is_expanded(kind: OpKind) -> bool {
-    let is_open = kind.is_composite() && ![&nn::SOFTMAX, &nn::ATTENTION, &nn::ROPE].contains(&kind);
+    let is_open = kind.is_composite()
+        && ![&nn::SOFTMAX, &nn::ATTENTION, &nn::ROPE, &quant::WEIGHT_MATMUL].contains(&kind);
     is_open || matches!(Binary::of(kind), Some(Binary::Min | Binary::Max))
 }
 

@@ -15,6 +15,7 @@ mod necessity;
 mod norm;
 mod pairs;
 mod products;
+mod quantized;
 mod rope;
 mod scores;
 #[cfg(test)]
@@ -136,6 +137,7 @@ impl Rule {
                 attention::RULES,
                 late_mask::RULES,
                 rope::RULES,
+                quantized::RULES,
                 products::EINSUM,
                 products::REORDERING,
             ]

@@ -7,12 +7,14 @@
 mod layout;
 mod polynomial;
 mod product;
+mod quantized;
 mod range;
 mod sum;
 mod terms;
 
 pub(super) use polynomial::Cubic;
 pub(super) use product::{Multiplicative, Product};
+pub(super) use quantized::Quantized;
 pub(super) use range::Range;
 pub(super) use sum::{Additive, Sum};
 pub(super) use terms::{Algebra, Terms};

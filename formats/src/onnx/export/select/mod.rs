@@ -7,14 +7,15 @@ mod empty;
 mod mask;
 mod norm;
 mod primitives;
+mod quantized;
 mod rope;
 mod tables;
 
 use std::collections::{HashMap, HashSet};
 
 use eggfuse_dialects::declared::Declared;
-use eggfuse_dialects::nn;
 use eggfuse_dialects::prim::{self, Prim};
+use eggfuse_dialects::{nn, quant};
 use eggfuse_ir::{
     Attrs, Builder, Diagnostic, Dim, Elem, Function, OpDef, OpKind, Operation, Result, Rewritten, Type,
     Value, Values,
@@ -93,6 +94,9 @@ pub(super) fn select(
         let selected = match Declared::of(op.kind) {
             Some(declared) => selector.admit_function(declared, op).map(|()| None),
             None if op.kind.dialect() == nn::DIALECT.name => selector.fused(op).map(Some),
+            None if op.kind.dialect() == quant::DIALECT.name => {
+                return Ok(Some(selector.quantized(op)?).into());
+            }
             None => return selector.primitive(op).map(Rewritten::from),
         };
         let result = match selected {
