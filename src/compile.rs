@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use eggfuse_dialects::loops::Program;
+use eggfuse_dialects::loops::{Program, Verified};
 use eggfuse_dialects::prim;
 use eggfuse_ir::{Elem, Function, Module, Operation, Pass, TensorRef, WeightRef, WeightSource};
 use eggfuse_lower::Target;
@@ -66,13 +66,13 @@ impl Compiler {
 
     pub(crate) fn compile(&self, function: &Function) -> eggfuse_ir::Result<Compiled> {
         let was_loops = Program::is_lowered(function);
-        let loops = |function: &Function| -> eggfuse_ir::Result<Compiled> {
-            let code = Code::Loops(Box::new(self.executable(function)?));
+        let loops = |function: &Function, program| -> eggfuse_ir::Result<Compiled> {
+            let code = Code::Loops(Box::new(self.load(program)?));
             Ok(Compiled { code, fusions: Fusions::of(function), was_loops, spares: Arc::clone(&self.spares) })
         };
         // Loops have no graph to go back to, so their reference is the interpreter.
         if was_loops {
-            return loops(function);
+            return loops(function, self.lower(function)?);
         }
         if self.backend == Backend::Reference {
             let code = Code::Graph(Box::new(function.clone()), self.held_weights(function)?);
@@ -84,9 +84,11 @@ impl Compiler {
             });
         }
         let mut module = Module::from(function.clone());
-        self.machine
-            .hold_during(&tables(function), &*self.weights, || module.run_passes(&self.passes, |_| ()))?;
-        loops(&module.functions[0])
+        let program = self.machine.hold_during(&tables(function), &*self.weights, || {
+            module.run_passes(&self.passes, |_| ())?;
+            self.lower(&module.functions[0])
+        })?;
+        loops(&module.functions[0], program)
     }
 
     /// The weights of `function` in memory, where a change to their files cannot reach them.
@@ -101,9 +103,12 @@ impl Compiler {
     }
 
     /// Lowers a function as it stands, without looking for fusions.
-    pub(crate) fn executable(&self, function: &Function) -> eggfuse_ir::Result<Executable> {
+    pub(crate) fn lower(&self, function: &Function) -> eggfuse_ir::Result<Verified> {
         let cpu = self.machine.cpu();
-        let program = eggfuse_lower::lower(function, &Target { lanes: cpu.lanes(), l1_bytes: cpu.l1_bytes })?;
+        eggfuse_lower::lower(function, &Target { lanes: cpu.lanes(), l1_bytes: cpu.l1_bytes })
+    }
+
+    pub(crate) fn load(&self, program: Verified) -> eggfuse_ir::Result<Executable> {
         Executable::load(program, &*self.weights, Arc::clone(&self.machine))
     }
 }

@@ -35,12 +35,12 @@ pub(crate) fn usage(program: &Program) -> Usages {
 
 /// The buffers that a step itself reads, each once.
 pub(crate) fn reads(work: &Work) -> Vec<BufferId> {
-    touched(work, false)
+    work.buffers(false)
 }
 
 /// The buffers that a step itself writes, each once.
 pub(crate) fn writes(work: &Work) -> Vec<BufferId> {
-    touched(work, true)
+    work.buffers(true)
 }
 
 /// The buffers that a step writes, or that the steps in its arms do.
@@ -51,12 +51,4 @@ pub(crate) fn writes_within(work: &Work) -> Vec<BufferId> {
         }
         _ => writes(work),
     }
-}
-
-fn touched(work: &Work, writes: bool) -> Vec<BufferId> {
-    let mut buffers: Vec<_> =
-        work.touches().iter().filter(|t| t.writes == writes).map(|t| t.buffer).collect();
-    buffers.sort_unstable();
-    buffers.dedup();
-    buffers
 }

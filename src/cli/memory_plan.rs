@@ -24,7 +24,7 @@ pub(super) fn render(mut loaded: Loaded, dims: &DimArgs, style: Style) -> Result
     loaded.module.run_passes(&pipeline::lower(), |_| ()).map_err(failure)?;
     let function = loaded.entry()?;
     let compiler = Compiler::new(&Options::new().threads(1), Arc::clone(&loaded.weights))?;
-    let executable = compiler.executable(function).map_err(failure)?;
+    let executable = compiler.lower(function).and_then(|program| compiler.load(program)).map_err(failure)?;
     let bindings = dims.bindings(function)?;
     let layout = executable.layout(&bindings).map_err(failure)?;
     let heading = format!(

@@ -74,7 +74,12 @@ impl Node {
     }
 
     pub fn operands(&self) -> SmallVec<[NodeId; 3]> {
-        self.inst.clone().operands_mut().into_iter().map(|id| *id).collect()
+        match &self.inst {
+            // These have an access, which is costly to copy.
+            Inst::Load { gather, .. } => gather.iter().map(|&(index, _)| index).collect(),
+            Inst::Index(_) => smallvec![],
+            inst => inst.clone().operands_mut().into_iter().map(|id| *id).collect(),
+        }
     }
 }
 

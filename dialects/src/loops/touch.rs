@@ -26,6 +26,27 @@ pub enum Toucher {
 }
 
 impl Work {
+    /// The buffers that this step itself writes, or else those that it reads, each once.
+    pub fn buffers(&self, written: bool) -> Vec<BufferId> {
+        let mut buffers = Vec::new();
+        match self {
+            Work::Kernel(call) => {
+                let views = call.operands().filter(|(def, _)| (def.role == Role::Written) == written);
+                buffers.extend(views.map(|(_, view)| view.buffer).chain(call.scratch.filter(|_| written)));
+            }
+            Work::Branch(Branch { condition: Condition::Flag(flag), .. }) if !written => buffers.push(*flag),
+            _ => {}
+        }
+        match self.body() {
+            Some((body, _)) if written => buffers.extend(body.stores.iter().map(|store| store.view.buffer)),
+            Some((body, _)) => buffers.extend(body.loads().map(|(view, _)| view.buffer)),
+            None => {}
+        }
+        buffers.sort_unstable();
+        buffers.dedup();
+        buffers
+    }
+
     /// Every use of a buffer by this step itself, not counting a branch's arms. A kernel's views come first.
     pub fn touches(&self) -> Vec<Touch> {
         let touch = |buffer, writes, range| Touch { buffer, writes, range, by: Toucher::Step };

@@ -26,6 +26,12 @@ impl Dim {
             (Repr::Constant(a), Repr::Constant(b)) => a.saturating_mul(*b).into(),
             (Repr::Constant(1), _) => other.clone(),
             (_, Repr::Constant(1)) => self.clone(),
+            (Repr::Constant(factor), Repr::Sum(terms)) | (Repr::Sum(terms), Repr::Constant(factor))
+                if *factor != 0 =>
+            {
+                let scaled = terms.iter().map(|(atoms, c)| (atoms.clone(), c.saturating_mul(*factor)));
+                Dim(Repr::Sum(scaled.collect()))
+            }
             _ => Dim::from_terms(self.terms().flat_map(|(left, a)| {
                 other.terms().map(move |(right, b)| {
                     let mut atoms: Monomial = left.iter().chain(right).cloned().collect();

@@ -36,6 +36,12 @@ impl Dim {
 
     /// The quotient, if `divisor` divides this polynomial.
     pub fn exact_div(&self, divisor: &Dim) -> Option<Dim> {
+        if let (Some(a), Some(b)) = (self.as_constant(), divisor.as_constant()) {
+            return (a.checked_rem(b)? == 0).then(|| (a / b).into());
+        }
+        if self == divisor {
+            return Some(Dim::ONE);
+        }
         let (quotient, remainder) = self.div_rem(divisor);
         (remainder == 0 && *divisor != 0).then_some(quotient)
     }

@@ -11,7 +11,6 @@ mod division;
 mod guard;
 mod limits;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
@@ -134,16 +133,21 @@ impl Dim {
     }
 
     fn from_terms(terms: impl IntoIterator<Item = Term>) -> Dim {
-        let mut sum = BTreeMap::<Monomial, i64>::new();
-        for (atoms, coefficient) in terms {
-            let total = sum.entry(atoms).or_default();
-            *total = total.saturating_add(coefficient);
+        let mut sum: SmallVec<[Term; 4]> = terms.into_iter().collect();
+        sum.sort_by(|a, b| a.0.cmp(&b.0));
+        sum.dedup_by(|(atoms, coefficient), (first, total)| {
+            let is_alike = atoms == first;
+            if is_alike {
+                *total = total.saturating_add(*coefficient);
+            }
+            is_alike
+        });
+        sum.retain(|(_, coefficient)| *coefficient != 0);
+        match &sum[..] {
+            [] => Dim::ZERO,
+            [(atoms, constant)] if atoms.is_empty() => Dim::constant(*constant),
+            _ => Dim(Repr::Sum(sum.into_iter().collect())),
         }
-        sum.retain(|_, coefficient| *coefficient != 0);
-        if sum.keys().all(|atoms| atoms.is_empty()) {
-            return Dim::constant(sum.into_values().next().unwrap_or(0));
-        }
-        Dim(Repr::Sum(sum.into_iter().collect()))
     }
 }
 

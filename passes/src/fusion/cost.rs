@@ -1,13 +1,16 @@
 //! What each node costs: an estimate of its time, from its op's declaration and its sizes.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::iter::Sum;
+use std::rc::Rc;
 
 use egg::Language;
 use eggfuse_dialects::{nn, prim, quant};
-use eggfuse_ir::{OpKind, Trait};
+use eggfuse_ir::{OpKind, Trait, Type};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
-use super::graph::{Graph, Node};
+use super::graph::{Graph, Node, Op};
 use crate::estimate::{RUNS, Scale, time};
 
 /// In picoseconds. An integer, so that sums of costs are exact, and equal programs tie.
@@ -97,32 +100,32 @@ pub(super) struct Costs<'a> {
     disabled: &'a [OpKind],
     source: &'a HashSet<Node>,
     outranked: HashSet<Node>,
-    known: HashMap<Node, Cost>,
+    /// Nanoseconds, by all that decides them. The layers of a model share these.
+    known: FxHashMap<(Rc<Op>, SmallVec<[(&'a Type, bool); 4]>), f64>,
 }
 
 impl<'a> Costs<'a> {
     pub(super) fn new(g: &'a Graph, source: &'a HashSet<Node>, disabled: &'a [OpKind]) -> Costs<'a> {
         let canonical = |&id| g.egraph.id_to_node(id).clone().map_children(|x| g.find(x));
         let outranked = g.outranked.iter().map(canonical).collect();
-        Costs { g, least: g.scale.least(), disabled, source, outranked, known: HashMap::new() }
+        Costs { g, least: g.scale.least(), disabled, source, outranked, known: FxHashMap::default() }
     }
 
     pub(super) fn of(&mut self, node: &Node) -> Cost {
-        if let Some(&cost) = self.known.get(node) {
-            return cost;
-        }
+        let g = self.g;
         // No back end runs an einsum as it stands.
-        let cost = if node.is(&prim::EINSUM)
-            || (self.disabled.contains(&node.kind) && !self.source.contains(node))
-        {
-            FORBIDDEN
-        } else {
-            let [typical, least] = self.g.estimates(node, [&self.g.scale, &self.least]);
-            let nanoseconds = (typical.nanoseconds + SMALL_RUNS * least.nanoseconds) / (1.0 + SMALL_RUNS);
-            let factor = if self.outranked.contains(node) { DEFERENCE } else { 1.0 };
-            ((1e3 * factor * nanoseconds) as Cost).min(MOST)
-        };
-        self.known.insert(node.clone(), cost);
-        cost
+        if node.is(&prim::EINSUM) || (self.disabled.contains(&node.kind) && !self.source.contains(node)) {
+            return FORBIDDEN;
+        }
+        if node.operands.is_empty() {
+            return 0;
+        }
+        let operands = node.operands.iter().map(|&x| (g.ty(x), g.facts(x).is_constant)).collect();
+        let nanoseconds = *self.known.entry((node.op.clone(), operands)).or_insert_with(|| {
+            let [typical, least] = g.estimates(node, [&g.scale, &self.least]);
+            (typical.nanoseconds + SMALL_RUNS * least.nanoseconds) / (1.0 + SMALL_RUNS)
+        });
+        let factor = if self.outranked.contains(node) { DEFERENCE } else { 1.0 };
+        ((1e3 * factor * nanoseconds) as Cost).min(MOST)
     }
 }

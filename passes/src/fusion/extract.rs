@@ -24,7 +24,7 @@ pub(super) struct Extraction {
 
 impl Extraction {
     /// The classes in `roots` are needed.
-    pub(super) fn new(g: &Graph, roots: &[Id], costs: Costs<'_>) -> Extraction {
+    pub(super) fn new<'a>(g: &'a Graph, roots: &[Id], costs: Costs<'a>) -> Extraction {
         let mut search = Search::from_source(g, costs);
         search.retain(roots, usize::MAX);
         let order: Vec<Id> = search.order.iter().copied().filter(|&class| g.nodes(class).len() > 1).collect();

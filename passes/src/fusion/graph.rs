@@ -28,7 +28,7 @@ pub(super) struct Op {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(super) struct Node {
-    op: Rc<Op>,
+    pub op: Rc<Op>,
     pub operands: Operands,
 }
 
@@ -111,7 +111,11 @@ pub(super) struct Facts {
     pub is_fused: bool,
 }
 
-pub(super) struct Inference;
+#[derive(Default)]
+pub(super) struct Inference {
+    /// Each class as it was made, or gained a node or a fact. Its length serves as a clock.
+    pub changes: Vec<Id>,
+}
 
 impl Analysis<Node> for Inference {
     type Data = Facts;
@@ -135,6 +139,10 @@ impl Analysis<Node> for Inference {
         a.reading = a.reading.merged(b.reading);
         egg::merge_max(&mut a.is_constant, b.is_constant)
             | egg::merge_option(&mut a.known, b.known, |_, _| DidMerge(false, false))
+    }
+
+    fn modify(egraph: &mut EGraph<Node, Inference>, class: Id) {
+        egraph.analysis.changes.push(class);
     }
 }
 
@@ -170,7 +178,7 @@ pub(super) struct Graph {
 
 impl Graph {
     pub(super) fn new(explain: bool) -> Graph {
-        let egraph = EGraph::new(Inference);
+        let egraph = EGraph::new(Inference::default());
         Graph {
             egraph: if explain { egraph.with_explanations_enabled() } else { egraph },
             scale: Scale::default(),

@@ -11,6 +11,7 @@ mod read;
 mod write;
 
 use egg::Id;
+use eggfuse_dialects::prim::Binary;
 use eggfuse_ir::Dim;
 use smallvec::SmallVec;
 
@@ -116,7 +117,10 @@ impl Term {
 
 /// `node` with fewer multiply-adds, if it is part of an expression that can do with fewer.
 pub(super) fn rearranged(g: &mut Graph, node: &Node) -> Option<Id> {
-    if g.runs_at_load(node) {
+    // A constant term shares no product with the rest, which has been rearranged by itself.
+    let is_bias = matches!(node.binary(), Some(Binary::Add | Binary::Sub))
+        && node.operands.iter().any(|&x| g.is_fixed(x));
+    if is_bias || g.runs_at_load(node) {
         return None;
     }
     // Multiplying a sum out may open the way to a saving, or bury one, so each depth is tried.

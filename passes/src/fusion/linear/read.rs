@@ -131,6 +131,8 @@ impl Reader<'_> {
         };
         let work = multiply_adds(g, node);
         if work > 0.0 || node.has(Trait::Contraction) {
+            // What a sum alone can save has been offered at that sum.
+            let work = if node.has(Trait::Reduction) { 0.0 } else { work };
             monomials.iter_mut().for_each(|monomial| monomial.opened.push((class, work)));
         }
         monomials
