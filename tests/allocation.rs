@@ -2,15 +2,36 @@
 
 use std::alloc::System;
 
-use eggfuse::{Cancellation, Dimension, Model, Options, Tensor};
+use eggfuse::{Cancellation, Dimension, Model, Options, Precision, Tensor};
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 
 #[global_allocator]
 static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 
+const QUANTIZED: &str = r#"func @main(%a: tensor<n x 64 x ui8>, %zero: tensor<ui8>, %scale: tensor<1 x 64 x f32>) {
+  %bytes = prim.weight {file = "w.bin", offset = 0} : tensor<64 x 64 x ui8>
+  %floats = prim.weight {file = "w.bin", offset = 0} : tensor<64 x 64 x f32>
+  %sums = quant.int_matmul %a, %zero, %bytes, %zero
+  %x = prim.cast %sums : tensor<n x 64 x f32>
+  %hidden = quant.weight_matmul %x, %bytes, %scale, %scale
+  %y = prim.matmul %hidden, %floats
+  return %y
+}"#;
+
 #[test]
 fn a_warm_run_allocates_nothing() {
-    let model = Model::load_with("examples/llama_block.mlir", &Options::new().threads(2)).unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    let quantized = folder.path().join("quantized.mlir");
+    std::fs::write(&quantized, QUANTIZED).unwrap();
+    std::fs::write(folder.path().join("w.bin"), [1; 64 * 64 * 4]).unwrap();
+    for path in ["examples/llama_block.mlir".as_ref(), quantized.as_path()] {
+        for precision in [Precision::F32, Precision::Int8] {
+            check(&Model::load_with(path, &Options::new().threads(2).precision(precision)).unwrap());
+        }
+    }
+}
+
+fn check(model: &Model) {
     for sequence in [1, 40] {
         let size =
             |dimension: &Dimension| if let Dimension::Fixed(size) = dimension { *size } else { sequence };

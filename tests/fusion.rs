@@ -26,7 +26,7 @@ pub(crate) fn with_rules(rules: &str, flags: &[&str], model: &str) -> Outcome {
 
 #[test]
 fn explanations() {
-    for name in ["activations", "attention", "near_misses", "norms", "products", "turned_off"] {
+    for name in ["activations", "attention", "near_misses", "norms", "products", "quantized", "turned_off"] {
         let text = read(&format!("tests/ir/fusion/{name}.mlir"));
         let flags: Vec<_> = text.lines().next().unwrap().split_whitespace().skip(2).collect();
         let explained = ir_opt(&[&flags[..], &["--explain"]].concat(), &text);

@@ -4,7 +4,7 @@ mod case;
 mod maps;
 pub(crate) mod samples;
 
-use eggfuse_dialects::{nn, prim};
+use eggfuse_dialects::{nn, prim, quant};
 use eggfuse_ir::{
     Attrs, Dim, Indexing, Instance, OpKind, Read, Relayout, Semantics, Sizes, Tensor, Trait, Type, attrs,
 };
@@ -17,7 +17,7 @@ use samples::samples;
 #[test]
 fn every_op_that_computes_has_a_sample() {
     let function = samples();
-    for kind in prim::DIALECT.ops().chain(nn::DIALECT.ops()) {
+    for kind in prim::DIALECT.ops().chain(nn::DIALECT.ops()).chain(quant::DIALECT.ops()) {
         let computes = !kind.has(Trait::Stored) && !matches!(kind.semantics, Semantics::Structural);
         assert!(!computes || function.all_ops().any(|op| op.is(kind)), "{} needs a sample", kind.name);
     }

@@ -13,7 +13,10 @@ const PARAMS: &str = "
     %wide: tensor<b x m x 6 x f64>,
     %q: tensor<b x h x m x p x f64>, %k: tensor<b x h x n x p x f64>, %v: tensor<b x h x n x e x f64>,
     %grouped: tensor<b x 2*h x m x p x f64>, %shared: tensor<b x 1 x n x p x f64>,
-    %bias: tensor<h x m x n x f64>";
+    %bias: tensor<h x m x n x f64>,
+    %bytes: tensor<b x m x n x ui8>, %row_zeros: tensor<m x 1 x ui8>, %signed: tensor<n x p x i8>, %zeros: tensor<p x i8>,
+    %floats: tensor<b x m x n x f32>, %scales: tensor<p x f32>,
+    %deep: tensor<m x 32 x f32>, %blocks: tensor<32 x p x ui8>, %block_scales: tensor<2 x p x f32>";
 
 /// Only an op with several results names them.
 const USES: &str = r#"
@@ -61,7 +64,13 @@ const USES: &str = r#"
     nn.attention %q, %k, %v {scale = 0.5}
     nn.attention %q, %shared, %v, %bias, %flag_row {scale = 0.5}
     nn.attention %q, %k, %v, %row {scale = 0.5, causal = 0}
-    nn.attention %grouped, %k, %v {scale = 0.5}"#;
+    nn.attention %grouped, %k, %v {scale = 0.5}
+    quant.unpack %bytes {format = "u4"}
+    quant.unpack %bytes {format = "i2"}
+    quant.dequantize %bytes, %row, %row_zeros
+    quant.int_matmul %bytes, %row_zeros, %signed, %zeros
+    quant.weight_matmul %floats, %signed, %scales, %scales
+    quant.weight_matmul %deep, %blocks, %block_scales, %scales {block = 16}"#;
 
 /// One function whose ops read only its parameters.
 pub(crate) fn samples() -> Function {

@@ -54,3 +54,15 @@ func @top_k(%x: tensor<n x 9 x 3 x f32>, %long: tensor<70 x i16>) {
   %least, %places = prim.top_k %long {k = n, smallest = true}
   return %values, %indices, %least, %places
 }
+
+func @int_matmul(%a: tensor<n x 3 x ui8>, %zero: tensor<ui8>, %b: tensor<3 x 17 x i8>, %zeros: tensor<17 x i8>) {
+  %sums = quant.int_matmul %a, %zero, %b, %zeros
+  %y = prim.cast %sums : tensor<n x 17 x f32>
+  return %y
+}
+
+func @weight_matmul(%x: tensor<n x 20 x f32>, %scale: tensor<2 x 3 x f32>, %zero: tensor<3 x f32>) {
+  %w = prim.constant {value = 5} : tensor<20 x 3 x ui8>
+  %y = quant.weight_matmul %x, %w, %scale, %zero {block = 16}
+  return %y
+}

@@ -857,3 +857,23 @@ func.func @product_factor(%x: tensor<64 x 8 x $T>, %a: tensor<8 x $C x $T>, %b: 
   %r = prim.sub %p, %q
   return %r
 }
+
+func.func @int_matmul(%a: tensor<$A x 3 x ui8>) {
+  %b = prim.constant {value = [-128, 127, 3, -4, 0, 77]} : tensor<3 x 2 x i8>
+  %zero = prim.constant {value = 2} : tensor<ui8>
+  %s = prim.constant {value = 0.03} : tensor<f32>
+  %t = prim.constant {value = [0.5, 0.01]} : tensor<2 x f32>
+  %left = quant.dequantize %a, %s, %zero
+  %right = quant.dequantize %b, %t
+  %y = prim.matmul %left, %right
+  return %y
+}
+
+func.func @weight_matmul(%x: tensor<$A x 3 x f32>) {
+  %w = prim.constant {value = [0, 255, 3, 4, 128, 77]} : tensor<3 x 2 x ui8>
+  %zero = prim.constant {value = [128, 7]} : tensor<2 x ui8>
+  %t = prim.constant {value = [0.5, 0.01]} : tensor<2 x f32>
+  %right = quant.dequantize %w, %t, %zero
+  %y = prim.matmul %x, %right
+  return %y
+}

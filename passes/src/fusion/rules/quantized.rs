@@ -47,8 +47,18 @@ fn int_matmul(g: &mut Graph, product: &Node) -> Option<Id> {
     }
     let operands = [a.values, a.integer_zero(g)?, b.values, b.integer_zero(g)?];
     let sums = g.op(&INT_MATMUL, &operands, Attrs::default()).and_then(|sums| g.cast(sums, Elem::F32))?;
-    let scaled = |sums, scale| g.cast(scale, Elem::F32).and_then(|scale| g.binary(Binary::Mul, sums, scale));
-    [b.scale, a.scale].into_iter().flatten().try_fold(sums, scaled)
+    let mut scales: Vec<Id> = [b.scale, a.scale]
+        .into_iter()
+        .flatten()
+        .map(|scale| g.cast(scale, Elem::F32))
+        .collect::<Option<_>>()?;
+    // One number joins the other scale, so that the sums are multiplied once.
+    if let [first, second] = scales[..]
+        && scales.iter().any(|&scale| g.ty(scale).element_count() == 1)
+    {
+        scales = vec![g.binary(Binary::Mul, first, second)?];
+    }
+    scales.into_iter().try_fold(sums, |sums, scale| g.binary(Binary::Mul, sums, scale))
 }
 
 fn weight_matmul(g: &mut Graph, product: &Node) -> Option<Id> {
