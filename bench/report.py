@@ -164,6 +164,42 @@ def bf16(bench: Bench) -> None:
         row(case.label, *times, f"{cosines.min():.5f}", f"{error:.1e}")
 
 
+def int8(bench: Bench) -> None:
+    header(
+        "Case",
+        "f32 ms",
+        "`int8` ms",
+        "Error",
+        "File ms",
+        "ONNX Runtime ms",
+        "OpenVINO ms",
+        "The file's error",
+    )
+    for case in map(bench.case, ["minilm:0", "minilm:1", "minilm:3", "bert:0"]):
+        file = Case(case.label, _quantized(case.model), case.data)
+        entrants = {precision: ("eggfuse", case.model, precision) for precision in ("f32", "int8")}
+        entrants |= {engine: (engine, file.model, "f32") for engine in ("eggfuse", "onnxruntime", "openvino")}
+        times = [f"{figures.median_ms:.3g}" for figures in bench.race(case, entrants).values()]
+        exact = _first_output(case, "f32")
+        rounded = _first_output(case, "int8"), _first_output(file, "f32")
+        errors = [f"{np.linalg.norm(own - exact) / np.linalg.norm(exact):.3f}" for own in rounded]
+        row(case.label, *times[:2], errors[0], *times[2:], errors[1])
+
+
+def _quantized(model: Path) -> Path:
+    """The model after ONNX Runtime's dynamic quantiser, cached beside it. Its weights have 7 bits, with which ONNX
+    Runtime does not saturate on any CPU."""
+    import onnx
+    from onnxruntime.quantization import quantize_dynamic
+
+    path = model.with_name("int8.onnx")
+    if not path.exists():
+        proto = onnx.load(model)
+        del proto.graph.value_info[:]
+        quantize_dynamic(proto, path, ["MatMul", "Gather"], per_channel=True, reduce_range=True)
+    return path
+
+
 def _first_output(case: Case, precision: str) -> np.ndarray:
     with tempfile.TemporaryDirectory() as out:
         output_of(
@@ -202,7 +238,7 @@ def export(bench: Bench) -> None:
 
 
 SECTIONS: dict[str, Callable[[Bench], None]] = {
-    section.__name__: section for section in (models, operators, fusion, bf16, generation, export)
+    section.__name__: section for section in (models, operators, fusion, bf16, int8, generation, export)
 }
 
 

@@ -61,8 +61,9 @@ impl Options {
     }
 
     /// Switches one fusion on or off, whatever a checkpoint's `config.json` says. `name` is that of an `nn` op,
-    /// such as `"attention"` or `"rms_norm"`, of a quantised product, or of an op that the rules declare, such as `"my.mish"`. Or it is
-    /// `"products"` for the reordering of matrix products, or `"all"`. With any other, loading fails.
+    /// such as `"attention"` or `"rms_norm"`, of a quantised product, or of an op that the rules declare, such as
+    /// `"my.mish"`. Or it is `"products"` for the reordering of matrix products, or `"all"`. With any other, loading
+    /// fails.
     pub fn fusion(mut self, name: &str, is_on: bool) -> Options {
         self.fusions.push((name.to_owned(), is_on));
         self

@@ -41,8 +41,8 @@ class InferenceSession:
     """A compiled model. Any number of threads may run it at once, and it pickles with its weights.
 
     `path_or_bytes` is an `.onnx` file or its contents, a checkpoint's folder, IR text, or an `hf:` name.
-    The other arguments are ONNX Runtime's, apart from two. With `precision="bf16"`, products with weights may
-    round their operands. `rules` is a rule file, as a path or as text, or a list of them.
+    The other arguments are ONNX Runtime's, apart from two. With `precision="bf16"` or `"int8"`, products with
+    weights may round their operands. `rules` is a rule file, as a path or as text, or a list of them.
     """
 
     def __init__(
