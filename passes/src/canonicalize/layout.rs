@@ -76,7 +76,20 @@ impl Simplifier<'_> {
         {
             return self.b.broadcast(source, ty.shape()).ok();
         }
-        self.slice_of_one_part(x, &slice)
+        self.slice_of_one_part(x, &slice).or_else(|| self.slice_of_update(x, &slice, ty))
+    }
+
+    /// A slice of just what has been written is that update, also in another layout.
+    fn slice_of_update(&mut self, x: Value, slice: &Slice, ty: &Type) -> Option<Value> {
+        let layout = self.producer(x, &prim::TRANSPOSE).or(self.producer(x, &prim::RESHAPE)).cloned();
+        let (x, axis) = match &layout {
+            Some(op) => (op.operands[0], self.b.function.instance(op).followers(slice.axis)?.first()?.1),
+            None => (x, slice.axis),
+        };
+        let op = self.producer(x, &prim::UPDATE_SLICE)?;
+        let update = op.operands[1];
+        (Slice::updated_by(&op.attrs, &self.b.ty(update)) == Slice { axis, ..slice.clone() }).then_some(())?;
+        layout.map_or(Some(update), |op| self.b.typed_op(op.kind, &[update], op.attrs, ty.clone()).ok())
     }
 
     /// A slice that lies within one part of a concat is a slice of that part.

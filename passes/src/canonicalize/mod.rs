@@ -6,6 +6,8 @@
 mod elementwise;
 mod gather;
 mod layout;
+mod positional;
+mod scatter;
 mod tables;
 
 use std::collections::HashSet;
@@ -75,7 +77,10 @@ impl Simplifier<'_> {
             kind if kind == &prim::TRANSPOSE => self.transpose(op, &ty),
             kind if kind == &prim::BROADCAST => self.broadcast(op.operands[0], &ty),
             kind if kind == &prim::SLICE => self.slice(op, &ty),
-            kind if kind == &prim::CONCAT => self.concat(op),
+            kind if kind == &prim::CONCAT => self.concat(op).or_else(|| self.positional_concat(op, &ty)),
+            kind if kind == &prim::UPDATE_SLICE => self.positional_update(op, &ty),
+            kind if kind == &prim::CUMSUM => self.cumsum(op, &ty),
+            kind if kind == &prim::SCATTER => self.scatter(op, &ty),
             kind if kind == &prim::GATHER => {
                 self.gather(op, &ty).or_else(|| self.gather_before_widening(op, &ty))
             }
