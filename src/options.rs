@@ -135,6 +135,7 @@ impl Options {
             let ops = match &**name {
                 ALL => known.clone(),
                 PRODUCTS => Vec::new(),
+                name if name == nn::ATTENTION.short_name() => nn::ATTENTIONS.into(),
                 name => vec![fused_op(name, &known)?],
             };
             if matches!(&**name, ALL | PRODUCTS) {

@@ -14,7 +14,11 @@ const QUANTIZED: &str = r#"func @main(%a: tensor<n x 64 x ui8>, %zero: tensor<ui
   %sums = quant.int_matmul %a, %zero, %bytes, %zero
   %x = prim.cast %sums : tensor<n x 64 x f32>
   %hidden = quant.weight_matmul %x, %bytes, %scale, %scale
-  %y = prim.matmul %hidden, %floats
+  %q = prim.matmul %hidden, %floats
+  %keys = prim.iota {size = n}
+  %queries = prim.reshape %keys : tensor<n x 1 x i64>
+  %is_seen = prim.le %keys, %queries
+  %y = nn.attention %q, %q, %q, %is_seen {scale = 1.0, score = "select(x0, tanh(s), -inf)"}
   return %y
 }"#;
 

@@ -127,3 +127,9 @@ impl Iterator for Offsets<'_> {
 pub(crate) fn split_at_axis(sizes: &[usize], axis: usize) -> (usize, usize, usize) {
     (sizes[..axis].iter().product(), sizes[axis], sizes[axis + 1..].iter().product())
 }
+
+/// Whether two of its axes may be long, so that it is better computed than stored.
+pub fn is_like_a_mask(ty: &Type) -> bool {
+    const SHORT: usize = 256;
+    ty.shape().iter().filter(|size| !size.is_at_most(&SHORT.into())).count() >= 2
+}

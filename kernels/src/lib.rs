@@ -22,7 +22,10 @@ mod threads;
 pub mod top_k;
 mod view;
 
-pub use attention::{Attention, AttentionShape, Rows, ZeroRows};
+pub use attention::{
+    Attention, AttentionShape, KEY_GRAIN, KeyRanges, Outline, PRODUCT_BOUNDS, Rows, Scoring, TILE_QUERIES,
+    Weighting, ZeroRows,
+};
 pub use cpu::{ByteProducts, Cpu, IsaError};
 pub use float_mode::with_default_float_mode;
 pub use gemm::{Gemm, GemmShape, MAX_RHS, Output, PackedMatrix, Packer, Precision, Rhs, Tile};

@@ -18,7 +18,7 @@ fn kernels_do_not_allocate() {
     const SIZE: usize = 200;
     let (cpu, pool) = (Cpu::detect().unwrap(), Pool::new(Pool::default_threads().min(2)));
     let (input, mut output) = (vec![1.0f32; SIZE * SIZE], vec![0.0f32; SIZE * SIZE]);
-    let mut scratch = AlignedBytes::zeroed(1 << 20).unwrap();
+    let mut scratch = AlignedBytes::zeroed(1 << 22).unwrap();
     let strides = Strides::new(&[], SIZE as isize, 1);
     let view = View { data: input.as_ptr().cast(), element: FloatType::F32, strides };
     let (rows, data) = (Rows::new(input.as_ptr(), &[], strides.row), output.as_mut_ptr());
@@ -37,10 +37,11 @@ fn kernels_do_not_allocate() {
         v: rows,
         output: Rows::new(data, &[], strides.row),
         scale: 1.0,
-        bias: Some(rows),
-        keep: None,
+        scoring: None,
+        sink: Some(rows),
         causal_offset: None,
-        zero_rows: eggfuse_kernels::ZeroRows::None,
+        weighting: eggfuse_kernels::Weighting::Softmax(eggfuse_kernels::ZeroRows::None),
+        precision: Precision::Bf16,
     };
     // Workers allocate as they start, and so does the test harness: let both settle.
     let started = Barrier::new(pool.threads());

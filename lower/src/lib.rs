@@ -49,6 +49,11 @@ pub const LOOP_PASSES: &[LoopPass] = &[
         run: |program, _| hoist::hoist_constants(program),
     },
     LoopPass {
+        name: "fuse-masks",
+        doc: "Compute masks and biases inside the score bodies that read them",
+        run: |program, _| fuse::fuse_masks(program),
+    },
+    LoopPass {
         name: "merge-matmuls",
         doc: "Make one matmul of those that share a left-hand side and a shape",
         run: |program, _| fuse::merge_matmuls(program),

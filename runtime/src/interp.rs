@@ -43,7 +43,7 @@ impl<'a> Interpreter<'a> {
 
     pub(crate) fn run(&self, work: &Work) -> Result<()> {
         match work {
-            Work::Nest(nest) => self.nest(&nest.body, &nest.extents, &[]),
+            Work::Nest(nest) => self.nest(&nest.body, &nest.extents, &[], &mut Vec::new()),
             Work::Kernel(call) => call.parts().iter().try_for_each(|part| self.kernel(part)),
             Work::Branch(_) => unreachable!("every engine takes a branch alike"),
         }
@@ -75,9 +75,14 @@ impl<'a> Interpreter<'a> {
     /// Evaluates the op that a kernel computes, on copies of its views.
     fn kernel(&self, call: &KernelCall) -> Result<()> {
         let mut accumulators = Vec::new();
-        for Computation { kind, attrs, operands, results } in call.computations(self.buffers)? {
-            let operands =
-                operands.iter().map(|(view, ty)| self.copy(view, ty)).collect::<Result<Vec<_>>>()?;
+        for computation in call.computations(self.buffers)? {
+            let (mut operands, mut attrs) = (self.operands(&computation)?, computation.attrs.clone());
+            if let Some((body, extents)) = call.score_body() {
+                let (at, scores);
+                ((attrs, at), scores) = (computation.on_scores(), self.scores(&computation, body, extents)?);
+                operands.insert(at, scores);
+            }
+            let Computation { kind, results, .. } = computation;
             let (targets, types): (Vec<_>, Vec<_>) = results.into_iter().unzip();
             let results = reference::evaluate_all(kind, &attrs, &operands, &types, self.bindings)?;
             for (target, result) in targets.into_iter().zip(results) {
@@ -90,10 +95,34 @@ impl<'a> Interpreter<'a> {
                 }
             }
         }
-        call.epilogue.iter().try_for_each(|body| self.nest(body, &call.extents, &accumulators))
+        call.epilogue
+            .iter()
+            .try_for_each(|body| self.nest(body, &call.extents, &accumulators, &mut Vec::new()))
     }
 
-    fn nest(&self, body: &Body, extents: &[Dim], accumulators: &[Tensor]) -> Result<()> {
+    fn operands(&self, computation: &Computation) -> Result<Vec<Tensor>> {
+        computation.operands.iter().map(|(view, ty)| self.copy(view, ty)).collect()
+    }
+
+    /// What a score body makes of all the products.
+    fn scores(&self, attention: &Computation, body: &Body, extents: &[Dim]) -> Result<Tensor> {
+        let (product, scale) = (attention.products(), f64::from(attention.attrs.float("scale") as f32));
+        let (operands, ty) = (self.operands(&product)?, &product.results[0].1);
+        let products = reference::evaluate(product.kind, &product.attrs, &operands, ty, self.bindings)?;
+        let scaled = Tensor::from_fn(ty.elem(), products.sizes(), |at| scale * products.get(at).to_f64())?;
+        let mut scores = Vec::new();
+        self.nest(body, extents, &[scaled], &mut scores)?;
+        Ok(Tensor::from_fn(ty.elem(), products.sizes(), |at| f64::from(scores[at]))?)
+    }
+
+    /// A body that yields adds its values to `yielded`.
+    fn nest(
+        &self,
+        body: &Body,
+        extents: &[Dim],
+        accumulators: &[Tensor],
+        yielded: &mut Vec<f32>,
+    ) -> Result<()> {
         let extents = loop_sizes(extents, self.bindings)?;
         let (&lanes, outer) = extents.split_last().expect("a nest has a loop");
         if lanes == 0 && !body.reduces() {
@@ -108,6 +137,9 @@ impl<'a> Interpreter<'a> {
             for (id, node) in body.nodes() {
                 let count = if uniform[id.index()] { 1 } else { lanes };
                 row.values[id.index()] = self.node(body, node, count, &row, accumulators)?;
+            }
+            if let Some(result) = body.result {
+                yielded.extend((0..lanes).map(|lane| row.get(result, lane).to_f32()));
             }
             for store in &body.stores {
                 let at = self.locate(&store.view.access, &row)?;

@@ -7,7 +7,7 @@ use eggfuse_ir::{Dim, Form, Location};
 use eggfuse_kernels::NumberType;
 
 use crate::memory::{Extents, Frame};
-use crate::step::{Code, Step};
+use crate::step::{Fitted, Step};
 
 pub struct StepProfile {
     /// The kind of step and its sizes: `matmul 128x384x1536`.
@@ -25,7 +25,13 @@ pub struct StepProfile {
 
 impl StepProfile {
     /// For a step that began at `start` and has just ended.
-    pub(crate) fn new(step: &Step, frame: &Frame<'_>, extents: &Extents, start: Instant) -> StepProfile {
+    pub(crate) fn new(
+        step: &Step,
+        fitted: &Fitted,
+        frame: &Frame<'_>,
+        extents: &Extents,
+        start: Instant,
+    ) -> StepProfile {
         let time = start.elapsed();
         let size = |dim: &Dim| frame.bindings.size(dim).unwrap_or(0);
         let points = |dims: &[Dim]| dims.iter().map(|dim| size(dim) as f64).product::<f64>();
@@ -71,7 +77,7 @@ impl StepProfile {
             start,
             time,
             operations,
-            number_type: if let Code::Kernel(kernel) = &step.code { kernel.number_type() } else { None },
+            number_type: fitted.number_type(frame.machine),
             bytes: bytes.sum::<usize>() as f64,
         }
     }

@@ -161,7 +161,7 @@ impl Workspace {
             let outcome = unsafe { step.run(fitted, &frame) };
             outcome.map_err(|error| error.or_at(&step.loc))?;
             if let (Some(profile), Some(start)) = (profile.as_mut(), start) {
-                profile.push(StepProfile::new(step, &frame, extents, start));
+                profile.push(StepProfile::new(step, fitted, &frame, extents, start));
             }
         }
         Ok(())

@@ -7,6 +7,7 @@ use std::ops::Range;
 use cranelift_entity::EntityRef;
 use eggfuse_dialects::loops::{Body, BufferId, Buffers, Inst, Touch, Work, from_sizes, loop_sizes};
 use eggfuse_ir::{Bindings, Cause, Location, Result};
+use eggfuse_kernels::NumberType;
 
 use crate::codegen::{BoundKernel, Kernel};
 use crate::interp::Interpreter;
@@ -70,7 +71,9 @@ impl Step {
         for touch in &self.touches {
             touch.check(extents.length(touch.buffer)?, bindings)?;
         }
-        let loops = self.work.body().map_or(&[][..], |(_, loops)| loops);
+        // A score body need not run at each of its points, so their number has no limit.
+        let loops =
+            self.work.body().filter(|(body, _)| body.result.is_none()).map_or(&[][..], |(_, loops)| loops);
         let loops = loop_sizes(loops, bindings).map_err(from_sizes)?;
         let fitted = match (&self.code, &self.work) {
             (Code::Nest { body, tile }, _) => body.bind(&loops, *tile, bindings).map(Fitted::Nest),
@@ -111,7 +114,7 @@ impl Step {
             match fitted {
                 Fitted::Interpreted => Interpreter::new(frame).run(&self.work),
                 Fitted::Nest(body) => body.run(frame.memory.addresses(), &frame.machine.pool),
-                Fitted::Kernel { kernel, .. } => kernel.run(frame, scratch).map_err(Into::into),
+                Fitted::Kernel { kernel, .. } => kernel.run(frame, scratch),
             }
         };
         outcome.map_err(|error| match error.cause {
@@ -124,8 +127,8 @@ impl Step {
     fn cause_of_failure(&self, buffers: &Buffers) -> Cause {
         let varies = |id: BufferId| !buffers[id].storage.is_constant();
         let has_symbols = self.symbols != 0;
-        let inputs_had_a_say = match &self.work {
-            Work::Nest(nest) => checks_a_varying_index(&nest.body, &varies, has_symbols),
+        let inputs_had_a_say = match self.work.body() {
+            Some((body, _)) => checks_a_varying_index(body, &varies, has_symbols),
             _ => has_symbols || self.touches.iter().any(|touch| !touch.writes && varies(touch.buffer)),
         };
         if inputs_had_a_say { Cause::Input } else { Cause::Model }
@@ -152,5 +155,9 @@ impl Fitted {
             Fitted::Kernel { kernel, .. } => kernel.scratch_bytes(machine),
             _ => 0,
         }
+    }
+
+    pub(crate) fn number_type(&self, machine: &Machine) -> Option<NumberType> {
+        if let Fitted::Kernel { kernel, .. } = self { kernel.number_type(machine) } else { None }
     }
 }

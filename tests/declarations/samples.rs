@@ -65,6 +65,8 @@ const USES: &str = r#"
     nn.attention %q, %shared, %v, %bias, %flag_row {scale = 0.5}
     nn.attention %q, %k, %v, %row {scale = 0.5, causal = 0}
     nn.attention %grouped, %k, %v {scale = 0.5}
+    nn.attention %q, %k, %v, %row, %bias, %column {scale = 0.5, score = "tanh(s) * x0", sink = true}
+    nn.pointwise_attention %q, %k, %v, %flag_row {scale = 0.5, score = "select(x0, sigmoid(s), 0)"}
     quant.unpack %bytes {format = "u4"}
     quant.unpack %bytes {format = "i2"}
     quant.dequantize %bytes, %row, %row_zeros

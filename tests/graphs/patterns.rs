@@ -1,6 +1,6 @@
 //! Fused ops within a graph: as they are, spelled out in primitives, or spelled out with one slip.
 
-use eggfuse_dialects::nn::{self, Attention, ZeroRows};
+use eggfuse_dialects::nn::{self, Attention, Score, ZeroRows};
 use eggfuse_dialects::prim::{self, Binary, Prim, Unary};
 use eggfuse_ir::{Attr, Attrs, Dim, Elem, OpKind, Result, Rewritten, Value, attrs};
 use rand::Rng;
@@ -109,6 +109,18 @@ fn attention(g: &mut Generator<'_>) -> Result<Value> {
     }
     let causal = g.pick(&[None, None, Some(Dim::ZERO), Some(&keys - &ty.shape()[rank - 2])]);
     let zero_rows = g.pick(&[None, Some(ZeroRows::Masked), Some(ZeroRows::Nan)]);
-    let attention = Attention { scale: g.pick(&[1.0, 0.25, 0.3]), causal, zero_rows };
+    let text = g.pick(&[None, None, None, Some("tanh(s) * 2"), Some("max(s, x0)"), Some("sigmoid(s) * x0")]);
+    let score = text.map(|text| Score::parse(text).unwrap());
+    if score.as_ref().is_some_and(|score| score.operands() > 0) {
+        operands.push(g.broadcasting(ty.elem(), scores.shape())?);
+    }
+    let plain = Attention { score, ..Attention::scaled(g.pick(&[1.0, 0.25, 0.3])) };
+    if operands.len() == 4 && text.is_some_and(|text| text.contains("sigmoid")) {
+        return spell(g, &nn::POINTWISE_ATTENTION, &operands, plain.attrs());
+    }
+    let attention = Attention { causal, zero_rows, sink: g.chance(0.15), ..plain };
+    if attention.sink {
+        operands.push(g.broadcasting(ty.elem(), ty.with_dim(rank - 1, 1).shape())?);
+    }
     spell(g, &nn::ATTENTION, &operands, attention.attrs())
 }

@@ -190,7 +190,7 @@ impl<'a> Line<'a> {
     }
 
     fn op(&self, name: &str) -> Result<OpKind, String> {
-        let fused = nn::DIALECT.ops().filter(|&kind| kind != &nn::ATTENTION && kind != &nn::ROPE);
+        let fused = nn::DIALECT.ops().filter(|&kind| !nn::ATTENTIONS.contains(&kind) && kind != &nn::ROPE);
         let first = [Unary::KINDS, Binary::KINDS, Reduction::KINDS, &[&prim::SELECT, &prim::MATMUL]];
         let layouts = [&prim::TRANSPOSE, &prim::RESHAPE, &prim::BROADCAST, &prim::SLICE, &prim::CONCAT];
         let ops = [&first.concat()[..], &Vec::from_iter(fused), &layouts, self.declared].concat();

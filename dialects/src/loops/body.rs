@@ -1,4 +1,4 @@
-//! The body of a loop nest or of a kernel's epilogue: a graph of scalar ops, and stores.
+//! The body of a loop nest, or a kernel's epilogue or score body: a graph of scalar ops, and stores.
 //!
 //! The last loop axis runs along a row; its indices are the row's lanes. A value is either one for each
 //! lane or, like a reduction, uniform: one for the whole row. A row's loads all happen before its stores.
@@ -33,7 +33,7 @@ pub enum Inst {
         view: View,
         gather: Option<(NodeId, Dim)>,
     },
-    /// A kernel's f32 result for one of its sides.
+    /// A kernel's result for one of its sides, or the scaled product in a score body.
     Accumulator(usize),
     /// As `prim.check_index`. `loc` is where its error points.
     CheckIndex {
@@ -64,6 +64,8 @@ pub struct Store {
 pub struct Body {
     nodes: IndexSet<Node>,
     pub stores: Vec<Store>,
+    /// What a score body gives. It has no stores.
+    pub result: Option<NodeId>,
 }
 
 impl Node {
@@ -182,10 +184,23 @@ impl Body {
     pub fn splice(
         &mut self,
         other: &Body,
-        mut place: impl FnMut(&mut Body, Node) -> Option<NodeId>,
+        place: impl FnMut(&mut Body, Node) -> Option<NodeId>,
     ) -> Option<Vec<Store>> {
+        self.splice_with_result(other, place).map(|(stores, _)| stores)
+    }
+
+    fn splice_with_result(
+        &mut self,
+        other: &Body,
+        mut place: impl FnMut(&mut Body, Node) -> Option<NodeId>,
+    ) -> Option<(Vec<Store>, Option<NodeId>)> {
         let mut live = vec![false; other.len()];
-        other.stores.iter().for_each(|store| live[store.value.index()] = true);
+        other
+            .stores
+            .iter()
+            .map(|store| store.value)
+            .chain(other.result)
+            .for_each(|id| live[id.index()] = true);
         for (id, node) in other.nodes().rev() {
             if live[id.index()] {
                 node.operands().iter().for_each(|operand| live[operand.index()] = true);
@@ -198,13 +213,13 @@ impl Body {
             placed[id.index()] = place(self, node)?;
         }
         let moved = |store: &Store| Store { value: placed[store.value.index()], view: store.view.clone() };
-        Some(other.stores.iter().map(moved).collect())
+        Some((other.stores.iter().map(moved).collect(), other.result.map(|id| placed[id.index()])))
     }
 
     /// A copy without dead nodes, with each node placed by `place` as in [`Body::splice`].
     pub fn rebuild(&self, place: impl FnMut(&mut Body, Node) -> Option<NodeId>) -> Option<Body> {
         let mut body = Body::default();
-        body.stores = body.splice(self, place)?;
+        (body.stores, body.result) = body.splice_with_result(self, place)?;
         Some(body)
     }
 

@@ -15,8 +15,8 @@ pub const UNIT_AXIS: &str = "1";
 
 /// Hand-written code that computes a tensor op on views of buffers, for each index of some batch axes.
 pub struct KernelDef {
-    /// Its name and attributes. A region is an epilogue: the op is then computed once for each side, and the region
-    /// gets those results at each point of `extents`.
+    /// Its name and attributes. If there are sides, its region is an epilogue: the op is computed once for each,
+    /// and the region gets those results at each point of `extents`. Any other region is a score body.
     pub op: OpDef,
     /// The op whose operands are the views that it reads, and whose results are those that it writes.
     /// `None` if each call names a primitive.
@@ -74,6 +74,7 @@ pub struct KernelCall {
     pub attrs: Attrs,
     pub views: Vec<View>,
     pub epilogue: Option<Body>,
+    pub score: Option<Body>,
     pub scratch: Option<BufferId>,
 }
 
@@ -106,7 +107,11 @@ impl KernelDef {
     }
 
     pub fn has_epilogue(&self) -> bool {
-        self.op.regions > 0
+        !self.side.is_empty()
+    }
+
+    pub fn has_score(&self) -> bool {
+        self.op.regions > 0 && !self.has_epilogue()
     }
 
     /// The sizes that end `extents`.
@@ -156,6 +161,7 @@ impl KernelCall {
             attrs,
             views: Vec::new(),
             epilogue: None,
+            score: None,
             scratch: None,
         };
         let mut sizes = Vec::new();
@@ -266,7 +272,7 @@ impl fmt::Display for ViewDef {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mark = match (self.count)(&Attrs::default()).into_inner() {
             (1, 1) => "",
-            (0, 1) => "?",
+            (0, 0 | 1) => "?",
             _ => "...",
         };
         write!(f, "{}{mark}", self.name)

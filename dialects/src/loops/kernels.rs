@@ -2,13 +2,22 @@
 
 use eggfuse_ir::{Attr, AttrDef, AttrKind, Attrs, Elem, OpDef, OpKind, attrs};
 
-use super::ops::{EXTENTS, KERNEL, OFFSETS, STRIDE_LISTS};
+use super::ops::{EXTENTS, KERNEL, OFFSETS, SCORED_KERNEL, STRIDE_LISTS};
 use super::{Elems, KernelDef, Role, UNIT_AXIS, ViewDef};
 use crate::nn::{self, Attention};
 use crate::prim::{self, TopK};
 use crate::quant;
 
-pub const ALL: [&KernelDef; 6] = [&MATMUL, &INT_MATMUL, &WEIGHT_MATMUL, &ATTENTION, &TOP_K, &CALL];
+pub const ALL: [&KernelDef; 8] = [
+    &MATMUL,
+    &INT_MATMUL,
+    &WEIGHT_MATMUL,
+    &ATTENTION,
+    &SCORED_ATTENTION,
+    &POINTWISE_ATTENTION,
+    &TOP_K,
+    &CALL,
+];
 
 /// The fields that most declarations leave alone.
 const DEFAULT: KernelDef = KernelDef {
@@ -91,6 +100,10 @@ pub static WEIGHT_MATMUL: KernelDef = KernelDef {
 };
 
 const F32: Elems = Elems::Only(Elem::F32);
+const RESULT: ViewDef = ViewDef::new("result", Role::Written, &["S", "E"], F32).with_dense_rows();
+const Q: ViewDef = ViewDef::new("q", Role::Read, &["S", "D"], F32).with_dense_rows();
+const K: ViewDef = ViewDef::new("k", Role::Read, &["T", "D"], F32).with_dense_rows();
+const V: ViewDef = ViewDef::new("v", Role::Read, &["T", "E"], F32).with_dense_rows();
 
 pub static ATTENTION: KernelDef = KernelDef {
     op: OpDef {
@@ -109,15 +122,57 @@ pub static ATTENTION: KernelDef = KernelDef {
     computes: Some(&nn::ATTENTION),
     sizes: &["S", "T", "D", "E"],
     views: &[
-        ViewDef::new("result", Role::Written, &["S", "E"], F32).with_dense_rows(),
-        ViewDef::new("q", Role::Read, &["S", "D"], F32).with_dense_rows(),
-        ViewDef::new("k", Role::Read, &["T", "D"], F32).with_dense_rows(),
-        ViewDef::new("v", Role::Read, &["T", "E"], F32).with_dense_rows(),
+        RESULT,
+        Q,
+        K,
+        V,
         ViewDef::new("bias", Role::Read, &["S", "T"], F32).with_dense_rows().counted(|_| 0..=1),
         ViewDef::new("keep", Role::Read, &["S", "T"], Elems::Only(Elem::Bool))
             .with_dense_rows()
             .counted(|_| 0..=1),
     ],
+    ..DEFAULT
+};
+
+pub static SCORED_ATTENTION: KernelDef = KernelDef {
+    op: OpDef {
+        name: "loop.scored_attention",
+        doc: "As `loop.attention`. Its body runs over the batch, `S` and `T`, and yields the score of each scaled \
+              product. It is not run where it is sure to hide a score.",
+        attrs: &[
+            EXTENTS,
+            OFFSETS,
+            STRIDE_LISTS,
+            Attention::ATTRS[0],
+            Attention::ATTRS[1],
+            Attention::ATTRS[2],
+            Attention::ATTRS[3],
+        ],
+        ..SCORED_KERNEL
+    },
+    views: &[
+        RESULT,
+        Q,
+        K,
+        V,
+        ViewDef::new("sink", Role::Read, &["S", UNIT_AXIS], F32)
+            .counted(|attrs| usize::from(attrs.flag("sink"))..=usize::from(attrs.flag("sink"))),
+    ],
+    computes: Some(&nn::ATTENTION),
+    sizes: ATTENTION.sizes,
+    ..DEFAULT
+};
+
+pub static POINTWISE_ATTENTION: KernelDef = KernelDef {
+    op: OpDef {
+        name: "loop.pointwise_attention",
+        doc: "As `loop.scored_attention`, for `nn.pointwise_attention`.",
+        attrs: &[EXTENTS, OFFSETS, STRIDE_LISTS, Attention::ATTRS[0]],
+        ..SCORED_KERNEL
+    },
+    views: &[RESULT, Q, K, V],
+    computes: Some(&nn::POINTWISE_ATTENTION),
+    sizes: ATTENTION.sizes,
     ..DEFAULT
 };
 

@@ -12,6 +12,7 @@ mod ops;
 mod parts;
 mod program;
 mod read;
+mod score;
 mod touch;
 mod verify;
 mod write;

@@ -22,6 +22,15 @@ const BUFFER: OpDef = OpDef {
 const STEP: OpDef = OpDef { has_effects: true, infer: infer_step, ..OpDef::DEFAULT };
 pub(super) const KERNEL: OpDef = OpDef { operands: &[OperandDef::variadic("views")], ..STEP };
 
+pub(super) const SCORED_KERNEL: OpDef = OpDef {
+    regions: 1,
+    infer: |op| match op.regions {
+        [(args, yields)] if args == yields && args[..] == [Type::scalar(Elem::F32)] => Ok(smallvec![]),
+        _ => Err("expected a region from one f32 to one f32".into()),
+    },
+    ..KERNEL
+};
+
 pub(super) static ALLOC: OpDef = OpDef {
     name: "loop.alloc",
     doc: "A temporary in the arena. `live` is the first and the last step that need it, counting from 0, a \

@@ -65,6 +65,7 @@ impl KernelCall {
                     .cloned()
                     .collect(),
                 epilogue: own,
+                score: None,
                 scratch: self.scratch,
             }));
             first += run.len();

@@ -168,11 +168,13 @@ impl Storage {
 }
 
 impl Work {
-    /// A nest's body or a kernel's epilogue, with its extents.
+    /// A nest's body, or a kernel's epilogue or score body, with its extents.
     pub fn body(&self) -> Option<(&Body, &[Dim])> {
         match self {
             Work::Nest(nest) => Some((&nest.body, &nest.extents)),
-            Work::Kernel(call) => Some((call.epilogue.as_ref()?, &call.extents)),
+            Work::Kernel(call) => {
+                call.score_body().or_else(|| Some((call.epilogue.as_ref()?, &call.extents)))
+            }
             Work::Branch(_) => None,
         }
     }
@@ -180,7 +182,7 @@ impl Work {
     pub fn body_mut(&mut self) -> Option<&mut Body> {
         match self {
             Work::Nest(nest) => Some(&mut nest.body),
-            Work::Kernel(call) => call.epilogue.as_mut(),
+            Work::Kernel(call) => call.epilogue.as_mut().or(call.score.as_mut()),
             Work::Branch(_) => None,
         }
     }

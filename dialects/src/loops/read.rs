@@ -153,6 +153,7 @@ impl Reader<'_> {
         let accesses = offsets.into_iter().zip(strides).map(|(offset, strides)| Access { offset, strides });
         let extents = op.attrs.get("extents").and_then(Attr::as_dims).unwrap_or_default();
         let own = op.attrs.iter().filter(|(name, _)| !["extents", "offsets", "strides"].contains(name));
+        let body = |is_wanted: bool, rank| is_wanted.then(|| self.body(op.regions[0], rank)).transpose();
         Ok(KernelCall {
             def,
             attrs: own.map(|(name, value)| (name, value.clone())).collect(),
@@ -161,7 +162,8 @@ impl Reader<'_> {
                 .zip(accesses)
                 .map(|(buffer, access)| View { buffer, access })
                 .collect(),
-            epilogue: op.regions.first().map(|&region| self.body(region, extents.len())).transpose()?,
+            epilogue: body(def.has_epilogue(), extents.len())?,
+            score: body(def.has_score(), extents.len().saturating_sub(2))?,
             extents,
             scratch,
         })
@@ -174,6 +176,7 @@ impl Reader<'_> {
             reader.ids.insert(accumulator, reader.body.push(elem, Inst::Accumulator(side)));
         }
         self.function.ops(region).try_for_each(|op| reader.add(op).map_err(|error| error.or_at(&op.loc)))?;
+        reader.body.result = self.function[region].yields.first().map(|&x| reader.scalar(x)).transpose()?;
         Ok(reader.body)
     }
 }
@@ -239,10 +242,11 @@ impl BodyReader<'_> {
     }
 
     fn operand(&self, op: &Operation, index: usize) -> Result<NodeId> {
-        self.ids
-            .get(&op.operands[index])
-            .copied()
-            .ok_or_else(|| "expected a scalar from the same body".into())
+        self.scalar(op.operands[index])
+    }
+
+    fn scalar(&self, value: Value) -> Result<NodeId> {
+        self.ids.get(&value).copied().ok_or_else(|| "expected a scalar from the same body".into())
     }
 
     fn access(&self, op: &Operation) -> Result<Access> {

@@ -67,6 +67,9 @@ impl Work {
                         .iter()
                         .for_each(|body| body_touches(body, &part.extents, false, &mut touches));
                 }
+                if let Some((body, extents)) = call.score_body() {
+                    body_touches(body, extents, false, &mut touches);
+                }
             }
             Work::Nest(nest) => body_touches(&nest.body, &nest.extents, true, &mut touches),
             Work::Branch(Branch { condition: Condition::Flag(flag), .. }) => {

@@ -10,7 +10,8 @@
 //!   type of its buffer, widened.
 //! - An access has a stride for each loop, and a gather's index is a checked one.
 //! - A store that is the same for a whole row stores a value that is too.
-//! - Only an epilogue has accumulators, one for each side, and it neither reduces nor checks indices.
+//! - An epilogue has an accumulator for each side, and neither reduces nor checks indices.
+//! - A score body has one accumulator and an f32 result, and neither reduces nor stores. No other body has a result.
 //! - There are at most [`MAX_BODY_NODES`] nodes, and twice as many nodes and stores.
 //!
 //! Kernels:
@@ -221,9 +222,14 @@ impl Verifier<'_> {
         if call.scratch.is_some_and(|scratch| !def.has_scratch || !is_scratch(scratch)) {
             return Err("expected scratch only where the kernel needs it, and from a loop.alloc".into());
         }
-        expect_count("bodies", call.epilogue.iter().count(), def.op.regions, def.op.regions)?;
+        if (call.epilogue.is_some(), call.score.is_some()) != (def.has_epilogue(), def.has_score()) {
+            return Err("expected the body that the kernel declares, and no other".into());
+        }
         if let Some(body) = &call.epilogue {
             self.body(body, call.extents.len(), Some(call))?;
+        }
+        if let Some((body, extents)) = call.score_body() {
+            self.body(body, extents.len(), Some(call))?;
         }
         for part in call.checked_parts()? {
             part.computations(&self.program.buffers)?.iter().try_for_each(check_computation)?;
@@ -236,7 +242,15 @@ impl Verifier<'_> {
         expect_count("ops in a body", body.len(), 0, MAX_BODY_NODES)?;
         expect_count("ops and stores in a body", body.len() + body.stores.len(), 0, 2 * MAX_BODY_NODES)?;
         body.accesses().try_for_each(|access| access.expect_rank(rank))?;
-        if call.is_some() && !body.can_be_epilogue() {
+        if call.is_some_and(|call| call.def.has_score()) {
+            let gives_f32 =
+                body.result.is_some_and(|id| id.index() < body.len() && body[id].elem == Elem::F32);
+            if !gives_f32 || body.reduces() || !body.stores.is_empty() {
+                return Err("a score body must yield an f32, and cannot reduce or store".into());
+            }
+        } else if body.result.is_some() {
+            return Err("only a score body yields".into());
+        } else if call.is_some() && !body.can_be_epilogue() {
             return Err("an epilogue cannot reduce or check an index".into());
         }
         for (id, node) in body.nodes() {
@@ -276,7 +290,7 @@ impl Verifier<'_> {
                 of(id) == self.buffer_type(view.buffer)?.elem().widened()
             }
             Inst::Accumulator(side) => {
-                call.is_some_and(|call| side < call.sides().len() && of(id) == call.def.accumulator)
+                call.is_some_and(|call| side < call.sides().len().max(1) && of(id) == call.def.accumulator)
             }
             Inst::CheckIndex { index, .. } => of(index).is_integer() && of(id) == Elem::I64,
             Inst::Unary(op, x) => gives(op.result_elem(of(x))),

@@ -66,11 +66,10 @@ impl Writer<'_> {
                 (&ops::NEST, Values::new(), attrs)
             }
             Work::Kernel(call) => {
-                if let Some(epilogue) = &call.epilogue {
-                    let accumulators = vec![Type::scalar(call.def.accumulator); call.sides().len()];
-                    regions.push(
-                        b.region(&accumulators, |b, accumulators| self.body(b, epilogue, accumulators))?,
-                    );
+                if let Some((body, _)) = step.work.body() {
+                    let accumulators = vec![Type::scalar(call.def.accumulator); call.sides().len().max(1)];
+                    regions
+                        .push(b.region(&accumulators, |b, accumulators| self.body(b, body, accumulators))?);
                 }
                 let buffers = call.views.iter().map(|view| view.buffer).chain(call.scratch);
                 (&call.def.op, buffers.map(|id| self.value(id)).collect(), call.text_attrs())
@@ -102,7 +101,7 @@ impl Writer<'_> {
             let operands = [values[store.value.index()], self.value(store.view.buffer)];
             b.build(&ops::STORE, &operands, access_attrs(&store.view.access), &[], &[])?;
         }
-        Ok(Vec::new())
+        Ok(body.result.iter().map(|id| values[id.index()]).collect())
     }
 
     fn node(

@@ -1,36 +1,127 @@
 //! Scaled dot-product attention.
 
 use eggfuse_ir::{
-    Attrs, Builder, Dim, Elem, Indexing, Infer, Instance, OpDef, Read, Result, Semantics, Shape, Type, Types,
-    Value, Values, attributes, attrs, choice, operands,
+    Attrs, Builder, Dim, Elem, Function, Indexing, Infer, Instance, OpDef, OperandDef, Read, Result,
+    Semantics, Shape, Type, Types, Value, Values, attributes, attrs, choice,
 };
-use smallvec::smallvec;
+use smallvec::{SmallVec, smallvec};
 
-use super::{SOFTMAX, widened};
+use super::{SOFTMAX, Score, widened};
 use crate::prim::{Binary, Prim, Reduction, Unary};
 use crate::shapes::{broadcast, expect_broadcasts_to, expect_float, expect_same_elem};
 
 pub static ATTENTION: OpDef = OpDef {
     name: "nn.attention",
-    doc: "`softmax(select(keep, scale q kᵀ, 0) + bias) v` for `q: [.., S, D]`, `k: [.., T, D]` and `v: [.., T, E]` of \
-          one rank. Leading axes broadcast, and on the last of them consecutive query heads may share a key and \
-          value head. `bias` and `keep` broadcast to `[.., S, T]`. Under `causal`, query `i` sees key `j` only if \
-          `j <= i + causal`. A row of scores that is all -inf gives NaN, unless `zero_rows` makes its weights zero: \
-          `\"masked\"` for such rows alone, `\"nan\"` for every row whose softmax is NaN.",
-    operands: Attended::OPERANDS,
+    doc: "`softmax(select(keep, score(scale q kᵀ), 0) + bias) v` for `q: [.., S, D]`, `k: [.., T, D]` and \
+          `v: [.., T, E]` of one rank. Leading axes broadcast, and on the last of them consecutive query heads may \
+          share a key and value head. `more` is `bias?`, `keep?`, the operands of [`score`](fusions.md#scores) and \
+          the `sink`, in that order. They broadcast to `[.., S, T]`, and the sink to `[.., S, 1]`: it joins each row's \
+          softmax, and has no value. Under `causal`, query `i` sees key `j` only if `j <= i + causal`. A row of \
+          scores that is all -inf gives NaN, unless `zero_rows` makes its weights zero: `\"masked\"` for such rows \
+          alone, `\"nan\"` for every row whose softmax is NaN.",
+    operands: &[
+        OperandDef::one("q"),
+        OperandDef::one("k"),
+        OperandDef::one("v"),
+        OperandDef::variadic("more"),
+    ],
     attrs: Attention::ATTRS,
     infer,
     indexing,
+    semantics: Semantics::Means(|b, operands, attrs| attend(b, operands, attrs, softmax)),
+    ..OpDef::DEFAULT
+};
+
+pub static POINTWISE_ATTENTION: OpDef = OpDef {
+    name: "nn.pointwise_attention",
+    doc: "As `nn.attention`, with no softmax: the scores are the weights.",
+    operands: ATTENTION.operands,
+    attrs: &[Attention::ATTRS[0], Attention::ATTRS[4]],
+    infer,
+    indexing,
     semantics: Semantics::Means(|b, operands, attrs| {
-        let (split, shape) = split_grouped_heads(b, operands)?;
-        let result = widened(b, &split, |b, wide| attend(b, Attended::of(wide), attrs))?;
-        Ok(smallvec![b.reshape(result[0], &shape)?])
+        attend(b, operands, attrs, |_, scores, _, _| Ok(scores))
     }),
     ..OpDef::DEFAULT
 };
 
-operands! { pub struct Attended { q, k, v; bias, keep } }
-attributes! { pub struct Attention { scale: f64, causal: Option<Dim>, zero_rows: Option<ZeroRows> } }
+attributes! {
+    pub struct Attention { scale: f64, causal: Option<Dim>, zero_rows: Option<ZeroRows>, sink: bool, score: Option<Score> }
+}
+
+/// The operands of either attention.
+#[derive(Clone)]
+pub struct Attended<T> {
+    pub q: T,
+    pub k: T,
+    pub v: T,
+    pub bias: Option<T>,
+    /// Only beside a bias.
+    pub keep: Option<T>,
+    /// Those of the score.
+    pub read: SmallVec<[T; 2]>,
+    pub sink: Option<T>,
+}
+
+impl<T: Clone> Attended<T> {
+    pub fn of(operands: &[T], attention: &Attention) -> Attended<T> {
+        let ([q, k, v], more) = operands.split_first_chunk().expect("inference guarantees the operands");
+        let (masks, rest) = more.split_at(more.len() - attention.last_operands());
+        let (read, sink) = rest.split_at(rest.len() - usize::from(attention.sink));
+        let (bias, keep, sink) = (masks.first().cloned(), masks.get(1).cloned(), sink.first().cloned());
+        Attended {
+            q: q.clone(),
+            k: k.clone(),
+            v: v.clone(),
+            bias,
+            keep,
+            read: read.iter().cloned().collect(),
+            sink,
+        }
+    }
+
+    pub fn operands(self) -> SmallVec<[T; 4]> {
+        let Attended { q, k, v, bias, keep, read, sink } = self;
+        [q, k, v].into_iter().chain(bias).chain(keep).chain(read).chain(sink).collect()
+    }
+}
+
+impl Attention {
+    /// With no mask of any kind.
+    pub fn scaled(scale: f64) -> Attention {
+        Attention { scale, causal: None, zero_rows: None, sink: false, score: None }
+    }
+
+    /// How many operands follow the masks.
+    fn last_operands(&self) -> usize {
+        self.score.as_ref().map_or(0, Score::operands) + usize::from(self.sink)
+    }
+
+    /// What becomes of one scaled product, short of causality, for operands of these types. The function's parameters
+    /// are scalar tensors, one for each operand: that of `q` is the product.
+    pub fn scoring(&self, operands: &[Type]) -> Result<Function> {
+        let mut function = Function::new("scoring");
+        let scalar = |ty: &Type| Type::tensor(ty.elem().widened(), Shape::new());
+        let params: Values = operands.iter().map(|ty| function.add_param("", scalar(ty))).collect();
+        let scores =
+            self.scores(&mut Builder::new(&mut function), params[0], &Attended::of(&params, self))?;
+        function.add_output("", scores);
+        Ok(function)
+    }
+
+    fn scores(&self, b: &mut Builder<'_>, mut scores: Value, operands: &Attended<Value>) -> Result<Value> {
+        if let Some(score) = &self.score {
+            let shape = b.shape(scores);
+            let own = score.build(b, scores, &operands.read)?;
+            scores = b.broadcast(own, &broadcast(&shape, &b.shape(own))?)?;
+        }
+        if let Some(keep) = operands.keep {
+            let zero = b.scalar(b.elem(scores), 0.0)?;
+            scores = b.select(keep, scores, zero)?;
+        }
+        operands.bias.map_or(Ok(scores), |bias| b.add(scores, bias))
+    }
+}
 
 choice! {
     /// Which rows get zero weights in place of NaN.
@@ -42,31 +133,45 @@ choice! {
     }
 }
 
-fn attend(
+/// From the scores and the sink to the weights.
+type Weigh = fn(&mut Builder<'_>, Value, Option<Value>, &Attention) -> Result<Value>;
+
+fn attend(b: &mut Builder<'_>, operands: &[Value], attrs: &Attrs, weigh: Weigh) -> Result<Values> {
+    let (attention, (split, shape)) = (Attention::of(attrs), split_grouped_heads(b, operands)?);
+    let result = widened(b, &split, |b, wide| {
+        let (operands, last) = (Attended::of(wide, &attention), b.rank(wide[0]) - 1);
+        let products = b.move_axis(operands.k, last, last - 1).and_then(|keys| b.matmul(operands.q, keys))?;
+        let scaled = b.binary_scalar(Binary::Mul, products, attention.scale)?;
+        let scores = attention.scores(b, scaled, &operands)?;
+        let weights = weigh(b, scores, operands.sink, &attention)?;
+        b.matmul(weights, operands.v)
+    })?;
+    Ok(smallvec![b.reshape(result[0], &shape)?])
+}
+
+fn softmax(
     b: &mut Builder<'_>,
-    Attended { q, k, v, bias, keep }: Attended<Value>,
-    attrs: &Attrs,
+    mut scores: Value,
+    sink: Option<Value>,
+    attention: &Attention,
 ) -> Result<Value> {
-    let Attention { scale, causal, zero_rows } = Attention::of(attrs);
-    let (elem, last) = (b.elem(q), b.rank(q) - 1);
-    let keys = b.move_axis(k, last, last - 1)?;
-    let products = b.matmul(q, keys)?;
-    let mut scores = b.binary_scalar(Binary::Mul, products, scale)?;
-    if let Some(keep) = keep {
-        let zero = b.scalar(elem, 0.0)?;
-        scores = b.select(keep, scores, zero)?;
-    }
-    if let Some(bias) = bias {
-        scores = b.add(scores, bias)?;
-    }
-    if let Some(offset) = &causal {
-        let shape = b.shape(scores);
+    let (elem, last, shape) = (b.elem(scores), b.rank(scores) - 1, b.shape(scores));
+    if let Some(offset) = &attention.causal {
         let visible = b.lower_triangle(&shape[last - 1], &shape[last], offset)?;
         let hidden = b.scalar(elem, f64::NEG_INFINITY)?;
         scores = b.select(visible, scores, hidden)?;
     }
+    if let Some(sink) = sink {
+        let column = b.ty(scores).with_dim(last, 1);
+        let column = column.with_shape(broadcast(column.shape(), &b.shape(sink))?);
+        let parts = [
+            b.broadcast(scores, column.with_dim(last, &shape[last]).shape())?,
+            b.broadcast(sink, column.shape())?,
+        ];
+        scores = b.concat(&parts, last)?;
+    }
     let mut weights = b.op(&SOFTMAX, &[scores], attrs! { axis: last })?;
-    if let Some(rows) = zero_rows {
+    if let Some(rows) = attention.zero_rows {
         let zeroed = match rows {
             ZeroRows::Nan => b.unary(Unary::IsNan, weights)?,
             ZeroRows::Masked => {
@@ -77,13 +182,13 @@ fn attend(
         let zero = b.scalar(elem, 0.0)?;
         weights = b.select(zeroed, zero, weights)?;
     }
-    b.matmul(weights, v)
+    if sink.is_some() { b.slice(weights, last, 0, &shape[last]) } else { Ok(weights) }
 }
 
 fn indexing(op: &Instance<'_>) -> Indexing {
-    let (Attended { q, k, v, .. }, rank) = (Attended::of(&op.operands), op.rank());
+    let ([q, k, v], rank) = ([0, 1, 2].map(|at| op.operands[at]), op.rank());
     // Under a causal mask, the order of the keys matters, and so does a query's place.
-    let is_causal = Attention::of(op.attrs).causal.is_some();
+    let is_causal = op.attrs.get("causal").is_some();
     let keys = |_| if is_causal { Read::Unknown } else { Read::Reduced(rank) };
     let shared_heads = grouping(q, k, v).map(|_| rank - 3);
     let mut map = Indexing::broadcast(op).positional(is_causal.then_some(rank - 2));
@@ -143,16 +248,30 @@ fn result_shape(q: &Type, k: &Type, v: &Type) -> Result<Shape, String> {
 }
 
 fn infer(op: &Infer<'_>) -> Result<Types, String> {
-    let Attended { q, k, v, bias, keep } = &Attended::of(op.tensors()?);
+    op.attrs.get("score").map(|_| Score::parse(op.attrs.str("score"))).transpose()?;
+    let (attention, more) = (Attention::of(op.attrs), op.operands.len() - 3);
+    let least = attention.last_operands();
+    if !(least..=least + 2).contains(&more) {
+        return Err(format!("expected {least} to {} operands after `v`, found {more}", least + 2));
+    }
+    let Attended { q, k, v, bias, keep, read, sink } = &Attended::of(op.tensors()?, &attention);
     expect_float(q)?;
-    expect_same_elem(&op.operands[..op.operands.len().min(4)])?;
+    let floats =
+        [q, k, v].into_iter().chain(bias).chain(sink).chain(read.iter().filter(|x| x.elem() != Elem::Bool));
+    expect_same_elem(&floats.cloned().collect::<Types>())?;
     let result = q.with_shape(result_shape(q, k, v)?);
     let scores = result.with_dim(q.rank() - 1, &k.shape()[q.rank() - 2]);
     for (mask, name) in bias.iter().chain(keep).zip(["the bias", "keep"]) {
         expect_broadcasts_to(name, mask, scores.shape())?;
     }
-    match keep {
-        Some(keep) if keep.elem() != Elem::Bool => Err(format!("expected keep to be i1, found {keep}")),
-        _ => Ok(smallvec![result]),
+    read.iter().try_for_each(|x| expect_broadcasts_to("an operand of the score", x, scores.shape()))?;
+    let column = result.with_dim(q.rank() - 1, 1);
+    sink.iter().try_for_each(|sink| expect_broadcasts_to("the sink", sink, column.shape()))?;
+    if let Some(keep) = keep.as_ref().filter(|keep| keep.elem() != Elem::Bool) {
+        return Err(format!("expected keep to be i1, found {keep}"));
     }
+    if attention.score.is_some() {
+        attention.scoring(op.operands).map_err(|error| error.message)?;
+    }
+    Ok(smallvec![result])
 }

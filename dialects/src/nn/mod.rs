@@ -6,16 +6,18 @@ mod activation;
 mod attention;
 mod norm;
 mod rope;
+mod score;
 
-use eggfuse_ir::{Builder, Dialect, Result, Value, Values};
+use eggfuse_ir::{Builder, Dialect, OpKind, Result, Value, Values};
 use smallvec::smallvec;
 
 pub use activation::{
     GEGLU, GELU, GELU_TANH, QUICK_GELU, QUICK_GELU_SCALE, SILU, SWIGLU, TANH_GELU_CUBIC, TANH_GELU_SCALE,
 };
-pub use attention::{ATTENTION, Attended, Attention, ZeroRows};
+pub use attention::{ATTENTION, Attended, Attention, POINTWISE_ATTENTION, ZeroRows};
 pub use norm::{Affine, EPSILON, LAYER_NORM, RMS_NORM, SOFTMAX};
 pub use rope::{ROPE, Rotation};
+pub use score::Score;
 
 use crate::prim::Prim;
 
@@ -24,10 +26,12 @@ pub static DIALECT: Dialect = Dialect {
     doc: "Fused ops. Each means its expansion into `prim`, with 16-bit floats computed in f32.",
     tables: &[
         &[&GELU, &GELU_TANH, &QUICK_GELU, &SILU, &SWIGLU, &GEGLU],
-        &[&RMS_NORM, &LAYER_NORM, &SOFTMAX, &ROPE, &ATTENTION],
+        &[&RMS_NORM, &LAYER_NORM, &SOFTMAX, &ROPE, &ATTENTION, &POINTWISE_ATTENTION],
     ],
     declare: Some(crate::declared::declare),
 };
+
+pub const ATTENTIONS: [OpKind; 2] = [&ATTENTION, &POINTWISE_ATTENTION];
 
 /// Runs `compute` on operands widened to f32, and converts its result to the first operand's type.
 fn widened(

@@ -1,16 +1,20 @@
 //! Scaled dot-product attention, a block of keys at a time, with a running softmax.
 //!
-//! Neither path packs K or V. [`blocked`] puts queries in the lanes, and [`decode`], for the few
-//! queries of token generation, puts a head's features there.
+//! [`blocked`] is for many queries, and [`decode`] for the few of token generation. Masks, biases and caps are the
+//! caller's [`Scoring`], whose [`Outline`]s say which keys can be left out.
 
 mod blocked;
 mod decode;
-mod skip;
+mod outline;
 mod softmax;
 
 use std::mem::MaybeUninit;
+use std::ops::Range;
+use std::ptr::null;
 
-use crate::{Cpu, MAX_BATCH_RANK, Pool, Strides, scratch};
+pub use outline::{KEY_GRAIN, KeyRanges, Outline, PRODUCT_BOUNDS, Scoring, TILE_QUERIES};
+
+use crate::{Cpu, MAX_BATCH_RANK, MAX_RHS, Pool, Precision, Strides, Tile, scratch};
 
 /// The sizes of an attention. Any may be 0.
 #[derive(Clone, Copy, Debug)]
@@ -35,6 +39,16 @@ impl AttentionShape<'_> {
             blocked::scratch_floats(self, threads.max(1))
         };
         floats * size_of::<f32>()
+    }
+
+    /// The number of [`Outline`]s for each matrix of the batch.
+    pub fn tiles(&self) -> usize {
+        self.queries.div_ceil(TILE_QUERIES)
+    }
+
+    /// Whether the products are in bf16.
+    pub fn multiplies_bf16(&self, precision: Precision, cpu: &Cpu) -> bool {
+        precision != Precision::F32 && !self.decodes() && cpu.multiplies_bf16()
     }
 
     fn decodes(&self) -> bool {
@@ -65,17 +79,17 @@ impl AttentionShape<'_> {
 
 /// A `[batch.., rows, cols]` tensor whose rows are contiguous.
 #[derive(Clone, Copy, Debug)]
-pub struct Rows<T> {
-    data: *const T,
+pub struct Rows {
+    data: *const f32,
     strides: Strides,
 }
 
-impl<T> Rows<T> {
+impl Rows {
     /// Strides are in elements, and may be negative, or 0 to broadcast. `data` needs no alignment.
     ///
     /// # Panics
     /// If there are more than [`MAX_BATCH_RANK`] batch strides.
-    pub fn new(data: *const T, batch_strides: &[isize], row_stride: isize) -> Self {
+    pub fn new(data: *const f32, batch_strides: &[isize], row_stride: isize) -> Self {
         Rows { data, strides: Strides::new(batch_strides, row_stride, 1) }
     }
 
@@ -83,7 +97,7 @@ impl<T> Rows<T> {
         self.strides.batch[axis] == 0
     }
 
-    fn matrix(&self, batch: &[usize], index: usize) -> Matrix<T> {
+    fn matrix(&self, batch: &[usize], index: usize) -> Matrix {
         Matrix {
             data: self.data.wrapping_offset(self.strides.batch_offset(batch, index)),
             stride: self.strides.row,
@@ -93,42 +107,57 @@ impl<T> Rows<T> {
 
 /// One matrix of a batch of [`Rows`].
 #[derive(Clone, Copy)]
-struct Matrix<T> {
-    data: *const T,
+struct Matrix {
+    data: *const f32,
     stride: isize,
 }
 
-impl<T> Matrix<T> {
+impl Matrix {
     #[inline(always)]
-    fn at(&self, row: usize, col: usize) -> *const T {
+    fn at(&self, row: usize, col: usize) -> *const f32 {
         self.data.wrapping_offset(row as isize * self.stride + col as isize)
     }
 }
 
-/// One call: `output = softmax((keep ? scale * q . k : 0) + bias) * v`.
+/// One call: `output = weighting(scoring(scale * q . k)) * v`.
 ///
 /// Query heads that share their keys and values are spelled as an innermost batch dimension along
 /// which `k` and `v` have stride 0. NaN scores give NaN, and no keys at all give zeros.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 pub struct Attention<'a> {
     pub shape: AttentionShape<'a>,
     /// `[batch.., queries, depth]`.
-    pub q: Rows<f32>,
+    pub q: Rows,
     /// `[batch.., keys, depth]`.
-    pub k: Rows<f32>,
+    pub k: Rows,
     /// `[batch.., keys, value_depth]`.
-    pub v: Rows<f32>,
+    pub v: Rows,
     /// `[batch.., queries, value_depth]`, made from a pointer that may be written through.
-    pub output: Rows<f32>,
+    pub output: Rows,
     pub scale: f32,
-    /// `[batch.., queries, keys]`.
-    pub bias: Option<Rows<f32>>,
-    /// `[batch.., queries, keys]`; any byte but 0 keeps its product.
-    pub keep: Option<Rows<u8>>,
-    /// With an offset, query `i` sees key `j` only if `j <= i + offset`; other scores become `-inf`.
+    pub scoring: Option<&'a dyn Scoring>,
+    /// `[batch.., queries, 1]`: one more score in each row's softmax, which has no value.
+    pub sink: Option<Rows>,
+    /// With an offset, query `i` sees key `j` only if `j <= i + offset`; other keys have no weight.
     /// Keys and values that no query sees are never read.
     pub causal_offset: Option<isize>,
-    pub zero_rows: ZeroRows,
+    pub weighting: Weighting,
+    pub precision: Precision,
+}
+
+/// How scores become weights.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Weighting {
+    Softmax(ZeroRows),
+    /// They are the weights.
+    Direct,
+}
+
+impl Weighting {
+    /// A score that gives no weight.
+    fn hidden(self) -> f32 {
+        if self == Weighting::Direct { 0.0 } else { f32::NEG_INFINITY }
+    }
 }
 
 /// Which queries give zeros where their softmax is NaN.
@@ -158,12 +187,14 @@ impl Attention<'_> {
             return;
         }
         let scratch = scratch::checked(scratch, shape.scratch_bytes(pool.threads()));
+        let empty_sum = Attention { weighting: Weighting::Direct, scoring: None, ..*self };
+        let attention = if shape.keys == 0 { &empty_sum } else { self };
         // SAFETY: the caller's promise, and the scratch was checked.
         unsafe {
             if shape.decodes() {
-                decode::run(self, cpu, pool, scratch);
+                decode::run(attention, cpu, pool, scratch);
             } else {
-                blocked::run(self, cpu, pool, scratch);
+                blocked::run(attention, cpu, pool, scratch);
             }
         }
     }
@@ -180,9 +211,34 @@ impl Attention<'_> {
         self.causal_offset.map_or(keys, |offset| (query + 1).saturating_add_signed(offset).min(keys))
     }
 
-    /// With no keys, the result is an empty sum.
-    fn zeroed_rows(&self) -> ZeroRows {
-        if self.shape.keys == 0 { ZeroRows::Masked } else { self.zero_rows }
+    /// Turns the products at `data`, whose rows are `stride` apart, into scores.
+    ///
+    /// # Safety
+    /// They are readable and writable, and the queries lie in the tile that has this outline.
+    #[inline]
+    unsafe fn score(
+        &self,
+        outline: Option<&Outline>,
+        [matrix, worker]: [usize; 2],
+        [queries, keys]: [&Range<usize>; 2],
+        (data, stride): (*mut f32, usize),
+    ) {
+        let Some((scoring, outline)) = self.scoring.zip(outline) else { return };
+        for part in outline.changed(keys) {
+            let mut tile = Tile {
+                batch: matrix,
+                row0: queries.start,
+                col0: part.start,
+                rows: queries.len(),
+                cols: part.len(),
+                data: [null(); MAX_RHS],
+                row_stride: stride,
+                worker,
+            };
+            tile.data[0] = data.wrapping_add(part.start - keys.start);
+            // SAFETY: the caller's promise.
+            unsafe { scoring.apply(&tile) };
+        }
     }
 
     fn head(&self, index: usize) -> Head {
@@ -192,8 +248,7 @@ impl Attention<'_> {
             k: self.k.matrix(batch, index),
             v: self.v.matrix(batch, index),
             output: self.output.matrix(batch, index),
-            bias: self.bias.as_ref().map(|bias| bias.matrix(batch, index)),
-            keep: self.keep.as_ref().map(|keep| keep.matrix(batch, index)),
+            sink: self.sink.as_ref().map(|sink| sink.matrix(batch, index)),
         }
     }
 }
@@ -201,10 +256,19 @@ impl Attention<'_> {
 /// The operands at one batch index.
 #[derive(Clone, Copy)]
 struct Head {
-    q: Matrix<f32>,
-    k: Matrix<f32>,
-    v: Matrix<f32>,
-    output: Matrix<f32>,
-    bias: Option<Matrix<f32>>,
-    keep: Option<Matrix<u8>>,
+    q: Matrix,
+    k: Matrix,
+    v: Matrix,
+    output: Matrix,
+    sink: Option<Matrix>,
+}
+
+impl Head {
+    /// # Safety
+    /// `query` is one of the call's.
+    #[inline(always)]
+    unsafe fn sink(&self, query: usize) -> Option<f32> {
+        // SAFETY: the caller's promise.
+        self.sink.map(|sink| unsafe { sink.at(query, 0).read_unaligned() })
+    }
 }

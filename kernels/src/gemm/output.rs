@@ -17,18 +17,18 @@ pub enum Output<'a> {
     Epilogue(&'a (dyn Fn(&Tile) + Sync)),
 }
 
-/// A finished part of one matrix of the batch: up to 24 rows of up to 64 columns.
+/// A finished part of one matrix of the batch. That of a GEMM has up to 24 rows of up to 64 columns.
 #[derive(Clone, Copy, Debug)]
 pub struct Tile {
     /// The matrix's row-major index among the batch dimensions.
     pub batch: usize,
     pub row0: usize,
-    /// A multiple of 64.
+    /// In a GEMM, a multiple of 64.
     pub col0: usize,
     pub rows: usize,
     pub cols: usize,
     /// The tile's first element for each right-hand side, then nulls; valid during the call.
-    /// Rows are 64-byte aligned.
+    /// In a GEMM, rows are 64-byte aligned.
     pub data: [*const f32; MAX_RHS],
     /// In elements.
     pub row_stride: usize,

@@ -1,6 +1,6 @@
 //! The exponential.
 
-use std::f32::consts::LOG2_E;
+use std::f32::consts::{LN_2, LOG2_E};
 
 use super::{LN_2_HIGH, LN_2_LOW, ROUNDER, polynomial};
 use crate::simd::Arith;
@@ -14,14 +14,29 @@ pub fn exp<A: Arith>(a: &A, x: A::V) -> A::V {
     a.ldexp(exp_near_zero(a, remainder(a, x, n)), n)
 }
 
-/// `e^x` for a softmax's `x <= 0` or NaN. It is 0 below -64, which a sum with the largest term,
-/// `e^0`, cannot notice, and which keeps slow subnormal numbers out of later products.
+/// `e^x` for a softmax's `x <= 0` or NaN, within 4 ulp of the largest term, `e^0`. It is 0 below -64, which a sum with
+/// that term cannot notice, and which keeps slow subnormal numbers out of later products.
+///
+/// Each is one long chain of dependent operations, so several are interleaved.
 #[inline(always)]
-pub fn exp_nonpositive<A: Arith>(a: &A, x: A::V) -> A::V {
-    // The lowest bits of `biased` are the exponent field of 2^n. Below the bound it holds anything.
-    let biased = a.fma(x, a.splat(LOG2_E), a.splat(ROUNDER + 127.0));
-    let fraction = exp_near_zero(a, remainder(a, x, a.sub(biased, a.splat(ROUNDER + 127.0))));
-    a.select(a.lt(x, a.splat(-64.0)), a.splat(0.0), a.mul(fraction, a.shl(biased, 23)))
+pub fn exp_nonpositive<A: Arith, const N: usize>(a: &A, x: [A::V; N]) -> [A::V; N] {
+    const COEFFICIENTS: [f32; 5] = [0.04189809, 0.16667637, 0.49999148, 0.9999997, 1.0];
+    let (mut biased, mut rest, mut result) = (x, x, [a.splat(0.008290272); N]);
+    for at in 0..N {
+        // The lowest bits of `biased` are the exponent field of 2^n. Below the bound it holds anything.
+        biased[at] = a.fma(x[at], a.splat(LOG2_E), a.splat(ROUNDER + 127.0));
+        rest[at] = a.fma(a.sub(biased[at], a.splat(ROUNDER + 127.0)), a.splat(-LN_2), x[at]);
+    }
+    for coefficient in COEFFICIENTS {
+        for at in 0..N {
+            result[at] = a.fma(result[at], rest[at], a.splat(coefficient));
+        }
+    }
+    for at in 0..N {
+        result[at] =
+            a.select(a.lt(x[at], a.splat(-64.0)), a.splat(0.0), a.mul(result[at], a.shl(biased[at], 23)));
+    }
+    result
 }
 
 /// `x - n ln(2)` for a whole `n`, so that `e^x` is `2^n` times its exponential.

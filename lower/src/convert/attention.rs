@@ -1,43 +1,83 @@
-//! An attention as a call of its kernel, with grouped heads and masks spelled as strides.
+//! An attention as a call of its kernel: grouped heads become strides, and masks a score body.
 
-use eggfuse_dialects::loops::kernels::ATTENTION;
-use eggfuse_dialects::loops::{MAX_BATCH_RANK, Work};
-use eggfuse_ir::{Dim, Elem, Operation, Shape, Type};
+use std::collections::HashMap;
+
+use eggfuse_dialects::loops::kernels::{ATTENTION, POINTWISE_ATTENTION, SCORED_ATTENTION};
+use eggfuse_dialects::loops::{Body, Inst, MAX_BATCH_RANK, MAX_BODY_NODES, Node, NodeId, Work};
+use eggfuse_dialects::nn::{self, Attended, Attention};
+use eggfuse_dialects::prim::{self, Binary, Unary};
+use eggfuse_ir::{Dim, Elem, Function, Operation, Result, Shape, Type, Value};
 
 use super::Converter;
 use super::kernels::kernel_call;
 use super::operand::Operand;
 
-/// Whether the kernel can compute an attention with this result. Grouped heads take one more batch axis.
-pub(super) fn suits_kernel(result: &Type) -> bool {
-    result.elem().widened() == Elem::F32 && result.rank() - 2 < MAX_BATCH_RANK
+/// Whether the kernel can compute this attention. Grouped heads take one more batch axis.
+pub(super) fn suits_kernel(function: &Function, op: &Operation) -> bool {
+    let result = function.ty(op.result());
+    let fits = |scoring: Function| scoring.all_ops().count() + op.operands.len() <= MAX_BODY_NODES;
+    result.elem().widened() == Elem::F32
+        && result.rank() - 2 < MAX_BATCH_RANK
+        && scoring(function, op).is_ok_and(fits)
+}
+
+/// [`Attention::scoring`], in primitives.
+fn scoring(function: &Function, op: &Operation) -> Result<Function> {
+    let mut scoring = Attention::of(&op.attrs).scoring(&function.types(&op.operands))?;
+    scoring.sweep(|b, op| b.expand(op, &|_, _| false))?;
+    scoring.remove_dead_ops();
+    Ok(scoring)
 }
 
 impl Converter<'_> {
-    pub(super) fn attention(&mut self, op: &Operation, inputs: &[Operand], ty: &Type) -> Operand {
-        let (batch, rank) = (&ty.shape()[..ty.rank() - 2], ty.rank());
+    pub(super) fn attention(&mut self, op: &Operation, inputs: &[Operand], ty: &Type) -> Result<Operand> {
+        let (batch, rank, attention) = (&ty.shape()[..ty.rank() - 2], ty.rank(), Attention::of(&op.attrs));
         let result = self.kernel_result(op, &ty.with_elem(Elem::F32));
-        let scores = ty.with_dim(rank - 1, &inputs[1].shape()[rank - 2]);
-        let groups = Groups::of(batch, &inputs[1]);
+        let Attended { q, k, v, sink, .. } = Attended::of(inputs, &attention);
+        let (scores, groups) = (ty.with_dim(rank - 1, &k.shape()[rank - 2]), Groups::of(batch, &k));
         let mut views = vec![groups.spread(&result)];
-        for (index, x) in inputs.iter().enumerate() {
-            let is_mask = index >= 3;
-            let rows = if is_mask { self.mask_rows(x, &scores) } else { self.dense_rows(x) };
-            views.push(groups.spread(&rows));
+        for x in
+            [q, k, v].into_iter().chain(sink.map(|sink| sink.broadcast(ty.with_dim(rank - 1, 1).shape())))
+        {
+            views.push(groups.spread(&self.dense_rows(&x)));
         }
-        self.push(Work::Kernel(Box::new(kernel_call(&ATTENTION, op.attrs.clone(), &views))));
-        if ty.elem() == Elem::F32 { result } else { self.materialize(&Operand { ty: ty.clone(), ..result }) }
+        let def = match op.kind {
+            kind if kind == &nn::POINTWISE_ATTENTION => &POINTWISE_ATTENTION,
+            _ if inputs.len() > 3 || attention.score.is_some() => &SCORED_ATTENTION,
+            _ => &ATTENTION,
+        };
+        let mut call = kernel_call(def, Attention { score: None, ..attention }.attrs(), &views);
+        if def.has_score() {
+            let at_each_score = |x: &Operand| groups.spread(&x.broadcast(scores.shape()));
+            let more: Vec<Operand> = inputs[3..].iter().map(at_each_score).collect();
+            call.score = Some(score_body(&scoring(self.function, op)?, &more)?);
+        }
+        self.push(Work::Kernel(Box::new(call)));
+        Ok(if ty.elem() == Elem::F32 {
+            result
+        } else {
+            self.materialize(&Operand { ty: ty.clone(), ..result })
+        })
     }
+}
 
-    /// A bias or a mask as [`Self::dense_rows`], over the shape of `scores`.
-    fn mask_rows(&mut self, mask: &Operand, scores: &Type) -> Operand {
-        let mut shape = Shape::from(scores.shape());
-        let (last, padding) = (shape.len() - 1, shape.len() - mask.ty.rank());
-        for axis in 0..last {
-            shape[axis] = axis.checked_sub(padding).map_or(Dim::ONE, |own| mask.shape()[own].clone());
-        }
-        self.dense_rows(&mask.broadcast(&shape)).broadcast(scores.shape())
+/// `more` are the operands after `v`.
+fn score_body(scoring: &Function, more: &[Operand]) -> Result<Body> {
+    let (mut body, params) = (Body::default(), &scoring.body().args);
+    let mut nodes = HashMap::<Value, NodeId>::from([(params[0], body.push(Elem::F32, Inst::Accumulator(0)))]);
+    nodes.extend(params[3..].iter().zip(more).map(|(&param, x)| (param, x.load(&mut body))));
+    for op in scoring.all_ops() {
+        let (x, ty) = (|at: usize| nodes[&op.operands[at]], scoring.ty(op.result()));
+        let node = match (Unary::of(op.kind), Binary::of(op.kind)) {
+            (Some(unary), _) => body.push(ty.elem(), Inst::Unary(unary, x(0))),
+            (_, Some(binary)) => super::nests::binary(&mut body, binary, [x(0), x(1)], ty.elem()),
+            _ if op.is(&prim::SELECT) => body.push(ty.elem(), Inst::Select(x(0), x(1), x(2))),
+            _ => body.add(Node::constant(ty.elem(), prim::constant_value(&op.attrs, ty)?.get(0))),
+        };
+        nodes.insert(op.result(), node);
     }
+    body.result = Some(nodes[&scoring.body().yields[0]]);
+    Ok(body.rebuild(|body, node| Some(body.add(node))).expect("every node is placed"))
 }
 
 /// An attention's batch axes, with the heads split in two where query heads share a key head.

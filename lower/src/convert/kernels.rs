@@ -13,8 +13,8 @@ use crate::access;
 
 /// Whether `op` is computed by a kernel, and so need not be expanded.
 pub(super) fn has_kernel(function: &Function, op: &Operation) -> bool {
-    if op.is(&nn::ATTENTION) {
-        return attention::suits_kernel(function.ty(op.result()));
+    if nn::ATTENTIONS.contains(&op.kind) {
+        return attention::suits_kernel(function, op);
     }
     direct_kernel(function, op).or_else(|| product_kernel(op, function.ty(op.results[0]))).is_some()
 }

@@ -12,7 +12,8 @@ use std::collections::{HashMap, HashSet};
 use cranelift_entity::SecondaryMap;
 use eggfuse_dialects::loops::{Access, Branch, Buffer, BufferId, Condition, Program, Step, Storage, Work};
 use eggfuse_dialects::nn;
-use eggfuse_dialects::prim::{self, Reduction, Slice, Window};
+use eggfuse_dialects::prim::{self, Binary, Reduction, Slice, Window};
+use eggfuse_dialects::shapes::is_like_a_mask;
 use eggfuse_ir::{
     AXES, AXIS, Attr, Dim, Elem, Form, Function, Guard, Location, Operation, RegionId, Relation, Result,
     Semantics, Type, Value,
@@ -147,6 +148,14 @@ impl<'a> Converter<'a> {
         if let Some(reduction) = Reduction::of(op.kind) {
             return Ok(vec![self.reduce(reduction, &inputs[0], &AXES.of(&op.attrs), ty)]);
         }
+        // A mask that is the outer product of two vectors can join the loops that read it.
+        if op.is(&prim::MATMUL) && inputs[0].shape().last() == Some(&Dim::ONE) && is_like_a_mask(ty) {
+            return Ok(vec![self.elementwise(
+                &Operation { kind: Binary::Mul.kind(), ..op.clone() },
+                inputs,
+                ty,
+            )]);
+        }
         if let Some(def) = matmul::product_kernel(op, ty) {
             return Ok(vec![self.product(def, op, inputs, ty)]);
         }
@@ -156,7 +165,7 @@ impl<'a> Converter<'a> {
             kind if kind == &prim::GATHER => self.gather(&inputs[0], &inputs[1], AXIS.of(&op.attrs), ty),
             kind if kind == &prim::UPDATE_SLICE => self.update_slice(op, &inputs[0], &inputs[1]),
             kind if kind == &prim::MATMUL => self.matmul_as_loops(&inputs[0], &inputs[1], ty),
-            kind if kind == &nn::ATTENTION => self.attention(op, inputs, ty),
+            kind if nn::ATTENTIONS.contains(&kind) => self.attention(op, inputs, ty)?,
             kind if kind == &prim::EINSUM => return Err("run --einsum-to-matmul before lowering".into()),
             kind if !matches!(kind.semantics, Semantics::Structural) => {
                 return Ok(self.call(op, inputs, types));

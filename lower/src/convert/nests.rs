@@ -76,8 +76,7 @@ impl Converter<'_> {
             let x: Vec<NodeId> = inputs.iter().map(|input| input.broadcast(ty.shape()).load(body)).collect();
             let inst = match (Unary::of(op.kind), Binary::of(op.kind)) {
                 (Some(unary), _) => Inst::Unary(unary, x[0]),
-                (_, Some(Binary::Pow)) => return power(body, x[0], x[1], &inputs[1]),
-                (_, Some(binary)) => Inst::Binary(binary, x[0], x[1]),
+                (_, Some(op)) => return binary(body, op, [x[0], x[1]], ty.elem().widened()),
                 _ if op.is(&prim::SELECT) => Inst::Select(x[0], x[1], x[2]),
                 _ if op.is(&prim::CAST) => return cast(body, x[0], ty.elem()),
                 _ => Inst::CheckIndex { index: x[0], size: prim::SIZE.of(&op.attrs), loc: op.loc.clone() },
@@ -168,13 +167,14 @@ fn cast(body: &mut Body, x: NodeId, to: Elem) -> NodeId {
 }
 
 /// Squares and cubes, the powers that models use, are products.
-fn power(body: &mut Body, base: NodeId, exponent: NodeId, operand: &Operand) -> NodeId {
-    let elem = body[base].elem;
-    let factors = match operand.elements {
-        Elements::Splat(value) if [2.0, 3.0].contains(&value.to_f64()) => value.to_i64(),
-        _ => return body.push(elem, Inst::Binary(Binary::Pow, base, exponent)),
-    };
-    (1..factors).fold(base, |product, _| body.push(elem, Inst::Binary(Binary::Mul, product, base)))
+pub(super) fn binary(body: &mut Body, op: Binary, [a, b]: [NodeId; 2], elem: Elem) -> NodeId {
+    match body[b].inst {
+        Inst::Constant(bytes) if op == Binary::Pow && [2.0, 3.0].contains(&elem.read(&bytes, 0).to_f64()) => {
+            let factors = elem.read(&bytes, 0).to_i64();
+            (1..factors).fold(a, |product, _| body.push(elem, Inst::Binary(Binary::Mul, product, a)))
+        }
+        _ => body.push(elem, Inst::Binary(op, a, b)),
+    }
 }
 
 fn mean(body: &mut Body, total: NodeId, count: &Dim, rank: usize) -> NodeId {

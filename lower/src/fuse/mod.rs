@@ -14,7 +14,7 @@ use crate::Buffers;
 use crate::usage::Usages;
 pub(crate) use adjacent::merge_loops;
 pub(crate) use epilogue::fuse_epilogues;
-pub(crate) use inline::{fuse_elementwise, fuse_reductions};
+pub(crate) use inline::{fuse_elementwise, fuse_masks, fuse_reductions};
 pub(crate) use siblings::{join_matmuls, merge_matmuls};
 
 /// Beyond this many memory streams, a loop runs out of address registers and gains little more.

@@ -107,6 +107,7 @@ fn merge(host: &mut Step, guest: &KernelCall, loc: &Location) -> Option<()> {
         views: matmul.views.iter().chain(guest.sides().flatten()).cloned().collect(),
         epilogue: Some(epilogue),
         extents: matmul.extents.clone(),
+        score: None,
         ..**matmul
     };
     merged.checked_parts().ok()?;

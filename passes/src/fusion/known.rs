@@ -4,7 +4,7 @@
 //! the elements through each op finds them all.
 
 use eggfuse_dialects::prim::{self, Binary};
-use eggfuse_ir::{AXIS, Atom, Dim, Elem, Read, Scalar, Tensor, Trait, Type};
+use eggfuse_ir::{Atom, Dim, Elem, Read, Scalar, Tensor, Trait, Type};
 use smallvec::{SmallVec, smallvec};
 
 use super::graph::{Facts, Node};
@@ -42,7 +42,6 @@ impl Known {
             [] => leaf(node),
             _ if operands.iter().any(|facts| facts.known.is_none()) => None,
             _ if node.is_elementwise() => two_valued(node, operands).or_else(|| of_ramps(node, operands)),
-            [x] if node.is(&prim::CUMSUM) => counted(node, x),
             [x] if node.has(Trait::View) => viewed(node, x),
             _ => None,
         };
@@ -152,14 +151,6 @@ fn of_ramps(node: &Node, operands: &[&Facts]) -> Option<Known> {
         Binary::Lt => b.plus(&a, -1)?.at_least(1, &node.ty).map(Known::Triangle),
         _ => None,
     }
-}
-
-/// The running sum of one integer, which is how Keras numbers positions.
-fn counted(node: &Node, x: &Facts) -> Option<Known> {
-    let Some(Known::Number(_)) = x.known else { return None };
-    let (mut ramp, axis) = (Ramp::of(x, node.ty.rank())?, AXIS.of(&node.attrs));
-    ramp.steps[axis] = ramp.start.as_constant()? * i64::from(node.ty.shape()[axis] != 1);
-    Some(Known::Ramp(ramp))
 }
 
 /// What is known of `x` through the view `node`.

@@ -139,16 +139,16 @@ impl BoundKernel {
         }
     }
 
-    /// Runs a matmul's epilogue on one tile, on this thread.
+    /// Runs an epilogue or a score body on one tile, on this thread. Only the latter can fail.
     ///
     /// # Safety
-    /// As for [`BoundKernel::run`]. The kernel was bound with no `tile` to the extents of the matmul that made `tile`.
-    pub(crate) unsafe fn run_tile(&self, addresses: &Addresses, tile: &Tile) {
+    /// As for [`BoundKernel::run`]. The body was bound with no `tile` to the loops of the kernel that made `tile`.
+    pub(crate) unsafe fn run_tile(&self, addresses: &Addresses, tile: &Tile) -> Result<(), Diagnostic> {
         let mut cursors = [MaybeUninit::uninit(); MAX_STREAMS];
         let cursors = self.place(&mut cursors, addresses, [tile.batch, tile.row0, tile.col0], Some(tile));
         // SAFETY: the caller's promise.
         let result = unsafe { self.kernel.code.run(Block { cursors, rows: tile.rows, columns: tile.cols }) };
-        debug_assert!(result.is_ok(), "an epilogue checks no index");
+        result.map_err(|fault| self.describe(fault))
     }
 
     /// # Safety
@@ -195,7 +195,7 @@ impl BoundKernel {
                 Origin::Buffer(buffer) => affine(addresses.get(buffer)),
                 Origin::Index | Origin::Limit(_) => affine(std::ptr::null_mut()),
                 Origin::Accumulator(side) => {
-                    let tile = tile.expect("only an epilogue has accumulators");
+                    let tile = tile.expect("only a kernel's body has accumulators");
                     let unit = placement.unit as isize;
                     let at = tile.data[side].cast_mut().cast();
                     Cursor {

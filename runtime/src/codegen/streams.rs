@@ -45,7 +45,7 @@ pub(super) struct Placement {
 
 pub(super) enum Origin {
     Buffer(BufferId),
-    /// The tile of one of a matmul's right-hand sides.
+    /// The tile of one of a matmul's right-hand sides, or of an attention's scores.
     Accumulator(usize),
     /// The access's own value.
     Index,
@@ -115,6 +115,11 @@ impl Graph {
                 table.streams[stream].spacing = Spacing::Strided;
             }
             stores.push((value, stream));
+        }
+        // A score takes the place of its product.
+        if let Some(result) = body.result {
+            let unmoved = Access { offset: Dim::ZERO, strides: Shape::new() };
+            stores.push((result.index(), table.add(Origin::Accumulator(0), Elem::F32, unmoved, Dim::ZERO)));
         }
         let Table { streams, placements, .. } = table;
         // Working memory is laid out for these limits.

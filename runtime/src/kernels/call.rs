@@ -42,7 +42,7 @@ impl Fitted for FittedCall {
         0
     }
 
-    unsafe fn run(&self, frame: &Frame<'_>, _: &mut [MaybeUninit<u8>]) -> Result<(), String> {
+    unsafe fn run(&self, frame: &Frame<'_>, _: &mut [MaybeUninit<u8>]) -> eggfuse_ir::Result<()> {
         let Callee { kind, attrs } = &self.callee;
         let Semantics::Eval(eval) = kind.semantics else { unreachable!("only primitives are called") };
         let (mut operands, mut results) = (SmallVec::<[_; 4]>::new(), SmallVec::<[_; 2]>::new());
@@ -58,6 +58,6 @@ impl Fitted for FittedCall {
             }
         }
         eval(&Eval { operands: &operands, attrs, bindings: frame.bindings }, &mut results)
-            .map_err(|message| format!("{}: {message}", kind.name))
+            .map_err(|message| format!("{}: {message}", kind.name).into())
     }
 }

@@ -94,14 +94,6 @@ impl Prepared for Matmul<PreparedPart> {
         let parts = self.parts.iter().map(|part| part.fit(&Site { call: &part.call, ..*site }));
         Ok(Box::new(Matmul { method: self.method, parts: parts.collect::<Result<_, _>>()? }))
     }
-
-    fn number_type(&self) -> Option<NumberType> {
-        Some(match (self.method, &self.parts[0].packed[0]) {
-            (Some(Method::Exact | Method::Rounded { .. }), _) => NumberType::Int8,
-            (None, Some(Packed::Floats(matrix))) => matrix.number_type(),
-            _ => NumberType::F32,
-        })
-    }
 }
 
 impl PreparedPart {
@@ -140,7 +132,10 @@ impl FittedPart {
         let code = if let Finish::Epilogue(code) = &self.finish { Some(code) } else { None };
         let addresses = memory.addresses();
         // SAFETY: the caller's promise, and the GEMM's tiles lie within the extents.
-        move |tile| code.iter().for_each(|code| unsafe { code.run_tile(addresses, tile) })
+        move |tile| {
+            code.iter()
+                .for_each(|code| unsafe { code.run_tile(addresses, tile) }.expect("an epilogue cannot fail"))
+        }
     }
 
     fn output<'a>(&self, memory: &Memory, epilogue: &'a (dyn Fn(&Tile) + Sync)) -> Output<'a> {
@@ -189,7 +184,15 @@ impl Fitted for Matmul<FittedPart> {
         self.parts.iter().map(bytes).max().unwrap_or(0)
     }
 
-    unsafe fn run(&self, frame: &Frame<'_>, scratch: &mut [MaybeUninit<u8>]) -> Result<(), String> {
+    fn number_type(&self, _: &Machine) -> Option<NumberType> {
+        Some(match (self.method, &self.parts[0].sides[0].packed) {
+            (Some(Method::Exact | Method::Rounded { .. }), _) => NumberType::Int8,
+            (None, Some(Packed::Floats(matrix))) => matrix.number_type(),
+            _ => NumberType::F32,
+        })
+    }
+
+    unsafe fn run(&self, frame: &Frame<'_>, scratch: &mut [MaybeUninit<u8>]) -> eggfuse_ir::Result<()> {
         let Frame { machine: Machine { cpu, pool, .. }, memory, .. } = frame;
         // SAFETY: the caller's promise, and each epilogue goes to its own product.
         let epilogues: Few<_> = self.parts.iter().map(|part| unsafe { part.epilogue(memory) }).collect();

@@ -22,6 +22,8 @@ static NATIVE: [(&KernelDef, Prepare); kernels::ALL.len()] = [
     (&kernels::INT_MATMUL, matmul::prepare_integers),
     (&kernels::WEIGHT_MATMUL, matmul::prepare_weights),
     (&kernels::ATTENTION, attention::prepare),
+    (&kernels::SCORED_ATTENTION, attention::prepare),
+    (&kernels::POINTWISE_ATTENTION, attention::prepare),
     (&kernels::TOP_K, top_k::prepare),
     (&kernels::CALL, call::prepare),
 ];
@@ -40,22 +42,22 @@ pub(crate) struct Loading<'a> {
 pub(crate) trait Prepared: Send + Sync {
     /// Fails for sizes that it cannot take. The views have been checked against their buffers.
     fn fit(&self, site: &Site<'_>) -> Result<Box<dyn Fitted>, String>;
-
-    /// What it multiplies in, if it is a product.
-    fn number_type(&self) -> Option<NumberType> {
-        None
-    }
 }
 
 /// A call at one set of sizes.
 pub(crate) trait Fitted: Send + Sync {
     fn scratch_bytes(&self, machine: &Machine) -> usize;
 
+    /// What it multiplies in, if it is a product.
+    fn number_type(&self, _: &Machine) -> Option<NumberType> {
+        None
+    }
+
     /// Allocates nothing, and gives the same bits on any number of threads.
     ///
     /// # Safety
     /// Each view that is not packed lies within its buffer in `frame`, and what is written overlaps nothing else.
-    unsafe fn run(&self, frame: &Frame<'_>, scratch: &mut [MaybeUninit<u8>]) -> Result<(), String>;
+    unsafe fn run(&self, frame: &Frame<'_>, scratch: &mut [MaybeUninit<u8>]) -> eggfuse_ir::Result<()>;
 }
 
 pub(crate) fn prepare(call: &KernelCall, loading: &Loading<'_>) -> Box<dyn Prepared> {

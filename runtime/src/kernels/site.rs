@@ -78,7 +78,7 @@ impl Operand {
         ByteView { data: self.start(memory), is_signed: self.elem == Elem::I8, strides: self.strides }
     }
 
-    pub(super) fn rows<T>(&self, memory: &Memory) -> Rows<T> {
+    pub(super) fn rows(&self, memory: &Memory) -> Rows {
         Rows::new(self.start(memory).cast_const().cast(), &self.strides.batch, self.strides.row)
     }
 }

@@ -53,7 +53,7 @@ impl Fitted for FittedTopK {
         self.selection().scratch_bytes(machine.threads())
     }
 
-    unsafe fn run(&self, frame: &Frame<'_>, scratch: &mut [MaybeUninit<u8>]) -> Result<(), String> {
+    unsafe fn run(&self, frame: &Frame<'_>, scratch: &mut [MaybeUninit<u8>]) -> eggfuse_ir::Result<()> {
         let [values, indices, x] = [0, 1, 2].map(|view| {
             let operand = &self.operands[view];
             Lines { data: operand.start(frame.memory), strides: operand.strides }

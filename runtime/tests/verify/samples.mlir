@@ -66,3 +66,18 @@ func @weight_matmul(%x: tensor<n x 20 x f32>, %scale: tensor<2 x 3 x f32>, %zero
   %y = quant.weight_matmul %x, %w, %scale, %zero {block = 16}
   return %y
 }
+
+func @scored(%q: tensor<2 x n x 8 x f32>, %table: tensor<5 x f32>, %ids: tensor<n x n x i8>, %sink: tensor<2 x 1 x 1 x f32>) {
+  %keys = prim.iota {size = n}
+  %queries = prim.reshape %keys : tensor<n x 1 x i64>
+  %is_seen = prim.le %keys, %queries
+  %bias = prim.gather %table, %ids {axis = 0}
+  %y = nn.attention %q, %q, %q, %is_seen, %bias, %sink {scale = 0.25, score = "select(x0, s + x1, -inf)", sink = true}
+  %z = nn.pointwise_attention %y, %q, %q, %is_seen {scale = 0.25, score = "select(x0, s * s, 0)"}
+  return %z
+}
+
+func @unmasked(%q: tensor<2 x n x 8 x f32>) {
+  %y = nn.attention %q, %q, %q {scale = 0.25}
+  return %y
+}

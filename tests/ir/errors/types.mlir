@@ -66,3 +66,33 @@ func @f(%c: tensor<i1>, %x: tensor<4xi8>) {
   %y = prim.if %c : buffer<4xf32> { yield %x } { yield %x }
   return %y
 }
+
+// -----
+func @f(%x: tensor<4 x 4 x f32>) {
+  %y = nn.attention %x, %x, %x {scale = 1.0, score = "s +"} // expected-error {{in `score`: expected a number, a variable or an op}}
+  return %y
+}
+
+// -----
+func @f(%x: tensor<4 x 4 x f32>) {
+  %y = nn.attention %x, %x, %x {scale = 1.0, score = "reduce_sum(s)"} // expected-error {{to be elementwise}}
+  return %y
+}
+
+// -----
+func @f(%x: tensor<4 x 4 x f32>) {
+  %y = nn.attention %x, %x, %x {scale = 1.0, score = "s + x1"} // expected-error {{found `x1`}}
+  return %y
+}
+
+// -----
+func @f(%x: tensor<4 x 4 x f32>) {
+  %y = nn.attention %x, %x, %x {scale = 1.0, score = "lt(s, 0)"} // expected-error {{expected `score` to give f32, found i1}}
+  return %y
+}
+
+// -----
+func @f(%x: tensor<4 x 4 x f32>) {
+  %y = nn.attention %x, %x, %x {scale = 1.0, score = "s * x0", sink = true} // expected-error {{expected 2 to 4 operands after `v`, found 0}}
+  return %y
+}

@@ -73,10 +73,11 @@ func.func @query_axis(%q: tensor<2 x s x 8 x f32>, %k: tensor<2 x t x 8 x f32>, 
   return %y
 }
 
-func.func @capped_scores(%q: tensor<2 x s x 8 x f32>, %k: tensor<2 x t x 8 x f32>, %v: tensor<2 x t x 8 x f32>) {
+func.func @rounded_scores(%q: tensor<2 x s x 8 x f32>, %k: tensor<2 x t x 8 x f32>, %v: tensor<2 x t x 8 x f32>) {
   %keys = prim.transpose %k {perm = [0, 2, 1]}
   %s = prim.matmul %q, %keys
-  %m = prim.tanh %s
+  %h = prim.cast %s : tensor<2 x s x t x f16>
+  %m = prim.cast %h : tensor<2 x s x t x f32>
   %p = nn.softmax %m {axis = 2}
   %y = prim.matmul %p, %v
   return %y

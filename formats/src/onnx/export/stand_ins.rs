@@ -90,7 +90,7 @@ fn runs_on(model: &Model, inputs: &IndexMap<String, Tensor>) -> Option<()> {
     }
     function[Function::BODY].yields = [&divisors[..], &indices].concat();
     function.remove_dead_ops();
-    let costly = [&prim::MATMUL, &prim::EINSUM, &nn::ATTENTION];
+    let costly = [&prim::MATMUL, &prim::EINSUM, &nn::ATTENTION, &nn::POINTWISE_ATTENTION];
     if function.all_ops().any(|op| {
         costly.contains(&op.kind) && !function.ty(op.result()).element_count().is_at_most(&MAX_SIZE.into())
     }) {

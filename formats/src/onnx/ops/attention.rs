@@ -1,6 +1,6 @@
 //! `Attention`, and the steps that ONNX Runtime's forms of it share.
 
-use eggfuse_dialects::nn::{self, ZeroRows};
+use eggfuse_dialects::nn::{self, Score, ZeroRows};
 use eggfuse_dialects::prim::{Binary, Prim, Reduction, Unary};
 use eggfuse_ir::{Dim, Elem, Result, Value, attrs};
 
@@ -9,12 +9,12 @@ use super::{Node, Operator, many};
 use crate::heads::{SWAP_HEADS, repeat_heads};
 use crate::onnx::elem_of;
 
-pub(super) const OPERATORS: &[Operator] = &[many("Attention", attention)
-    .note("one `nn.attention`, unless it has a `softcap` or is asked for its scores.")];
+pub(super) const OPERATORS: &[Operator] =
+    &[many("Attention", attention).note("one `nn.attention`, unless it is asked for its scores.")];
 
 /// Queries, keys and values as `[batch, heads, length, width]`, and what is known so far of their scores.
 pub(super) struct Heads {
-    q: Value,
+    pub q: Value,
     pub k: Value,
     pub v: Value,
     /// The shape of the scores.
@@ -23,6 +23,9 @@ pub(super) struct Heads {
     pub past: Dim,
     /// Query `i` sees the keys up to `i` plus this.
     pub causal: Option<Dim>,
+    /// Scaled products are held within this by a `tanh`, unless it is 0.
+    pub cap: f64,
+    pub sink: Option<Value>,
     bias: Option<Value>,
 }
 
@@ -67,7 +70,17 @@ impl Heads {
         let k =
             n.expect_shape("the keys' shape", k, &[batch.clone(), key_heads.clone(), keys.clone(), depth])?;
         let v = n.expect_shape("the values' shape", v, &[batch.clone(), key_heads, keys.clone(), width])?;
-        Ok(Heads { q, k, v, scores: [batch, heads, queries, keys], past, causal: None, bias: None })
+        Ok(Heads {
+            q,
+            k,
+            v,
+            scores: [batch, heads, queries, keys],
+            past,
+            causal: None,
+            cap: 0.0,
+            sink: None,
+            bias: None,
+        })
     }
 
     pub(super) fn add_bias(&mut self, n: &mut Node, bias: Value) -> Result<()> {
@@ -96,13 +109,20 @@ impl Heads {
 
     pub(super) fn attend(&self, n: &mut Node, scale: f64, zero_rows: Option<ZeroRows>) -> Result<Value> {
         let v = n.cast_like(self.v, self.q)?;
-        let operands: Vec<Value> = [self.q, self.k, v].into_iter().chain(self.bias).collect();
-        let attention = nn::Attention { scale, causal: self.causal.clone(), zero_rows };
+        let operands: Vec<Value> =
+            [self.q, self.k, v].into_iter().chain(self.bias).chain(self.sink).collect();
+        let (scale, score) = match self.cap {
+            0.0 => (scale, None),
+            cap => (scale / cap, Some(Score::capped(cap)?)),
+        };
+        let attention =
+            nn::Attention { scale, causal: self.causal.clone(), zero_rows, sink: self.sink.is_some(), score };
         n.op(&nn::ATTENTION, &operands, attention.attrs())
     }
 
     /// The result, and the scores after each of four steps: the product, the cap, the bias and the softmax.
-    fn attend_in_steps(&self, n: &mut Node, scale: f64, cap: f64, elem: Elem) -> Result<(Value, [Value; 4])> {
+    fn attend_in_steps(&self, n: &mut Node, scale: f64, elem: Elem) -> Result<(Value, [Value; 4])> {
+        let cap = self.cap;
         let q = n.cast(self.q, elem)?;
         let k = self.repeated(n, self.k, elem)?;
         let v = self.repeated(n, self.v, elem)?;
@@ -143,18 +163,18 @@ fn attention(n: &mut Node) -> Result<Vec<Value>> {
     }
     let mut heads = Heads::new(n, inputs, [n.optional(4), n.optional(5)])?;
     let scale = n.float("scale")?.map_or_else(|| heads.default_scale(n), Ok)?;
-    let cap = n.float("softcap")?.unwrap_or(0.0);
+    heads.cap = n.float("softcap")?.unwrap_or(0.0);
     let own = n.elem(inputs[0]);
     let precision = n.int("softmax_precision")?.map_or(Ok(own), elem_of)?.max(own).widened();
     let step = n.int("qk_matmul_output_mode")?.unwrap_or(0);
-    let is_fused = cap == 0.0 && !n.wants(3) && precision == own.widened();
+    let is_fused = !n.wants(3) && precision == own.widened();
     apply_mask_input(n, &mut heads)?;
     limit_positions(n, &mut heads, is_fused)?;
 
     let mut result = heads.attend(n, scale, Some(ZeroRows::Masked))?;
     let mut scores = None;
     if !is_fused {
-        let (wide, steps) = heads.attend_in_steps(n, scale, cap, precision)?;
+        let (wide, steps) = heads.attend_in_steps(n, scale, precision)?;
         let shown = usize::try_from(step).ok().and_then(|step| steps.get(step));
         let shown =
             shown.ok_or_else(|| format!("expected `qk_matmul_output_mode` to be 0 to 3, found {step}"))?;

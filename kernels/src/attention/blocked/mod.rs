@@ -1,113 +1,118 @@
-//! Attention for many queries, a panel or two of them to a task.
+//! Attention for many queries.
 //!
-//! Everything is held transposed, with a query to a lane: `scores' = K * Q'` and `output' = V' * weights'`.
-//! So K and V are the microkernel's left operands, which it reads in place, and the softmax needs no
-//! operation across lanes.
+//! A [`task`] takes a few hundred queries of one head through its keys, a block at a time. It copies each block for the
+//! microkernel ([`pack`]), and then takes one tile of queries after another through a [`step`] of the running softmax.
+//! A query is a row of the scores, and the keys lie in the lanes.
 
-mod mask;
-mod products;
+mod pack;
+mod step;
 mod task;
+mod upcoming;
 
-use std::ops::Range;
+use std::sync::OnceLock;
 
-use super::skip::Findings;
-use super::{Attention, AttentionShape, Head};
-use crate::microkernel::{MAX_PANEL_COLS, panel_cols};
+use super::outline::TILE_QUERIES;
+use super::{Attention, AttentionShape};
+use crate::microkernel::{Encoding, MAX_PANEL_COLS};
 use crate::scratch::Layout;
+use crate::simd::MAX_LANES;
 use crate::split::EvenSplit;
 use crate::view::AssertSync;
-use crate::{Cpu, Isa, Pool};
+use crate::{Cpu, Pool};
 use task::Task;
 
-/// The most keys in a block: its scores should stay in L1.
-const BLOCK_KEYS: usize = 64;
+/// The keys in a block. A tile's scores should stay in L1, and a task's other buffers in L2.
+const BLOCK_KEYS: usize = 256;
+/// The distance between rows of scores, which keeps them from competing for a few sets of the cache.
+const SCORE_STRIDE: usize = BLOCK_KEYS + MAX_LANES;
+const MAX_TASK_TILES: usize = 12;
+/// Copying a block takes about as long as multiplying it with this many queries.
+const PACKING_COST: usize = 8;
 
-/// Two narrow panels share each load of K and V, whose strided rows often collide in L1.
-const fn task_queries(isa: Isa) -> usize {
-    if 2 * panel_cols(isa) <= MAX_PANEL_COLS { 2 * panel_cols(isa) } else { panel_cols(isa) }
-}
-
-/// Offsets into one worker's scratch, in floats. Each buffer's rows have a lane for each of a task's queries.
+/// Offsets into one worker's scratch, in floats.
+#[derive(Clone, Copy)]
 struct Buffers {
+    /// For each query of the task: itself, scaled; the weighted sum of the values so far; and a vector whose lanes sum
+    /// to the total of the weights.
     queries: usize,
-    scores: usize,
-    /// A block of `bias` or of `keep`.
-    mask: usize,
-    /// The weighted sum of the values so far.
     weighted: usize,
-    /// One row each: the largest score so far, and the sum of the weights relative to it.
-    max: usize,
-    total: usize,
+    totals: usize,
+    /// The distances between the rows of the first two.
+    query_stride: usize,
+    value_stride: usize,
+    /// A block, as panels.
+    keys: usize,
+    values: usize,
+    /// Of one tile. Keys pass through `staging` on their way to bf16.
+    scores: usize,
+    staging: usize,
     floats: usize,
 }
 
 impl Buffers {
     fn new(shape: &AttentionShape<'_>) -> Buffers {
+        let rows = shape.queries.min(MAX_TASK_TILES * TILE_QUERIES);
+        let [query_stride, value_stride] =
+            [shape.depth, shape.value_depth].map(|depth| depth.next_multiple_of(MAX_LANES));
         let mut layout = Layout::default();
-        let mut rows = |count: usize| layout.add(count * MAX_PANEL_COLS);
         Buffers {
-            queries: rows(shape.depth),
-            scores: rows(BLOCK_KEYS),
-            mask: rows(BLOCK_KEYS),
-            weighted: rows(shape.value_depth),
-            max: rows(1),
-            total: rows(1),
+            queries: layout.add(rows * query_stride),
+            weighted: layout.add(rows * value_stride),
+            totals: layout.add(rows * MAX_LANES),
+            query_stride,
+            value_stride,
+            keys: layout.add(BLOCK_KEYS * shape.depth),
+            values: layout.add(BLOCK_KEYS * value_stride),
+            scores: layout.add(TILE_QUERIES * SCORE_STRIDE),
+            staging: layout.add(MAX_PANEL_COLS * query_stride / 2),
             floats: layout.floats(),
         }
     }
 }
 
-/// Each worker's [`Buffers`], then [`Findings`] for as many tasks as the narrowest panels make.
+/// Each worker's [`Buffers`], and then for each head the length of its longest key.
 pub(super) fn scratch_floats(shape: &AttentionShape<'_>, threads: usize) -> usize {
-    let tasks = shape.matrices() * shape.queries.div_ceil(task_queries(Isa::Scalar));
-    Buffers::new(shape).floats * threads + tasks * size_of::<Findings>().div_ceil(size_of::<f32>())
+    Buffers::new(shape).floats * threads
+        + shape.matrices() * size_of::<OnceLock<f32>>().div_ceil(size_of::<f32>())
 }
 
 /// # Safety
 /// As for [`Attention::run`]; `scratch` holds [`scratch_floats`].
 pub(super) unsafe fn run(attention: &Attention<'_>, cpu: &Cpu, pool: &Pool, scratch: *mut f32) {
-    let shape = &attention.shape;
-    let buffers = Buffers::new(shape);
-    let panels = EvenSplit::at_most(shape.queries.div_ceil(cpu.lanes()), task_queries(cpu.isa) / cpu.lanes());
-    let tasks = shape.matrices() * panels.parts;
+    let (shape, threads) = (&attention.shape, pool.threads());
+    let (buffers, heads, tiles) = (Buffers::new(shape), shape.matrices(), shape.tiles());
+    // More parts balance the workers better, but each copies the keys and values again.
+    let fewest = tiles.div_ceil(MAX_TASK_TILES);
+    let time =
+        |&parts: &usize| (heads * parts).div_ceil(threads) * (shape.queries.div_ceil(parts) + PACKING_COST);
+    let parts = (fewest..=tiles.min(fewest + threads - 1)).min_by_key(time).unwrap_or(fewest);
+    let split = EvenSplit::new(tiles, parts);
     // SAFETY: the scratch has aligned room for these after the buffers.
-    let findings = unsafe {
-        let findings = scratch.add(buffers.floats * pool.threads()).cast::<Findings>();
-        (0..tasks).for_each(|task| findings.add(task).write(Findings::default()));
-        std::slice::from_raw_parts(findings, tasks)
+    let longest_keys = unsafe {
+        let cells = scratch.add(buffers.floats * threads).cast::<OnceLock<f32>>();
+        (0..heads).for_each(|head| cells.add(head).write(OnceLock::new()));
+        std::slice::from_raw_parts(cells, heads)
     };
+    let encoding =
+        if shape.multiplies_bf16(attention.precision, cpu) { Encoding::Bf16Pairs } else { Encoding::F32 };
     // SAFETY: tasks write disjoint rows of the output, and workers disjoint parts of the scratch.
     let shared = unsafe { AssertSync::new((attention, scratch)) };
-    pool.run_sized(tasks, shape.vector_operations(cpu), &|index, worker| {
-        let &(attention, scratch) = shared.get();
-        let (head, panel) = (index / panels.parts, index % panels.parts);
-        let place = |index: usize| {
-            let vectors = panels.range(index % panels.parts);
-            let queries = vectors.start * cpu.lanes()..shape.queries.min(vectors.end * cpu.lanes());
-            Place { head: attention.head(index / panels.parts), queries }
-        };
-        let same_bias =
-            attention.bias.map_or(0, |bias| shape.first_alike(head, |axis| bias.is_broadcast(axis)));
-        let same_keys = shape.first_alike(head, |axis| attention.shares_keys(axis));
-        let vectors = panels.range(panel).len();
-        let own = place(index);
+    pool.run_sized(heads * parts, shape.vector_operations(cpu), &|index, worker| {
+        let (&(attention, scratch), matrix) = (shared.get(), index / parts);
+        // Later queries mostly see more keys, and the short tasks should come last.
+        let tiles_of = |index: usize| split.range(parts - 1 - index % parts);
+        let (tiles, next) = (tiles_of(index), (index + 1) % (heads * parts));
         cpu.isa.dispatch(Task {
             attention,
-            head: own.head,
-            queries: own.queries,
-            next: place((index + 1) % tasks),
-            vectors,
-            width: vectors * cpu.lanes(),
+            matrix,
+            head: attention.head(matrix),
+            queries: tiles.start * TILE_QUERIES..shape.queries.min(tiles.end * TILE_QUERIES),
+            next: (attention.head(next / parts), tiles_of(next).start * TILE_QUERIES),
+            encoding,
             buffers: &buffers,
             scratch: scratch.wrapping_add(worker * buffers.floats),
-            bias_outline: &findings[same_bias * panels.parts + panel].bias,
-            keys_and_values_are_modest: &findings[same_keys].keys_and_values_are_modest,
+            longest_key: &longest_keys[shape.first_alike(matrix, |axis| attention.shares_keys(axis))],
+            worker,
         });
     });
-}
-
-/// What one task works on.
-struct Place {
-    head: Head,
-    queries: Range<usize>,
 }

@@ -1,31 +1,66 @@
-//! One panel of queries against all of its keys.
+//! Some tiles of one head's queries against the keys that they see.
 
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use super::{BLOCK_KEYS, Buffers, Place};
-use crate::attention::skip::{self, BiasOutline};
-use crate::attention::softmax::{column_max, normalise, weigh_column, weight};
-use crate::attention::{Attention, Head, Matrix};
-use crate::copy::{ReadAsF32, Target, copy_block};
-use crate::simd::{Kernel, Simd};
-use crate::split::EvenSplit;
+use super::upcoming::Upcoming;
+use super::{BLOCK_KEYS, Buffers, MAX_TASK_TILES};
+use crate::attention::outline::{Outline, TILE_QUERIES};
+use crate::attention::softmax::Ending;
+use crate::attention::{Attention, AttentionShape, Head, Matrix};
+use crate::copy::ReadAsF32;
+use crate::microkernel::Encoding;
+use crate::simd::{Kernel, MAX_LANES, Simd};
 
 /// Every `unsafe` block of its methods stays within what [`run`](super::run) was promised: these queries,
 /// keys that one of them sees, and this worker's buffers.
 pub(super) struct Task<'a> {
     pub(super) attention: &'a Attention<'a>,
+    /// The index of `head` in the batch.
+    pub(super) matrix: usize,
     pub(super) head: Head,
     pub(super) queries: Range<usize>,
-    /// The task that this worker most likely takes next.
-    pub(super) next: Place,
-    /// The vectors, and the floats, in a row of each buffer.
-    pub(super) vectors: usize,
-    pub(super) width: usize,
+    /// The head and the first query of the task that this worker most likely takes next.
+    pub(super) next: (Head, usize),
+    pub(super) encoding: Encoding,
     pub(super) buffers: &'a Buffers,
     pub(super) scratch: *mut f32,
-    pub(super) bias_outline: &'a OnceLock<BiasOutline>,
-    pub(super) keys_and_values_are_modest: &'a OnceLock<bool>,
+    /// Shared with the tasks that have the same keys and values. It is NaN unless those are all finite.
+    pub(super) longest_key: &'a OnceLock<f32>,
+    pub(super) worker: usize,
+}
+
+/// One tile of queries on its way through the keys.
+pub(super) struct Progress<'a> {
+    pub(super) queries: Range<usize>,
+    pub(super) sweep: Sweep<'a>,
+    /// Whether its rows of `weighted` and `totals` have been written.
+    pub(super) has_started: bool,
+    /// The largest score of each row so far, padded to whole vectors.
+    pub(super) maxima: [f32; TILE_QUERIES.next_multiple_of(MAX_LANES)],
+}
+
+/// The keys that a tile takes next: first those that are visible, and then the others if it must.
+#[derive(Clone, Copy)]
+pub(super) struct Sweep<'a> {
+    pub(super) outline: Option<&'a Outline>,
+    is_of_hidden: bool,
+    /// It takes none from here on.
+    end: usize,
+}
+
+impl Sweep<'_> {
+    /// Calls `visit` on each of its parts of `keys`.
+    #[inline(always)]
+    fn for_each_part(self, keys: Range<usize>, mut visit: impl FnMut(Range<usize>)) {
+        let keys = keys.start..keys.end.min(self.end);
+        match self.outline {
+            _ if keys.is_empty() => {}
+            None => visit(keys),
+            Some(outline) if self.is_of_hidden => outline.visible.gaps(keys).for_each(visit),
+            Some(outline) => outline.visible.within(keys).for_each(visit),
+        }
+    }
 }
 
 impl Kernel for Task<'_> {
@@ -33,168 +68,142 @@ impl Kernel for Task<'_> {
 
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
-        let shape = &self.attention.shape;
-        self.transpose_in(simd, self.head.q, 0..shape.depth, self.buffers.queries);
-        for vector in 0..self.vectors {
-            self.scale(simd, self.buffers.queries, shape.depth, vector, simd.splat(self.attention.scale));
+        let mut tiles: [_; MAX_TASK_TILES] = std::array::from_fn(|index| self.start(index));
+        let tiles = &mut tiles[..self.queries.len().div_ceil(TILE_QUERIES)];
+        self.pack_queries(simd);
+        self.sweep(simd, tiles);
+        for tile in tiles.iter_mut() {
+            let end = if self.needs_hidden_keys(simd, tile) { tile.sweep.end } else { 0 };
+            tile.sweep = Sweep { is_of_hidden: true, end, ..tile.sweep };
         }
-        self.fill(simd, self.buffers.max, 1, f32::NEG_INFINITY);
-        self.fill(simd, self.buffers.total, 1, 0.0);
-        self.fill(simd, self.buffers.weighted, shape.value_depth, 0.0);
-
-        let visible = self.attention.visible_keys(self.queries.end - 1);
-        let outline = match self.head.bias {
-            Some(bias) => find(
-                simd,
-                self.bias_outline,
-                #[inline(always)]
-                || {
-                    // SAFETY: see `Task`.
-                    unsafe { BiasOutline::scan(simd, bias, self.queries.clone(), visible) }
-                },
-            ),
-            None => BiasOutline::without_bias(visible),
-        };
-        let BiasOutline { unmasked, zero } = outline;
-        self.attend(simd, unmasked.clone(), &zero);
-        if unmasked.len() < visible && !self.can_skip_masked_keys(simd) {
-            self.attend(simd, 0..unmasked.start, &zero);
-            self.attend(simd, unmasked.end..visible, &zero);
+        self.sweep(simd, tiles);
+        for tile in tiles {
+            self.finish(simd, tile);
         }
-        self.finish(simd);
     }
 }
 
-impl Task<'_> {
+impl<'a> Task<'a> {
+    /// The row of `query` in a buffer that has one for each query of the task.
     #[inline(always)]
-    pub(super) fn at<S: Simd>(&self, buffer: usize, row: usize, vector: usize) -> *mut f32 {
-        self.scratch.wrapping_add(buffer + row * self.width + vector * S::LANES)
+    pub(super) fn row(&self, buffer: usize, stride: usize, query: usize) -> *mut f32 {
+        self.scratch.wrapping_add(buffer + (query - self.queries.start) * stride)
     }
 
-    #[inline(always)]
-    fn fill<S: Simd>(&self, simd: S, buffer: usize, rows: usize, value: f32) {
-        for vector in 0..rows * self.vectors {
-            // SAFETY: see `Task`.
-            unsafe { simd.store(self.at::<S>(buffer, 0, vector), simd.splat(value)) };
+    fn start(&self, index: usize) -> Progress<'a> {
+        let first = self.queries.start + index * TILE_QUERIES;
+        let queries = first..self.queries.end.min(first + TILE_QUERIES);
+        let scoring = self.attention.scoring.filter(|_| !queries.is_empty());
+        let outline = scoring.map(|scoring| scoring.outline(self.matrix, first / TILE_QUERIES));
+        Progress {
+            sweep: Sweep { outline, is_of_hidden: false, end: self.attention.visible_keys(queries.end - 1) },
+            queries,
+            has_started: false,
+            maxima: [f32::NEG_INFINITY; _],
         }
     }
 
-    /// Copies these `cols` of the queries' rows in `matrix` to rows of `buffer`.
-    pub(super) fn transpose_in<S: Simd, T: ReadAsF32>(
-        &self,
-        simd: S,
-        matrix: Matrix<T>,
-        cols: Range<usize>,
-        buffer: usize,
-    ) {
-        let to = Target::scratch(self.at::<S>(buffer, 0, 0), self.width, cols.len(), self.queries.len());
-        // SAFETY: see `Task`.
-        unsafe { copy_block(simd, matrix.at(self.queries.start, cols.start), [1, matrix.stride], to) };
-    }
-
-    /// Multiplies one vector of each of a buffer's first `rows` by `factor`.
-    #[inline(always)]
-    fn scale<S: Simd>(&self, simd: S, buffer: usize, rows: usize, vector: usize, factor: S::V) {
-        let mut at = self.at::<S>(buffer, 0, vector);
-        for _ in 0..rows {
-            // SAFETY: see `Task`.
-            unsafe { simd.store(at, simd.mul(simd.load(at), factor)) };
-            at = at.wrapping_add(self.width);
+    /// Takes each tile through the keys of its sweep. Blocks that none of them needs cost nothing.
+    fn sweep<S: Simd>(&self, simd: S, tiles: &mut [Progress<'_>]) {
+        let span = |tiles: &[Progress<'_>], keys: Range<usize>| {
+            let (mut start, mut end) = (usize::MAX, 0);
+            for tile in tiles {
+                tile.sweep.for_each_part(keys.clone(), |part| {
+                    (start, end) = (start.min(part.start), end.max(part.end));
+                });
+            }
+            start..end
+        };
+        let AttentionShape { keys, depth, value_depth, .. } = self.attention.shape;
+        let mut following = span(tiles, 0..keys).next();
+        while let Some(first) = following {
+            let block = first..(first + 1).next_multiple_of(BLOCK_KEYS);
+            self.pack_block(simd, span(tiles, block.clone()));
+            following = span(tiles, block.end..keys).next();
+            let (head, key) = following.map_or((self.next.0, 0), |key| (self.head, key));
+            let if_last = |cols| if following.is_none() { cols } else { 0 };
+            let mut upcoming = Upcoming([
+                (self.head.output, self.queries.start, if_last(value_depth)),
+                (head.q, self.next.1, if_last(depth)),
+                (head.k, key, depth),
+                (head.v, key, value_depth),
+            ]);
+            for tile in tiles.iter_mut() {
+                tile.sweep.for_each_part(block.clone(), |part| self.step(simd, tile, part, &mut upcoming));
+            }
         }
     }
 
-    /// Whether the keys that the bias masks are sure to add nothing to what has been summed.
+    /// Whether the keys that the outline hides might add something to what has been summed.
     #[inline(always)]
-    fn can_skip_masked_keys<S: Simd>(&self, simd: S) -> bool {
+    fn needs_hidden_keys<S: Simd>(&self, simd: S, tile: &Progress<'_>) -> bool {
+        let Sweep { outline, end, .. } = tile.sweep;
+        let Some(outline) = outline.filter(|own| own.visible.gaps(0..end).next().is_some()) else {
+            return false;
+        };
         let (Attention { shape, scale, .. }, Head { q, k, v, .. }) = (self.attention, self.head);
-        let keys = self.attention.visible_keys(shape.queries - 1);
+        let keys = 0..self.attention.visible_keys(shape.queries - 1);
         // SAFETY: see `Task`; the head's last query sees these keys.
-        unsafe {
-            let maxima = std::slice::from_raw_parts(self.at::<S>(self.buffers.max, 0, 0), self.queries.len());
-            maxima.iter().all(|&max| max > skip::UNMASKED)
-                && scale.abs() * (shape.depth as f32) < skip::MODEST
-                && skip::is_modest(simd, q, self.queries.clone(), shape.depth)
-                && find(
-                    simd,
-                    self.keys_and_values_are_modest,
-                    #[inline(always)]
-                    || {
-                        skip::is_modest(simd, k, 0..keys, shape.depth)
-                            && skip::is_modest(simd, v, 0..keys, shape.value_depth)
-                    },
-                )
-        }
+        let bound = unsafe {
+            // Waiting for another task's scan could take longer than repeating it.
+            let longest_key = self.longest_key.get().copied().unwrap_or_else(|| {
+                let values = longest(simd, v, keys.clone(), shape.value_depth);
+                let length = longest(simd, k, keys, shape.depth) + 0.0 * values;
+                *self.longest_key.get_or_init(|| length)
+            });
+            // Twice what the products can be, for their rounding.
+            2.0 * scale.abs() * longest(simd, q, tile.queries.clone(), shape.depth) * longest_key
+        };
+        !outline.hides(bound, &tile.maxima[..tile.queries.len()])
     }
 
-    /// Adds `keys` to the running softmax. Those that are `unbiased` have a bias of 0.
-    fn attend<S: Simd>(&self, simd: S, keys: Range<usize>, unbiased: &Range<usize>) {
-        let blocks = EvenSplit::at_most(keys.len(), BLOCK_KEYS);
-        for block in (0..blocks.parts).map(|block| blocks.range(block)).filter(|block| !block.is_empty()) {
-            let block = keys.start + block.start..keys.start + block.end;
-            let is_last = block.end == keys.end;
-            self.score(simd, &block, is_last);
-            simd.vectorize(
-                #[inline(always)]
-                || {
-                    self.mask(simd, &block, unbiased);
-                    self.weigh(simd, &block);
-                },
-            );
-            self.add_values(simd, &block, is_last);
-        }
-    }
-
-    /// Turns a block's scores into weights, and rescales the earlier sums to the new maximum.
     #[inline(always)]
-    fn weigh<S: Simd>(&self, simd: S, keys: &Range<usize>) {
-        let (shape, buffers, width) = (self.attention.shape, self.buffers, self.width);
-        for vector in 0..self.vectors {
-            let [scores, max_at, total_at] =
-                [buffers.scores, buffers.max, buffers.total].map(|buffer| self.at::<S>(buffer, 0, vector));
+    fn finish<S: Simd>(&self, simd: S, tile: &Progress<'_>) {
+        let (Buffers { weighted, totals, value_stride, .. }, width) =
+            (*self.buffers, self.attention.shape.value_depth);
+        for (query, &max) in tile.queries.clone().zip(&tile.maxima) {
+            let (from, to) =
+                (self.row(weighted, value_stride, query), self.head.output.at(query, 0).cast_mut());
             // SAFETY: see `Task`.
             unsafe {
-                let old_max = simd.load(max_at);
-                let max = column_max(simd, scores, width, keys.len(), old_max);
-                let total = weigh_column(simd, scores, width, keys.len(), max);
-                let (decay, old_total) = (weight(simd, old_max, max), simd.load(total_at));
-                simd.store(max_at, max);
-                simd.store(total_at, simd.fma(old_total, decay, total));
-                if !simd.all(simd.eq(old_total, simd.zero())) {
-                    self.scale(simd, buffers.weighted, shape.value_depth, vector, decay);
+                let total = match tile.has_started {
+                    true => simd.reduce_sum(simd.load(self.row(totals, MAX_LANES, query))),
+                    false => 0.0,
+                };
+                let ending = Ending::new(simd, self.attention.weighting, [max, total], self.head.sink(query));
+                for col in (0..width).step_by(S::LANES) {
+                    let result = ending
+                        .apply(simd, if tile.has_started { simd.load(from.add(col)) } else { simd.zero() });
+                    match col + S::LANES <= width {
+                        true => simd.store(to.add(col), result),
+                        false => simd.store_partial(to.add(col), width - col, result),
+                    }
                 }
             }
-        }
-    }
-
-    #[inline(always)]
-    fn finish<S: Simd>(&self, simd: S) {
-        let (value_depth, zeroed) = (self.attention.shape.value_depth, self.attention.zeroed_rows());
-        let Buffers { weighted, total, .. } = *self.buffers;
-        let to = Target {
-            data: self.head.output.at(self.queries.start, 0).cast_mut(),
-            row_stride: self.head.output.stride,
-            rows: self.queries.len(),
-            cols: value_depth,
-            padded: false,
-        };
-        // SAFETY: see `Task`.
-        unsafe {
-            for vector in 0..self.vectors {
-                let total = simd.load(self.at::<S>(total, 0, vector));
-                for row in 0..value_depth {
-                    let weighted = self.at::<S>(weighted, row, vector);
-                    simd.store(weighted, normalise(simd, simd.load(weighted), total, zeroed));
-                }
-            }
-            copy_block(simd, self.at::<S>(weighted, 0, 0), [1, self.width as isize], to);
         }
     }
 }
 
-/// The finding in `cell`, from `scan` if no other task has made it yet.
-fn find<S: Simd, T: Clone>(simd: S, cell: &OnceLock<T>, scan: impl FnOnce() -> T) -> T {
-    cell.get().cloned().unwrap_or_else(|| {
-        let finding = simd.vectorize(scan);
-        cell.get_or_init(|| finding).clone()
-    })
+/// At least the length of the longest of these `rows`, and not finite if an element is not.
+///
+/// # Safety
+/// The first `cols` elements of each are readable.
+unsafe fn longest<S: Simd>(simd: S, matrix: Matrix, rows: Range<usize>, cols: usize) -> f32 {
+    simd.vectorize(
+        #[inline(always)]
+        || {
+            // Each lane has its own longest row. Unlike a maximum, a total keeps a NaN.
+            let (mut most, mut total) = (simd.zero(), simd.zero());
+            for row in rows {
+                let mut squares = simd.zero();
+                for col in (0..cols).step_by(S::LANES) {
+                    // SAFETY: the caller's promise.
+                    let x = unsafe { f32::load_lanes(simd, matrix.at(row, col), S::LANES.min(cols - col)) };
+                    squares = simd.fma(x, x, squares);
+                }
+                (most, total) = (simd.max(most, squares), simd.add(total, squares));
+            }
+            simd.reduce_sum(most).sqrt() + 0.0 * simd.reduce_sum(total)
+        },
+    )
 }

@@ -6,7 +6,9 @@ use eggfuse_dialects::nn::{self, Attended, Attention};
 use eggfuse_dialects::prim::{self, Binary, Choice};
 use eggfuse_ir::{Attrs, Dim, Elem, OpKind, Relayout, Shape, Trait};
 
-use super::scores::Scores;
+use super::score_body::ScoreBody;
+use super::scores::{Descent, Scores};
+use super::sinks::as_sliced_softmax;
 use super::weights::Weights;
 use super::{Rule, rule};
 use crate::fusion::budgets::{CHAIN, Fuel};
@@ -17,13 +19,15 @@ use crate::fusion::numerics::{equal, hides, shortened};
 use crate::fusion::views::Sum;
 
 const ATTENTION: &[OpKind] = &[&nn::ATTENTION];
+const EITHER: &[OpKind] = &nn::ATTENTIONS;
 
 #[rustfmt::skip]
 pub(super) static RULES: &[Rule] = &[
-    rule("attention", Rounding, "softmax(mask(scale q @ kᵀ)) @ v = attention(q, k, v, mask), in any layout", &[&prim::MATMUL], attention),
-    rule("attention-scale", Rounding, "attention(a q, b k, v, scale) = attention(q, k, v, a b scale)", ATTENTION, scale),
-    rule("attention-batch", Exact, "attention(merge(q), merge(k), merge(v)) = merge(attention(q, k, v)) for batch axes", ATTENTION, unmerged_batch),
-    rule("attention-grouped-heads", Exact, "attention(q, repeat(k), repeat(v)) = attention(q, k, v) for heads", ATTENTION, grouped_heads),
+    rule("attention", Rounding, "softmax(f(scale q @ kᵀ), sink) @ v = attention(q, k, v, f, sink) for an elementwise f, in any layout", &[&prim::MATMUL], attention),
+    rule("attention-sum", Rounding, "(a ± b) @ v = a @ v ± b @ v if both a and b come from a softmax", &[&prim::MATMUL], sum),
+    rule("attention-scale", Rounding, "attention(a q, b k, v, scale) = attention(q, k, v, a b scale)", EITHER, scale),
+    rule("attention-batch", Exact, "attention(merge(q), merge(k), merge(v)) = merge(attention(q, k, v)) for batch axes", EITHER, unmerged_batch),
+    rule("attention-grouped-heads", Exact, "attention(q, repeat(k), repeat(v)) = attention(q, k, v) for heads", EITHER, grouped_heads),
     rule("attention-causal", Rounding, "attention(q, k, v, triangular mask) = attention(q, k, v, causal)", ATTENTION, causal),
 ];
 
@@ -34,70 +38,81 @@ fn attention(g: &mut Graph, node: &Node) -> Option<Id> {
     }
     // vᵀ @ pᵀ = (p @ v)ᵀ
     if g.distance(b, &nn::SOFTMAX).is_none() {
-        return explain_other_weights(g, a);
+        return as_sliced_softmax(g, a).and_then(|weights| attend(g, weights, b, elem));
     }
     let (weights, v) = (g.transpose_matrices(b)?, g.transpose_matrices(a)?);
     let result = attend(g, weights, v, elem)?;
     g.transpose_matrices(result)
 }
 
-/// Notes a product of two batches of activations that some other function turns into weights.
-fn explain_other_weights(g: &mut Graph, weights: Id) -> Option<Id> {
-    let function = g.nodes(weights).iter().find(|node| node.unary().is_some())?.clone();
-    let mut scores = g.scaled(function.operands[0]).1;
-    if let Some(masked) = g.source(scores, Binary::Add.kind()) {
-        scores = g.scaled(masked).1;
-    }
-    if g.as_op(scores, &prim::MATMUL)?.operands.iter().any(|&x| g.rank(x) <= 2) {
-        return None;
-    }
-    g.decline(
-        weights,
-        &nn::ATTENTION,
-        format!("the weights come from {}, not from a softmax", function.kind.name),
-    )
+/// So each softmax can become an attention.
+fn sum(g: &mut Graph, node: &Node) -> Option<Id> {
+    let v = node.operands[1];
+    g.distance(node.operands[0], &nn::SOFTMAX)?;
+    let (factor, weights) = g.scaled(node.operands[0]);
+    let nodes = g.readings(weights);
+    let is_weights =
+        |&x: &Id| g.distance(x, &nn::SOFTMAX).is_some() && matrix(g.ty(x)) == matrix(g.ty(weights));
+    let is_sum = |sum: &&Node| {
+        matches!(sum.binary(), Some(Binary::Add | Binary::Sub)) && sum.operands.iter().all(is_weights)
+    };
+    let sum = nodes.iter().find(is_sum)?;
+    let [a, b] = [0, 1].map(|at| g.op(&prim::MATMUL, &[sum.operands[at], v], Attrs::default()));
+    g.op(sum.kind, &[a?, b?], Attrs::default()).and_then(|sum| g.scale(sum, factor))
 }
 
 fn attend(g: &mut Graph, probabilities: Id, v: Id, elem: Elem) -> Option<Id> {
-    let weights = Weights::of(g, probabilities, elem)?;
-    let Scores { q, keys, scale, bias, keep } = match Scores::of(g, weights.scores, elem) {
+    let Weights { anchor, scores, sink, zero_rows, row_ops } = Weights::of(g, probabilities, elem)?;
+    let Scores { q, keys, scale, body, bias, keep } = match Descent::from(g, scores)?.scores(g, elem) {
         Ok(scores) => scores,
         Err(obstacle) => {
-            let reason = format!("{} stands between the scores and the softmax", obstacle?.kind.name);
-            return g.decline(weights.anchor, &nn::ATTENTION, reason);
+            let reason = format!("{} stands between the scores and the softmax", obstacle.kind.name);
+            return g.decline(anchor, &nn::ATTENTION, reason);
         }
     };
     if g.facts(keys).is_constant && g.facts(v).is_constant {
-        return g.decline(
-            weights.anchor,
-            &nn::ATTENTION,
-            "the keys and values are weights, which matmuls pack",
-        );
+        return g.decline(anchor, &nn::ATTENTION, "the keys and values are weights, which matmuls pack");
     }
-    let k = g.transpose_matrices(keys)?;
-    let rank = g.rank(probabilities).max(g.rank(v));
-    let mut operands = [q, k, v].into_iter().map(|x| g.with_rank(x, rank)).collect::<Option<Operands>>()?;
-    operands.extend(mask_operands(g, bias, keep, g.elem(q))?);
-    let attrs =
-        Attention { scale: shortened(elem, scale), causal: None, zero_rows: weights.zero_rows }.attrs();
-    let mut result = g.op(&nn::ATTENTION, &operands, attrs.clone()).or_else(|| {
-        // The mask has batch axes that the others lack.
-        let batch = &g.shape(weights.scores)[..g.rank(weights.scores) - 2];
-        let shape = [batch, &g.shape(q)[g.rank(q) - 2..]].concat();
-        operands[0] = g.broadcast(q, &shape).and_then(|q| g.with_rank(q, rank))?;
-        g.op(&nn::ATTENTION, &operands, attrs)
-    })?;
-    for (mut node, at) in weights.row_ops {
+    let score = match body.as_ref().map(ScoreBody::score) {
+        Some(None) => return g.decline(anchor, &nn::ATTENTION, "the function of the scores is too long"),
+        score => score.flatten(),
+    };
+    let attention =
+        Attention { zero_rows, sink: sink.is_some(), score, ..Attention::scaled(shortened(elem, scale)) };
+    let bias = bias_before(g, bias, keep, g.elem(q))?;
+    let read = body.into_iter().flat_map(|body| body.operands);
+    let more: Operands = bias.into_iter().chain(keep).chain(read).chain(sink).collect();
+    let mut result = attention_op(g, &nn::ATTENTION, &attention, [q, keys, v], &more, scores)?;
+    for (mut node, at) in row_ops {
         node.operands[at] = result;
         result = g.op(node.kind, &node.operands, Attrs::default())?;
     }
     Some(result)
 }
 
-/// The operands after `v`. They are positional, so `keep` needs a bias before it.
-fn mask_operands(g: &mut Graph, bias: Option<Id>, keep: Option<Id>, elem: Elem) -> Option<Operands> {
-    let bias = if bias.is_none() && keep.is_some() { Some(g.scalar(elem, 0.0)?) } else { bias };
-    Some(bias.into_iter().chain(keep).collect())
+/// Either attention, for transposed `keys` and the operands after `v`. `scores` is the class of what it weighs by.
+pub(super) fn attention_op(
+    g: &mut Graph,
+    kind: OpKind,
+    attention: &Attention,
+    [q, keys, v]: [Id; 3],
+    more: &[Id],
+    scores: Id,
+) -> Option<Id> {
+    let (k, rank) = (g.transpose_matrices(keys)?, g.rank(scores).max(g.rank(v)));
+    let mut operands = [q, k, v].into_iter().map(|x| g.with_rank(x, rank)).collect::<Option<Operands>>()?;
+    operands.extend_from_slice(more);
+    g.op(kind, &operands, attention.attrs()).or_else(|| {
+        // A mask has batch axes that the others lack.
+        let shape = [&g.shape(scores)[..g.rank(scores) - 2], &g.shape(q)[g.rank(q) - 2..]].concat();
+        operands[0] = g.broadcast(q, &shape).and_then(|q| g.with_rank(q, rank))?;
+        g.op(kind, &operands, attention.attrs())
+    })
+}
+
+/// The operands are positional, so `keep` needs a bias before it.
+fn bias_before(g: &mut Graph, bias: Option<Id>, keep: Option<Id>, elem: Elem) -> Option<Option<Id>> {
+    if bias.is_none() && keep.is_some() { g.scalar(elem, 0.0).map(Some) } else { Some(bias) }
 }
 
 fn scale(g: &mut Graph, node: &Node) -> Option<Id> {
@@ -195,7 +210,8 @@ fn unrepeated(g: &mut Graph, x: Id, axis: usize, mut fuel: Fuel) -> Option<Id> {
 
 fn causal(g: &mut Graph, node: &Node) -> Option<Id> {
     let mut attention = Attention::of(&node.attrs);
-    let Attended { q, k, bias, keep, .. } = Attended::of(&node.operands);
+    let operands = Attended::of(&node.operands, &attention);
+    let Attended { q, k, bias, keep, .. } = operands;
     let scores = [q, k].map(|x| matrix(g.ty(x))[0].clone());
     let (offset, bias) = without_causal_bias(g, bias.filter(|_| attention.causal.is_none())?, &scores)?;
     let keep = keep.and_then(|keep| match without_causal_condition(g, keep, &scores) {
@@ -203,9 +219,8 @@ fn causal(g: &mut Graph, node: &Node) -> Option<Id> {
         _ => Some(keep),
     });
     attention.causal = Some(offset);
-    let mut operands = Operands::from(&node.operands[..3]);
-    operands.extend(mask_operands(g, bias, keep, node.ty.elem())?);
-    g.op(node.kind, &operands, attention.attrs())
+    let bias = bias_before(g, bias, keep, node.ty.elem())?;
+    g.op(node.kind, &Attended { bias, keep, ..operands }.operands(), attention.attrs())
 }
 
 fn triangle<'g>(g: &'g Graph, class: Id, scores: &[Dim; 2]) -> Option<&'g Triangle> {

@@ -877,3 +877,40 @@ func.func @weight_matmul(%x: tensor<$A x 3 x f32>) {
   %y = prim.matmul %x, %right
   return %y
 }
+
+func.func @attention__capped_with_a_sink(%q: tensor<$A x $B x $T>, %keys: tensor<$B x 4 x $T>, %v: tensor<4 x $D x $T>, %sink: tensor<$A x 1 x $T>) {
+  %cap = prim.constant {value = 3.0} : tensor<$T>
+  %products = prim.matmul %q, %keys
+  %scaled = prim.div %products, %cap
+  %bounded = prim.tanh %scaled
+  %scores = prim.mul %bounded, %cap
+  %all = prim.concat %sink, %scores {axis = 1}
+  %softmax = nn.softmax %all {axis = 1}
+  %weights = prim.slice %softmax {axis = 1, start = 1, size = 4}
+  %y = prim.matmul %weights, %v
+  return %y
+}
+
+func.func @attention_sum(%a: tensor<$A x $B x $T>, %b: tensor<$A x $B x $T>, %v: tensor<$B x $C x $T>) {
+  %first = nn.softmax %a {axis = 1}
+  %second = nn.softmax %b {axis = 1}
+  %weights = prim.sub %first, %second
+  %y = prim.matmul %weights, %v
+  return %y
+}
+
+func.func @pointwise_attention(%q: tensor<$A x $B x $T>, %keys: tensor<$B x $A x $T>, %v: tensor<$A x $C x $T>, %bias: tensor<$A x $T>) {
+  %products = prim.matmul %q, %keys
+  %scores = prim.add %products, %bias
+  %gate = prim.sigmoid %products
+  %weights = prim.mul %scores, %gate
+  %y = prim.matmul %weights, %v
+  return %y
+}
+
+func.func @pointwise_total(%q: tensor<$A x $B x $T>, %keys: tensor<$B x $A x $T>) {
+  %products = prim.matmul %q, %keys
+  %weights = prim.abs %products
+  %y = prim.reduce_sum %weights {axes = [1]}
+  return %y
+}

@@ -14,13 +14,16 @@ mod masks;
 mod necessity;
 mod norm;
 mod pairs;
+mod pointwise;
 mod products;
 mod quantized;
 mod rope;
+mod score_body;
 mod scores;
 #[cfg(test)]
 mod shuffled;
 mod signs;
+mod sinks;
 mod softmax;
 #[cfg(test)]
 mod spellings;
@@ -135,6 +138,7 @@ impl Rule {
                 norm::RULES,
                 softmax::RULES,
                 attention::RULES,
+                pointwise::RULES,
                 late_mask::RULES,
                 rope::RULES,
                 quantized::RULES,

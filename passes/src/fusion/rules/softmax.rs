@@ -21,12 +21,12 @@ pub(super) static RULES: &[Rule] = &[
 ];
 
 /// `factor sum(exp(x))` over `axes`.
-struct Normalizer {
+pub(super) struct Normalizer {
     class: Id,
-    factor: f64,
-    exp: Id,
-    x: Id,
-    axes: Sizes,
+    pub factor: f64,
+    pub exp: Id,
+    pub x: Id,
+    pub axes: Sizes,
 }
 
 impl Normalizer {
@@ -58,7 +58,7 @@ impl Normalizer {
         self.factor >= 1.0 && g.as_op(g.scaled(self.x).1, Binary::Sub.kind()).is_some_and(is_shifted)
     }
 
-    fn of_sum(g: &Graph, class: Id) -> Option<Normalizer> {
+    pub(super) fn of_sum(g: &Graph, class: Id) -> Option<Normalizer> {
         let sum = g.as_op(class, Reduction::Sum.kind()).or_else(|| g.as_op(class, Reduction::Mean.kind()))?;
         let (summed, axes) = (sum.operands[0], AXES.of(&sum.attrs));
         let count = if sum.is(Reduction::Mean.kind()) { reduced_count(g, sum)? } else { 1.0 };

@@ -14,7 +14,8 @@ use crate::fusion::trial::{Trial, random_tensor};
 
 const TRIALS: u64 = 48;
 /// The rules that `docs/rules.md` names as differing from the source where a score is infinite.
-const ADD_NAN: [&str; 4] = ["softmax", "softmax-from-log-sum-exp", "softmax-deferred", "attention-causal"];
+const ADD_NAN: [&str; 5] =
+    ["attention-sum", "softmax", "softmax-from-log-sum-exp", "softmax-deferred", "attention-causal"];
 
 /// The left sides in `examples.mlir`, with random sizes in place of its placeholders.
 fn examples(rng: &mut SmallRng, elem: &str) -> Vec<Function> {

@@ -6,6 +6,7 @@ use eggfuse_dialects::prim::{self, Binary, Reduction, Unary};
 use eggfuse_ir::{AXES, AXIS, Elem, Trait};
 
 use super::masks::{Condition, is_zero_or_one};
+use super::sinks::Sink;
 use crate::fusion::budgets::CHAIN;
 use crate::fusion::graph::{Graph, Node};
 use crate::fusion::known::matrix;
@@ -37,6 +38,7 @@ pub(super) struct Weights {
     /// The class of the softmax, in the layout of the source.
     pub anchor: Id,
     pub scores: Id,
+    pub sink: Option<Id>,
     pub zero_rows: Option<ZeroRows>,
     /// Ops that treat each row as a whole, innermost first, and which operand the weights are. They can as well be
     /// applied to the result.
@@ -46,11 +48,17 @@ pub(super) struct Weights {
 impl Weights {
     pub(super) fn of(g: &mut Graph, weights: Id, whole: Elem) -> Option<Weights> {
         let mut class = weights;
-        let mut steps = Vec::new();
+        let (mut steps, mut dropped) = (Vec::new(), None);
         let softmax = loop {
             let nodes = g.readings(class);
             if let Some(softmax) = nodes.iter().rfind(|node| node.is(&nn::SOFTMAX)) {
                 break softmax.clone();
+            }
+            if let Some((whole, sink)) =
+                nodes.iter().find_map(|node| Sink::dropped_by(g, node)).filter(|_| dropped.is_none())
+            {
+                (class, dropped) = (whole, Some(sink));
+                continue;
             }
             let operands = nodes.iter().flat_map(|node| (0..node.operands.len()).map(move |at| (node, at)));
             let ranked =
@@ -65,7 +73,11 @@ impl Weights {
         };
         let anchor = softmax_beneath(g, class);
         let scores = unshifted(g, class, &softmax);
-        g.distance(scores, &prim::MATMUL)?;
+        let split = match dropped {
+            Some(sink) => Some(sink.split(g, scores, whole)?),
+            None => None,
+        };
+        g.distance(split.map_or(scores, |(own, _)| own), &prim::MATMUL)?;
         if AXIS.of(&softmax.attrs) + 1 != softmax.ty.rank() {
             let is_over_queries = AXIS.of(&softmax.attrs) + 2 == softmax.ty.rank();
             let axis = if is_over_queries { "the query axis" } else { "a batch axis" };
@@ -75,12 +87,15 @@ impl Weights {
                 format!("the softmax is over {axis}, not the key axis"),
             );
         }
-        let mut weights = Weights { anchor, scores, zero_rows: None, row_ops: Vec::new() };
+        let mut weights = Weights { anchor, scores, sink: None, zero_rows: None, row_ops: Vec::new() };
         for (node, at) in steps.into_iter().rev() {
             if weights.then(g, &node, at, whole).is_none() {
                 let reason = format!("{} stands between the softmax and the values", node.kind.name);
                 return g.decline(anchor, &nn::ATTENTION, reason);
             }
+        }
+        if let Some((own, sink)) = split {
+            (weights.scores, weights.sink) = (g.same(weights.scores, scores).then_some(own)?, Some(sink));
         }
         Some(weights)
     }

@@ -2,7 +2,7 @@
 
 use egg::Id;
 use eggfuse_dialects::{nn, prim};
-use eggfuse_ir::{Attrs, Dim, OpKind, Relayout, Shape, Trait};
+use eggfuse_ir::{AXIS, Attrs, Dim, OpKind, Relayout, Shape, Trait};
 
 use crate::fusion::budgets::{Fuel, LAYOUTS, VISITS};
 use crate::fusion::graph::{Graph, Node, Operands};
@@ -10,17 +10,22 @@ use crate::fusion::graph::{Graph, Node, Operands};
 impl Graph {
     /// The fewest elementwise and layout ops between `class` and an op of this kind.
     pub(in crate::fusion) fn distance(&self, class: Id, kind: OpKind) -> Option<usize> {
+        self.steps_to(class, |own| self.as_op(own, kind).is_some())
+    }
+
+    /// The same, to a class that passes `test`.
+    pub(in crate::fusion) fn steps_to(&self, class: Id, mut test: impl FnMut(Id) -> bool) -> Option<usize> {
         let mut reached = vec![(self.find(class), 0)];
         for next in 0.. {
             let &(class, distance) = reached.get(next).filter(|_| self.allows(&VISITS, next))?;
-            if self.as_op(class, kind).is_some() {
+            if test(class) {
                 return Some(distance);
             }
-            let nodes = if self.facts(class).is_fused { &[] } else { self.nodes(class) };
+            let is_fused = self.facts(class).is_fused;
             let passable = |node: &&Node| {
-                node.is_elementwise() || node.has(Trait::Permutation) || node.is(&prim::BROADCAST)
+                node.is_fused() == is_fused && (node.has(Trait::Elementwise) || node.has(Trait::View))
             };
-            for operand in nodes.iter().filter(passable).flat_map(|node| &node.operands) {
+            for operand in self.nodes(class).iter().filter(passable).flat_map(|node| &node.operands) {
                 let operand = self.find(*operand);
                 if self.number(operand).is_none() && reached.iter().all(|&(seen, _)| seen != operand) {
                     reached.push((operand, distance + 1));
@@ -30,7 +35,7 @@ impl Graph {
         None
     }
 
-    /// Ways to compute `class` whose last op is not a reshape or a transpose.
+    /// Ways to compute `class` whose last op is not a reshape, a transpose or a slice of the batch.
     pub(in crate::fusion) fn readings(&mut self, class: Id) -> Vec<Node> {
         self.readings_within(class, LAYOUTS.fuel())
     }
@@ -39,21 +44,37 @@ impl Graph {
         let is_fused = self.facts(class).is_fused;
         let is_read = |node: &&Node| node.is_fused() == is_fused && !node.is(&prim::EINSUM);
         let nodes = self.nodes(class).iter().filter(is_read).cloned();
-        let (layouts, direct): (Vec<Node>, Vec<Node>) = nodes.partition(|node| node.has(Trait::Permutation));
+        let is_of_batch = |node: &Node| node.is(&prim::SLICE) && AXIS.of(&node.attrs) + 2 < node.ty.rank();
+        let (layouts, direct): (Vec<Node>, Vec<Node>) =
+            nodes.partition(|node| node.has(Trait::Permutation) || is_of_batch(node));
         let Some(outer) = layouts.first().filter(|_| direct.is_empty() && fuel.spend(self).is_some()) else {
             return direct;
         };
         let mut beneath = self.readings_within(outer.operands[0], fuel);
-        // Rules ask for nothing else, and a reshape that has sizes to check in each call must stay.
-        beneath.retain(|node| {
-            (node.is_elementwise() || node.is(&prim::MATMUL) || node.is(&nn::SOFTMAX))
-                && node.ty.element_count() == outer.ty.element_count()
-        });
+        // Rules ask for nothing else.
+        let kinds = [&prim::MATMUL, &nn::SOFTMAX, &prim::SLICE, &prim::CONCAT];
+        beneath.retain(|node| node.has(Trait::Elementwise) || kinds.contains(&node.kind));
+        if is_of_batch(outer) {
+            return beneath.iter().filter_map(|node| self.sliced_under(outer, node)).collect();
+        }
+        // A reshape that has sizes to check in each call must stay.
+        beneath.retain(|node| node.ty.element_count() == outer.ty.element_count());
         let layout = self.relayout(outer);
         let moved = |node| {
             self.transposed_product(&layout, node).or_else(|| self.moved_under(&layout, node, Graph::relaid))
         };
         beneath.iter().filter_map(moved).collect()
+    }
+
+    /// `slice(node(a, b))` as `node(slice(a), slice(b))`.
+    fn sliced_under(&mut self, slice: &Node, node: &Node) -> Option<Node> {
+        let (followers, mut operands) =
+            (self.instance(node).followers(AXIS.of(&slice.attrs))?, node.operands.clone());
+        for (at, own) in followers {
+            operands[at] = self.op(slice.kind, &operands[at..=at], slice.attrs.clone().with("axis", own))?;
+        }
+        let declared = std::slice::from_ref(&slice.ty);
+        self.node(node.kind, &operands, node.attrs.clone(), declared).filter(|moved| moved.ty == slice.ty)
     }
 
     /// What a reshape or a transpose does.

@@ -1,8 +1,8 @@
 //! Attention: the operands' layout, and the choice of operator.
 
-use eggfuse_dialects::nn::{Attention, ZeroRows};
+use eggfuse_dialects::nn::{Attended, Attention, ZeroRows};
 use eggfuse_dialects::prim::{Binary, Prim, Reduction, Unary};
-use eggfuse_dialects::shapes::broadcasts_to;
+use eggfuse_dialects::shapes::{broadcast, broadcasts_to};
 use eggfuse_ir::{Attrs, Dim, Operation, Result, Shape, Value, attrs};
 
 use super::{Declined, SWAP_HEADS, Selector, decline};
@@ -18,15 +18,27 @@ struct Heads {
 
 impl Selector<'_, '_> {
     pub(super) fn attention(&mut self, op: &Operation) -> Result<Value, Declined> {
-        let attention = Attention::of(&op.attrs);
+        let mut attention = Attention::of(&op.attrs);
+        let mut operands = Attended::of(&op.operands, &attention);
+        let cap = match attention.score.as_ref().map(|score| score.cap().filter(|&cap| cap > 0.0)) {
+            Some(None) => return decline("Attention has no room for its score"),
+            cap => cap.flatten(),
+        };
+        attention.scale *= cap.unwrap_or(1.0);
         if !(attention.scale as f32).is_normal() || attention.scale < 0.0 {
             return decline("its scale is not positive");
         }
         let result = self.b.shape(op.result());
         let batch = &result[..result.len().saturating_sub(3)];
-        let mut heads = self.heads(&op.operands, &result)?;
+        if let Some(sink) = operands.sink {
+            if cap.is_some() || operands.keep.is_some() {
+                return decline("it has a sink beside scores that are capped or replaced");
+            }
+            self.append_sink(&mut operands, sink, attention.causal.take())?;
+        }
+        let mut heads = self.heads([operands.q, operands.k, operands.v], &result)?;
         let [q, k, _] = heads.operands.map(|x| self.head_major_shape(heads, x));
-        let keep = op.operands.get(4).map(|&keep| self.batched(keep, batch, false)).transpose()?;
+        let keep = operands.keep.map(|keep| self.batched(keep, batch, false)).transpose()?;
         if let Some(keep) = keep {
             heads.operands[1] = self.kept_keys(heads, keep)?;
         }
@@ -35,18 +47,21 @@ impl Selector<'_, '_> {
         }
 
         // ONNX Runtime's own operator is no faster, and has neither grouped heads nor rows of zeros.
-        let suits_contrib =
-            heads.tokens_first && q[1] == k[1] && attention.zero_rows != Some(ZeroRows::Masked);
+        let suits_contrib = heads.tokens_first
+            && q[1] == k[1]
+            && attention.zero_rows != Some(ZeroRows::Masked)
+            && cap.is_none();
         let is_contrib = match self.opsets.admit("Attention") {
             Err(_) if self.for_onnx_runtime && suits_contrib => true,
             admitted => admitted.map(|()| false)?,
         };
-        let bias = op.operands.get(3).copied();
-        let bias = self.mask(&attention, bias, heads.operands[0], [&q[2], &k[2]], is_contrib)?;
+        let bias = self.mask(&attention, operands.bias, heads.operands[0], [&q[2], &k[2]], is_contrib)?;
         let bias = bias.map(|bias| self.full_rows(bias, batch, [&q[2], &k[2]])).transpose()?;
         let is_causal = bias.is_none() && attention.causal.is_some();
 
-        let attrs = attrs! { scale: attention.scale }.with_optional("is_causal", is_causal.then_some(1i64));
+        let attrs = attrs! { scale: attention.scale }
+            .with_optional("is_causal", is_causal.then_some(1i64))
+            .with_optional("softcap", cap);
         let mut attended = self.attend(heads, bias, attrs, is_contrib)?;
         if attention.zero_rows == Some(ZeroRows::Nan) {
             attended = self.without_nan_rows(heads, attended)?;
@@ -59,10 +74,40 @@ impl Selector<'_, '_> {
         Ok(self.reshape(attended, &result)?)
     }
 
+    /// Makes the sink one more key and value, both of zeros, whose bias it is. Causality becomes part of the bias.
+    fn append_sink(
+        &mut self,
+        operands: &mut Attended<Value>,
+        sink: Value,
+        causal: Option<Dim>,
+    ) -> Result<()> {
+        let (rank, elem) = (self.b.rank(operands.q), self.b.elem(operands.q));
+        let [queries, keys] = [operands.q, operands.k].map(|x| self.b.shape(x)[rank - 2].clone());
+        let zero = self.scalar(elem, 0.0)?;
+        let mut bias = operands.bias.unwrap_or(zero);
+        if let Some(offset) = causal {
+            let (visible, hidden) =
+                (self.lower_triangle(&queries, &keys, &offset)?, self.scalar(elem, f64::NEG_INFINITY)?);
+            bias = self.select(visible, bias, hidden)?;
+        }
+        let shape = broadcast(&self.b.shape(bias), &self.b.shape(sink))
+            .and_then(|both| broadcast(&both, &[Dim::ONE]))?;
+        let (ty, last) = (self.b.ty(zero).with_shape(&shape), shape.len() - 1);
+        let columns = [
+            self.broadcast(bias, ty.with_dim(last, &keys).shape())?,
+            self.broadcast(sink, ty.with_dim(last, 1).shape())?,
+        ];
+        operands.bias = Some(self.concat(&columns, last)?);
+        for x in [&mut operands.k, &mut operands.v] {
+            let zeros = self.broadcast(zero, self.b.ty(*x).with_dim(rank - 2, 1).shape())?;
+            *x = self.concat(&[*x, zeros], rank - 2)?;
+        }
+        Ok(())
+    }
+
     /// The operands with one batch axis, which none of them broadcasts along.
-    fn heads(&mut self, operands: &[Value], result: &[Dim]) -> Result<Heads> {
+    fn heads(&mut self, mut ranked: [Value; 3], result: &[Dim]) -> Result<Heads> {
         let batch = &result[..result.len().saturating_sub(3)];
-        let mut ranked = [operands[0], operands[1], operands[2]];
         for x in &mut ranked {
             *x = self.batched(*x, batch, true)?;
         }

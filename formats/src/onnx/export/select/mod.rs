@@ -149,6 +149,7 @@ impl Selector<'_, '_> {
             Operation { operands: op.operands.iter().map(widen).collect::<Result<Values>>()?, ..op.clone() };
         let result = match op.kind {
             kind if kind == &nn::ATTENTION => self.attention(&op)?,
+            kind if kind == &nn::POINTWISE_ATTENTION => return decline("Attention always has a softmax"),
             kind if kind == &nn::ROPE => self.rope(&op)?,
             kind if kind == &nn::SOFTMAX => self.softmax(op.operands[0], op.attrs.index("axis"))?,
             kind if kind == &nn::LAYER_NORM => self.norm("LayerNormalization", &op)?,

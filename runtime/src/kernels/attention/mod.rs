@@ -1,0 +1,186 @@
+//! The attentions on the blocked and the decoding kernels.
+//!
+//! A score body becomes generated code that the kernel calls on its tiles. Before that, a [`survey`] finds the keys
+//! for which it need not: those that the body is sure to hide, or to leave alone.
+
+mod bounds;
+mod summary;
+mod survey;
+
+use std::mem::MaybeUninit;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use eggfuse_dialects::loops::kernels::POINTWISE_ATTENTION;
+use eggfuse_dialects::loops::{Body, Inst, KernelCall, Node, View, loop_sizes};
+use eggfuse_dialects::nn::{Attention, ZeroRows};
+use eggfuse_dialects::prim::Binary;
+use eggfuse_ir::{Diagnostic, Elem, Result, Sizes};
+use eggfuse_kernels::{
+    self as kernels, AttentionShape, NumberType, Outline, SCRATCH_ALIGN, Scoring, Tile, Weighting,
+};
+
+use super::{Fitted, Loading, Operand, Prepared, Site};
+use crate::codegen::{Addresses, BoundKernel, Kernel};
+use crate::machine::Machine;
+use crate::memory::Frame;
+use survey::{Outlines, Survey};
+
+/// The result, the queries, the keys and the values.
+const FIRST_VIEWS: usize = 4;
+
+struct PreparedAttention {
+    attention: Attention,
+    weighting: Weighting,
+    score: Option<(Arc<Body>, Kernel)>,
+}
+
+struct FittedAttention {
+    batch: Sizes,
+    sizes: [usize; 4],
+    /// The first views, and then any sink.
+    operands: Vec<Operand>,
+    scale: f32,
+    causal_offset: Option<isize>,
+    weighting: Weighting,
+    score: Option<(Survey, BoundKernel)>,
+}
+
+pub(super) fn prepare(call: &KernelCall, loading: &Loading<'_>) -> Box<dyn Prepared> {
+    let attention = Attention::of(&call.attrs);
+    let weighting = match attention.zero_rows {
+        _ if call.is(&POINTWISE_ATTENTION) => Weighting::Direct,
+        None => Weighting::Softmax(kernels::ZeroRows::None),
+        Some(ZeroRows::Masked) => Weighting::Softmax(kernels::ZeroRows::Masked),
+        Some(ZeroRows::Nan) => Weighting::Softmax(kernels::ZeroRows::Nan),
+    };
+    let score = call.score.clone().or_else(|| body_of_masks(&call.views[FIRST_VIEWS..])).map(|body| {
+        let code = loading.machine.compile(&body, &|id| loading.buffers[id].ty.elem());
+        (Arc::new(body), code)
+    });
+    Box::new(PreparedAttention { attention, weighting, score })
+}
+
+/// `select(keep, s, 0) + bias`, for a `loop.attention` that has such views.
+fn body_of_masks(masks: &[View]) -> Option<Body> {
+    let (mut body, load) = (Body::default(), |view: &View| Inst::Load { view: view.clone(), gather: None });
+    let (bias, mut score) =
+        (body.push(Elem::F32, load(masks.first()?)), body.push(Elem::F32, Inst::Accumulator(0)));
+    if let Some(keep) = masks.get(1) {
+        let (keep, zero) =
+            (body.push(Elem::Bool, load(keep)), body.add(Node::constant(Elem::F32, 0.0.into())));
+        score = body.push(Elem::F32, Inst::Select(keep, score, zero));
+    }
+    body.result = Some(body.push(Elem::F32, Inst::Binary(Binary::Add, score, bias)));
+    Some(body)
+}
+
+impl Prepared for PreparedAttention {
+    fn fit(&self, site: &Site<'_>) -> Result<Box<dyn Fitted>, String> {
+        // The kernel multiplies these sizes together, so each view is held to the limit on a tensor.
+        for (def, _) in site.call.operands() {
+            loop_sizes(&site.call.shape(def.axes), site.bindings)?;
+        }
+        let ((batch, sizes), mut operands) = (site.sizes::<4>()?, site.operands()?);
+        operands.truncate(FIRST_VIEWS + usize::from(self.attention.sink));
+        let causal = self.attention.causal.as_ref().map(|offset| site.bindings.value(offset)).transpose()?;
+        let loops = [&batch, &sizes[..2]].concat();
+        let score = match &self.score {
+            Some((body, code)) if !loops.contains(&0) && sizes[3] > 0 => Some((
+                Survey::new(body, &loops, self.weighting, site)?,
+                code.bind(&loops, None, site.bindings)?,
+            )),
+            _ => None,
+        };
+        Ok(Box::new(FittedAttention {
+            batch,
+            sizes,
+            operands,
+            scale: self.attention.scale as f32,
+            causal_offset: causal.map(|offset| offset as isize),
+            weighting: self.weighting,
+            score,
+        }))
+    }
+}
+
+impl FittedAttention {
+    fn shape(&self) -> AttentionShape<'_> {
+        let [queries, keys, depth, value_depth] = self.sizes;
+        AttentionShape { batch: &self.batch, queries, keys, depth, value_depth }
+    }
+
+    /// The kernel's own part of the scratch. The survey's follows it.
+    fn kernel_bytes(&self, machine: &Machine) -> usize {
+        self.shape().scratch_bytes(machine.threads()).next_multiple_of(SCRATCH_ALIGN)
+    }
+}
+
+impl Fitted for FittedAttention {
+    fn scratch_bytes(&self, machine: &Machine) -> usize {
+        let survey = self.score.as_ref().map_or(0, |(survey, _)| survey.scratch_bytes());
+        self.kernel_bytes(machine).saturating_add(survey)
+    }
+
+    fn number_type(&self, machine: &Machine) -> Option<NumberType> {
+        let is_rounded = self.shape().multiplies_bf16(machine.precision, &machine.cpu);
+        Some(if is_rounded { NumberType::Bf16 } else { NumberType::F32 })
+    }
+
+    unsafe fn run(&self, frame: &Frame<'_>, scratch: &mut [MaybeUninit<u8>]) -> Result<()> {
+        let Frame { machine, memory, .. } = frame;
+        let (scratch, rest) = scratch.split_at_mut(self.kernel_bytes(machine));
+        let scorer = self.score.as_ref().map(|(survey, code)| Scorer {
+            // SAFETY: the caller's promise.
+            outlines: unsafe { survey.run(memory, &machine.pool, rest) },
+            code,
+            addresses: memory.addresses(),
+            first_failure: Mutex::default(),
+        });
+        let ([output, q, k, v], sink) =
+            self.operands.split_first_chunk().expect("the verifier counts the views");
+        let attention = kernels::Attention {
+            shape: self.shape(),
+            output: output.rows(memory),
+            q: q.rows(memory),
+            k: k.rows(memory),
+            v: v.rows(memory),
+            scale: self.scale,
+            scoring: scorer.as_ref().map(|scorer| scorer as &dyn Scoring),
+            sink: sink.first().map(|sink| sink.rows(memory)),
+            causal_offset: self.causal_offset,
+            weighting: self.weighting,
+            precision: machine.precision,
+        };
+        // SAFETY: the caller's promise.
+        unsafe { attention.run(&machine.cpu, &machine.pool, scratch) };
+        let failure = scorer
+            .and_then(|scorer| scorer.first_failure.into_inner().unwrap_or_else(PoisonError::into_inner));
+        failure.map_or(Ok(()), |(_, error)| Err(error))
+    }
+}
+
+/// A score body during one call, whose buffers are all at `addresses`.
+struct Scorer<'a> {
+    outlines: Outlines<'a>,
+    code: &'a BoundKernel,
+    addresses: &'a Addresses,
+    /// An index that is out of range, and the first place of the tile that has it.
+    first_failure: Mutex<Option<([usize; 3], Diagnostic)>>,
+}
+
+impl Scoring for Scorer<'_> {
+    fn outline(&self, matrix: usize, tile: usize) -> &Outline {
+        self.outlines.get(matrix, tile)
+    }
+
+    unsafe fn apply(&self, tile: &Tile) {
+        // SAFETY: the caller's promise, and that made to `Fitted::run`.
+        if let Err(error) = unsafe { self.code.run_tile(self.addresses, tile) } {
+            let place = [tile.batch, tile.row0, tile.col0];
+            let mut first = self.first_failure.lock().unwrap_or_else(PoisonError::into_inner);
+            if first.as_ref().is_none_or(|(other, _)| place < *other) {
+                *first = Some((place, error));
+            }
+        }
+    }
+}
