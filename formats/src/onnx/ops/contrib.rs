@@ -7,6 +7,7 @@ use eggfuse_ir::{Attrs, Elem, OpKind, Result, Value};
 use super::activation::{hard_sigmoid, leaky_relu, swish};
 use super::contrib_attention::{multi_head_attention, projected_attention};
 use super::convolution::convolution;
+use super::group_query::group_query_attention;
 use super::linear::{gemm, matmul, transposed_if};
 use super::norm::{normalize, statistics};
 use super::rotary::contrib_rotary;
@@ -27,6 +28,10 @@ pub(super) const OPERATORS: &[Operator] = &[
     many("Attention", projected_attention)
         .note("no rotary embedding, no shared cache buffer and no mask of rank 4."),
     many("MultiHeadAttention", multi_head_attention).note("no shared cache buffer, beams or `qk` output."),
+    many("GroupQueryAttention", group_query_attention).note(
+        "no quantised or windowed cache, norms, `query_seqlens` or `qk` output. The cache is copied in each call, and \
+         `total_sequence_length` compiles for each value unless it is computed from sizes.",
+    ),
 ];
 
 const ACTIVATIONS: &str = "with Relu, LeakyRelu, Tanh, Sigmoid, HardSigmoid or Clip.";

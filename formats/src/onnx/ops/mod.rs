@@ -8,6 +8,7 @@ mod contrib_quantize;
 mod convolution;
 mod elementwise;
 mod generate;
+mod group_query;
 mod indexing;
 mod layout;
 mod linear;

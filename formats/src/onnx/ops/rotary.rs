@@ -28,7 +28,7 @@ pub(super) fn contrib_rotary(n: &mut Node) -> Result<Value> {
 }
 
 /// `x` is `[batch, heads, length, width]` or `[batch, length, heads * width]`. The tables have an entry for each pair.
-fn rotate(n: &mut Node, x: Value, mut tables: [Value; 2], positions: Option<Value>) -> Result<Value> {
+fn rotate(n: &mut Node, x: Value, tables: [Value; 2], positions: Option<Value>) -> Result<Value> {
     let shape = n.shape(x);
     let is_interleaved = n.flag("interleaved", false)?;
     let pairs = n.shape(tables[0]).pop().ok_or("expected tables of rank 2 or 3, found a scalar")?;
@@ -48,7 +48,19 @@ fn rotate(n: &mut Node, x: Value, mut tables: [Value; 2], positions: Option<Valu
     if !rotated.is_at_most(&width) {
         n.fixed(&width)?;
     }
-    n.expect_equal("twice the tables' width", &(&pairs * 2), &rotated)?;
+    let rotated = n.expect_equal("twice the tables' width", &(&pairs * 2), &rotated)?;
+    let result = rotated_heads(n, (split, head_axis), tables, positions, (&rotated, is_interleaved))?;
+    n.reshape(result, &shape)
+}
+
+/// `split` has its heads on `head_axis`, and the first `rotated` elements of each are turned.
+pub(super) fn rotated_heads(
+    n: &mut Node,
+    (split, head_axis): (Value, usize),
+    mut tables: [Value; 2],
+    positions: Option<Value>,
+    (rotated, is_interleaved): (&Dim, bool),
+) -> Result<Value> {
     // `nn.rope` wants an entry for each element, so each pair's is doubled along a new axis.
     let pair_axis = if is_interleaved { 3 } else { 2 };
     for table in &mut tables {
@@ -58,9 +70,8 @@ fn rotate(n: &mut Node, x: Value, mut tables: [Value; 2], positions: Option<Valu
         let doubled = n.broadcast(spaced, n.ty(spaced).with_dim(pair_axis, 2).shape())?;
         let full = n.regrouped(doubled, &[batch, length, rotated.clone()])?;
         let full = n.unsqueeze(full, head_axis)?;
-        *table = n.fitted(full, n.ty(split).with_dim(3, &rotated).shape())?;
+        *table = n.fitted(full, n.ty(split).with_dim(3, rotated).shape())?;
     }
     let attrs = Attrs::default().with_flag("interleaved", is_interleaved);
-    let result = n.op(&nn::ROPE, &[split, tables[0], tables[1]], attrs)?;
-    n.reshape(result, &shape)
+    n.op(&nn::ROPE, &[split, tables[0], tables[1]], attrs)
 }
