@@ -25,6 +25,7 @@ mod models;
 mod overwriting;
 mod quantized;
 mod released;
+mod scores;
 mod snapshots;
 mod support;
 mod top_k;
