@@ -187,8 +187,8 @@ def int8(bench: Bench) -> None:
 
 
 def _quantized(model: Path) -> Path:
-    """The model after ONNX Runtime's dynamic quantiser, cached beside it. Its weights have 7 bits, with which ONNX
-    Runtime does not saturate on any CPU."""
+    """The model after ONNX Runtime's dynamic quantiser, cached beside it. Its weights have 7 bits, with which
+    ONNX Runtime does not saturate on any CPU."""
     import onnx
     from onnxruntime.quantization import quantize_dynamic
 

@@ -1,4 +1,4 @@
-"""The operators that quantisers write, against ONNX Runtime. Weights keep to 7 bits, where it cannot saturate."""
+"""The operators that quantisers write, against ONNX Runtime. With 7-bit weights it cannot saturate."""
 
 import itertools
 
@@ -52,7 +52,10 @@ def check_graph(nodes, feed, stored, steps=0):
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     (expected,) = onnxruntime.InferenceSession(model, options).run(None, feed)
     tolerance = 1e-5 * np.abs(expected).max() if expected.dtype.kind == "f" else steps
-    for session in (eggfuse.InferenceSession(model), onnxruntime.InferenceSession(eggfuse.fuse(model), options)):
+    for session in (
+        eggfuse.InferenceSession(model),
+        onnxruntime.InferenceSession(eggfuse.fuse(model), options),
+    ):
         (found,) = session.run(None, feed)
         assert found.dtype == expected.dtype
         np.testing.assert_allclose(found.astype(float), expected.astype(float), atol=tolerance, rtol=0)

@@ -101,8 +101,11 @@ pub(super) struct Costs<'a> {
     source: &'a HashSet<Node>,
     outranked: HashSet<Node>,
     /// Nanoseconds, by all that decides them. The layers of a model share these.
-    known: FxHashMap<(Rc<Op>, SmallVec<[(&'a Type, bool); 4]>), f64>,
+    known: FxHashMap<(Rc<Op>, Operands<'a>), f64>,
 }
+
+/// The type of each, and whether it is constant.
+type Operands<'a> = SmallVec<[(&'a Type, bool); 4]>;
 
 impl<'a> Costs<'a> {
     pub(super) fn new(g: &'a Graph, source: &'a HashSet<Node>, disabled: &'a [OpKind]) -> Costs<'a> {

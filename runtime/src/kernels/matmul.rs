@@ -131,10 +131,10 @@ impl FittedPart {
     unsafe fn epilogue<'a>(&'a self, memory: &'a Memory) -> impl Fn(&Tile) + Sync + 'a {
         let code = if let Finish::Epilogue(code) = &self.finish { Some(code) } else { None };
         let addresses = memory.addresses();
-        // SAFETY: the caller's promise, and the GEMM's tiles lie within the extents.
         move |tile| {
-            code.iter()
-                .for_each(|code| unsafe { code.run_tile(addresses, tile) }.expect("an epilogue cannot fail"))
+            let Some(code) = code else { return };
+            // SAFETY: the caller's promise, and the GEMM's tiles lie within the extents.
+            unsafe { code.run_tile(addresses, tile) }.expect("an epilogue cannot fail");
         }
     }
 
