@@ -9,7 +9,7 @@ use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 
-use crate::models::{compile, floats, run_model, uniform};
+use crate::models::{assert_close, compile, floats, run_model, uniform};
 use crate::support::ir_opt;
 
 const HEADER: &str = "func @main(%q: tensor<2 x m x 8 x f32>, %k: tensor<2 x n x 8 x f32>, %v: tensor<2 x n x 5 x f32>,
@@ -221,6 +221,20 @@ fn an_index_that_is_out_of_range_in_a_bias_is_an_error() {
         assert!(error.to_string().contains("index 3"), "{error}");
         assert_eq!(error.kind(), ErrorKind::Input, "{backend}");
     }
+}
+
+#[test]
+fn the_queries_may_be_the_bias_too() {
+    let text = "func @main(%x: tensor<5 x 5 x f32>) {
+      %q = prim.abs %x
+      %y = nn.attention %q, %x, %x, %q {scale = 0.5}
+      return %y
+    }";
+    let ramp: Vec<f32> = (0..25).map(|at| at as f32 / 10.0 - 1.0).collect();
+    let inputs = [("x", Tensor::new(&[5, 5], &ramp).unwrap())];
+    let [found, expected] = [Backend::Native, Backend::Reference]
+        .map(|backend| run_model(&compile(text, backend), &inputs).unwrap());
+    assert_close(floats(&found[0]), floats(&expected[0]), "y");
 }
 
 /// All of its scores would be 360 GB, and minutes of work.

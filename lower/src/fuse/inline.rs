@@ -106,7 +106,10 @@ impl Block<'_> {
         let fuse = |&reader: &usize| {
             let consumer = match &self.steps[reader].work {
                 Work::Nest(nest) => (&nest.body, &nest.extents[..]),
-                Work::Kernel(call) if is_mask => call.score_body()?,
+                // It may be the queries or the keys as well, which the kernel reads from memory.
+                Work::Kernel(call) if is_mask && call.views.iter().all(|view| view.buffer != id) => {
+                    call.score_body()?
+                }
                 _ => return None,
             };
             Some((reader, producer.inlined_into(consumer, readers.len() > 1)?))
