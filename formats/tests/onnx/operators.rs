@@ -214,11 +214,18 @@ fn an_old_clip_has_finite_bounds_by_default() {
 
 #[test]
 fn the_size_that_a_reshape_infers_beside_an_empty_axis_is_the_same_for_fixed_shapes() {
-    for declared in ["batch 4 3", "0 4 3"] {
-        let graph = Graph::default().input("x", Elem::F32, declared).vector("target", &[0, -1]);
+    for declared in ["batch 4 3", "batch width 3", "0 4 3"] {
+        let graph = Graph::default().input("x", Elem::F32, declared).vector("target", &[0, -1, 2]);
         let model = graph.node("y = Reshape x target").outputs("y").model(18);
-        assert_eq!(run_any_shape(&model, &[counting(&[0, 4, 3])]), [counting(&[0, 12])], "{declared}");
+        assert_eq!(run_any_shape(&model, &[counting(&[0, 4, 3])]), [counting(&[0, 6, 2])], "{declared}");
     }
+}
+
+#[test]
+fn a_concat_of_empty_parts_alone_has_the_sizes_of_the_first() {
+    let graph = Graph::default().input("past", Elem::F32, "heads 0").input("new", Elem::F32, "2 length");
+    let model = graph.node_with("y = Concat past new", [("axis", int(1))]).outputs("y").model(18);
+    assert_eq!(run_any_shape(&model, &[counting(&[5, 0]), counting(&[2, 0])]), [counting(&[5, 0])]);
 }
 
 #[test]

@@ -61,12 +61,15 @@ fn reshape(n: &mut Node) -> Result<Value> {
     }
     if let Some(axis) = inferred {
         n.ty(x).with_shape(&shape).check_limits()?;
-        // Empty axes cancel in pairs, as they would if they were symbols: a fixed size must not change the answer.
-        let empty_axes = |shape: &[Dim]| shape.iter().filter(|size| **size == 0).count();
-        let cancel = empty_axes(&from) == empty_axes(&shape);
-        let [count, rest]: [Dim; 2] =
-            [&from, &shape].map(|shape| shape.iter().filter(|size| !cancel || **size != 0).product());
-        shape[axis] = count.floor_div(&rest);
+        // Sizes on both sides cancel even if they are 0, so that fixing a symbol does not change the answer.
+        let (mut count, mut rest) = (from.clone(), Dim::ONE);
+        for size in &shape {
+            match count.iter().position(|own| own == size) {
+                Some(at) => count[at] = Dim::ONE,
+                None => rest = &rest * size,
+            }
+        }
+        shape[axis] = count.iter().product::<Dim>().floor_div(&rest);
     }
     n.regrouped(x, &shape)
 }
@@ -166,6 +169,14 @@ fn concat(n: &mut Node) -> Result<Value> {
     parts.retain(|&part| !is_alike(part) || n.shape(part)[axis] != 0);
     if parts.is_empty() {
         return Ok(first);
+    }
+    // If they all turn out empty, the result has the sizes of the first.
+    let across = |part: Value| n.ty(part).with_dim(axis, 0);
+    if is_alike(parts[0]) && across(parts[0]) != across(first) {
+        let length: Dim = parts.iter().filter_map(|&part| n.shape(part).get(axis).cloned()).sum();
+        if !n.assume_at_most(&Dim::ONE, &length) {
+            return Ok(first);
+        }
     }
     n.concat(&parts, axis).or_else(|mismatch| {
         // The part at fault may yet be empty in a call.
