@@ -174,6 +174,22 @@ fn a_declared_shape_is_used_only_in_the_calls_that_have_it() {
 }
 
 #[test]
+fn a_node_that_passes_through_never_meets_the_zeros_of_a_wrong_guess() {
+    let after = [
+        node("again = Slice part zero end"),
+        with_int(node("addends = Cast steps"), "to", 1),
+        node("z = Add again addends"),
+    ];
+    for declared in [&[][..], &["z f32 3"]] {
+        let mut source = with_stale_shape("2", &after);
+        let graph = source.graph.as_mut().unwrap();
+        graph.initializer.push(integers("steps", &[1, 2, 3]));
+        graph.value_info.extend(declared.iter().map(|info| port(info)));
+        assert_gives(&source, &[&[9]], &[3], [1.0, 3.0, 5.0].map(silu));
+    }
+}
+
+#[test]
 fn the_scale_of_a_norm_may_have_size_1() {
     let nodes = vec![node("z = LayerNormalization x scale")];
     let source = model(18, graph(&["x f32 1 k", "scale f32 m"], then_silu(nodes), &["y f32 1 k"]), vec![]);

@@ -51,7 +51,7 @@ impl<'a> Writer<'a> {
             return self.after(x, ty.rank(), &zero);
         }
         self.misses.push(miss.clone());
-        Ok(self.or_zeros(miss, vec![x], std::slice::from_ref(ty))?.swap_remove(0))
+        Ok(self.or_zeros(miss, std::slice::from_ref(ty), |_| Ok(vec![x]))?.swap_remove(0))
     }
 
     /// Writes the function such that a run fails if it breaks an assumption, and gives its results.

@@ -4,10 +4,11 @@
 //! call, on zeros where the real values do not suit them, and the `If` only chooses whose results count.
 
 use eggfuse_dialects::prim;
-use eggfuse_ir::{Elem, Function, Location, Result, Sizes, Tensor, Type};
+use eggfuse_ir::{Elem, Function, Location, OpId, Result, Sizes, Tensor, Type};
 use indexmap::IndexMap;
 
 use super::graph::Name;
+use super::shelter::{Shelter, Shelters};
 use super::{Frame, Writer};
 use crate::onnx::export::fixed::MOST_MADE;
 
@@ -38,7 +39,8 @@ impl Writer<'_> {
         let inputs = replaced.iter().map(|&(index, _)| self.frame.inputs[index].clone()).collect();
         let zeros =
             |&(index, sizes): &(usize, &Sizes)| function.ty(args[index]).with_shape(sizes.iter().copied());
-        let names = self.or_zeros(miss.clone(), inputs, &Vec::from_iter(replaced.iter().map(zeros)))?;
+        let names =
+            self.or_zeros(miss.clone(), &Vec::from_iter(replaced.iter().map(zeros)), |_| Ok(inputs))?;
         self.misses.push(miss);
         self.frame.has_stand_ins = true;
         for ((index, _), name) in replaced.into_iter().zip(names) {
@@ -49,8 +51,13 @@ impl Writer<'_> {
         Ok(())
     }
 
-    /// `values` if `miss` is 0, and otherwise zeros of `types`.
-    pub(super) fn or_zeros(&mut self, miss: Name, values: Vec<Name>, types: &[Type]) -> Result<Vec<Name>> {
+    /// What `given` writes if `miss` is 0, and otherwise zeros of `types`.
+    pub(super) fn or_zeros(
+        &mut self,
+        miss: Name,
+        types: &[Type],
+        given: impl FnOnce(&mut Self) -> Result<Vec<Name>>,
+    ) -> Result<Vec<Name>> {
         let zeros = |w: &mut Self, ty: &Type| {
             let zero = w.constant(Tensor::from_values(ty.elem(), &[], &[0i64])?);
             let shape = w.vector(ty.shape())?;
@@ -60,20 +67,62 @@ impl Writer<'_> {
         let missed = self.cast(miss, Elem::Bool)?;
         let arms = [
             self.arm("stand_ins", &unranked, |w| types.iter().map(|ty| zeros(w, ty)).collect())?,
-            self.arm("given", &unranked, |_| Ok(values))?,
+            self.arm("given", &unranked, given)?,
         ];
         Ok(self.choice(missed, arms))
     }
 
     /// Writes the function. Its results are the fallback's in a call in which it was given zeros.
     fn results_unless_missed(&mut self) -> Result<Vec<Name>> {
-        let results = self.region(Function::BODY)?;
+        let function = self.frame.function;
+        let shelters = Shelters::of(function);
+        for &id in &function.body().ops {
+            let op = &function[id];
+            match shelters.place_of(id) {
+                None => self.write(op, |w| w.operation(op))?,
+                Some(own) if own == Shelter::Of(id) => {
+                    self.write(op, |w| w.sheltered(&shelters.ops_in(own)))?
+                }
+                Some(_) => {}
+            }
+        }
+        let results = |w: &mut Self| {
+            w.write_all(&shelters.ops_in(Shelter::Results))?;
+            w.operands(&function.body().yields)
+        };
         self.loc = Location::Node("checks".into());
         let misses = std::mem::take(&mut self.misses);
         match self.total(misses)? {
-            Some(miss) => self.or_fallback(miss, |_| Ok(results)),
-            None => Ok(results),
+            Some(miss) => self.or_fallback(miss, results),
+            None => results(self),
         }
+    }
+
+    fn write_all(&mut self, ops: &[OpId]) -> Result<()> {
+        let function = self.frame.function;
+        ops.iter().try_for_each(|&id| self.write(&function[id], |w| w.operation(&function[id])))
+    }
+
+    /// The tensors that the last of `ops` gives, which run only if every guess so far has held.
+    fn sheltered(&mut self, ops: &[OpId]) -> Result<Vec<Name>> {
+        let function = self.frame.function;
+        let (&last, before) = ops.split_last().expect("an op is in its own shelter");
+        let (op, misses) = (&function[last], std::mem::take(&mut self.misses));
+        let miss = self.total(misses)?.expect("a sheltered op follows a guess");
+        self.misses.push(miss.clone());
+        let types = function.types(&op.results);
+        let tensors = Vec::from_iter(types.iter().filter(|ty| ty.is_tensor()).cloned());
+        let chosen = self.or_zeros(miss, &tensors, |w| {
+            w.write_all(before)?;
+            w.loc = op.loc.clone();
+            let names = w.operation(op)?.into_iter().zip(&types);
+            Ok(names.filter(|(_, ty)| ty.is_tensor()).map(|(name, _)| name).collect())
+        })?;
+        let mut chosen = chosen.into_iter();
+        Ok(types
+            .iter()
+            .map(|ty| ty.is_tensor().then(|| chosen.next()).flatten().unwrap_or_default())
+            .collect())
     }
 
     fn total(&mut self, misses: Vec<Name>) -> Result<Option<Name>> {

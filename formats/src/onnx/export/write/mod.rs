@@ -9,13 +9,15 @@ mod graph;
 mod kernels;
 mod opaque;
 mod ops;
+mod shelter;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use bytes::Bytes;
 use eggfuse_dialects::prim;
 use eggfuse_ir::{
-    Attrs, Diagnostic, Dim, Form, Function, Location, RegionId, Result, Sizes, Tensor, Type, Value, WeightRef,
+    Attrs, Diagnostic, Dim, Form, Function, Location, Operation, RegionId, Result, Sizes, Tensor, Type,
+    Value, WeightRef,
 };
 use indexmap::IndexMap;
 
@@ -213,19 +215,25 @@ impl Writer<'_> {
     /// Writes the ops of `region` into the innermost scope, and gives what it yields.
     fn region(&mut self, region: RegionId) -> Result<Vec<Name>> {
         let function = self.frame.function;
-        for op in function.ops(region).filter(|op| !op.results.iter().any(|&y| self.frame.fixed.contains(y)))
-        {
-            self.loc = op.loc.clone();
-            let results = self.operation(op).map_err(|error| error.or_at(&op.loc))?;
-            for (&value, name) in op.results.iter().zip(results).filter(|(_, name)| !name.is_empty()) {
-                let ty = function.ty(value);
-                let name = if is_guessed(op) && ty.is_tensor() { self.checked(name, ty)? } else { name };
-                self.describe(&name, ty);
-                self.keep_source_name(value, &name);
-                self.frame.values.insert(value, name);
-            }
-        }
+        function.ops(region).try_for_each(|op| self.write(op, |w| w.operation(op)))?;
         self.operands(&function[region].yields)
+    }
+
+    /// Gives the results of `op` the names that `nodes` gives, unless they are fixed.
+    fn write(&mut self, op: &Operation, nodes: impl FnOnce(&mut Self) -> Result<Vec<Name>>) -> Result<()> {
+        if op.results.iter().any(|&y| self.frame.fixed.contains(y)) {
+            return Ok(());
+        }
+        self.loc = op.loc.clone();
+        let results = nodes(self).map_err(|error| error.or_at(&op.loc))?;
+        for (&value, name) in op.results.iter().zip(results).filter(|(_, name)| !name.is_empty()) {
+            let ty = self.frame.function.ty(value);
+            let name = if is_guessed(op) && ty.is_tensor() { self.checked(name, ty)? } else { name };
+            self.describe(&name, ty);
+            self.keep_source_name(value, &name);
+            self.frame.values.insert(value, name);
+        }
+        Ok(())
     }
 
     fn operands(&mut self, values: &[Value]) -> Result<Vec<Name>> {

@@ -7,9 +7,9 @@ use eggfuse_ir::{Attr, Diagnostic, Dim, Operation, Result, Type, Value};
 use prost::Message;
 
 use super::graph::{Name, attribute, defined_in, rename_reads};
+use super::shelter::is_unexplained;
 use super::{Data, Initializer, Writer};
 use crate::onnx::domain;
-use crate::onnx::export::assumptions::is_guessed;
 use crate::onnx::export::opset::{opset_of, upgrades};
 use crate::onnx::export::upgrade::{self, Upgrade};
 use crate::onnx::proto::{GraphProto, NodeProto, TensorProto, data_location};
@@ -85,12 +85,10 @@ impl Writer<'_> {
                 Ok(name)
             };
         }
-        let was_imported = !is_guessed(op) && op.results.iter().any(|&y| function.ty(y).is_tensor());
-        let is_foreign = !op.attrs.str("domain").is_empty();
         let symbol =
             function.typed_params().flat_map(|(_, ty)| ty.shape()).find(|dim| dim.as_symbol().is_some());
         match symbol {
-            Some(symbol) if self.has_fallback() && !was_imported && !is_foreign => {
+            Some(symbol) if self.has_fallback() && is_unexplained(function, op) => {
                 self.of_unknown_rank(name, symbol)
             }
             _ => Ok(name),
