@@ -212,6 +212,23 @@ fn a_model_with_too_many_symbols_compiles_for_its_shapes() {
 }
 
 #[test]
+fn a_model_whose_sizes_multiply_out_too_far_compiles_for_its_shapes() {
+    let names = Vec::from_iter((0..24).map(|index| format!("x{index}")));
+    let input = |graph: Graph, name: &String| graph.input(name, Elem::F32, &format!("n_{name} 1"));
+    let model = (names.iter().fold(Graph::default(), input))
+        .node_with(&format!("column = Concat {}", names.join(" ")), [("axis", int(0))])
+        .node("row = Transpose column")
+        .node("square = Mul column row")
+        .vector("tall", &[-1, 1])
+        .node("long = Reshape square tall")
+        .node("y = Mul long row")
+        .outputs("y")
+        .model(18);
+    assert_eq!(model.import(&Specialization::default()).err(), Some(ImportError::NeedsShapes));
+    model.import(&with_shapes(&Vec::from_iter(names.iter().map(|name| (&**name, &[1, 1][..]))))).unwrap();
+}
+
+#[test]
 fn a_rotation_of_heads_of_symbolic_width_compiles_for_its_shapes() {
     for (rotated, width) in [(4, 8), (0, 4)] {
         let model = Graph::default()

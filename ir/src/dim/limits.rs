@@ -27,6 +27,11 @@ impl Dim {
         Ok(())
     }
 
+    /// Whether `message` is that of one of these checks, which fixed sizes always pass.
+    pub fn is_past_limits(message: &str) -> bool {
+        [MAX_PARTS, MAX_PRODUCT_TERMS].iter().any(|most| message.contains(&format!("limit of {most} terms")))
+    }
+
     pub(super) fn parts(&self) -> usize {
         let parts = |atom: &Atom| match atom {
             Atom::Symbol(_) => 1,

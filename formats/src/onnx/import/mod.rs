@@ -19,8 +19,8 @@ use std::collections::{HashMap, HashSet};
 use eggfuse_dialects::prim::{self, Prim};
 use eggfuse_dialects::quant::Format;
 use eggfuse_ir::{
-    Builder, Diagnostic, Function, Interrupt, Location, MAX_SYMBOLS, RegionId, Result, Symbol, Tensor, Type,
-    Value, WeightRef, attrs, show_shape,
+    Builder, Diagnostic, Dim, Function, Interrupt, Location, MAX_SYMBOLS, RegionId, Result, Symbol, Tensor,
+    Type, Value, WeightRef, attrs, show_shape,
 };
 use indexmap::IndexSet;
 
@@ -54,7 +54,9 @@ fn import_in_passes(model: &Model, given: &Specialization) -> Result<Function, I
         let mut function = Function::new("main");
         let mut importer = Importer::new(model, &mut function, lessons);
         if let Err(error) = importer.main(given) {
-            return Err(importer.need.unwrap_or(ImportError::Invalid(error)));
+            let is_too_symbolic = given.shapes.is_empty() && Dim::is_past_limits(&error.message);
+            let own = if is_too_symbolic { ImportError::NeedsShapes } else { ImportError::Invalid(error) };
+            return Err(importer.need.unwrap_or(own));
         }
         if !importer.has_learned || pass == MAX_PASSES {
             function.remove_dead_ops();
