@@ -21,6 +21,20 @@ impl EvenSplit {
         EvenSplit::new(len, len.div_ceil(longest))
     }
 
+    /// The parts, no longer than `longest`, that `threads` finish soonest if each part is `tasks` tasks. More parts
+    /// balance the threads better, but repeat some work: `task_time` gives the time of one for a number of parts.
+    pub(crate) fn quickest(
+        len: usize,
+        longest: usize,
+        threads: usize,
+        tasks: usize,
+        task_time: impl Fn(usize) -> usize,
+    ) -> EvenSplit {
+        let fewest = len.div_ceil(longest);
+        let time = |&parts: &usize| (tasks * parts).div_ceil(threads) * task_time(parts);
+        EvenSplit::new(len, (fewest..=len.min(fewest + threads - 1)).min_by_key(time).unwrap_or(fewest))
+    }
+
     #[inline]
     pub(crate) fn start(&self, part: usize) -> usize {
         part * self.shortest + part.min(self.longer_parts)

@@ -83,12 +83,8 @@ impl Plan {
         let stacks = batch.iter().product::<usize>() / matrices_per_stack;
         let (rows, tiles) = (m * matrices_per_stack, n.div_ceil(TILE_COLS));
 
-        // More blocks balance the workers better, but each fetches B again.
-        let fewest = rows.div_ceil(MAX_BLOCK_ROWS);
-        let time = |&blocks: &usize| {
-            (stacks * blocks * tiles).div_ceil(threads) * (rows.div_ceil(blocks) + FETCH_COST_IN_ROWS)
-        };
-        let blocks = (fewest..=rows.min(fewest + threads - 1)).min_by_key(time).unwrap_or(fewest);
+        let task_time = |blocks| rows.div_ceil(blocks) + FETCH_COST_IN_ROWS;
+        let blocks = EvenSplit::quickest(rows, MAX_BLOCK_ROWS, threads, stacks * tiles, task_time);
 
         // Deep chunks spread the cost of entering the microkernel. This one and the next must both fit in L2.
         let deepest = (cpu.l2_bytes * 3 / 8 / (TILE_COLS * size_of::<f32>())).clamp(64, MAX_CHUNK_DEPTH);
@@ -103,9 +99,9 @@ impl Plan {
             stacks,
             matrices_per_stack,
             a_row_stride,
-            blocks: EvenSplit::new(rows, blocks),
+            blocks,
             tiles,
-            blocks_innermost: fewest == 1,
+            blocks_innermost: rows.div_ceil(MAX_BLOCK_ROWS) == 1,
             chunks: std::array::from_fn(|rhs| EvenSplit::at_most(depth(rhs), chunk_depth)),
             buffers: Buffers::new(&gemm.shape, gemm.rhs.len()),
             vector_operations: passes.saturating_mul(k + 1).saturating_mul(n.div_ceil(cpu.lanes())),

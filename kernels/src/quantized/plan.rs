@@ -76,18 +76,13 @@ impl Plan {
             if gemm.rhs.iter().any(|rhs| rhs.varies_over(batch)) { m } else { gemm.shape.rows() };
         let (stacks, tiles) = (gemm.shape.rows() / stack_rows, n.div_ceil(TILE_COLS));
         let strips = stack_rows.div_ceil(MAX_STRIP_ROWS);
-        // More blocks balance the workers better, but each fetches the weights again.
-        let fewest = strips.div_ceil(MAX_BLOCK_STRIPS);
-        let time = |&blocks: &usize| {
-            (stacks * blocks * tiles).div_ceil(threads) * (strips.div_ceil(blocks) + FETCH_COST_IN_STRIPS)
-        };
-        let blocks = (fewest..=strips.min(fewest + threads - 1)).min_by_key(time).unwrap_or(fewest);
+        let task_time = |blocks| strips.div_ceil(blocks) + FETCH_COST_IN_STRIPS;
         let passes = stacks * (stack_rows + FETCH_COST_IN_STRIPS * MAX_STRIP_ROWS) * gemm.rhs.len();
         Plan {
             cpu: *cpu,
             stacks,
             stack_rows,
-            blocks: EvenSplit::new(strips, blocks),
+            blocks: EvenSplit::quickest(strips, MAX_BLOCK_STRIPS, threads, stacks * tiles, task_time),
             tiles,
             buffers: Buffers::new(&gemm.shape, gemm.rhs.len()),
             vector_operations: passes.saturating_mul(k / 4 + 1).saturating_mul(n.div_ceil(cpu.lanes())),

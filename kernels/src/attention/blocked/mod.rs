@@ -81,12 +81,9 @@ pub(super) fn scratch_floats(shape: &AttentionShape<'_>, threads: usize) -> usiz
 pub(super) unsafe fn run(attention: &Attention<'_>, cpu: &Cpu, pool: &Pool, scratch: *mut f32) {
     let (shape, threads) = (&attention.shape, pool.threads());
     let (buffers, heads, tiles) = (Buffers::new(shape), shape.matrices(), shape.tiles());
-    // More parts balance the workers better, but each copies the keys and values again.
-    let fewest = tiles.div_ceil(MAX_TASK_TILES);
-    let time =
-        |&parts: &usize| (heads * parts).div_ceil(threads) * (shape.queries.div_ceil(parts) + PACKING_COST);
-    let parts = (fewest..=tiles.min(fewest + threads - 1)).min_by_key(time).unwrap_or(fewest);
-    let split = EvenSplit::new(tiles, parts);
+    let task_time = |parts| shape.queries.div_ceil(parts) + PACKING_COST;
+    let split = EvenSplit::quickest(tiles, MAX_TASK_TILES, threads, heads, task_time);
+    let parts = split.parts;
     // SAFETY: the scratch has aligned room for these after the buffers.
     let longest_keys = unsafe {
         let cells = scratch.add(buffers.floats * threads).cast::<OnceLock<f32>>();
