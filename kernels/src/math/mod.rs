@@ -17,7 +17,7 @@ pub use trig::{cos, sin};
 use crate::simd::Arith;
 
 /// Adding 1.5 * 2^23 rounds to a whole number, and leaves that number in the lowest bits.
-const ROUNDER: f32 = 12_582_912.0;
+pub(crate) const ROUNDER: f32 = 12_582_912.0;
 /// The first part of ln 2 is short, so that its product with an exponent is exact.
 const LN_2_HIGH: f32 = 355.0 / 512.0;
 const LN_2_LOW: f32 = (std::f64::consts::LN_2 - LN_2_HIGH as f64) as f32;

@@ -4,7 +4,7 @@ use std::mem::MaybeUninit;
 use std::sync::Arc;
 
 use super::panels::{DEPTH_MULTIPLE, Extremes, MAX_PANEL_COLS, interleave, join_nibbles, panel_cols};
-use super::rounding::{largest_magnitude, rounded, scale_to};
+use super::rounding::{LEVELS, largest_magnitude, rounded, scale_to};
 use super::{Meaning, QuantizedRhs, Weights};
 use crate::copy::{Target, copy_view};
 use crate::simd::{Kernel, Simd};
@@ -15,8 +15,6 @@ use crate::{AlignedBytes, ByteView, Cpu, FloatType, Isa, OutOfMemory, Packer, Po
 const STAGED_ROWS: usize = 2 * DEPTH_MULTIPLE;
 /// The columns that one task packs: a cache line of them.
 const TASK_COLS: usize = 64;
-/// The greatest magnitude of a rounded weight.
-const LEVELS: i32 = 127;
 
 /// A `[k, n]` matrix of integers, as panels and then one number for each column. That is the column's scale if the
 /// matrix was rounded from floats, and else its sum. Clones share the memory.
@@ -211,7 +209,7 @@ impl Kernel for PackColumns<'_> {
                         }
                     }
                 }
-                let factors = scales.each_mut().map(|most| scale_to(most, LEVELS));
+                let factors = scales.each_mut().map(scale_to);
                 for (row, rows) in blocks {
                     let mut integers = [[0; MAX_PANEL_COLS]; STAGED_ROWS];
                     let block = match source {

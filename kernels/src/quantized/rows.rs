@@ -15,8 +15,6 @@ use crate::{ByteView, Cpu, GemmShape, Pool, View};
 const TASK_ROWS: usize = 16;
 /// Fetching a vector of A from L2, or from another core, takes about as long as this many multiply-adds.
 const FETCH_COST: usize = 8;
-/// The greatest magnitude of a rounded activation.
-const LEVELS: i32 = 127;
 
 /// What the sums of a row need, to become results.
 #[derive(Clone, Copy)]
@@ -186,7 +184,7 @@ impl Rewrite<'_> {
                         .fold(0.0, largest_magnitude),
                     false => values.iter().copied().fold(0.0, largest_magnitude),
                 };
-                let factor = scale_to(&mut unit, LEVELS);
+                let factor = scale_to(&mut unit);
                 let mut integers = [0; SPAN];
                 integers
                     .iter_mut()
