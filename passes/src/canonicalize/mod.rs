@@ -116,7 +116,19 @@ impl Simplifier<'_> {
         self.b.function.producer(value).filter(|op| op.is(kind) && !self.is_pinned(op))
     }
 
-    /// The first operand of that op.
+    /// The op that computes `value`, if its kind `is_wanted`, it may be bypassed, and it treats each index of `axis`
+    /// alike; and the operands and their axes that run along that one.
+    fn producer_along(
+        &self,
+        value: Value,
+        axis: usize,
+        is_wanted: impl Fn(OpKind) -> bool,
+    ) -> Option<(&Operation, Vec<(usize, usize)>)> {
+        let op = self.b.function.producer(value).filter(|op| is_wanted(op.kind) && !self.is_pinned(op))?;
+        Some((op, self.b.function.instance(op).followers(axis)?.into_vec()))
+    }
+
+    /// The first operand of [`Self::producer`].
     fn source(&self, value: Value, kind: OpKind) -> Option<Value> {
         Some(self.producer(value, kind)?.operands[0])
     }

@@ -3,7 +3,7 @@
 
 use eggfuse_dialects::prim::{self, Binary, Prim, Slice};
 use eggfuse_dialects::shapes::is_like_a_mask;
-use eggfuse_ir::{AXIS, Dim, Elem, Operation, Trait, Type, Value};
+use eggfuse_ir::{AXIS, Dim, Elem, OpKind, Operation, Trait, Type, Value};
 
 use super::Simplifier;
 use crate::constants::fill;
@@ -82,20 +82,12 @@ impl Simplifier<'_> {
             .ok()
     }
 
-    /// The op that gives `x`, and the operands and their axes that run along `axis`, if it treats each index alike.
-    fn along(&self, x: Value, axis: usize) -> Option<(&Operation, Vec<(usize, usize)>)> {
-        let op = self.b.function.producer(x).filter(|op| !self.is_pinned(op))?;
-        let is_passable =
-            prim::is_elementwise(op.kind) || op.kind.has(Trait::Permutation) || op.is(&prim::BROADCAST);
-        Some((op, is_passable.then(|| self.b.function.instance(op).followers(axis))??.into_vec()))
-    }
-
     fn can_extend(&self, x: Value, axis: usize, visits: &mut usize) -> bool {
         let Some(left) = visits.checked_sub(1) else { return false };
         *visits = left;
         self.splat(x).is_some()
             || self.producer(x, &prim::IOTA).is_some()
-            || self.along(x, axis).is_some_and(|(op, followers)| {
+            || self.producer_along(x, axis, extends).is_some_and(|(op, followers)| {
                 followers.iter().all(|&(at, own)| self.can_extend(op.operands[at], own, visits))
             })
     }
@@ -106,11 +98,18 @@ impl Simplifier<'_> {
         if let Some(number) = self.splat(x) {
             return fill(&mut self.b, &ty, number).ok();
         }
-        let Some((op, followers)) = self.along(x, axis) else { return self.positions(&ty, axis, &-start) };
+        let Some((op, followers)) = self.producer_along(x, axis, extends) else {
+            return self.positions(&ty, axis, &-start);
+        };
         let mut op = op.clone();
         for (at, own) in followers {
             op.operands[at] = self.extended(op.operands[at], own, start, length)?;
         }
         self.b.typed_op(op.kind, &op.operands, op.attrs, ty).ok()
     }
+}
+
+/// Whether an op of this kind can be carried on along an axis, if its operands can.
+fn extends(kind: OpKind) -> bool {
+    prim::is_elementwise(kind) || kind.has(Trait::Permutation) || kind == &prim::BROADCAST
 }

@@ -2,7 +2,7 @@
 
 use eggfuse_dialects::prim::{self, Prim};
 use eggfuse_dialects::quant;
-use eggfuse_ir::{AXIS, Operation, Trait, Type, Value, Values};
+use eggfuse_ir::{AXIS, OpKind, Operation, Trait, Type, Value, Values};
 
 use super::Simplifier;
 
@@ -18,18 +18,11 @@ impl Simplifier<'_> {
         self.b.reshape(rows, ty.shape()).ok()
     }
 
-    /// The op that gives `x`, if a gather along `axis` can pass it; and the operands and axes that it then applies to.
-    fn passable(&self, x: Value, axis: usize) -> Option<(&Operation, Vec<(usize, usize)>)> {
-        let op = self.b.function.producer(x).filter(|op| !self.is_pinned(op))?;
-        let is_cheap = op.kind.has(Trait::Permutation)
-            || prim::is_elementwise(op.kind)
-            || [&quant::UNPACK, &quant::DEQUANTIZE].contains(&op.kind);
-        Some((op, is_cheap.then(|| self.b.function.instance(op).followers(axis))??.into_vec()))
-    }
-
     /// Whether a gather could move up from `x` to a stored integer that is narrower.
     fn is_widened(&self, x: Value, axis: usize, depth: usize) -> bool {
-        let Some(((op, followers), depth)) = self.passable(x, axis).zip(depth.checked_sub(1)) else {
+        let Some(((op, followers), depth)) =
+            self.producer_along(x, axis, is_passable).zip(depth.checked_sub(1))
+        else {
             return false;
         };
         followers.into_iter().any(|(operand, own)| {
@@ -51,7 +44,9 @@ impl Simplifier<'_> {
 
     /// `x` at the indices in `list` along `axis`.
     fn gathered(&mut self, x: Value, list: Value, axis: usize, depth: usize) -> Option<Value> {
-        let Some((op, followers)) = self.passable(x, axis).filter(|_| self.is_widened(x, axis, depth)) else {
+        let Some((op, followers)) =
+            self.producer_along(x, axis, is_passable).filter(|_| self.is_widened(x, axis, depth))
+        else {
             return self.b.gather(x, list, axis).ok();
         };
         let (op, ty) = (op.clone(), self.b.ty(x).with_dim(axis, self.b.ty(list).element_count()));
@@ -61,4 +56,11 @@ impl Simplifier<'_> {
         }
         self.b.typed_op(op.kind, &operands, op.attrs, ty).ok()
     }
+}
+
+/// Whether a gather can move above an op of this kind.
+fn is_passable(kind: OpKind) -> bool {
+    kind.has(Trait::Permutation)
+        || prim::is_elementwise(kind)
+        || [&quant::UNPACK, &quant::DEQUANTIZE].contains(&kind)
 }
