@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use eggfuse_ir::{
     Attrs, Bindings, Builder, Cause, Diagnostic, Eval, Function, Interrupt, Location, NoWeights, OpKind,
-    Operation, RegionId, Result, Semantics, Tensor, TensorRef, Type, Value, Values, WeightSource,
+    Operation, RegionId, Result, SYMBOL, Semantics, Tensor, TensorRef, Type, Value, Values, WeightSource,
 };
 
 use crate::prim;
@@ -75,7 +75,7 @@ pub fn evaluate_op(
 
 struct Evaluator<'a> {
     function: &'a Function,
-    bindings: &'a Bindings,
+    bindings: Bindings,
     weights: &'a dyn WeightSource,
     values: HashMap<Value, Tensor>,
     /// How many uses each value still has, so that a large model's activations are freed on the way.
@@ -91,7 +91,7 @@ impl Evaluator<'_> {
     ) -> Result<Vec<Tensor>> {
         let uses = function.use_counts();
         let values = function.body().args.iter().copied().zip(inputs.iter().cloned()).collect();
-        Evaluator { function, bindings, weights, values, uses }.region(Function::BODY)
+        Evaluator { function, bindings: bindings.clone(), weights, values, uses }.region(Function::BODY)
     }
 
     fn region(&mut self, region: RegionId) -> Result<Vec<Tensor>> {
@@ -140,7 +140,11 @@ impl Evaluator<'_> {
         if op.is(&prim::IF) {
             return self.branch(op, &operands);
         }
-        evaluate_op(self.function, op, &operands, self.bindings, self.weights)
+        if op.is(&prim::BIND) {
+            let (symbol, size) = (SYMBOL.of(&op.attrs), operands[0].get(0));
+            return self.function.bind_found(&symbol, size, &mut self.bindings).map(|()| Vec::new());
+        }
+        evaluate_op(self.function, op, &operands, &self.bindings, self.weights)
     }
 
     fn branch(&mut self, op: &Operation, operands: &[Tensor]) -> Result<Vec<Tensor>> {
@@ -151,7 +155,7 @@ impl Evaluator<'_> {
         let results = self.region(op.regions[usize::from(!holds)])?;
         for (result, &value) in results.iter().zip(&op.results) {
             let declared = self.function.ty(value);
-            if declared.sizes(self.bindings)?[..] != *result.sizes() {
+            if declared.sizes(&self.bindings)?[..] != *result.sizes() {
                 return Err(Diagnostic::from(format!(
                     "expected the branch to yield {declared}, found {}",
                     result.ty()

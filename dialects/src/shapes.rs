@@ -34,6 +34,11 @@ pub fn broadcasts_to(from: &[Dim], to: &[Dim]) -> bool {
     from.len() <= to.len() && from.iter().rev().zip(to.iter().rev()).all(|(a, b)| *a == 1 || a == b)
 }
 
+/// `shape` with as many leading axes of size 1 as give it `rank`, as broadcasting adds them.
+pub fn with_rank(shape: &[Dim], rank: usize) -> Shape {
+    std::iter::repeat_n(Dim::ONE, rank.saturating_sub(shape.len())).chain(shape.iter().cloned()).collect()
+}
+
 /// The permutation that undoes `perm`.
 pub fn inverse_permutation(perm: &[usize]) -> Vec<usize> {
     let mut inverse = vec![0; perm.len()];

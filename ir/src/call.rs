@@ -1,6 +1,10 @@
 //! Matching the arguments of one call against a function's signature.
 
-use crate::{Bindings, Cause, Diagnostic, Dim, Function, Param, Result, Symbol, TensorRef, Type};
+use std::collections::HashSet;
+
+use crate::{
+    Bindings, Cause, Diagnostic, Dim, Function, Param, Result, SYMBOL, Scalar, Symbol, TensorRef, Trait, Type,
+};
 
 impl Function {
     /// The symbols that a call binds, sorted.
@@ -12,6 +16,36 @@ impl Function {
         symbols.sort();
         symbols.dedup();
         symbols
+    }
+
+    /// The symbols that are bound during a run, in that order.
+    pub fn found_symbols(&self) -> impl Iterator<Item = Symbol> {
+        self.ops(Function::BODY).filter(|op| op.kind.has(Trait::Binds)).map(|op| SYMBOL.of(&op.attrs))
+    }
+
+    /// `name`, with a number added if a symbol is called that.
+    pub fn new_symbol(&self, name: &str) -> Symbol {
+        let taken: HashSet<_> = self.symbols().into_iter().chain(self.found_symbols()).collect();
+        let mut names =
+            std::iter::once(name.into()).chain((2..).map(|count| format!("{name}_{count}").into()));
+        names.find(|name| !taken.contains(name)).expect("the names never end")
+    }
+
+    /// Binds a symbol that a run has found the `value` of, and checks the guards that waited for it.
+    pub fn bind_found(&self, symbol: &Symbol, value: Scalar, bindings: &mut Bindings) -> Result<()> {
+        if !bindings.bind(symbol, value.to_i64()) {
+            return Err(Diagnostic::new(
+                Cause::Input,
+                format!("expected a size for {symbol}, found {value}"),
+            ));
+        }
+        self.check_guards(bindings)
+    }
+
+    /// Checks the guards whose symbols all have values.
+    pub fn check_guards(&self, bindings: &Bindings) -> Result<()> {
+        let mut decided = self.guards.iter().filter(|guard| guard.is_decided_by(bindings));
+        decided.try_for_each(|guard| guard.check(bindings))
     }
 
     /// Binds the symbols from the arguments, then checks every dimension and guard. Allocates only to fail.
@@ -58,7 +92,7 @@ impl Function {
                 }
             }
         }
-        self.guards.iter().try_for_each(|guard| guard.check(bindings))
+        self.check_guards(bindings)
     }
 }
 

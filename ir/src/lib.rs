@@ -36,7 +36,7 @@ pub use indexing::{Indexing, Read};
 pub use instance::{Instance, Workload};
 pub use interrupt::Interrupt;
 pub use location::Location;
-pub use named::{AXES, AXIS, AttrValue, Key};
+pub use named::{AXES, AXIS, AttrValue, Key, SYMBOL};
 pub use op_def::{
     Arity, AttrDef, AttrKind, Declaration, DeclareFn, Dialect, Eval, EvalFn, Infer, InferFn, MeansFn, OpDef,
     OpKind, OperandDef, Semantics, Trait, Types,

@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use crate::{Attr, AttrDef, AttrKind, Attrs, Dim, OpDef, Shape, Sizes};
+use crate::{Attr, AttrDef, AttrKind, Attrs, Dim, OpDef, Shape, Sizes, Symbol};
 
 /// A Rust type that an attribute is read as.
 pub trait AttrValue: Sized {
@@ -36,6 +36,7 @@ attr_values! {
     usize: Index, Attr::as_index, |value| *value;
     f64: Float, Attr::as_float, |value| *value;
     Dim: Dim, |attr| attr.as_dim().cloned(), |value| value;
+    Symbol: Symbol, |attr| attr.as_dim()?.as_symbol().cloned(), |value| Dim::symbol(value.clone());
     Sizes: Indices, Attr::as_indices, |value| &value[..];
     Shape: Dims, Attr::as_dims, |value| &value[..];
 }
@@ -73,6 +74,8 @@ pub struct Key<T>(&'static str, PhantomData<T>);
 /// The one axis, or the several, that an op works along. They move when a layout moves through the op.
 pub const AXIS: Key<usize> = Key::new("axis");
 pub const AXES: Key<Sizes> = Key::new("axes");
+/// What an op that [binds](crate::Trait::Binds) gives a value to.
+pub const SYMBOL: Key<Symbol> = Key::new("symbol");
 
 impl<T: AttrValue> Key<T> {
     pub const fn new(name: &'static str) -> Key<T> {

@@ -79,6 +79,8 @@ pub enum Trait {
     View,
     /// A view that holds each element exactly once.
     Permutation,
+    /// From here on, its [`SYMBOL`](crate::SYMBOL) has the value of its operand.
+    Binds,
 }
 
 pub enum Semantics {
@@ -128,6 +130,7 @@ pub enum AttrKind {
     /// An integer that may be symbolic.
     Dim,
     Dims,
+    Symbol,
     Float,
     Str,
     OneOf(&'static [&'static str]),
@@ -293,6 +296,7 @@ impl AttrKind {
             AttrKind::Indices => attr.as_indices().is_some(),
             AttrKind::Dim => attr.as_dim().is_some(),
             AttrKind::Dims => attr.as_dims().is_some(),
+            AttrKind::Symbol => attr.as_dim().is_some_and(|dim| dim.as_symbol().is_some()),
             AttrKind::Float => attr.as_float().is_some(),
             AttrKind::Str => attr.as_str().is_some(),
             AttrKind::OneOf(choices) => attr.as_str().is_some_and(|text| choices.contains(&text)),
@@ -357,6 +361,7 @@ impl fmt::Display for AttrKind {
             AttrKind::Indices => "a list of non-negative integers",
             AttrKind::Dim => "a dimension",
             AttrKind::Dims => "a list of dimensions",
+            AttrKind::Symbol => "a symbol",
             AttrKind::Float => "a float",
             AttrKind::Str => "a string",
             AttrKind::OneOf(choices) => return write!(f, "one of {choices:?}"),

@@ -9,7 +9,8 @@
 //! - Parameters have distinct names. One that `binds` a symbol is a single integer or boolean.
 //! - A tied output has the type of its parameter, and no parameter is tied twice.
 //! - Each symbol in a type, an attribute or a guard is bound: by a dimension of a parameter that is exactly
-//!   that symbol, or by `binds`.
+//!   that symbol, by `binds`, or by an earlier op that [binds](Trait::Binds) it. Such an op stands in the body itself,
+//!   and its symbol is new. A guard may name any of them.
 //! - Every type is within the limits of [`Type::check_limits`], and at most [`MAX_TENSOR_OPS`] ops give tensors.
 //! - There are at most [`MAX_SYMBOLS`] symbols.
 
@@ -19,8 +20,8 @@ use cranelift_entity::EntitySet;
 
 use crate::text::SymbolName;
 use crate::{
-    Definition, Diagnostic, Dim, Function, Infer, Location, Module, OpId, RegionId, Result, Symbol, Type,
-    Value,
+    Definition, Diagnostic, Dim, Function, Infer, Location, Module, OpId, RegionId, Result, SYMBOL, Symbol,
+    Trait, Type, Value,
 };
 
 /// Passes recurse over regions, so this bounds their use of the stack.
@@ -46,10 +47,8 @@ impl Module {
 impl Function {
     pub fn verify(&self) -> Result<()> {
         check_params(self).and_then(|()| check_outputs(self)).map_err(at(&self.loc))?;
-        let dims = self.typed_params().flat_map(|(_, ty)| ty.shape()).filter_map(Dim::as_symbol);
-        let bound: HashSet<_> =
-            dims.chain(self.params.iter().filter_map(|param| param.binds.as_ref())).collect();
-        if bound.len() > MAX_SYMBOLS {
+        let bound: HashSet<_> = self.symbols().into_iter().collect();
+        if bound.len() + self.found_symbols().count() > MAX_SYMBOLS {
             let message = format!("the function has more symbols than the limit of {MAX_SYMBOLS}");
             return Err(Diagnostic::at(&self.loc, message));
         }
@@ -60,10 +59,10 @@ impl Function {
             ops: EntitySet::new(),
             regions: EntitySet::new(),
         };
+        verifier.region(Function::BODY, &self.loc, 0)?;
         for guard in &self.guards {
             verifier.dim(&guard.lhs).and_then(|()| verifier.dim(&guard.rhs)).map_err(at(&guard.loc))?;
         }
-        verifier.region(Function::BODY, &self.loc, 0)?;
         let mut on_tensors =
             self.all_ops().filter(|op| op.results.iter().any(|&value| self.ty(value).is_tensor()));
         if let Some(op) = on_tensors.nth(MAX_TENSOR_OPS) {
@@ -125,7 +124,7 @@ fn check_outputs(function: &Function) -> Result<(), String> {
 
 struct Verifier<'a> {
     function: &'a Function,
-    bound: HashSet<&'a Symbol>,
+    bound: HashSet<Symbol>,
     visible: EntitySet<Value>,
     /// The ops and regions met so far.
     ops: EntitySet<OpId>,
@@ -180,6 +179,14 @@ impl Verifier<'_> {
         let inferred = op.kind.result_types(&infer).map_err(at(&op.loc))?;
         if inferred != types {
             return Err(mistake(format!("expected the result types {inferred:?}, found {types:?}")));
+        }
+        if op.kind.has(Trait::Binds) {
+            let symbol = SYMBOL.of(&op.attrs);
+            if depth > 0 {
+                return Err(mistake("expected it outside any region".into()));
+            } else if !self.bound.insert(symbol.clone()) {
+                return Err(mistake(format!("the symbol {} is bound already", SymbolName(&symbol))));
+            }
         }
         let mut attrs = Ok(());
         for (_, attr) in op.attrs.iter() {

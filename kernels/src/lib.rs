@@ -23,8 +23,8 @@ pub mod top_k;
 mod view;
 
 pub use attention::{
-    Attention, AttentionShape, KEY_GRAIN, KeyRanges, Outline, PRODUCT_BOUNDS, Rows, Scoring, TILE_QUERIES,
-    Weighting, ZeroRows,
+    ABSENT, Attention, AttentionShape, KEY_GRAIN, KeyRanges, Outline, PRODUCT_BOUNDS, Rows, Scoring,
+    TILE_QUERIES, Weighting, ZeroRows,
 };
 pub use cpu::{ByteProducts, Cpu, IsaError};
 pub use float_mode::with_default_float_mode;

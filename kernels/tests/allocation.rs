@@ -31,7 +31,14 @@ fn kernels_do_not_allocate() {
     // SAFETY: the view covers the input.
     let weights = unsafe { Packer::new(Precision::Bf16).pack(&cpu, &pool, &view, [SIZE; 2]).unwrap() };
     let attention = |queries| Attention {
-        shape: AttentionShape { batch: &[], queries, keys: SIZE, depth: SIZE, value_depth: SIZE },
+        shape: AttentionShape {
+            batch: &[],
+            queries,
+            keys: SIZE,
+            depth: SIZE,
+            value_depth: SIZE,
+            is_packed: false,
+        },
         q: rows,
         k: rows,
         v: rows,

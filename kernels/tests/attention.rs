@@ -161,7 +161,7 @@ impl<'a> Case<'a> {
         let is_direct = rng.random_bool(0.2);
         let offsets = [0, keys as isize - queries as isize, -3, 20, isize::MIN, isize::MAX];
         Case {
-            shape: AttentionShape { batch, queries, keys, depth, value_depth },
+            shape: AttentionShape { batch, queries, keys, depth, value_depth, is_packed: false },
             q,
             k,
             v,
@@ -250,7 +250,7 @@ impl<'a> Case<'a> {
 /// Unmasked attention of depth 1, whose queries are 1.
 fn simple_case(queries: usize, keys: usize, k: fn(usize) -> f32, v: fn(usize) -> f32) -> Case<'static> {
     Case {
-        shape: AttentionShape { batch: &[], queries, keys, depth: 1, value_depth: 1 },
+        shape: AttentionShape { batch: &[], queries, keys, depth: 1, value_depth: 1, is_packed: false },
         q: Operand::dense([queries, 1], |_| 1.0),
         k: Operand::dense([keys, 1], k),
         v: Operand::dense([keys, 1], v),

@@ -10,12 +10,9 @@ use crate::usage::{self, Usages};
 
 pub(crate) fn hoist_constants(program: &mut Program) {
     let usage = usage::usage(program);
-    // Every block but the first is an arm of a branch.
-    let mut is_in_branch = false;
-    program.rewrite_blocks(|steps, buffers| {
+    program.rewrite_placed_blocks(|steps, buffers, is_in_branch| {
         mark_globals(steps, buffers, &usage, is_in_branch);
         move_to_front(steps, buffers, &usage);
-        is_in_branch = true;
     });
 }
 
@@ -51,7 +48,7 @@ fn can_fail(work: &Work) -> bool {
     match work {
         Work::Nest(nest) => nest.body.checks_indices(),
         Work::Kernel(call) => call.def.computes.is_none(),
-        Work::Branch(_) => true,
+        Work::Branch(_) | Work::Bind { .. } => true,
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod canonicalize;
 mod constants;
+mod demand;
 mod einsum;
 mod estimate;
 mod fold;
@@ -10,6 +11,7 @@ mod in_place;
 mod redundancy;
 
 pub use canonicalize::canonicalize;
+pub use demand::{PaddingReport, drop_padding, move_slices, zero_padding};
 pub use einsum::einsum_to_matmul;
 pub use fold::fold_constants;
 pub use fusion::{Drawing, Explanation, FusionOptions, FusionReport, Numerics, Rule, fuse};

@@ -97,7 +97,9 @@ fn time(program: &Verified, engine: Engine, isa: Isa) -> Result<f64> {
         Tensor::from_fn(ty.elem(), &ty.sizes(&Default::default())?, |at| 3.0 * (at as f64).sin())
     });
     let inputs = inputs.collect::<std::result::Result<Vec<_>, _>>()?;
-    let mut call = executable.accept(inputs.iter().map(Tensor::view))?.fit()?;
+    let mut call = executable
+        .accept(inputs.iter().map(Tensor::view))?
+        .fit(inputs.iter().map(|input| &input.data()[..]), None)?;
     // On cache lines, as in the arena.
     let mut buffers: Vec<Vec<u8>> =
         inputs.iter().chain(&inputs[..1]).map(|input| vec![0; input.data().len() + 64]).collect();

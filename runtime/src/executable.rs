@@ -52,24 +52,30 @@ impl Executable {
         let idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner).pop();
         let mut call = Call { executable: self, workspace: idle };
         let workspace = call.workspace.get_or_insert_with(|| Workspace::new(&self.loaded));
-        self.signature().bind(inputs, &mut workspace.requested)?;
+        self.signature().bind(inputs, &mut workspace.bindings)?;
         Ok(AcceptedCall(call))
     }
 
-    /// Where the temporaries would lie in the arena in a call with these sizes.
+    /// Where the temporaries of its largest stage would lie in the arena, in a call that has and finds these sizes.
     pub fn layout(&self, bindings: &Bindings) -> Result<Layout> {
-        self.signature().guards.iter().try_for_each(|guard| guard.check(bindings))?;
+        self.signature().check_guards(bindings)?;
         let mut plan = Plan::default();
-        plan.refit(&self.loaded, bindings)?;
-        Ok(plan.layout)
+        (0..self.loaded.stages.len())
+            .try_for_each(|stage| plan.refit(&self.loaded, stage, bindings).map(drop))?;
+        Ok(plan.largest_layout().clone())
     }
 }
 
 impl<'a> AcceptedCall<'a> {
-    /// Fits the program to the inputs. With the shapes of the call before, it allocates nothing.
-    pub fn fit(self) -> Result<Call<'a>> {
+    /// Fits the program to the inputs, and so runs the steps that find sizes. With the sizes of the call before, it
+    /// allocates nothing.
+    pub fn fit<'i>(
+        self,
+        inputs: impl ExactSizeIterator<Item = &'i [u8]> + Clone,
+        profile: Option<&mut Vec<StepProfile>>,
+    ) -> Result<Call<'a>> {
         let AcceptedCall(mut call) = self;
-        call.workspace.as_mut().expect("the call is alive").fit(&call.executable.loaded)?;
+        call.workspace.as_mut().expect("the call is alive").fit(&call.executable.loaded, inputs, profile)?;
         Ok(call)
     }
 }
@@ -87,9 +93,9 @@ impl Call<'_> {
         })
     }
 
-    /// Where the temporaries lie in the arena.
+    /// Where the temporaries of its largest stage lie in the arena.
     pub fn layout(&self) -> &Layout {
-        &self.plan().layout
+        self.plan().largest_layout()
     }
 
     /// Runs the program on the bytes of the inputs that it was fitted to. An output that is tied to an

@@ -7,7 +7,7 @@ use eggfuse_dialects::loops::{
 };
 use eggfuse_dialects::shapes::Offsets;
 use eggfuse_dialects::{prim, reference};
-use eggfuse_ir::{Bindings, Diagnostic, Dim, Result, Scalar, Tensor, Type};
+use eggfuse_ir::{Bindings, Diagnostic, Dim, NoWeights, Result, Scalar, Tensor, Type};
 
 use crate::memory::{Frame, Memory, expect_memory};
 
@@ -45,7 +45,7 @@ impl<'a> Interpreter<'a> {
         match work {
             Work::Nest(nest) => self.nest(&nest.body, &nest.extents, &[], &mut Vec::new()),
             Work::Kernel(call) => call.parts().iter().try_for_each(|part| self.kernel(part)),
-            Work::Branch(_) => unreachable!("every engine takes a branch alike"),
+            Work::Branch(_) | Work::Bind { .. } => unreachable!("every engine does these alike"),
         }
     }
 
@@ -79,7 +79,8 @@ impl<'a> Interpreter<'a> {
             let (mut operands, mut attrs) = (self.operands(&computation)?, computation.attrs.clone());
             if let Some((body, extents)) = call.score_body() {
                 let (at, scores);
-                ((attrs, at), scores) = (computation.on_scores(), self.scores(&computation, body, extents)?);
+                ((attrs, at), scores) =
+                    (computation.on_scores(), self.scores(&computation, &operands, body, extents)?);
                 operands.insert(at, scores);
             }
             let Computation { kind, results, .. } = computation;
@@ -105,10 +106,16 @@ impl<'a> Interpreter<'a> {
     }
 
     /// What a score body makes of all the products.
-    fn scores(&self, attention: &Computation, body: &Body, extents: &[Dim]) -> Result<Tensor> {
-        let (product, scale) = (attention.products(), f64::from(attention.attrs.float("scale") as f32));
-        let (operands, ty) = (self.operands(&product)?, &product.results[0].1);
-        let products = reference::evaluate(product.kind, &product.attrs, &operands, ty, self.bindings)?;
+    fn scores(
+        &self,
+        attention: &Computation,
+        operands: &[Tensor],
+        body: &Body,
+        extents: &[Dim],
+    ) -> Result<Tensor> {
+        let function = attention.products(operands.iter().map(Tensor::ty))?;
+        let products = reference::run(&function, operands, &NoWeights)?.remove(0);
+        let (ty, scale) = (products.ty(), f64::from(attention.attrs.float("scale") as f32));
         let scaled = Tensor::from_fn(ty.elem(), products.sizes(), |at| scale * products.get(at).to_f64())?;
         let mut scores = Vec::new();
         self.nest(body, extents, &[scaled], &mut scores)?;

@@ -1,6 +1,6 @@
 //! Internals of `eggfuse`, with no stable API: the loop interpreter and the native back end.
 //!
-//! A verified program goes through three stages, each of which knows only those before it. `load` puts its weights
+//! A verified program goes through three phases, each of which knows only those before it. `load` puts its weights
 //! in place, for every shape. `fit` checks each access at the sizes of a call, and lays out the arena. `run` walks
 //! the steps. An [`Executable`] and its [`Call`]s are the way through them.
 
@@ -17,6 +17,7 @@ mod memory;
 mod packing;
 mod profile;
 mod run;
+mod stages;
 mod step;
 mod symbols;
 mod weights;

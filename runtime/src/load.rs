@@ -1,4 +1,4 @@
-//! The first stage: all that is done once, whatever the shapes of the inputs.
+//! The first phase: all that is done once, whatever the shapes of the inputs.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -9,6 +9,7 @@ use eggfuse_ir::{Result, WeightSource};
 
 use crate::constants::Constants;
 use crate::machine::Machine;
+use crate::stages::{Stage, stages};
 use crate::step::{Code, Step};
 use crate::symbols::{SymbolSet, Symbols};
 
@@ -19,6 +20,7 @@ pub(crate) struct Loaded {
     pub program: Program,
     /// Every step, a branch before its arms.
     pub steps: Vec<Step>,
+    pub stages: Vec<Stage>,
     pub uses: Uses,
     pub constants: Constants,
     pub symbols: Symbols,
@@ -34,16 +36,25 @@ impl Loaded {
     ) -> Result<Loaded> {
         let mut program = program.into_program();
         program.add_scratch();
-        let symbols = Symbols(program.signature.symbols());
+        let symbols = Symbols(program.symbols());
         let mut buffer_symbols = SecondaryMap::new();
         for (id, buffer) in &program.buffers {
             buffer_symbols[id] = buffer.ty.shape().iter().fold(0, |set, dim| set | symbols.within(dim));
         }
         let (uses, steps) = (program.uses(), std::mem::take(&mut program.steps));
         let constants = Constants::default();
-        let mut loaded =
-            Loaded { machine, program, steps: Vec::new(), uses, constants, symbols, buffer_symbols };
+        let mut loaded = Loaded {
+            machine,
+            program,
+            steps: Vec::new(),
+            stages: Vec::new(),
+            uses,
+            constants,
+            symbols,
+            buffer_symbols,
+        };
         loaded.flatten(steps);
+        loaded.stages = stages(&loaded.steps, &loaded.program.buffers, &loaded.uses);
         let Loaded { machine, program, steps, constants, .. } = &mut loaded;
         *constants = Constants::load(steps, &program.buffers, weights, machine)?;
         Ok(loaded)

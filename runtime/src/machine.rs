@@ -27,7 +27,7 @@ pub struct Machine {
     pub(crate) engine: Engine,
     pub(crate) cpu: Cpu,
     pub(crate) precision: Precision,
-    pub(crate) pool: Pool,
+    pub pool: Pool,
     pub(crate) held: HeldWeights,
     compiler: Mutex<Compiler>,
     packing: Mutex<Packing>,

@@ -1,4 +1,4 @@
-//! The third stage: the arena and the caller's buffers are put in place, and the steps are walked.
+//! The third phase: the arena and the caller's buffers are put in place, and the steps are walked.
 #![expect(unsafe_code)]
 
 use std::ops::Range;
@@ -6,24 +6,41 @@ use std::time::Instant;
 
 use cranelift_entity::EntityRef;
 use eggfuse_dialects::loops::{Branch, BufferId, Condition, Program, Storage, Work};
-use eggfuse_ir::{Bindings, Cause, Diagnostic, Interrupt, Result};
+use eggfuse_ir::{Bindings, Cause, Diagnostic, Elem, Interrupt, Result};
 use eggfuse_kernels::AlignedBytes;
 
 use crate::fit::Plan;
 use crate::load::Loaded;
-use crate::memory::{Frame, Memory};
+use crate::memory::{Frame, Memory, expect_memory};
 use crate::profile::StepProfile;
 
 /// What a call needs for itself. It is kept for the next one.
 pub(crate) struct Workspace {
-    /// The sizes of this call, which the plan may not be fitted to yet.
-    pub requested: Bindings,
+    /// The sizes of this call so far, which the plan may not be fitted to yet.
+    pub bindings: Bindings,
     pub plan: Plan,
-    /// It only grows, so that changing shapes do not churn memory.
-    arena: Option<AlignedBytes>,
-    /// Whether `memory` has yet to learn of the plan's layout.
-    arena_moved: bool,
+    arena: Growing,
+    /// For what is carried from one stage to another.
+    slots: Vec<Growing>,
+    /// The stage whose layout `memory` knows.
+    placed: Option<usize>,
     memory: Memory,
+}
+
+/// Memory that only grows, so that changing shapes do not churn it.
+#[derive(Default)]
+struct Growing(Option<AlignedBytes>);
+
+impl Growing {
+    /// The start of at least `bytes`. What it held is lost if it has to grow.
+    fn reserve(&mut self, bytes: usize) -> Result<*mut u8> {
+        self.0.take_if(|held| held.len() < bytes);
+        let held = self.0.take().map_or_else(|| AlignedBytes::zeroed(bytes), Ok);
+        Ok(self
+            .0
+            .insert(held.map_err(|error| Diagnostic::new(Cause::Memory, error.to_string()))?)
+            .as_mut_ptr())
+    }
 }
 
 impl Workspace {
@@ -31,20 +48,46 @@ impl Workspace {
         let mut memory = Memory::new(loaded.program.buffers.len());
         loaded.constants.place(&mut memory);
         Workspace {
-            requested: Bindings::default(),
+            bindings: Bindings::default(),
             plan: Plan::default(),
-            arena: None,
-            arena_moved: true,
+            arena: Growing::default(),
+            slots: Vec::new(),
+            placed: None,
             memory,
         }
     }
 
-    pub(crate) fn fit(&mut self, loaded: &Loaded) -> Result<()> {
-        self.arena_moved |= self.plan.refit(loaded, &self.requested)?;
+    /// Fits every stage, which takes a run of all but the last.
+    pub(crate) fn fit<'i>(
+        &mut self,
+        loaded: &Loaded,
+        inputs: impl ExactSizeIterator<Item = &'i [u8]> + Clone,
+        mut profile: Option<&mut Vec<StepProfile>>,
+    ) -> Result<()> {
+        for (index, stage) in loaded.stages.iter().enumerate() {
+            // A failure half way leaves no layout to trust.
+            let placed = self.placed.take();
+            let has_moved = self.plan.refit(loaded, index, &self.bindings)?;
+            self.placed = placed.filter(|_| !has_moved);
+            if index + 1 == loaded.stages.len() {
+                break;
+            }
+            let (steps, last) = (stage.steps.start..stage.steps.end - 1, &loaded.steps[stage.steps.end - 1]);
+            let Work::Bind { size, symbol } = &last.work else { unreachable!("that is what ends a stage") };
+            self.place_temporaries(loaded, index)?;
+            self.place_inputs(&loaded.program, inputs.clone(), false)?;
+            // SAFETY: as in `run`. The verifier lets these steps use no output, and write no input.
+            let found = unsafe {
+                self.run_steps(loaded, steps, &mut profile)?;
+                Elem::I64.read(self.memory.bytes(*size), 0)
+            };
+            let bound = loaded.program.signature.bind_found(symbol, found, &mut self.bindings);
+            bound.map_err(|error| error.or_at(&last.loc))?;
+        }
         Ok(())
     }
 
-    /// It must have been fitted since its sizes were last requested.
+    /// Runs the last stage. It must have been fitted since the call's sizes were bound.
     pub(crate) fn run<'i, 'o>(
         &mut self,
         loaded: &Loaded,
@@ -52,71 +95,81 @@ impl Workspace {
         outputs: impl ExactSizeIterator<Item = &'o mut [u8]>,
         mut profile: Option<&mut Vec<StepProfile>>,
     ) -> Result<()> {
-        self.place_temporaries()?;
-        self.place_arguments(&loaded.program, inputs, outputs)
-            .map_err(|error| error.caused_by(Cause::Input))?;
-        // SAFETY: the constants live in `loaded`, the temporaries in the arena, and the caller's slices are
-        // borrowed for this call. Each has the size that the plan expects, and the layout was checked.
-        unsafe { self.run_steps(loaded, 0..loaded.steps.len(), &mut profile) }
+        let last = loaded.stages.len() - 1;
+        self.place_temporaries(loaded, last)?;
+        self.place_inputs(&loaded.program, inputs, true)?;
+        self.place_outputs(&loaded.program, outputs)?;
+        // SAFETY: the constants live in `loaded`, the temporaries in the arena or a slot, and the caller's slices
+        // are borrowed for this call. Each has the size that the plan expects, and the layout was checked.
+        unsafe { self.run_steps(loaded, loaded.stages[last].steps.clone(), &mut profile) }
     }
 
-    fn place_temporaries(&mut self) -> Result<()> {
-        let layout = &self.plan.layout;
-        if self.arena_moved {
-            self.arena.take_if(|arena| arena.len() < layout.arena_bytes);
-            let arena = match &mut self.arena {
-                Some(arena) => arena,
-                empty => empty.insert(
-                    AlignedBytes::zeroed(layout.arena_bytes)
-                        .map_err(|error| Diagnostic::new(Cause::Memory, error.to_string()))?,
-                ),
-            };
-            for (block, range) in layout.placements() {
-                self.memory.place(block.buffer, arena.as_mut_ptr().wrapping_add(range.start), range.len());
-            }
-            self.arena_moved = false;
+    fn place_temporaries(&mut self, loaded: &Loaded, stage: usize) -> Result<()> {
+        let (layout, was_placed) = (&self.plan.stages[stage].layout, self.placed.take() == Some(stage));
+        let arena = self.arena.reserve(layout.arena_bytes)?;
+        for (block, range) in layout.placements().take_while(|_| !was_placed) {
+            self.memory.place(block.buffer, arena.wrapping_add(range.start), range.len());
         }
+        self.placed = Some(stage);
         // As floats these bytes are NaNs, so a read of anything that was never written shows in the tests.
-        if cfg!(debug_assertions)
-            && let Some(arena) = &self.arena
-        {
-            // SAFETY: the arena holds that many bytes, and nothing uses them between runs.
-            unsafe { arena.as_mut_ptr().write_bytes(0xff, layout.arena_bytes) };
+        if cfg!(debug_assertions) {
+            // SAFETY: the arena holds that many bytes, and nothing uses them between stages.
+            unsafe { arena.write_bytes(0xff, layout.arena_bytes) };
+        }
+        for &(id, slot) in &loaded.stages[stage].carried {
+            // A buffer that has no size fails each step that uses it.
+            let bytes = self.bytes_of(&loaded.program, id).unwrap_or(0);
+            expect_memory(bytes, "this buffer's contents")
+                .map_err(|error| error.or_at(&loaded.program.buffers[id].loc))?;
+            self.slots.resize_with(self.slots.len().max(slot + 1), Growing::default);
+            self.memory.place(id, self.slots[slot].reserve(bytes)?, bytes);
         }
         Ok(())
     }
 
-    fn place_arguments<'i, 'o>(
+    fn bytes_of(&self, program: &Program, id: BufferId) -> Result<usize> {
+        Ok(self.plan.extents.length(id)? * program.buffers[id].ty.elem().bytes())
+    }
+
+    fn expect_bytes(
+        &self,
+        program: &Program,
+        id: BufferId,
+        [role, name]: [&str; 2],
+        found: usize,
+    ) -> Result<()> {
+        expect_count(self.bytes_of(program, id)?, found, format_args!("bytes for the {role} {name:?}"))
+    }
+
+    /// State may be left out only if its output is about to be placed.
+    fn place_inputs<'i>(
         &mut self,
         program: &Program,
         inputs: impl ExactSizeIterator<Item = &'i [u8]>,
-        outputs: impl ExactSizeIterator<Item = &'o mut [u8]>,
+        may_lack_state: bool,
     ) -> Result<()> {
-        let signature = &program.signature;
-        if (inputs.len(), outputs.len()) != (signature.params.len(), signature.outputs.len()) {
-            let (params, results) = (signature.params.len(), signature.outputs.len());
-            let found = format!("{} and {}", inputs.len(), outputs.len());
-            return Err(format!("expected {params} inputs and {results} outputs, found {found}").into());
-        }
-        let expect = |id: BufferId, role: &str, name: &str, found: usize| {
-            let bytes = self.plan.extents.length(id)? * program.buffers[id].ty.elem().bytes();
-            if found == bytes {
-                Ok(())
-            } else {
-                Err(Diagnostic::from(format!("{role} {name:?}: expected {bytes} bytes, found {found}")))
-            }
-        };
-        for ((index, data), param) in inputs.enumerate().zip(&signature.params) {
+        expect_count(program.signature.params.len(), inputs.len(), format_args!("inputs"))?;
+        for ((index, data), param) in inputs.enumerate().zip(&program.signature.params) {
             let id = BufferId::new(index);
-            if !data.is_empty() || program.buffers[id].storage != (Storage::Param { tied: true }) {
-                expect(id, "input", &param.name, data.len())?;
+            let is_state = program.buffers[id].storage == Storage::Param { tied: true };
+            if !(is_state && may_lack_state && data.is_empty()) {
+                self.expect_bytes(program, id, ["input", &param.name], data.len())?;
             }
             self.memory.place(id, data.as_ptr(), data.len());
         }
-        for ((data, &id), output) in outputs.zip(&program.outputs).zip(&signature.outputs) {
-            expect(id, "output", &output.name, data.len())?;
+        Ok(())
+    }
+
+    fn place_outputs<'o>(
+        &mut self,
+        program: &Program,
+        outputs: impl ExactSizeIterator<Item = &'o mut [u8]>,
+    ) -> Result<()> {
+        expect_count(program.outputs.len(), outputs.len(), format_args!("outputs"))?;
+        for ((data, &id), output) in outputs.zip(&program.outputs).zip(&program.signature.outputs) {
+            self.expect_bytes(program, id, ["output", &output.name], data.len())?;
             if output.tied.is_some() {
-                // SAFETY: the input was placed above, and is borrowed for this call.
+                // SAFETY: the input has just been placed, and is borrowed for this call.
                 let state = unsafe { self.memory.bytes(id) };
                 data[..state.len()].copy_from_slice(state);
             }
@@ -133,7 +186,7 @@ impl Workspace {
         mut positions: Range<usize>,
         profile: &mut Option<&mut Vec<StepProfile>>,
     ) -> Result<()> {
-        let Plan { bindings, extents, steps, .. } = &self.plan;
+        let (Plan { extents, steps, .. }, bindings) = (&self.plan, &self.bindings);
         let frame = Frame {
             machine: &loaded.machine,
             buffers: &loaded.program.buffers,
@@ -166,4 +219,11 @@ impl Workspace {
         }
         Ok(())
     }
+}
+
+fn expect_count(expected: usize, found: usize, what: std::fmt::Arguments<'_>) -> Result<()> {
+    if expected == found {
+        return Ok(());
+    }
+    Err(Diagnostic::new(Cause::Input, format!("expected {expected} {what}, found {found}")))
 }

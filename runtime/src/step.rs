@@ -1,4 +1,4 @@
-//! One step through its three stages: prepared at load, fitted to the sizes of a call, and run.
+//! One step through its three phases: prepared at load, fitted to the sizes of a call, and run.
 #![expect(unsafe_code)]
 
 use std::mem::MaybeUninit;
@@ -63,7 +63,7 @@ impl Step {
                 let packed = &self.packed[..call.views.len()];
                 Code::Kernel(kernels::prepare(call, &Loading { machine, buffers, packed }))
             }
-            Work::Branch(_) => Code::Interpreted,
+            Work::Branch(_) | Work::Bind { .. } => Code::Interpreted,
         };
     }
 

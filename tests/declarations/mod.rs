@@ -66,6 +66,7 @@ fn traits_hold() {
                 bits
             };
             let holds = |property: &Trait| match property {
+                Trait::Binds => false,
                 Trait::Stored => case.operands.is_empty(),
                 Trait::Elementwise => map == Indexing::broadcast(&case.op),
                 Trait::Commutative => {

@@ -13,7 +13,7 @@ const PARAMS: &str = "
     %wide: tensor<b x m x 6 x f64>,
     %q: tensor<b x h x m x p x f64>, %k: tensor<b x h x n x p x f64>, %v: tensor<b x h x n x e x f64>,
     %grouped: tensor<b x 2*h x m x p x f64>, %shared: tensor<b x 1 x n x p x f64>,
-    %bias: tensor<h x m x n x f64>,
+    %bias: tensor<h x m x n x f64>, %present: tensor<2 x p x i1>,
     %bytes: tensor<b x m x n x ui8>, %row_zeros: tensor<m x 1 x ui8>, %signed: tensor<n x p x i8>, %zeros: tensor<p x i8>,
     %floats: tensor<b x m x n x f32>, %scales: tensor<p x f32>,
     %deep: tensor<m x 32 x f32>, %blocks: tensor<32 x p x ui8>, %block_scales: tensor<2 x p x f32>";
@@ -46,6 +46,7 @@ const USES: &str = r#"
     prim.gather %x, %index {axis = 0}
     prim.scatter %x, %indices, %rows
     prim.scatter %x, %indices, %rows {combine = "add"}
+    prim.nonzero %flags {size = p}
     prim.argsort %x
     %values, %places = prim.top_k %long {k = 1}
     nn.gelu %x
@@ -67,6 +68,7 @@ const USES: &str = r#"
     nn.attention %grouped, %k, %v {scale = 0.5}
     nn.attention %q, %k, %v, %row, %bias, %column {scale = 0.5, score = "tanh(s) * x0", sink = true}
     nn.pointwise_attention %q, %k, %v, %flag_row {scale = 0.5, score = "select(x0, sigmoid(s), 0)"}
+    nn.packed_attention %q, %k, %v, %present, %present {scale = 0.5}
     quant.unpack %bytes {format = "u4"}
     quant.unpack %bytes {format = "i2"}
     quant.dequantize %bytes, %row, %row_zeros

@@ -39,6 +39,10 @@ const BODIES: &[&str] = &[
     "%i = prim.constant {value = [2, 0]} : tensor<2 x ui8>  %y = prim.gather %x, %i {axis = 0}",
     "%i = prim.constant {value = [2, 2]} : tensor<2 x i32>  %u = prim.slice %x {axis = 0, start = 0, size = 2} \
      %y = prim.scatter %x, %i, %u {combine = \"max\"}",
+    "%f = prim.cast %x : tensor<n x 4 x i1>  %i = prim.nonzero %f {size = 5*n}  %y = prim.cast %i : tensor<5*n x f32>",
+    "%z = prim.constant {value = 0.0} : tensor<f32>  %f = prim.lt %x, %z  %w = prim.cast %f : tensor<n x 4 x i64> \
+     %c = prim.reduce_sum %w {axes = [0, 1]}  prim.bind %c {symbol = k}  %i = prim.nonzero %f {size = k} \
+     %y = prim.cast %i : tensor<k x f32>",
     "%i = prim.argsort %x {descending = true}  %y = prim.cast %i : tensor<n x 4 x f32>",
     "%y, %i = prim.top_k %x {k = 3, smallest = true}",
     "%v, %i = prim.top_k %x {k = 2}  %y = prim.cast %i : tensor<n x 2 x f32>",

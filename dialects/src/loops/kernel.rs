@@ -39,6 +39,8 @@ pub struct ViewDef {
     /// The sizes that it ranges over after the batch axes. With none, it is a whole buffer in its declared shape.
     pub axes: &'static [&'static str],
     pub elems: Elems,
+    /// Whether it has the batch axes. If not, it is the same for every index of them.
+    pub is_batched: bool,
     /// Whether its last stride must be 1.
     pub has_dense_rows: bool,
     /// How many of them a call with these attributes may have. It takes as many as it can.
@@ -128,11 +130,15 @@ impl KernelDef {
 
 impl ViewDef {
     pub const fn new(name: &'static str, role: Role, axes: &'static [&'static str], elems: Elems) -> ViewDef {
-        ViewDef { name, role, axes, elems, has_dense_rows: false, count: |_| 1..=1 }
+        ViewDef { name, role, axes, elems, is_batched: true, has_dense_rows: false, count: |_| 1..=1 }
     }
 
     pub const fn with_dense_rows(self) -> ViewDef {
         ViewDef { has_dense_rows: true, ..self }
+    }
+
+    pub const fn unbatched(self) -> ViewDef {
+        ViewDef { is_batched: false, ..self }
     }
 
     pub const fn counted(self, count: fn(&Attrs) -> RangeInclusive<usize>) -> ViewDef {
@@ -168,7 +174,9 @@ impl KernelCall {
         for ((mut view, shape), view_def) in views.into_iter().zip(def.view_defs(&call.attrs)) {
             if !view_def.axes.is_empty() {
                 let (batch, own) = shape.split_at(shape.len() - view_def.axes.len());
-                call.extents = batch.into();
+                if view_def.is_batched {
+                    call.extents = batch.into();
+                }
                 sizes.extend(view_def.axes.iter().zip(own.iter().cloned()));
             }
             // A row of one element has stride 0 everywhere else.
@@ -210,6 +218,11 @@ impl KernelCall {
         self.batch().iter().cloned().chain(names.iter().map(size)).collect()
     }
 
+    /// What a view of this kind ranges over.
+    pub fn shape_of(&self, view: &ViewDef) -> Shape {
+        self.shape(view.axes)[if view.is_batched { 0 } else { self.batch().len() }..].into()
+    }
+
     pub fn operands(&self) -> impl Iterator<Item = (&'static ViewDef, &View)> {
         self.def.view_defs(&self.attrs).zip(&self.views)
     }
@@ -240,7 +253,7 @@ impl KernelCall {
                 [] => {
                     (view.with_access(Access::contiguous(declared.shape())), declared.with_form(Form::Tensor))
                 }
-                axes => (view.clone(), Type::tensor(elem, self.shape(axes))),
+                _ => (view.clone(), Type::tensor(elem, self.shape_of(def))),
             };
             match def.role {
                 Role::Written => results.push((Some(view), ty)),

@@ -8,13 +8,14 @@ use crate::nn::{self, Attention};
 use crate::prim::{self, TopK};
 use crate::quant;
 
-pub const ALL: [&KernelDef; 8] = [
+pub const ALL: [&KernelDef; 9] = [
     &MATMUL,
     &INT_MATMUL,
     &WEIGHT_MATMUL,
     &ATTENTION,
     &SCORED_ATTENTION,
     &POINTWISE_ATTENTION,
+    &PACKED_ATTENTION,
     &TOP_K,
     &CALL,
 ];
@@ -104,6 +105,10 @@ const RESULT: ViewDef = ViewDef::new("result", Role::Written, &["S", "E"], F32).
 const Q: ViewDef = ViewDef::new("q", Role::Read, &["S", "D"], F32).with_dense_rows();
 const K: ViewDef = ViewDef::new("k", Role::Read, &["T", "D"], F32).with_dense_rows();
 const V: ViewDef = ViewDef::new("v", Role::Read, &["T", "E"], F32).with_dense_rows();
+const SINK: ViewDef = ViewDef::new("sink", Role::Read, &["S", UNIT_AXIS], F32)
+    .counted(|attrs| usize::from(attrs.flag("sink"))..=usize::from(attrs.flag("sink")));
+const PRESENT: ViewDef =
+    ViewDef::new("", Role::Read, &[], Elems::Only(Elem::Bool)).with_dense_rows().unbatched();
 
 pub static ATTENTION: KernelDef = KernelDef {
     op: OpDef {
@@ -150,14 +155,7 @@ pub static SCORED_ATTENTION: KernelDef = KernelDef {
         ],
         ..SCORED_KERNEL
     },
-    views: &[
-        RESULT,
-        Q,
-        K,
-        V,
-        ViewDef::new("sink", Role::Read, &["S", UNIT_AXIS], F32)
-            .counted(|attrs| usize::from(attrs.flag("sink"))..=usize::from(attrs.flag("sink"))),
-    ],
+    views: &[RESULT, Q, K, V, SINK],
     computes: Some(&nn::ATTENTION),
     sizes: ATTENTION.sizes,
     ..DEFAULT
@@ -173,6 +171,38 @@ pub static POINTWISE_ATTENTION: KernelDef = KernelDef {
     views: &[RESULT, Q, K, V],
     computes: Some(&nn::POINTWISE_ATTENTION),
     sizes: ATTENTION.sizes,
+    ..DEFAULT
+};
+
+pub static PACKED_ATTENTION: KernelDef = KernelDef {
+    op: OpDef {
+        name: "loop.packed_attention",
+        doc: "As `loop.scored_attention`, for `nn.packed_attention`. Its body runs over `B` too, and `queries` and \
+              `keys` have no batch axes.",
+        attrs: &[
+            EXTENTS,
+            AttrDef::required("N", AttrKind::Dim),
+            AttrDef::required("M", AttrKind::Dim),
+            OFFSETS,
+            STRIDE_LISTS,
+            Attention::ATTRS[0],
+            Attention::ATTRS[1],
+            Attention::ATTRS[2],
+            Attention::ATTRS[3],
+        ],
+        ..SCORED_KERNEL
+    },
+    views: &[
+        ViewDef { axes: &["N", "E"], ..RESULT },
+        ViewDef { axes: &["N", "D"], ..Q },
+        ViewDef { axes: &["M", "D"], ..K },
+        ViewDef { axes: &["M", "E"], ..V },
+        ViewDef { name: "queries", axes: &["B", "S"], ..PRESENT },
+        ViewDef { name: "keys", axes: &["B", "T"], ..PRESENT },
+        ViewDef { axes: &["B", "S", UNIT_AXIS], ..SINK },
+    ],
+    computes: Some(&nn::PACKED_ATTENTION),
+    sizes: &["B", "S", "T", "D", "E", "N", "M"],
     ..DEFAULT
 };
 

@@ -32,7 +32,7 @@ pub static DIALECT: Dialect = Dialect {
           `offset + strides[0] i0 + strides[1] i1 + ...` of a buffer, for the loop indices `i0, i1, ...`. A kernel \
           has an offset and a list of strides for each view, and may have a last operand of type `scratch`.",
     tables: &[
-        &[&ops::ALLOC, &ops::GLOBAL, &ops::OUTPUT, &ops::NEST, &ops::IF],
+        &[&ops::ALLOC, &ops::GLOBAL, &ops::OUTPUT, &ops::NEST, &ops::IF, &ops::BIND],
         &ops_of(kernels::ALL),
         &[&ops::LOAD, &ops::STORE, &ops::INDEX, &ops::REDUCE, &ops::ROUND],
     ],

@@ -1,6 +1,8 @@
 //! The `loop` ops other than kernels. What involves more than one op is checked by [`super::Program::verify`].
 
-use eggfuse_ir::{Attr, AttrDef, AttrKind, Attrs, Elem, Form, Infer, OpDef, OperandDef, Type, Types};
+use eggfuse_ir::{
+    Attr, AttrDef, AttrKind, Attrs, Elem, Form, Infer, OpDef, OperandDef, SYMBOL, Trait, Type, Types,
+};
 use smallvec::smallvec;
 
 use crate::prim::Reduction;
@@ -76,6 +78,16 @@ pub(super) static IF: OpDef = OpDef {
         ([], Some(_)) | ([_], None) => infer_step(op),
         _ => Err("expected either a buffer of one i1, or the attribute `when`".into()),
     },
+    ..STEP
+};
+
+pub(super) static BIND: OpDef = OpDef {
+    name: "loop.bind",
+    doc: "As `prim.bind`, from a buffer of one i64. It ends a stage: the steps after it are fitted once it has run. \
+          No step before it may write an output.",
+    operands: &[OperandDef::one("size")],
+    attrs: &[SYMBOL.def()],
+    traits: &[Trait::Binds],
     ..STEP
 };
 

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use cranelift_entity::{PrimaryMap, SecondaryMap, entity_impl};
-use eggfuse_ir::{Attr, Attrs, Dim, Function, Location, OpKind, Shape, Type};
+use eggfuse_ir::{Attr, Attrs, Dim, Function, Location, OpKind, Shape, Symbol, Type};
 
 use super::{Access, Body, Inst, KernelCall, ops};
 use crate::prim;
@@ -58,6 +58,11 @@ pub enum Work {
     Nest(Nest),
     Kernel(Box<KernelCall>),
     Branch(Branch),
+    /// Gives `symbol` the value of the one i64 in `size`.
+    Bind {
+        size: BufferId,
+        symbol: Symbol,
+    },
 }
 
 /// Runs `body` for every index of `extents`. Rows are independent. Without a reduction, an empty row does nothing.
@@ -129,17 +134,42 @@ impl Program {
         });
     }
 
-    /// Calls `rewrite` on the list of steps and then on each arm of each branch.
+    /// Those that a call binds, and those that its steps do, sorted.
+    pub fn symbols(&self) -> Vec<Symbol> {
+        let mut symbols = self.signature.symbols();
+        symbols.extend(self.steps.iter().filter_map(|step| step.work.bound_symbol().cloned()));
+        symbols.sort();
+        symbols
+    }
+
+    /// Calls `rewrite` on the steps of each stage, and then on each arm of each branch. So no step leaves its stage.
     pub fn rewrite_blocks(&mut self, mut rewrite: impl FnMut(&mut Vec<Step>, &mut Buffers)) {
-        let mut pending = vec![&mut self.steps];
-        while let Some(steps) = pending.pop() {
-            rewrite(steps, &mut self.buffers);
-            for step in steps {
-                if let Work::Branch(branch) = &mut step.work {
-                    pending.extend(&mut branch.arms);
+        self.rewrite_placed_blocks(|steps, buffers, _| rewrite(steps, buffers));
+    }
+
+    /// The same, and `rewrite` is told whether the block is an arm.
+    pub fn rewrite_placed_blocks(&mut self, mut rewrite: impl FnMut(&mut Vec<Step>, &mut Buffers, bool)) {
+        let mut stage = Vec::new();
+        for step in std::mem::take(&mut self.steps).into_iter().map(Some).chain([None]) {
+            match step {
+                Some(step) if step.work.bound_symbol().is_none() => stage.push(step),
+                end => {
+                    rewrite(&mut stage, &mut self.buffers, false);
+                    self.steps.extend(stage.drain(..).chain(end));
                 }
             }
         }
+        let mut pending: Vec<_> = self.steps.iter_mut().flat_map(Step::arms_mut).collect();
+        while let Some(steps) = pending.pop() {
+            rewrite(steps, &mut self.buffers, true);
+            pending.extend(steps.iter_mut().flat_map(Step::arms_mut));
+        }
+    }
+}
+
+impl Step {
+    fn arms_mut(&mut self) -> &mut [Vec<Step>] {
+        if let Work::Branch(branch) = &mut self.work { &mut branch.arms } else { &mut [] }
     }
 }
 
@@ -168,6 +198,10 @@ impl Storage {
 }
 
 impl Work {
+    pub fn bound_symbol(&self) -> Option<&Symbol> {
+        if let Work::Bind { symbol, .. } = self { Some(symbol) } else { None }
+    }
+
     /// A nest's body, or a kernel's epilogue or score body, with its extents.
     pub fn body(&self) -> Option<(&Body, &[Dim])> {
         match self {
@@ -175,7 +209,7 @@ impl Work {
             Work::Kernel(call) => {
                 call.score_body().or_else(|| Some((call.epilogue.as_ref()?, &call.extents)))
             }
-            Work::Branch(_) => None,
+            Work::Branch(_) | Work::Bind { .. } => None,
         }
     }
 
@@ -183,7 +217,7 @@ impl Work {
         match self {
             Work::Nest(nest) => Some(&mut nest.body),
             Work::Kernel(call) => call.epilogue.as_mut().or(call.score.as_mut()),
-            Work::Branch(_) => None,
+            Work::Branch(_) | Work::Bind { .. } => None,
         }
     }
 
@@ -203,7 +237,7 @@ impl Work {
                 call.attrs.iter().for_each(|(_, attr)| attr.visit_dims(visit));
             }
             Work::Branch(Branch { condition: Condition::When(when), .. }) => visit(when),
-            Work::Branch(_) => {}
+            Work::Branch(_) | Work::Bind { .. } => {}
         }
         let Some((body, _)) = self.body() else { return };
         body.accesses().flat_map(dims).for_each(&mut *visit);
@@ -225,7 +259,7 @@ impl Work {
         let mut can = match self {
             Work::Nest(_) => true,
             Work::Kernel(call) => call.scratch.is_none(),
-            Work::Branch(_) => false,
+            Work::Branch(_) | Work::Bind { .. } => false,
         };
         self.visit_dims(&mut |dim| can &= dim.as_constant().is_some());
         can

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use cranelift_entity::PrimaryMap;
-use eggfuse_ir::{Attr, Diagnostic, Dim, Elem, Form, Function, Operation, RegionId, Result, Value};
+use eggfuse_ir::{Attr, Diagnostic, Dim, Elem, Form, Function, Operation, RegionId, Result, SYMBOL, Value};
 
 use super::{
     Access, Body, Branch, Buffer, BufferId, Condition, DIALECT, Inst, KernelCall, KernelDef, Nest, Node,
@@ -120,6 +120,9 @@ impl Reader<'_> {
                     condition,
                     arms: [self.steps(op.regions[0])?, self.steps(op.regions[1])?],
                 })
+            }
+            kind if kind == &ops::BIND => {
+                Work::Bind { size: self.buffer(op.operands[0])?, symbol: SYMBOL.of(&op.attrs) }
             }
             kind => match KernelDef::of(kind) {
                 Some(def) => Work::Kernel(Box::new(self.kernel(def, op)?)),

@@ -34,7 +34,11 @@ impl Work {
                 let views = call.operands().filter(|(def, _)| (def.role == Role::Written) == written);
                 buffers.extend(views.map(|(_, view)| view.buffer).chain(call.scratch.filter(|_| written)));
             }
-            Work::Branch(Branch { condition: Condition::Flag(flag), .. }) if !written => buffers.push(*flag),
+            Work::Branch(Branch { condition: Condition::Flag(id), .. }) | Work::Bind { size: id, .. }
+                if !written =>
+            {
+                buffers.push(*id)
+            }
             _ => {}
         }
         match self.body() {
@@ -56,8 +60,7 @@ impl Work {
                 let (parts, shared) = (call.parts(), call.def.views.len());
                 for (index, part) in parts.iter().enumerate() {
                     for (def, view) in part.operands().skip(if index == 0 { 0 } else { shared }) {
-                        let range =
-                            (!def.axes.is_empty()).then(|| (view.access.clone(), part.shape(def.axes)));
+                        let range = (!def.axes.is_empty()).then(|| (view.access.clone(), part.shape_of(def)));
                         touches.push(touch(view.buffer, def.role == Role::Written, range));
                     }
                 }
@@ -72,8 +75,8 @@ impl Work {
                 }
             }
             Work::Nest(nest) => body_touches(&nest.body, &nest.extents, true, &mut touches),
-            Work::Branch(Branch { condition: Condition::Flag(flag), .. }) => {
-                touches.push(touch(*flag, false, None));
+            Work::Branch(Branch { condition: Condition::Flag(id), .. }) | Work::Bind { size: id, .. } => {
+                touches.push(touch(*id, false, None));
             }
             Work::Branch(_) => {}
         }

@@ -23,7 +23,8 @@
 //! - Only temporaries, outputs, globals and tied parameters are written.
 //! - A step that writes a buffer uses it in no other way, except that a body may load just what it stores.
 //! - A step that writes a global touches only constant buffers, and depends on no symbol.
-//! - A branch's flag is one boolean.
+//! - A branch's flag is one boolean, and a bound size is one i64.
+//! - No arm binds a symbol, and no step up to one that does uses an output or writes a parameter.
 //! - Every access lies within its buffer, and no two points write one element. That depends on sizes, so
 //!   whoever runs a step first calls [`Touch::check`] with them. The verifier makes the same call, and refuses a
 //!   step that is sure to run and sure to fail it.
@@ -66,13 +67,14 @@ impl Program {
         }
         verifier.interface().map_err(|error| error.or_at(&self.signature.loc))?;
         verifier.steps(&self.steps, true)?;
+        verifier.stages()?;
         Ok(Verified(self))
     }
 }
 
 /// Small values for the symbols that meet the guards, or else none.
 fn sample_sizes(program: &Program) -> Bindings {
-    let symbols = program.signature.symbols();
+    let symbols = program.symbols();
     let samples = [2, 1, 64].map(|size| symbols.iter().map(|symbol| (symbol.clone(), size)).collect());
     let is_valid =
         |sample: &Bindings| program.signature.guards.iter().all(|guard| guard.check(sample).is_ok());
@@ -138,6 +140,20 @@ impl Verifier<'_> {
         }
     }
 
+    /// The caller gives places for the outputs only once every size is known.
+    fn stages(&self) -> Result<()> {
+        let (steps, buffers) = (self.program.all_steps(), &self.program.buffers);
+        let early = steps.iter().rev().skip_while(|step| step.work.bound_symbol().is_none());
+        let needs_place = |touch: &Touch| match buffers[touch.buffer].storage {
+            Storage::Param { .. } => touch.writes,
+            ref storage => *storage == Storage::Output,
+        };
+        match early.filter(|step| step.work.touches().iter().any(needs_place)).last() {
+            Some(step) => Err(Diagnostic::at(&step.loc, "a step before a loop.bind cannot use an output")),
+            None => Ok(()),
+        }
+    }
+
     fn steps(&self, steps: &[Step], are_sure_to_run: bool) -> Result<()> {
         steps.iter().try_for_each(|step| {
             self.step(&step.work, are_sure_to_run).map_err(|error| error.or_at(&step.loc))
@@ -153,12 +169,13 @@ impl Verifier<'_> {
             Work::Kernel(call) => {
                 self.kernel(call).map_err(|message| format!("{}: {message}", call.def.op.name))?
             }
+            Work::Bind { .. } if !is_sure_to_run => {
+                return Err("expected loop.bind outside any branch".into());
+            }
+            Work::Bind { size, .. } => self.expect_single("the size", *size, Elem::I64)?,
             Work::Branch(branch) => {
-                if let Condition::Flag(flag) = branch.condition
-                    && let ty = self.buffer_type(flag)?
-                    && (ty.elem() != Elem::Bool || ty.element_count() != 1)
-                {
-                    return Err(format!("expected the condition to be a buffer of one i1, found {ty}").into());
+                if let Condition::Flag(flag) = branch.condition {
+                    self.expect_single("the condition", flag, Elem::Bool)?;
                 }
                 branch.arms.iter().try_for_each(|arm| self.steps(arm, false))?;
             }
@@ -180,6 +197,13 @@ impl Verifier<'_> {
             self.bounds(work, &touches).map_err(|error| error.caused_by(Cause::Model))?;
         }
         Ok(())
+    }
+
+    fn expect_single(&self, what: &str, id: BufferId, elem: Elem) -> Result<(), String> {
+        match self.buffer_type(id)? {
+            ty if ty.elem() == elem && ty.element_count() == 1 => Ok(()),
+            ty => Err(format!("expected {what} to be a buffer of one {elem}, found {ty}")),
+        }
     }
 
     fn buffer_type(&self, id: BufferId) -> Result<&Type, String> {
@@ -211,7 +235,7 @@ impl Verifier<'_> {
         for (view_def, view) in call.operands() {
             self.buffer_type(view.buffer)?;
             if !view_def.axes.is_empty() {
-                view.access.expect_rank(call.batch().len() + view_def.axes.len())?;
+                view.access.expect_rank(call.shape_of(view_def).len())?;
             }
             if view_def.has_dense_rows && view.access.strides.last() != Some(&Dim::ONE) {
                 return Err(format!("expected the last stride of `{}` to be 1", view_def.name));

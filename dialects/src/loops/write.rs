@@ -74,6 +74,11 @@ impl Writer<'_> {
                 let buffers = call.views.iter().map(|view| view.buffer).chain(call.scratch);
                 (&call.def.op, buffers.map(|id| self.value(id)).collect(), call.text_attrs())
             }
+            Work::Bind { size, symbol } => (
+                &ops::BIND,
+                Values::from_elem(self.value(*size), 1),
+                attrs! { symbol: Dim::symbol(symbol.clone()) },
+            ),
             Work::Branch(branch) => {
                 for arm in &branch.arms {
                     regions.push(b.region(&[], |b, _| {

@@ -109,7 +109,13 @@ impl Attention {
         Ok(function)
     }
 
-    fn scores(&self, b: &mut Builder<'_>, mut scores: Value, operands: &Attended<Value>) -> Result<Value> {
+    /// The same for tensors: from the scaled products to the scores.
+    pub fn scores(
+        &self,
+        b: &mut Builder<'_>,
+        mut scores: Value,
+        operands: &Attended<Value>,
+    ) -> Result<Value> {
         if let Some(score) = &self.score {
             let shape = b.shape(scores);
             let own = score.build(b, scores, &operands.read)?;

@@ -5,6 +5,7 @@
 mod activation;
 mod attention;
 mod norm;
+pub mod packed;
 mod rope;
 mod score;
 
@@ -16,6 +17,7 @@ pub use activation::{
 };
 pub use attention::{ATTENTION, Attended, Attention, POINTWISE_ATTENTION, ZeroRows};
 pub use norm::{Affine, EPSILON, LAYER_NORM, RMS_NORM, SOFTMAX};
+pub use packed::PACKED_ATTENTION;
 pub use rope::{ROPE, Rotation};
 pub use score::Score;
 
@@ -26,7 +28,7 @@ pub static DIALECT: Dialect = Dialect {
     doc: "Fused ops. Each means its expansion into `prim`, with 16-bit floats computed in f32.",
     tables: &[
         &[&GELU, &GELU_TANH, &QUICK_GELU, &SILU, &SWIGLU, &GEGLU],
-        &[&RMS_NORM, &LAYER_NORM, &SOFTMAX, &ROPE, &ATTENTION, &POINTWISE_ATTENTION],
+        &[&RMS_NORM, &LAYER_NORM, &SOFTMAX, &ROPE, &ATTENTION, &POINTWISE_ATTENTION, &PACKED_ATTENTION],
     ],
     declare: Some(crate::declared::declare),
 };

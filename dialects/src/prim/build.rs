@@ -136,6 +136,25 @@ pub trait Prim<'f> {
         self.builder().op(&super::GATHER, &[x, indices], attrs! { axis: axis })
     }
 
+    /// How many of `flags` are true, as one i64.
+    fn count(&mut self, flags: Value) -> Result<Value> {
+        let count = self.builder().ty(flags).element_count();
+        let ones = self.reshape(flags, &[count]).and_then(|list| self.cast(list, Elem::I64))?;
+        self.reduce(Reduction::Sum, ones, &[0])
+    }
+
+    /// A new symbol, called `name` if that is free, whose value is that of the one integer in `size`.
+    fn bind(&mut self, size: Value, name: &str) -> Result<Dim> {
+        let (size, b) = (self.cast(size, Elem::I64)?, self.builder());
+        let symbol = Dim::symbol(b.function.new_symbol(name));
+        b.build(&super::BIND, &[size], attrs! { symbol: &symbol }, &[], &[])?;
+        Ok(symbol)
+    }
+
+    fn nonzero(&mut self, flags: Value, size: &Dim) -> Result<Value> {
+        self.builder().op(&super::NONZERO, &[flags], attrs! { size: size })
+    }
+
     /// The `[rows, columns]` booleans that are true where `column <= row + offset`.
     fn lower_triangle(&mut self, rows: &Dim, columns: &Dim, offset: &Dim) -> Result<Value> {
         let (row, column) = (self.iota(rows)?, self.iota(columns)?);

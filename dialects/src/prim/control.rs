@@ -1,6 +1,8 @@
-//! Ops that rewrites do not cross: branches, and nodes that eggfuse does not understand.
+//! Ops that rewrites do not cross: branches, sizes that a run finds, and nodes that eggfuse does not understand.
 
-use eggfuse_ir::{AttrDef, AttrKind, Attrs, Elem, Form, Infer, OpDef, OperandDef, Type, Types};
+use eggfuse_ir::{
+    AttrDef, AttrKind, Attrs, Elem, Form, Infer, OpDef, OperandDef, SYMBOL, Trait, Type, Types,
+};
 
 pub static IF: OpDef = OpDef {
     name: "prim.if",
@@ -11,6 +13,20 @@ pub static IF: OpDef = OpDef {
     regions: 2,
     declares_types: true,
     infer: infer_if,
+    ..OpDef::DEFAULT
+};
+
+pub static BIND: OpDef = OpDef {
+    name: "prim.bind",
+    doc: "Gives a new `symbol` the value of one i64, so that the ops after it may have sizes that depend on data.",
+    operands: &[OperandDef::one("size")],
+    attrs: &[SYMBOL.def()],
+    has_effects: true,
+    traits: &[Trait::Binds],
+    infer: |op| match op.tensor(0)? {
+        size if size.elem() == Elem::I64 && size.element_count() == 1 => Ok(Types::new()),
+        other => Err(format!("expected one i64, found {other}")),
+    },
     ..OpDef::DEFAULT
 };
 

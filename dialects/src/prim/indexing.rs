@@ -74,6 +74,32 @@ pub static SCATTER: OpDef = OpDef {
     ..OpDef::DEFAULT
 };
 
+pub static NONZERO: OpDef = OpDef {
+    name: "prim.nonzero",
+    doc: "The row-major positions of the first `size` true elements, as i64. If there are fewer, the rest are the \
+          number of elements.",
+    operands: &[OperandDef::one("flags")],
+    attrs: &[SIZE.def()],
+    infer: |op| match op.tensor(0)? {
+        flags if flags.elem() == Elem::Bool => Ok(smallvec![Type::tensor(Elem::I64, [SIZE.of(op.attrs)])]),
+        other => Err(format!("expected i1, found {other}")),
+    },
+    cost: 1,
+    semantics: Semantics::Eval(|op, out| {
+        let (flags, (positions, _)) = (op.operands[0].data, out[0].data.as_chunks_mut::<8>());
+        // Each position is written and only a true one kept, since a branch on data would be mispredicted.
+        let mut found = 0;
+        for (position, &flag) in (0u64..).zip(flags) {
+            let Some(next) = positions.get_mut(found) else { break };
+            *next = position.to_le_bytes();
+            found += usize::from(flag != 0);
+        }
+        positions[found..].fill((flags.len() as u64).to_le_bytes());
+        Ok(())
+    }),
+    ..OpDef::DEFAULT
+};
+
 /// The position in `0..size` that `index` names.
 #[inline]
 pub fn check_index(index: Scalar, size: usize) -> Result<usize, String> {

@@ -18,11 +18,11 @@ pub use constants::{
     CONSTANT, DIM, IOTA, SIZE, WEIGHT, constant_attrs, constant_value, dim_values, splat, weight_ref,
 };
 pub use contraction::{EINSUM, MATMUL};
-pub use control::{IF, OPAQUE, cannot_run};
+pub use control::{BIND, IF, OPAQUE, cannot_run};
 pub use defaults::{apply_defaults, default_of, default_op};
 pub(crate) use elementwise::ELEMENTWISE;
 pub use elementwise::{Binary, CAST, Choice, SELECT, Unary, is_elementwise};
-pub use indexing::{CHECK_INDEX, GATHER, SCATTER, check_index};
+pub use indexing::{CHECK_INDEX, GATHER, NONZERO, SCATTER, check_index};
 pub use layout::{BROADCAST, CONCAT, PERM, RESHAPE, SLICE, Slice, TRANSPOSE, UPDATE_SLICE, WINDOW, Window};
 pub use ordering::{ARGSORT, TOP_K, TopK};
 pub use reduction::{CUMSUM, Reduction};
@@ -38,8 +38,8 @@ pub static DIALECT: Dialect = Dialect {
         Reduction::KINDS,
         &[&CUMSUM, &MATMUL, &EINSUM],
         &[&RESHAPE, &TRANSPOSE, &BROADCAST, &SLICE, &WINDOW, &CONCAT, &UPDATE_SLICE],
-        &[&CHECK_INDEX, &GATHER, &SCATTER, &ARGSORT, &TOP_K],
-        &[&IF, &OPAQUE],
+        &[&CHECK_INDEX, &GATHER, &SCATTER, &NONZERO, &ARGSORT, &TOP_K],
+        &[&IF, &BIND, &OPAQUE],
     ],
     declare: None,
 };

@@ -58,6 +58,8 @@ pub struct Specialization {
     /// These inputs become constants. They are still parameters, which the function ignores.
     pub values: IndexMap<String, Tensor>,
     pub shapes: IndexMap<String, Sizes>,
+    /// Whether a size that depends on data asks for the inputs' values, rather than be found during the run.
+    pub fixes_sizes: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -35,6 +35,15 @@ impl Guard {
         }
     }
 
+    /// Whether each of its symbols has a value.
+    pub fn is_decided_by(&self, bindings: &Bindings) -> bool {
+        let mut is_decided = true;
+        for side in [&self.lhs, &self.rhs] {
+            side.visit_symbols(&mut |symbol| is_decided &= bindings.get(symbol).is_some());
+        }
+        is_decided
+    }
+
     pub fn check(&self, bindings: &Bindings) -> Result<()> {
         let holds = match (self.lhs.evaluate(bindings), self.relation, self.rhs.evaluate(bindings)) {
             (Some(lhs), Relation::Equal, Some(rhs)) => lhs == rhs,

@@ -6,6 +6,7 @@
 mod blocked;
 mod decode;
 mod outline;
+mod rows;
 mod softmax;
 
 use std::mem::MaybeUninit;
@@ -13,8 +14,10 @@ use std::ops::Range;
 use std::ptr::null;
 
 pub use outline::{KEY_GRAIN, KeyRanges, Outline, PRODUCT_BOUNDS, Scoring, TILE_QUERIES};
+use rows::Matrix;
+pub use rows::{ABSENT, Rows};
 
-use crate::{Cpu, MAX_BATCH_RANK, MAX_RHS, Pool, Precision, Strides, Tile, scratch};
+use crate::{Cpu, MAX_BATCH_RANK, MAX_RHS, Pool, Precision, Tile, scratch};
 
 /// The sizes of an attention. Any may be 0.
 #[derive(Clone, Copy, Debug)]
@@ -27,6 +30,8 @@ pub struct AttentionShape<'a> {
     pub depth: usize,
     /// The length of a value.
     pub value_depth: usize,
+    /// Whether some of the operands are [packed](Rows::packed).
+    pub is_packed: bool,
 }
 
 impl AttentionShape<'_> {
@@ -52,7 +57,7 @@ impl AttentionShape<'_> {
     }
 
     fn decodes(&self) -> bool {
-        self.queries <= decode::MAX_QUERIES
+        self.queries <= decode::MAX_QUERIES && !self.is_packed
     }
 
     fn matrices(&self) -> usize {
@@ -74,48 +79,6 @@ impl AttentionShape<'_> {
     fn vector_operations(&self, cpu: &Cpu) -> usize {
         let per_score = (self.depth + self.value_depth).div_ceil(cpu.lanes()) + 2;
         (self.matrices() * self.queries).saturating_mul(self.keys).saturating_mul(per_score)
-    }
-}
-
-/// A `[batch.., rows, cols]` tensor whose rows are contiguous.
-#[derive(Clone, Copy, Debug)]
-pub struct Rows {
-    data: *const f32,
-    strides: Strides,
-}
-
-impl Rows {
-    /// Strides are in elements, and may be negative, or 0 to broadcast. `data` needs no alignment.
-    ///
-    /// # Panics
-    /// If there are more than [`MAX_BATCH_RANK`] batch strides.
-    pub fn new(data: *const f32, batch_strides: &[isize], row_stride: isize) -> Self {
-        Rows { data, strides: Strides::new(batch_strides, row_stride, 1) }
-    }
-
-    fn is_broadcast(&self, axis: usize) -> bool {
-        self.strides.batch[axis] == 0
-    }
-
-    fn matrix(&self, batch: &[usize], index: usize) -> Matrix {
-        Matrix {
-            data: self.data.wrapping_offset(self.strides.batch_offset(batch, index)),
-            stride: self.strides.row,
-        }
-    }
-}
-
-/// One matrix of a batch of [`Rows`].
-#[derive(Clone, Copy)]
-struct Matrix {
-    data: *const f32,
-    stride: isize,
-}
-
-impl Matrix {
-    #[inline(always)]
-    fn at(&self, row: usize, col: usize) -> *const f32 {
-        self.data.wrapping_offset(row as isize * self.stride + col as isize)
     }
 }
 
@@ -175,7 +138,7 @@ impl Attention<'_> {
     ///
     /// # Safety
     /// Every element of the inputs is readable. The output's elements are writable, distinct, and
-    /// apart from the inputs.
+    /// apart from the inputs. The shape says whether any is packed.
     ///
     /// # Panics
     /// If `scratch` is not [aligned](crate::SCRATCH_ALIGN) or is smaller than
@@ -201,7 +164,8 @@ impl Attention<'_> {
 
     /// Whether the heads along a batch axis have the same keys and values.
     fn shares_keys(&self, axis: usize) -> bool {
-        self.shape.batch[axis] == 1 || (self.k.is_broadcast(axis) && self.v.is_broadcast(axis))
+        self.shape.batch[axis] == 1
+            || [self.k, self.v].iter().all(|rows| rows.is_broadcast(self.shape.batch, axis))
     }
 
     /// How many keys, from the first, `query` sees.

@@ -1,5 +1,7 @@
 //! Parameters and outputs, and the state that ties one to the other.
 
+use std::collections::HashSet;
+
 use cranelift_entity::EntityRef;
 use eggfuse_dialects::loops::{Access, BufferId, Program, Storage};
 use eggfuse_dialects::prim;
@@ -19,9 +21,12 @@ impl Converter<'_> {
             }
             self.operands.insert(value, Operand::whole(BufferId::new(index), ty));
         }
+        let early = function.ops(Function::BODY).rev().skip_while(|op| !op.is(&prim::BIND));
+        let early: HashSet<&Value> = early.flat_map(|op| &op.results).collect();
         for (output, &value) in function.outputs.iter().zip(&body.yields) {
             if let Some(updates) =
                 output.tied.and_then(|param| updates_between(function, body.args[param], value))
+                && !updates.iter().any(|update| early.contains(update))
             {
                 self.in_place.extend(updates);
             }
@@ -57,6 +62,7 @@ impl Converter<'_> {
         let fills_temporary = result.view().is_some_and(|view| {
             let buffer = &self.program.buffers[view.buffer];
             buffer.storage == Storage::UNPLANNED
+                && view.buffer >= self.first_of_stage
                 && (buffer.ty.elem(), buffer.ty.element_count()) == (ty.elem(), ty.element_count())
                 && view.access == Access::contiguous(ty.shape())
                 && (buffer.ty == ty || !self.shaped.contains(&view.buffer))

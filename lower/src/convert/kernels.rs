@@ -2,8 +2,8 @@
 
 use eggfuse_dialects::loops::kernels::{CALL, call_attrs};
 use eggfuse_dialects::loops::{KernelCall, KernelDef, MAX_BATCH_RANK, Role, ViewDef, Work};
+use eggfuse_dialects::prim;
 use eggfuse_dialects::shapes::inverse_permutation;
-use eggfuse_dialects::{nn, prim};
 use eggfuse_ir::{Attrs, Dim, Function, Operation, Shape, Type};
 
 use super::matmul::product_kernel;
@@ -13,7 +13,7 @@ use crate::access;
 
 /// Whether `op` is computed by a kernel, and so need not be expanded.
 pub(super) fn has_kernel(function: &Function, op: &Operation) -> bool {
-    if nn::ATTENTIONS.contains(&op.kind) {
+    if attention::is_attention(op.kind) {
         return attention::suits_kernel(function, op);
     }
     direct_kernel(function, op).or_else(|| product_kernel(op, function.ty(op.results[0]))).is_some()

@@ -9,14 +9,13 @@ mod operand;
 
 use std::collections::{HashMap, HashSet};
 
-use cranelift_entity::SecondaryMap;
+use cranelift_entity::{EntityRef, SecondaryMap};
 use eggfuse_dialects::loops::{Access, Branch, Buffer, BufferId, Condition, Program, Step, Storage, Work};
-use eggfuse_dialects::nn;
 use eggfuse_dialects::prim::{self, Binary, Reduction, Slice, Window};
 use eggfuse_dialects::shapes::is_like_a_mask;
 use eggfuse_ir::{
     AXES, AXIS, Attr, Dim, Elem, Form, Function, Guard, Location, Operation, RegionId, Relation, Result,
-    Semantics, Type, Value,
+    SYMBOL, Semantics, Type, Value,
 };
 
 use operand::{Elements, Operand};
@@ -46,6 +45,8 @@ struct Converter<'a> {
     versions: SecondaryMap<BufferId, usize>,
     /// Buffers whose declared shape a `loop.call` relies on.
     shaped: HashSet<BufferId>,
+    /// Earlier buffers were written before the last size was found, when no output has a place yet.
+    first_of_stage: BufferId,
     /// 1 if the block runs and 0 if not, as far as dimensions decide that.
     reached: Dim,
     loc: Location,
@@ -69,6 +70,7 @@ impl<'a> Converter<'a> {
             in_place: HashSet::new(),
             versions: SecondaryMap::new(),
             shaped: HashSet::new(),
+            first_of_stage: BufferId::new(0),
             reached: Dim::ONE,
             loc: function.loc.clone(),
         }
@@ -91,6 +93,12 @@ impl<'a> Converter<'a> {
         let types = self.function.types(&op.results);
         if op.is(&prim::IF) {
             return self.branch(op, &inputs, &types);
+        }
+        if op.is(&prim::BIND) {
+            let size = self.whole_buffer(&inputs[0]);
+            self.push(Work::Bind { size, symbol: SYMBOL.of(&op.attrs) });
+            self.first_of_stage = self.program.buffers.next_key();
+            return Ok(Vec::new());
         }
         if types.is_empty() || !types.iter().all(Type::is_tensor) {
             return Err(format!("expected an op on tensors, found {}", op.kind.name).into());
@@ -165,7 +173,7 @@ impl<'a> Converter<'a> {
             kind if kind == &prim::GATHER => self.gather(&inputs[0], &inputs[1], AXIS.of(&op.attrs), ty),
             kind if kind == &prim::UPDATE_SLICE => self.update_slice(op, &inputs[0], &inputs[1]),
             kind if kind == &prim::MATMUL => self.matmul_as_loops(&inputs[0], &inputs[1], ty),
-            kind if nn::ATTENTIONS.contains(&kind) => self.attention(op, inputs, ty)?,
+            kind if attention::is_attention(kind) => self.attention(op, inputs, ty)?,
             kind if kind == &prim::EINSUM => return Err("run --einsum-to-matmul before lowering".into()),
             kind if !matches!(kind.semantics, Semantics::Structural) => {
                 return Ok(self.call(op, inputs, types));

@@ -24,6 +24,7 @@ static NATIVE: [(&KernelDef, Prepare); kernels::ALL.len()] = [
     (&kernels::ATTENTION, attention::prepare),
     (&kernels::SCORED_ATTENTION, attention::prepare),
     (&kernels::POINTWISE_ATTENTION, attention::prepare),
+    (&kernels::PACKED_ATTENTION, attention::prepare),
     (&kernels::TOP_K, top_k::prepare),
     (&kernels::CALL, call::prepare),
 ];

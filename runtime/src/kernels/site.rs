@@ -19,9 +19,13 @@ impl Site<'_> {
         assert!(N <= self.call.def.sizes.len());
         let mut sizes = [0; N];
         for (size, name) in sizes.iter_mut().zip(self.call.def.sizes) {
-            *size = loop_sizes(std::slice::from_ref(self.call.size(name)), self.bindings)?[0];
+            *size = self.size(name)?;
         }
         Ok((loop_sizes(self.call.batch(), self.bindings)?, sizes))
+    }
+
+    pub(super) fn size(&self, name: &str) -> Result<usize, String> {
+        Ok(loop_sizes(std::slice::from_ref(self.call.size(name)), self.bindings)?[0])
     }
 
     pub(super) fn operand(&self, view: &View) -> Result<Operand, String> {

@@ -46,7 +46,9 @@ fn compile(text: &str, isa: Isa) -> Kernel {
 fn run(machine: &Arc<Machine>, text: &str, inputs: &[Tensor], outputs: &[Tensor]) -> Result<Vec<Tensor>> {
     let executable = Executable::load(program(text), &NoWeights, Arc::clone(machine))?;
     let mut results: Vec<Vec<u8>> = outputs.iter().map(|output| output.data().to_vec()).collect();
-    let mut call = executable.accept(inputs.iter().map(Tensor::view))?.fit()?;
+    let mut call = executable
+        .accept(inputs.iter().map(Tensor::view))?
+        .fit(inputs.iter().map(|input| &input.data()[..]), None)?;
     call.run(inputs.iter().map(|input| &input.data()[..]), results.iter_mut().map(Vec::as_mut_slice), None)?;
     outputs
         .iter()

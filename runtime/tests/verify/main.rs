@@ -32,7 +32,9 @@ fn run(program: &Verified, machine: &Arc<Machine>, size: i64) -> Result<()> {
     }
     let before: Vec<Vec<u8>> = inputs.iter().map(|input| input.data().to_vec()).collect();
     let executable = Executable::load(program.clone(), &NoWeights, Arc::clone(machine))?;
-    let mut call = executable.accept(inputs.iter().map(Tensor::view))?.fit()?;
+    let mut call = executable
+        .accept(inputs.iter().map(Tensor::view))?
+        .fit(inputs.iter().map(|input| &input.data()[..]), None)?;
     let zeros = |(elem, sizes): (Elem, &[usize])| vec![0; elem.bytes() * sizes.iter().product::<usize>()];
     let mut outputs: Vec<Vec<u8>> = call.outputs().map(zeros).collect();
     call.run(inputs.iter().map(|input| &input.data()[..]), outputs.iter_mut().map(Vec::as_mut_slice), None)?;

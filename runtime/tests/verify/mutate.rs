@@ -95,6 +95,7 @@ impl Mutator<'_> {
             Work::Nest(nest) if self.random.random_ratio(1, 4) => self.sizes(&mut nest.extents),
             Work::Nest(nest) => self.body(&mut nest.body),
             Work::Kernel(call) => self.kernel(call),
+            Work::Bind { size, .. } => *size = self.buffer(),
             Work::Branch(branch) => {
                 match branch.arms.choose_mut(self.random).unwrap().choose_mut(self.random) {
                     Some(step) if self.random.random() => self.work(&mut step.work),

@@ -81,3 +81,14 @@ func @unmasked(%q: tensor<2 x n x 8 x f32>) {
   %y = nn.attention %q, %q, %q {scale = 0.25}
   return %y
 }
+
+func @without_padding(%x: tensor<2*n x 8 x f32>, %present: tensor<2 x n x i1>) {
+  %flags = prim.cast %present : tensor<2 x n x i64>
+  %count = prim.reduce_sum %flags {axes = [0, 1]}
+  prim.bind %count {symbol = tokens}
+  %rows = prim.nonzero %present {size = tokens}
+  %q = prim.gather %x, %rows {axis = 0}
+  %is_seen = prim.reshape %present : tensor<2 x 1 x n x i1>
+  %y = nn.packed_attention %q, %q, %q, %present, %present, %is_seen {scale = 0.25, score = "select(x0, s, -inf)"}
+  return %y
+}

@@ -66,6 +66,7 @@ fn runs_on(model: &Model, inputs: &IndexMap<String, Tensor>) -> Option<()> {
     // Flags decide branches. Any other value would be folded into the very ops that are looked for here.
     let is_flag = |tensor: &Tensor| tensor.elem() == Elem::Bool && tensor.len() == 1;
     let given = Specialization {
+        fixes_sizes: true,
         values: inputs.clone().into_iter().filter(|(_, tensor)| is_flag(tensor)).collect(),
         shapes: inputs.iter().map(|(name, tensor)| (name.clone(), tensor.sizes().into())).collect(),
     };

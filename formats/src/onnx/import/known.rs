@@ -4,7 +4,9 @@ use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 
 use eggfuse_dialects::prim::{self, Prim};
-use eggfuse_ir::{Dim, NoWeights, Operation, Result, Scalar, Semantics, Tensor, Value};
+use eggfuse_ir::{
+    Dim, Function, MAX_SYMBOLS, NoWeights, Operation, Result, Scalar, Semantics, Tensor, Value,
+};
 
 use super::Importer;
 use super::symbolic::Provisos;
@@ -150,6 +152,22 @@ impl Importer<'_> {
         let tensor = computed[&value].clone()?;
         self.known.insert(value, Some(Known::Constant(tensor.clone())));
         Ok(tensor)
+    }
+
+    /// The one integer in `value` as a size. `None` unless it may differ between calls, and so is a symbol that
+    /// the run binds.
+    pub(super) fn found_size(&mut self, value: Value, name: &str) -> Result<Option<Dim>> {
+        let can_bind =
+            self.finds_sizes && self.b.region == Function::BODY && self.symbols.len() < MAX_SYMBOLS;
+        let ((ancestors, _), function) = (self.ancestors(value), &*self.b.function);
+        let varies =
+            |&x: &Value| function.producer(x).is_none_or(|op| constant_ops::is_symbolic(function, op));
+        if !can_bind || !ancestors.iter().any(varies) {
+            return Ok(None);
+        }
+        let size = self.b.bind(value, name)?;
+        self.symbols.extend(size.as_symbol().cloned());
+        Ok(Some(size))
     }
 
     /// `value` and all that it is computed from, in order, and the positions of the parameters among them.

@@ -116,6 +116,8 @@ pub(super) struct Importer<'a> {
     one_sided: HashSet<*const GraphProto>,
     /// The values whose integers are narrower than a byte.
     narrow: HashMap<String, &'static Format>,
+    /// Whether a size may be left for the run to find.
+    finds_sizes: bool,
     /// What would cure the error that is being returned.
     need: Option<ImportError>,
 }
@@ -147,12 +149,14 @@ impl<'a> Importer<'a> {
             guessable: readers.flat_map(order::reads).collect(),
             one_sided: HashSet::new(),
             narrow: HashMap::new(),
+            finds_sizes: false,
             need: None,
         }
     }
 
     fn main(&mut self, given: &Specialization) -> Result<()> {
         let model = self.model;
+        self.finds_sizes = !given.fixes_sizes && model.export_opset.is_none();
         let mut inputs = HashMap::new();
         for port in model.inputs() {
             let ty = self.parameter_type(port, given)?;

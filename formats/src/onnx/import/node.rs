@@ -228,6 +228,13 @@ impl Node<'_, '_> {
         }
     }
 
+    /// The row-major positions of the true elements.
+    pub(crate) fn positions_of(&mut self, flags: Value) -> Result<Value> {
+        let count = self.count(flags)?;
+        let size = self.importer.found_size(count, "found")?.map_or_else(|| self.dim_of(count), Ok)?;
+        self.nonzero(flags, &size)
+    }
+
     /// A list that older opsets give as an attribute and newer ones as an input.
     pub(crate) fn dim_list(&mut self, attribute: &str, input: usize) -> Result<Option<Vec<Dim>>> {
         match self.ints(attribute)? {

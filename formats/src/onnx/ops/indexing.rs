@@ -1,7 +1,7 @@
 //! Gathers and scatters. All but `Gather` merge the indexed axes into one, and compute positions in that.
 
 use eggfuse_dialects::prim::{self, Prim};
-use eggfuse_ir::{Attrs, Dim, Elem, Result, Tensor, Value, attrs};
+use eggfuse_ir::{Attrs, Dim, Elem, Result, Value, attrs};
 
 use super::elementwise::floored_remainder;
 use super::{Node, Operator, op};
@@ -20,7 +20,8 @@ pub(super) const OPERATORS: &[Operator] = &[
     op("ScatterElements", scatter_elements),
     op("ScatterND", scatter_nd),
     op("TensorScatter", tensor_scatter),
-    op("NonZero", non_zero).note("its shape depends on its input's values, so the model compiles for each."),
+    op("NonZero", non_zero),
+    op("Compress", compress),
 ];
 
 /// The row-major position of `coordinates`, which broadcast against each other, in axes of `sizes`.
@@ -158,14 +159,30 @@ fn tensor_scatter(n: &mut Node) -> Result<Value> {
 }
 
 fn non_zero(n: &mut Node) -> Result<Value> {
-    let x = n.tensor_of(n.input(0)?)?;
-    let sizes = x.sizes();
-    let found: Vec<usize> = (0..x.len()).filter(|&at| x.get(at).is_true()).collect();
-    let coordinate = |at: usize| {
-        let axis = at / found.len();
-        let position = found[at % found.len()];
-        let stride: usize = sizes[axis + 1..].iter().product();
-        (position / stride % sizes[axis]) as i64
+    let x = n.input(0)?;
+    let (flags, shape) = (n.cast(x, Elem::Bool)?, n.shape(x));
+    let positions = n.positions_of(flags)?;
+    let mut rest = n.unsqueeze(positions, 0)?;
+    let mut coordinates = Vec::new();
+    for axis in 1..shape.len() {
+        let stride = n.dim(Elem::I64, &shape[axis..].iter().product())?;
+        let coordinate = n.div(rest, stride)?;
+        rest = n.mul(coordinate, stride).and_then(|start| n.sub(rest, start))?;
+        coordinates.push(coordinate);
+    }
+    coordinates.push(if shape.is_empty() { n.slice(rest, 0, 0, 0)? } else { rest });
+    n.concat(&coordinates, 0)
+}
+
+fn compress(n: &mut Node) -> Result<Value> {
+    let [x, condition] = n.inputs()?;
+    n.shape_of::<1>("the condition", condition)?;
+    let (x, axis) = match n.int("axis")? {
+        Some(_) => (x, n.axis(x, 0)?),
+        None => (merged(n, x, n.rank(x))?, 0),
     };
-    n.constant(&Tensor::from_fn(Elem::I64, &[sizes.len(), found.len()], coordinate)?)
+    // What lies past the end of either is left out.
+    let length = n.shape(condition)[0].minimum(&n.shape(x)[axis]);
+    let positions = n.slice(condition, 0, 0, length).and_then(|flags| n.positions_of(flags))?;
+    n.gather(x, positions, axis)
 }

@@ -43,7 +43,7 @@ struct Buffers {
     /// A block, as panels.
     keys: usize,
     values: usize,
-    /// Of one tile. Keys pass through `staging` on their way to bf16.
+    /// Of one tile. Keys pass through `staging` on their way to bf16, or if some are absent.
     scores: usize,
     staging: usize,
     floats: usize,
@@ -64,7 +64,7 @@ impl Buffers {
             keys: layout.add(BLOCK_KEYS * shape.depth),
             values: layout.add(BLOCK_KEYS * value_stride),
             scores: layout.add(TILE_QUERIES * SCORE_STRIDE),
-            staging: layout.add(MAX_PANEL_COLS * query_stride / 2),
+            staging: layout.add(MAX_PANEL_COLS * query_stride),
             floats: layout.floats(),
         }
     }

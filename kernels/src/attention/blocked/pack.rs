@@ -47,24 +47,24 @@ impl Task<'_> {
     }
 
     #[inline(always)]
-    pub(super) fn pack_queries<S: Simd>(&self, simd: S) {
+    pub(super) fn pack_queries<S: Simd>(&self, simd: S, tile: Range<usize>) {
         let Buffers { queries, query_stride, .. } = *self.buffers;
-        for query in self.queries.clone() {
+        for query in tile {
             let to = self.row(queries, query_stride, query);
             // SAFETY: see `Task`.
-            unsafe { self.pack_row(simd, self.head.q.at(query, 0), self.attention.scale, to) };
+            unsafe { self.pack_row(simd, self.head.q.row(query), self.attention.scale, to) };
         }
     }
 
     /// Writes a query or a key times `factor`, and zeros up to a whole vector.
     #[inline(always)]
-    unsafe fn pack_row<S: Simd>(&self, simd: S, from: *const f32, factor: f32, to: *mut f32) {
+    unsafe fn pack_row<S: Simd>(&self, simd: S, from: Option<*const f32>, factor: f32, to: *mut f32) {
         let depth = self.attention.shape.depth;
         for col in (0..depth).step_by(S::LANES) {
             // SAFETY: the caller gives a row, and room for it.
             unsafe {
                 let count = S::LANES.min(depth - col);
-                let scaled = simd.mul(f32::load_lanes(simd, from.add(col), count), simd.splat(factor));
+                let scaled = simd.mul(load(simd, from, col, count), simd.splat(factor));
                 match self.is_in_pairs::<S>() {
                     true => {
                         let padded = simd.select(simd.first_lanes(count), scaled, simd.zero());
@@ -98,12 +98,13 @@ impl Task<'_> {
         let to = Target::scratch(panel, panel_cols(S::ISA), depth, keys.len());
         // SAFETY: see `Task`; the staging buffer holds a panel's keys.
         unsafe {
-            if !self.is_in_pairs::<S>() {
-                return copy_block(simd, k.at(keys.start, 0), [1, k.stride], to);
+            if let Some(first) = k.run(&keys).filter(|_| !self.is_in_pairs::<S>()) {
+                return copy_block(simd, first, [1, k.stride], to);
             }
-            let (staged, stride) = (self.scratch.add(self.buffers.staging), self.buffers.query_stride / 2);
+            let staged = self.scratch.add(self.buffers.staging);
+            let stride = self.encoding.depth(self.buffers.query_stride);
             for (row, key) in keys.enumerate() {
-                self.pack_row(simd, k.at(key, 0), 1.0, staged.add(row * stride));
+                self.pack_row(simd, k.row(key), 1.0, staged.add(row * stride));
             }
             copy_block(simd, staged.cast_const(), [1, stride as isize], to);
         }
@@ -115,24 +116,36 @@ impl Task<'_> {
         let panel: *mut f32 = self.value_panel(keys.start, &cols).data.cast_mut().cast();
         // SAFETY: see `Task`.
         unsafe {
-            if !self.is_in_pairs::<S>() {
-                let to = Target::scratch(panel, cols.len(), keys.len(), width);
-                return copy_block(simd, v.at(keys.start, cols.start), [v.stride, 1], to);
-            }
-            for (row, key) in keys.clone().step_by(2).enumerate() {
+            let step = if self.is_in_pairs::<S>() { 2 } else { 1 };
+            for (row, key) in keys.clone().step_by(step).enumerate() {
+                let rows = [v.row(key), if step == 2 && key + 1 < keys.end { v.row(key + 1) } else { None }];
                 for col in (0..width).step_by(S::LANES) {
-                    let count = S::LANES.min(width - col);
-                    let first = f32::load_lanes(simd, v.at(key, cols.start + col), count);
-                    let second = match key + 1 < keys.end {
-                        true => f32::load_lanes(simd, v.at(key + 1, cols.start + col), count),
-                        false => simd.zero(),
-                    };
+                    let (to, count) = (panel.add(row * cols.len() + col), S::LANES.min(width - col));
+                    let first = load(simd, rows[0], cols.start + col, count);
+                    if step == 1 {
+                        simd.store(to, first);
+                        continue;
+                    }
+                    let second = load(simd, rows[1], cols.start + col, count);
                     let low = simd.shr(simd.bf16_in_upper_halves(first), 16);
                     let high = simd.and(simd.bf16_in_upper_halves(second), simd.splat_bits(0xffff_0000));
-                    simd.store(panel.add(row * cols.len() + col), simd.or(low, high));
+                    simd.store(to, simd.or(low, high));
                 }
             }
         }
+    }
+}
+
+/// `count` elements of a row from `col` on, and zeros for the rest or if it is absent.
+///
+/// # Safety
+/// They are readable.
+#[inline(always)]
+unsafe fn load<S: Simd>(simd: S, row: Option<*const f32>, col: usize, count: usize) -> S::V {
+    match row {
+        // SAFETY: the caller's promise.
+        Some(row) => unsafe { f32::load_lanes(simd, row.add(col), count) },
+        None => simd.zero(),
     }
 }
 

@@ -70,7 +70,9 @@ impl Kernel for Task<'_> {
     fn run<S: Simd>(self, simd: S) {
         let mut tiles: [_; MAX_TASK_TILES] = std::array::from_fn(|index| self.start(index));
         let tiles = &mut tiles[..self.queries.len().div_ceil(TILE_QUERIES)];
-        self.pack_queries(simd);
+        for tile in tiles.iter() {
+            self.pack_queries(simd, tile.queries.clone());
+        }
         self.sweep(simd, tiles);
         for tile in tiles.iter_mut() {
             let end = if self.needs_hidden_keys(simd, tile) { tile.sweep.end } else { 0 };
@@ -92,11 +94,13 @@ impl<'a> Task<'a> {
 
     fn start(&self, index: usize) -> Progress<'a> {
         let first = self.queries.start + index * TILE_QUERIES;
-        let queries = first..self.queries.end.min(first + TILE_QUERIES);
+        // SAFETY: see `Task`.
+        let queries = unsafe { self.head.output.trimmed(first..self.queries.end.min(first + TILE_QUERIES)) };
+        let end = queries.clone().next_back().map_or(0, |last| self.attention.visible_keys(last));
         let scoring = self.attention.scoring.filter(|_| !queries.is_empty());
         let outline = scoring.map(|scoring| scoring.outline(self.matrix, first / TILE_QUERIES));
         Progress {
-            sweep: Sweep { outline, is_of_hidden: false, end: self.attention.visible_keys(queries.end - 1) },
+            sweep: Sweep { outline, is_of_hidden: false, end },
             queries,
             has_started: false,
             maxima: [f32::NEG_INFINITY; _],
@@ -122,12 +126,14 @@ impl<'a> Task<'a> {
             following = span(tiles, block.end..keys).next();
             let (head, key) = following.map_or((self.next.0, 0), |key| (self.head, key));
             let if_last = |cols| if following.is_none() { cols } else { 0 };
-            let mut upcoming = Upcoming([
+            let needed = [
                 (self.head.output, self.queries.start, if_last(value_depth)),
                 (head.q, self.next.1, if_last(depth)),
                 (head.k, key, depth),
                 (head.v, key, value_depth),
-            ]);
+            ];
+            // SAFETY: see `Task`; the next head has as many rows as this one.
+            let mut upcoming = unsafe { Upcoming::new(needed) };
             for tile in tiles.iter_mut() {
                 tile.sweep.for_each_part(block.clone(), |part| self.step(simd, tile, part, &mut upcoming));
             }
@@ -162,10 +168,10 @@ impl<'a> Task<'a> {
         let (Buffers { weighted, totals, value_stride, .. }, width) =
             (*self.buffers, self.attention.shape.value_depth);
         for (query, &max) in tile.queries.clone().zip(&tile.maxima) {
-            let (from, to) =
-                (self.row(weighted, value_stride, query), self.head.output.at(query, 0).cast_mut());
+            let from = self.row(weighted, value_stride, query);
             // SAFETY: see `Task`.
             unsafe {
+                let Some(to) = self.head.output.row(query).map(<*const f32>::cast_mut) else { continue };
                 let total = match tile.has_started {
                     true => simd.reduce_sum(simd.load(self.row(totals, MAX_LANES, query))),
                     false => 0.0,
@@ -194,11 +200,12 @@ unsafe fn longest<S: Simd>(simd: S, matrix: Matrix, rows: Range<usize>, cols: us
         || {
             // Each lane has its own longest row. Unlike a maximum, a total keeps a NaN.
             let (mut most, mut total) = (simd.zero(), simd.zero());
-            for row in rows {
+            // SAFETY: the caller's promise.
+            for row in rows.filter_map(|row| unsafe { matrix.row(row) }) {
                 let mut squares = simd.zero();
                 for col in (0..cols).step_by(S::LANES) {
                     // SAFETY: the caller's promise.
-                    let x = unsafe { f32::load_lanes(simd, matrix.at(row, col), S::LANES.min(cols - col)) };
+                    let x = unsafe { f32::load_lanes(simd, row.add(col), S::LANES.min(cols - col)) };
                     squares = simd.fma(x, x, squares);
                 }
                 (most, total) = (simd.max(most, squares), simd.add(total, squares));

@@ -4,25 +4,27 @@
 //! for which it need not: those that the body is sure to hide, or to leave alone.
 
 mod bounds;
+mod presence;
 mod summary;
 mod survey;
 
 use std::mem::MaybeUninit;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use eggfuse_dialects::loops::kernels::POINTWISE_ATTENTION;
-use eggfuse_dialects::loops::{Body, Inst, KernelCall, Node, View, loop_sizes};
+use eggfuse_dialects::loops::kernels::{PACKED_ATTENTION, POINTWISE_ATTENTION};
+use eggfuse_dialects::loops::{Body, Inst, KernelCall, MAX_BATCH_RANK, Node, View, loop_sizes};
 use eggfuse_dialects::nn::{Attention, ZeroRows};
 use eggfuse_dialects::prim::Binary;
-use eggfuse_ir::{Diagnostic, Elem, Result, Sizes};
+use eggfuse_ir::{Diagnostic, Elem, Result, Sizes, element_count};
 use eggfuse_kernels::{
-    self as kernels, AttentionShape, NumberType, Outline, SCRATCH_ALIGN, Scoring, Tile, Weighting,
+    self as kernels, ABSENT, AttentionShape, NumberType, Outline, SCRATCH_ALIGN, Scoring, Tile, Weighting,
 };
 
 use super::{Fitted, Loading, Operand, Prepared, Site};
 use crate::codegen::{Addresses, BoundKernel, Kernel};
 use crate::machine::Machine;
 use crate::memory::Frame;
+use presence::Presence;
 use survey::{Outlines, Survey};
 
 /// The result, the queries, the keys and the values.
@@ -39,6 +41,8 @@ struct FittedAttention {
     sizes: [usize; 4],
     /// The first views, and then any sink.
     operands: Vec<Operand>,
+    /// Of the queries and of the keys, if they are packed. Then the last batch axis is the sequences'.
+    presence: Option<[Presence; 2]>,
     scale: f32,
     causal_offset: Option<isize>,
     weighting: Weighting,
@@ -78,9 +82,28 @@ impl Prepared for PreparedAttention {
     fn fit(&self, site: &Site<'_>) -> Result<Box<dyn Fitted>, String> {
         // The kernel multiplies these sizes together, so each view is held to the limit on a tensor.
         for (def, _) in site.call.operands() {
-            loop_sizes(&site.call.shape(def.axes), site.bindings)?;
+            loop_sizes(&site.call.shape_of(def), site.bindings)?;
         }
-        let ((batch, sizes), mut operands) = (site.sizes::<4>()?, site.operands()?);
+        let ((mut batch, []), mut operands) = (site.sizes()?, site.operands()?);
+        let sizes = [site.size("S")?, site.size("T")?, site.size("D")?, site.size("E")?];
+        let mut presence = None;
+        if site.call.is(&PACKED_ATTENTION) {
+            let (sequences, rows) = (site.size("B")?, [site.size("N")?, site.size("M")?]);
+            batch.push(sequences);
+            if batch.len() > MAX_BATCH_RANK || rows.iter().any(|&rows| rows >= ABSENT as usize) {
+                return Err(format!("cannot attend to {rows:?} packed rows in a batch of {batch:?}"));
+            }
+            sizes[..2].iter().try_for_each(|&length| {
+                element_count(Elem::U8, &[&batch[..], &[length]].concat()).map(drop)
+            })?;
+            let own = |at: usize| Presence {
+                flags: operands.remove(FIRST_VIEWS),
+                sequences,
+                length: sizes[at],
+                rows: rows[at],
+            };
+            presence = Some([0, 1].map(own));
+        }
         operands.truncate(FIRST_VIEWS + usize::from(self.attention.sink));
         let causal = self.attention.causal.as_ref().map(|offset| site.bindings.value(offset)).transpose()?;
         let loops = [&batch, &sizes[..2]].concat();
@@ -95,6 +118,7 @@ impl Prepared for PreparedAttention {
             batch,
             sizes,
             operands,
+            presence,
             scale: self.attention.scale as f32,
             causal_offset: causal.map(|offset| offset as isize),
             weighting: self.weighting,
@@ -106,19 +130,35 @@ impl Prepared for PreparedAttention {
 impl FittedAttention {
     fn shape(&self) -> AttentionShape<'_> {
         let [queries, keys, depth, value_depth] = self.sizes;
-        AttentionShape { batch: &self.batch, queries, keys, depth, value_depth }
+        AttentionShape {
+            batch: &self.batch,
+            queries,
+            keys,
+            depth,
+            value_depth,
+            is_packed: self.presence.is_some(),
+        }
     }
 
-    /// The kernel's own part of the scratch. The survey's follows it.
+    /// The kernel's own part of the scratch. The places of packed rows follow it, and then the survey's.
     fn kernel_bytes(&self, machine: &Machine) -> usize {
         self.shape().scratch_bytes(machine.threads()).next_multiple_of(SCRATCH_ALIGN)
+    }
+
+    fn places_bytes(&self) -> usize {
+        self.presence
+            .iter()
+            .flatten()
+            .map(Presence::scratch_bytes)
+            .sum::<usize>()
+            .next_multiple_of(SCRATCH_ALIGN)
     }
 }
 
 impl Fitted for FittedAttention {
     fn scratch_bytes(&self, machine: &Machine) -> usize {
         let survey = self.score.as_ref().map_or(0, |(survey, _)| survey.scratch_bytes());
-        self.kernel_bytes(machine).saturating_add(survey)
+        (self.kernel_bytes(machine) + self.places_bytes()).saturating_add(survey)
     }
 
     fn number_type(&self, machine: &Machine) -> Option<NumberType> {
@@ -129,6 +169,7 @@ impl Fitted for FittedAttention {
     unsafe fn run(&self, frame: &Frame<'_>, scratch: &mut [MaybeUninit<u8>]) -> Result<()> {
         let Frame { machine, memory, .. } = frame;
         let (scratch, rest) = scratch.split_at_mut(self.kernel_bytes(machine));
+        let (for_places, rest) = rest.split_at_mut(self.places_bytes());
         let scorer = self.score.as_ref().map(|(survey, code)| Scorer {
             // SAFETY: the caller's promise.
             outlines: unsafe { survey.run(memory, &machine.pool, rest) },
@@ -138,7 +179,7 @@ impl Fitted for FittedAttention {
         });
         let ([output, q, k, v], sink) =
             self.operands.split_first_chunk().expect("the verifier counts the views");
-        let attention = kernels::Attention {
+        let mut attention = kernels::Attention {
             shape: self.shape(),
             output: output.rows(memory),
             q: q.rows(memory),
@@ -151,7 +192,18 @@ impl Fitted for FittedAttention {
             weighting: self.weighting,
             precision: machine.precision,
         };
-        // SAFETY: the caller's promise.
+        if let Some([queries, keys]) = &self.presence {
+            let (for_queries, for_keys) = for_places.split_at_mut(queries.scratch_bytes());
+            // SAFETY: the caller's promise.
+            let [of_queries, of_keys] =
+                unsafe { [queries.places(memory, for_queries), keys.places(memory, for_keys)] };
+            let heads = &self.batch[..self.batch.len() - 1];
+            // SAFETY: the caller's promise; the result has that many rows.
+            unsafe { attention.output.clear(heads, of_queries.used..queries.rows, self.sizes[3]) };
+            [attention.output, attention.q] = [attention.output, attention.q].map(|rows| of_queries.of(rows));
+            [attention.k, attention.v] = [attention.k, attention.v].map(|rows| of_keys.of(rows));
+        }
+        // SAFETY: the caller's promise. No two places are the same, and they stay in the scratch meanwhile.
         unsafe { attention.run(&machine.cpu, &machine.pool, scratch) };
         let failure = scorer
             .and_then(|scorer| scorer.first_failure.into_inner().unwrap_or_else(PoisonError::into_inner));

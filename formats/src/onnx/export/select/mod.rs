@@ -124,7 +124,8 @@ pub(super) fn remove_unused(function: &mut Function) {
     live.reverse();
     live.retain(|&id| {
         let op = &function[id];
-        let may_have_effects = op.is(&prim::OPAQUE) && !op.attrs.str("domain").is_empty();
+        let may_have_effects =
+            op.is(&prim::BIND) || op.is(&prim::OPAQUE) && !op.attrs.str("domain").is_empty();
         let is_live =
             may_have_effects || is_guessed(op) || op.results.iter().any(|result| used.contains(result));
         if is_live {

@@ -106,8 +106,9 @@ impl Writer<'_> {
             }
         }
         let index = function.params.iter().position(|param| param.binds.as_ref() == Some(symbol));
-        let index = index.ok_or_else(|| format!("no input gives the dimension {symbol}"))?;
-        let operands = [self.cast(self.frame.inputs[index].clone(), Elem::I64)?, self.integers(&[1])?];
+        let size = index.map(|index| &self.frame.inputs[index]).or(self.frame.found.get(symbol));
+        let size = size.ok_or_else(|| format!("no input gives the dimension {symbol}"))?.clone();
+        let operands = [self.cast(size, Elem::I64)?, self.integers(&[1])?];
         self.plain("Reshape", &operands)
     }
 

@@ -16,8 +16,8 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use bytes::Bytes;
 use eggfuse_dialects::prim;
 use eggfuse_ir::{
-    Attrs, Diagnostic, Dim, Form, Function, Location, Operation, RegionId, Result, Sizes, Tensor, Type,
-    Value, WeightRef,
+    Attrs, Diagnostic, Dim, Form, Function, Location, Operation, RegionId, Result, Sizes, Symbol, Tensor,
+    Type, Value, WeightRef,
 };
 use indexmap::IndexMap;
 
@@ -68,6 +68,8 @@ struct Frame<'a> {
     /// What its dimensions are read from, for each parameter.
     inputs: Vec<Name>,
     values: HashMap<Value, Name>,
+    /// What each symbol that a run finds is read from.
+    found: HashMap<Symbol, Name>,
     /// Whether the inputs are stand-ins in some calls, so that its symbols are not the model's.
     has_stand_ins: bool,
 }
@@ -77,7 +79,7 @@ impl<'a> Frame<'a> {
         let Selected { function, fixed } = &parts[part];
         let inputs: Vec<Name> = function.params.iter().map(|param| param.name.to_string()).collect();
         let values = function.body().args.iter().copied().zip(inputs.clone()).collect();
-        Frame { part, function, fixed, inputs, values, has_stand_ins: false }
+        Frame { part, function, fixed, inputs, values, found: HashMap::new(), has_stand_ins: false }
     }
 }
 

@@ -3,7 +3,7 @@
 use eggfuse_dialects::declared::Declared;
 use eggfuse_dialects::einsum::Equation;
 use eggfuse_dialects::prim::{self, Binary, Reduction, Slice, TopK, Unary};
-use eggfuse_ir::{Attr, Attrs, Dim, Elem, Operation, Result, Tensor, Type, attrs};
+use eggfuse_ir::{Attr, Attrs, Dim, Elem, Operation, Result, SYMBOL, Tensor, Type, attrs};
 
 use super::Writer;
 use super::graph::Name;
@@ -17,6 +17,10 @@ impl Writer<'_> {
             kind if let Some(declared) = Declared::of(kind) => Ok(vec![self.call(declared, op, &operands)?]),
             kind if kind == &prim::IF => self.branch(op, operands),
             kind if kind == &prim::OPAQUE => self.opaque(op, operands),
+            kind if kind == &prim::BIND => {
+                self.frame.found.insert(SYMBOL.of(&op.attrs), operands[0].clone());
+                Ok(Vec::new())
+            }
             kind if kind == &prim::TOP_K => self.top_k(op, &operands[0], TopK::of(&op.attrs)),
             kind if kind == &prim::ARGSORT => {
                 let shape = self.frame.function.ty(op.result()).shape();
@@ -105,6 +109,7 @@ impl Writer<'_> {
                 }
                 self.node("Gather", &inputs, attrs.clone())
             }
+            "nonzero" => self.nonzero(inputs.swap_remove(0), from, to),
             "scatter" => self.scatter(op, inputs),
             _ => Err(format!("{} has no ONNX form", op.kind.name).into()),
         }
@@ -238,6 +243,19 @@ impl Writer<'_> {
             inputs.push(self.vector(std::slice::from_ref(bound))?);
         }
         self.plain("Slice", &inputs)
+    }
+
+    fn nonzero(&mut self, flags: Name, from: &Type, to: &Type) -> Result<Name> {
+        let count = from.element_count();
+        let list = self.reshape(flags, from, &from.with_shape([&count]))?;
+        let found =
+            self.plain("NonZero", &[list]).and_then(|found| self.with_axes("Squeeze", found, &[0]))?;
+        let filler = [self.scalar(&count)?, self.vector(to.shape())?];
+        let parts = [found, self.plain("Expand", &filler)?];
+        let padded = self.node("Concat", &parts, attrs! { axis: 0i64 })?;
+        self.opsets.require("Slice with a step or computed bounds", 10)?;
+        let bounds = [padded, self.integers(&[0])?, filler[1].clone()];
+        self.plain("Slice", &bounds)
     }
 
     fn scatter(&mut self, op: &Operation, inputs: Vec<Name>) -> Result<Name> {
