@@ -7,19 +7,21 @@ use eggfuse_dialects::loops::{Program, Verified};
 use eggfuse_dialects::prim;
 use eggfuse_ir::{Elem, Function, Module, Operation, Pass, TensorRef, WeightRef, WeightSource};
 use eggfuse_lower::Target;
-use eggfuse_runtime::{AcceptedCall, Cpu, Engine, Executable, Machine, Pool};
+use eggfuse_runtime::{Cpu, Engine, Executable, Machine, Pool};
 use smallvec::SmallVec;
 
 use crate::fusions::Fusions;
-use crate::run::{Arguments, Run};
+use crate::pipeline::Padding;
+use crate::run::{self, Arguments, Run};
 use crate::spares::Spares;
-use crate::{Backend, Error, ErrorKind, Options, Precision, Result, pipeline};
+use crate::{Backend, Error, ErrorKind, Options, Precision, Result, pipeline, variants};
 
 /// Compiles any number of functions that share weights and threads.
 #[derive(Clone)]
 pub(crate) struct Compiler {
     backend: Backend,
     passes: Vec<Pass>,
+    padding: Padding,
     machine: Arc<Machine>,
     weights: Arc<dyn WeightSource>,
     spares: Arc<Spares>,
@@ -31,6 +33,9 @@ pub(crate) struct Compiled {
     pub fusions: Fusions,
     /// Whether it was given as loop IR.
     pub was_loops: bool,
+    /// Whether it was given with sizes that differ between calls.
+    pub is_symbolic: bool,
+    pub warning: Option<String>,
     pub spares: Arc<Spares>,
 }
 
@@ -53,42 +58,44 @@ impl Compiler {
         Ok(Compiler {
             backend: options.backend,
             passes: pipeline::fuse(options.fusion_options()?),
+            padding: options.padding(),
             machine,
             weights,
             spares: Arc::default(),
         })
     }
 
-    #[cfg(feature = "cli")]
+    #[cfg(feature = "tokenizer")]
     pub(crate) fn machine(&self) -> &Machine {
         &self.machine
     }
 
     pub(crate) fn compile(&self, function: &Function) -> eggfuse_ir::Result<Compiled> {
-        let was_loops = Program::is_lowered(function);
-        let loops = |function: &Function, program| -> eggfuse_ir::Result<Compiled> {
-            let code = Code::Loops(Box::new(self.load(program)?));
-            Ok(Compiled { code, fusions: Fusions::of(function), was_loops, spares: Arc::clone(&self.spares) })
+        let (was_loops, is_symbolic) = (Program::is_lowered(function), variants::is_symbolic(function));
+        let mut module = Module::from(function.clone());
+        let mut prepare = |passes: &[Pass], padding: Padding| -> eggfuse_ir::Result<_> {
+            module.run_passes(passes, |_| ())?;
+            let mut function = module.functions.remove(0);
+            let fusions = Fusions::of(&function);
+            padding.apply(&mut function).map(|(_, warning)| (function, fusions, warning))
         };
         // Loops have no graph to go back to, so their reference is the interpreter.
-        if was_loops {
-            return loops(function, self.lower(function)?);
-        }
-        if self.backend == Backend::Reference {
-            let code = Code::Graph(Box::new(function.clone()), self.held_weights(function)?);
-            return Ok(Compiled {
-                code,
-                fusions: Fusions::default(),
-                was_loops,
-                spares: Arc::clone(&self.spares),
-            });
-        }
-        let mut module = Module::from(function.clone());
-        let program = self.machine.hold_during(&tables(function), &*self.weights, || {
-            module.run_passes(&self.passes, |_| ())?;
-            self.lower(&module.functions[0])
-        })?;
-        loops(&module.functions[0], program)
+        let (code, fusions, warning) = if self.backend == Backend::Reference && !was_loops {
+            // Only a fused attention shows which tokens are padding.
+            let passes = if self.padding.is_zeroed { &self.passes[..] } else { &[] };
+            let (function, _, warning) = prepare(passes, Padding { is_kept: true, ..self.padding })?;
+            let weights = self.held_weights(&function)?;
+            (Code::Graph(Box::new(function), weights), Fusions::default(), warning)
+        } else {
+            let (program, fusions, warning) =
+                self.machine.hold_during(&tables(function), &*self.weights, || {
+                    let (function, fusions, warning) =
+                        prepare(if was_loops { &[] } else { &self.passes }, self.padding)?;
+                    self.lower(&function).map(|program| (program, fusions, warning))
+                })?;
+            (Code::Loops(Box::new(self.load(program)?)), fusions, warning)
+        };
+        Ok(Compiled { code, fusions, was_loops, is_symbolic, warning, spares: Arc::clone(&self.spares) })
     }
 
     /// The weights of `function` in memory, where a change to their files cannot reach them.
@@ -156,7 +163,7 @@ impl Compiled {
             places.zip(results).for_each(|(place, result)| place.copy_from_slice(result.as_bytes()));
             return Ok(());
         };
-        let mut call = executable.accept(arguments.iter().copied()).and_then(AcceptedCall::fit)?;
+        let mut call = executable.accept(arguments.iter().copied())?.fit(run::bytes(&arguments), None)?;
         // State is given as empty, which says that its output already holds it.
         let given = (0..arguments.len()).map(|index| inputs.get(index).map_or(&[][..], |input| input.data));
         drop(arguments);

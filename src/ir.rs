@@ -100,11 +100,15 @@ impl Module {
         let fusion = options.over(&self.loaded.module)?.fusion_options()?;
         let used = fusion.clone();
         let (sender, warnings) = mpsc::channel();
-        let fusion = pipeline::reporting_fusion(fusion, move |function, report| {
-            // Nobody listens when the passes run again for an export.
-            let _ = sender.send(pipeline::warning(&function.name, &report));
-        });
-        let passes = pipeline::parse(pipeline, &fusion)?;
+        let of_padding = sender.clone();
+        // Nobody listens when the passes run again for an export.
+        let configured = pipeline::Configured {
+            fusion: pipeline::reporting_fusion(fusion, move |function, report| {
+                let _ = sender.send(pipeline::warning(&function.name, &report));
+            }),
+            padding: options.padding().pass(move |_, (_, warning)| drop(of_padding.send(warning))),
+        };
+        let passes = pipeline::parse(pipeline, &configured)?;
         self.loaded.module = transformed(&self.loaded, &passes)?;
         self.warnings.extend(warnings.try_iter().flatten());
         if let Some(origin) = &mut self.origin {

@@ -2,6 +2,7 @@
 //!
 //! - [`Model`] loads an ONNX file, a Hugging Face checkpoint or IR text, and runs it on [`TensorView`]s.
 //! - [`Generator`] generates tokens from a checkpoint.
+//! - `Embedder` and `Reranker` give a vector or a score for each text.
 //! - [`ir::Module`] parses, transforms and prints the IR, and writes it as ONNX.
 //! - [`Cancellation`] stops any of them from another thread.
 //!
@@ -13,7 +14,7 @@
 //! # Ok::<(), eggfuse::Error>(())
 //! ```
 //!
-//! The feature `tokenizer` adds text to a generator, `hub` adds `hf:` names, and `cli`, the default, adds both
+//! The feature `tokenizer` adds text to a generator, and those two; `hub` adds `hf:` names, and `cli`, the default, adds both
 //! and the command-line tools.
 #![warn(missing_docs)]
 
@@ -40,9 +41,13 @@ mod read_files;
 mod references;
 mod replace;
 mod run;
+#[cfg(feature = "tokenizer")]
+mod sentences;
 mod signature;
 mod spares;
 mod tensor;
+#[cfg(feature = "tokenizer")]
+mod tokenizer;
 mod variants;
 
 pub use cancellation::Cancellation;
@@ -51,12 +56,16 @@ pub use error::{Error, ErrorKind, Result};
 pub use export::{OnnxOptions, OnnxTarget};
 pub use export_report::OnnxReport;
 pub use generate::{Finish, Generator, Sampling, Tokens};
-#[cfg(feature = "tokenizer")]
-pub use generate::{Message, Text};
 pub use model::Model;
 pub use options::{Backend, Options, Precision};
 pub use signature::{Dimension, TensorInfo};
 pub use tensor::{Tensor, TensorView, TensorViewMut};
+#[cfg(feature = "tokenizer")]
+pub use {
+    generate::Text,
+    sentences::{Embedder, Reranker},
+    tokenizer::Message,
+};
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/library.md")]

@@ -117,12 +117,28 @@ pub(crate) fn is_onnx(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx"))
 }
 
+/// What a model is wanted for, which decides the files that it needs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    Running,
+    #[cfg_attr(
+        not(feature = "tokenizer"),
+        expect(dead_code, reason = "only an embedder or a reranker has it")
+    )]
+    Texts,
+}
+
 /// Where a model is on this machine. One named `hf:...` is downloaded first.
 pub(crate) fn locate(path: &Path) -> Result<PathBuf> {
+    locate_for(path, Purpose::Running)
+}
+
+#[cfg_attr(not(feature = "hub"), expect(unused_variables))]
+pub(crate) fn locate_for(path: &Path, purpose: Purpose) -> Result<PathBuf> {
     match path.to_str().and_then(|name| name.strip_prefix("hf:")) {
         None => Ok(path.into()),
         #[cfg(feature = "hub")]
-        Some(name) => crate::hub::fetch(name),
+        Some(name) => crate::hub::fetch(name, purpose),
         #[cfg(not(feature = "hub"))]
         Some(name) => Err(Error::new(ErrorKind::Usage, format!("hf:{name} needs eggfuse's feature `hub`"))),
     }

@@ -75,7 +75,7 @@ impl Model {
         shielded(|| Model::from_loaded(module.loaded.clone(), options))
     }
 
-    fn from_loaded(loaded: Loaded, options: &Options) -> Result<Model> {
+    pub(crate) fn from_loaded(loaded: Loaded, options: &Options) -> Result<Model> {
         let compiler = Compiler::new(&options.over(&loaded.module)?, Arc::clone(&loaded.weights))?;
         Model::from_function(loaded.entry()?, &[], loaded.source.clone(), compiler)
     }
@@ -141,6 +141,11 @@ impl Model {
     /// What [`Model::run`] gives, in order.
     pub fn outputs(&self) -> &[TensorInfo] {
         &self.outputs
+    }
+
+    /// What there is to say of the options that it was loaded with, such as that one has no effect on it.
+    pub fn warnings(&self) -> impl Iterator<Item = &str> {
+        self.general.iter().filter_map(|compiled| compiled.warning.as_deref())
     }
 
     /// Runs the model on inputs given by name, and gives its outputs in the order of [`Model::outputs`].
@@ -231,7 +236,7 @@ impl Model {
             let compiled = run.compiled;
             match finish(run) {
                 // Code for all shapes holds work that the real ones may not need, so it does not have the last word.
-                Err(first) if may_be_for_sizes(&first) && variants::is_symbolic(compiled.signature()) => {
+                Err(first) if may_be_for_sizes(&first) && compiled.is_symbolic => {
                     let again = compile(true).and_then(|exact| finish(exact.accept(arguments)?));
                     again.map_err(|second| if may_be_for_sizes(&second) { first } else { second })
                 }

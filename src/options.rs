@@ -9,6 +9,7 @@ use eggfuse_passes::{FusionOptions, Rule};
 
 use crate::host::shielded;
 use crate::load::NamedText;
+use crate::pipeline::Padding;
 use crate::{Error, ErrorKind, Result};
 
 /// Each thread has scratch of its own in the arena, whether or not there is a core for it.
@@ -18,6 +19,8 @@ pub(crate) const MAX_THREADS: u16 = 4096;
 const ALL: &str = "all";
 /// The name that switches the reordering of products.
 const PRODUCTS: &str = "products";
+/// The name that switches the dropping of padding.
+const PADDING: &str = "padding";
 
 /// Choices for loading a model. The defaults fuse everything and run in f32 on every physical core.
 ///
@@ -36,6 +39,7 @@ pub struct Options {
     /// The sizes that symbols typically have.
     sizes: Bindings,
     pub(crate) rules: Vec<Rule>,
+    skips_padding: bool,
 }
 
 impl Options {
@@ -62,11 +66,22 @@ impl Options {
 
     /// Switches one fusion on or off, whatever a checkpoint's `config.json` says. `name` is that of an `nn` op,
     /// such as `"attention"` or `"rms_norm"`, of a quantised product, or of an op that the rules declare, such as
-    /// `"my.mish"`. Or it is `"products"` for the reordering of matrix products, or `"all"`. With any other, loading
-    /// fails.
+    /// `"my.mish"`. Or it is `"products"` for the reordering of matrix products, `"padding"` for the dropping of
+    /// padding, or `"all"`. With any other, loading fails.
     pub fn fusion(mut self, name: &str, is_on: bool) -> Options {
         self.fusions.push((name.to_owned(), is_on));
         self
+    }
+
+    /// Whether outputs get zeros at the tokens that the attention mask hides, so that those need not be computed.
+    /// Padding that no output depends on is dropped in any case.
+    pub fn skip_padding(self, skips_padding: bool) -> Options {
+        Options { skips_padding, ..self }
+    }
+
+    pub(crate) fn padding(&self) -> Padding {
+        let switch = self.fusions.iter().rfind(|(name, _)| matches!(&**name, ALL | PADDING));
+        Padding { is_kept: switch.is_some_and(|(_, is_on)| !is_on), is_zeroed: self.skips_padding }
     }
 
     #[cfg(feature = "cli")]
@@ -129,12 +144,12 @@ impl Options {
 
     pub(crate) fn fusion_options(&self) -> Result<FusionOptions> {
         let mut options = FusionOptions { sizes: self.sizes.clone(), ..self.with_every_fusion() };
-        let known: Vec<OpKind> =
-            nn::DIALECT.ops().chain(quant::PRODUCTS).chain(options.declared_ops()).collect();
+        let fused = nn::DIALECT.ops().filter(|&op| op != &nn::PACKED_ATTENTION);
+        let known: Vec<OpKind> = fused.chain(quant::PRODUCTS).chain(options.declared_ops()).collect();
         for (name, is_on) in &self.fusions {
             let ops = match &**name {
                 ALL => known.clone(),
-                PRODUCTS => Vec::new(),
+                PRODUCTS | PADDING => Vec::new(),
                 name if name == nn::ATTENTION.short_name() => nn::ATTENTIONS.into(),
                 name => vec![fused_op(name, &known)?],
             };
@@ -149,7 +164,7 @@ impl Options {
 }
 
 fn fused_op(name: &str, known: &[OpKind]) -> Result<OpKind> {
-    let names = || known.iter().map(|op| op.short_name()).chain([PRODUCTS, ALL]).collect::<Vec<_>>();
+    let names = || known.iter().map(|op| op.short_name()).chain([PRODUCTS, PADDING, ALL]).collect::<Vec<_>>();
     known.iter().copied().find(|op| op.short_name() == name).ok_or_else(|| unknown(name, &names()))
 }
 

@@ -3,7 +3,7 @@
 use eggfuse_dialects::loops::Program;
 use eggfuse_ir::{Function, Pass, closest};
 use eggfuse_lower::Target;
-use eggfuse_passes::{self as passes, FusionOptions, FusionReport};
+use eggfuse_passes::{self as passes, FusionOptions, FusionReport, PaddingReport};
 
 use crate::{Error, ErrorKind, Result};
 
@@ -15,34 +15,85 @@ const FOLD: Entry = ("fold-constants", "Compute ops whose operands are constants
 const CSE: Entry = ("cse", "Merge ops that compute the same value", passes::cse);
 const DCE: Entry = ("dce", "Remove ops whose results are unused", passes::dce);
 const EINSUM: Entry = ("einsum-to-matmul", "Spell each einsum with matmuls", passes::einsum_to_matmul);
+const SLICES: Entry = ("move-slices", "Compute only the slice of a value that is read", passes::move_slices);
 
 pub(crate) const FUSION: &str = "saturate";
+pub(crate) const PADDING: &str = "drop-padding";
+
+/// The passes that have options.
+pub(crate) struct Configured {
+    pub fusion: Pass,
+    pub padding: Pass,
+}
+
+impl Default for Configured {
+    fn default() -> Configured {
+        Configured { fusion: fusion(FusionOptions::default()), padding: Padding::default().pass(|_, _| ()) }
+    }
+}
+
+/// What becomes of padding.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Padding {
+    /// Whether it is computed even where no output depends on it.
+    pub is_kept: bool,
+    /// Whether outputs have zeros in its place.
+    pub is_zeroed: bool,
+}
+
+impl Padding {
+    /// Gives a warning too, if there is nothing to zero.
+    pub(crate) fn apply(
+        self,
+        function: &mut Function,
+    ) -> eggfuse_ir::Result<(PaddingReport, Option<String>)> {
+        let is_graph = !Program::is_lowered(function);
+        let is_idle = self.is_zeroed && !(is_graph && passes::zero_padding(function)?);
+        let report = if is_graph && !self.is_kept {
+            passes::drop_padding(function)?
+        } else {
+            PaddingReport::default()
+        };
+        let warning = "skipping padding has no effect: no output has a row for each token that an attention's mask may hide";
+        Ok((report, is_idle.then(|| warning.into())))
+    }
+
+    /// `observe` is shown each function, and what there is to say of it.
+    pub(crate) fn pass(
+        self,
+        observe: impl Fn(&Function, (PaddingReport, Option<String>)) + Send + Sync + 'static,
+    ) -> Pass {
+        Pass::new(PADDING, "Compute only the tokens of a padded batch that are read", move |function| {
+            self.apply(function).map(|outcome| observe(function, outcome))
+        })
+    }
+}
 
 /// A list of passes with a name of its own.
 pub(crate) struct Pipeline {
     pub name: &'static str,
     #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only --help shows it"))]
     pub doc: &'static str,
-    /// The passes, given the one that finds fusions.
-    pub passes: fn(&Pass) -> Vec<Pass>,
+    pub passes: fn(&Configured) -> Vec<Pass>,
 }
 
 pub(crate) const PIPELINES: &[Pipeline] = &[
     Pipeline {
         name: "fuse",
         doc: "Everything up to and including fusion; gives prim and nn ops",
-        passes: around,
+        passes: |configured| around(&configured.fusion),
     },
     Pipeline {
         name: "lower",
-        doc: "On to the loop dialect, with memory planned; does not fuse",
-        passes: |_| lower(),
+        doc: "On to the loop dialect, without padding and with memory planned; does not fuse",
+        passes: lower,
     },
 ];
 
 /// Every pass that can be asked for by name.
-pub(crate) fn all(fusion: &Pass) -> Vec<Pass> {
-    [list(&[CANONICALIZE, FOLD, CSE, DCE, EINSUM]), vec![fusion.clone()], lowering()].concat()
+pub(crate) fn all(Configured { fusion, padding }: &Configured) -> Vec<Pass> {
+    [list(&[CANONICALIZE, FOLD, CSE, DCE, EINSUM, SLICES]), vec![fusion.clone(), padding.clone()], lowering()]
+        .concat()
 }
 
 /// The pass that finds fusions.
@@ -73,12 +124,12 @@ pub(crate) fn fuse(options: FusionOptions) -> Vec<Pass> {
 /// `fusion`, with the passes that prepare for it and those that tidy up after it.
 fn around(fusion: &Pass) -> Vec<Pass> {
     let (before, after) =
-        (list(&[CANONICALIZE, FOLD, CANONICALIZE]), list(&[EINSUM, FOLD, CANONICALIZE, CSE]));
+        (list(&[CANONICALIZE, FOLD, CANONICALIZE]), list(&[EINSUM, FOLD, CANONICALIZE, CSE, SLICES]));
     [before, vec![fusion.clone()], after].concat()
 }
 
-pub(crate) fn lower() -> Vec<Pass> {
-    [list(&[EINSUM]), lowering()].concat()
+pub(crate) fn lower(configured: &Configured) -> Vec<Pass> {
+    [list(&[EINSUM]), vec![configured.padding.clone()], lowering()].concat()
 }
 
 /// The conversion and the loop passes. They tune for a typical CPU, so that printed IR is the same on every one.
@@ -105,11 +156,11 @@ fn list(entries: &[Entry]) -> Vec<Pass> {
 }
 
 /// The passes that the name of a pass or of a pipeline stands for.
-fn named(name: &str, fusion: &Pass) -> Result<Vec<Pass>> {
+fn named(name: &str, configured: &Configured) -> Result<Vec<Pass>> {
     if let Some(pipeline) = PIPELINES.iter().find(|pipeline| pipeline.name == name) {
-        return Ok((pipeline.passes)(fusion));
+        return Ok((pipeline.passes)(configured));
     }
-    let passes = all(fusion);
+    let passes = all(configured);
     passes.iter().find(|pass| pass.name == name).map(|pass| vec![pass.clone()]).ok_or_else(|| {
         let known = PIPELINES.iter().map(|pipeline| pipeline.name).chain(passes.iter().map(|pass| pass.name));
         Error::new(ErrorKind::Usage, format!("unknown pass `{name}`{}", closest(name, known)))
@@ -118,7 +169,7 @@ fn named(name: &str, fusion: &Pass) -> Result<Vec<Pass>> {
 
 /// Reads names with commas between them. MLIR's `builtin.module(func.func(...))` may surround any of them,
 /// and changes nothing: every pass runs on every function.
-pub(crate) fn parse(pipeline: &str, fusion: &Pass) -> Result<Vec<Pass>> {
+pub(crate) fn parse(pipeline: &str, configured: &Configured) -> Result<Vec<Pass>> {
     let mistake =
         |what: &str| Error::new(ErrorKind::Usage, format!("{what} in the pass pipeline `{pipeline}`"));
     let (mut passes, mut depth) = (Vec::new(), 0usize);
@@ -130,7 +181,7 @@ pub(crate) fn parse(pipeline: &str, fusion: &Pass) -> Result<Vec<Pass>> {
             }
             depth += 1;
         } else if !name.is_empty() {
-            passes.extend(named(name, fusion)?);
+            passes.extend(named(name, configured)?);
         }
         if piece.ends_with(')') {
             depth = depth.checked_sub(1).ok_or_else(|| mistake("unmatched `)`"))?;

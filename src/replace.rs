@@ -39,12 +39,16 @@ impl Replacement {
         self.temporary.path()
     }
 
+    pub(crate) fn file(&self) -> &File {
+        self.temporary.as_file()
+    }
+
     /// Has `write` give the contents. The outer error is its own, and the inner one the file's.
     pub(crate) fn fill<E>(
         &self,
         write: impl FnOnce(&mut dyn Write) -> Result<io::Result<()>, E>,
     ) -> Result<io::Result<()>, E> {
-        let mut out = BufWriter::new(self.temporary.as_file());
+        let mut out = BufWriter::new(self.file());
         Ok(write(&mut out)?.and_then(|()| out.flush()))
     }
 
@@ -57,7 +61,7 @@ impl Replacement {
     }
 
     pub(crate) fn sync(&self) -> io::Result<()> {
-        self.temporary.as_file().sync_all()
+        self.file().sync_all()
     }
 
     /// Leaves it under its temporary name.

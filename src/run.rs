@@ -46,7 +46,7 @@ impl<'a> Run<'a> {
                 outputs.iter().map(|output| Tensor::from_ir(output.view())).collect()
             }
             Runner::Loops(call) => {
-                let mut call = call.fit()?;
+                let mut call = call.fit(bytes(self.inputs), None)?;
                 let zeros = |(elem, sizes)| Tensor::zeros(DType::of(elem), sizes);
                 // Loops that were written by hand may leave part of an output as they find it.
                 let mut outputs = match self.compiled.was_loops {
@@ -54,7 +54,7 @@ impl<'a> Run<'a> {
                     false => Tensor::recycled(call.outputs(), &self.compiled.spares)?,
                 };
                 let places = outputs.iter_mut().map(Tensor::as_bytes_mut);
-                call.run(self.inputs.iter().map(|input| input.data), places, None)?;
+                call.run(bytes(self.inputs), places, None)?;
                 Ok(outputs)
             }
         }
@@ -64,7 +64,7 @@ impl<'a> Run<'a> {
     pub(crate) fn write_to(
         self,
         places: &mut [TensorViewMut<'_>],
-        profile: Option<&mut Vec<StepProfile>>,
+        mut profile: Option<&mut Vec<StepProfile>>,
     ) -> Result<()> {
         let signature = self.compiled.signature();
         let Runner::Loops(call) = self.runner else {
@@ -76,19 +76,23 @@ impl<'a> Run<'a> {
             }
             return Ok(());
         };
-        let mut call = call.fit()?;
+        let mut call = call.fit(bytes(self.inputs), profile.as_deref_mut())?;
         check_places(signature, call.outputs(), places)?;
         let places = places.iter_mut().map(|place| &mut *place.data);
-        Ok(call.run(self.inputs.iter().map(|input| input.data), places, profile)?)
+        Ok(call.run(bytes(self.inputs), places, profile)?)
     }
 
     /// The size of the arena, and the most of it that is live at once.
     #[cfg(feature = "cli")]
     pub(crate) fn arena_use(self) -> Result<(usize, usize)> {
         let Runner::Loops(call) = self.runner else { return Ok((0, 0)) };
-        let call = call.fit()?;
+        let call = call.fit(bytes(self.inputs), None)?;
         Ok((call.layout().arena_bytes, call.layout().peak_live_bytes))
     }
+}
+
+pub(crate) fn bytes<'a>(inputs: &'a [TensorRef<'_>]) -> impl ExactSizeIterator<Item = &'a [u8]> + Clone {
+    inputs.iter().map(|input| input.data)
 }
 
 fn check_places<'a>(

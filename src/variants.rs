@@ -21,9 +21,13 @@ pub(crate) struct Variants {
     known: Mutex<Vec<(Key, Arc<Compiled>)>>,
 }
 
-/// What a variant has fixed of each input.
+/// What a variant has fixed.
 #[derive(Clone)]
-struct Key(Vec<Fixed>);
+struct Key {
+    inputs: Vec<Fixed>,
+    /// The sizes that a run would otherwise find.
+    fixes_sizes: bool,
+}
 
 #[derive(Clone)]
 enum Fixed {
@@ -34,17 +38,18 @@ enum Fixed {
 
 impl Key {
     fn matches(&self, inputs: &[TensorRef<'_>]) -> bool {
-        self.0.iter().zip(inputs).all(|(fixed, input)| match fixed {
+        self.inputs.iter().zip(inputs).all(|(fixed, input)| match fixed {
             Fixed::Nothing => true,
             Fixed::Shape(sizes) => sizes == input.sizes,
             Fixed::Value(value) => (value.sizes(), &value.data()[..]) == (input.sizes, input.data),
         })
     }
 
-    /// Fixes every shape or, once those are, a flag, on which sizes may depend. `false` if nothing was left.
+    /// Fixes every shape; once those are, a flag, on which sizes may depend; and at last the sizes that a run would
+    /// find. `false` if nothing was left.
     fn narrow(&mut self, inputs: &[TensorRef<'_>]) -> Result<bool> {
-        let has_shapes = self.0.iter().all(|fixed| !matches!(fixed, Fixed::Nothing));
-        for (fixed, input) in self.0.iter_mut().zip(inputs) {
+        let has_shapes = self.inputs.iter().all(|fixed| !matches!(fixed, Fixed::Nothing));
+        for (fixed, input) in self.inputs.iter_mut().zip(inputs) {
             match fixed {
                 Fixed::Nothing => *fixed = Fixed::Shape(input.sizes.into()),
                 Fixed::Shape(_) if has_shapes && input.elem == Elem::Bool && input.len() == 1 => {
@@ -54,12 +59,13 @@ impl Key {
                 _ => {}
             }
         }
-        Ok(!has_shapes)
+        Ok(!has_shapes || !std::mem::replace(&mut self.fixes_sizes, true))
     }
 
     fn specialization(&self, infos: &[TensorInfo]) -> Specialization {
-        let mut specialization = Specialization::default();
-        for (fixed, info) in self.0.iter().zip(infos) {
+        let mut specialization =
+            Specialization { fixes_sizes: self.fixes_sizes, ..Specialization::default() };
+        for (fixed, info) in self.inputs.iter().zip(infos) {
             match fixed {
                 Fixed::Nothing => {}
                 Fixed::Shape(sizes) => {
@@ -95,7 +101,8 @@ pub(crate) fn is_speculative(function: &Function) -> bool {
 }
 
 pub(crate) fn is_symbolic(function: &Function) -> bool {
-    function.typed_params().any(|(_, ty)| ty.shape().iter().any(|dim| dim.as_constant().is_none()))
+    function.typed_params().any(|(_, ty)| ty.static_sizes().is_none())
+        || function.found_symbols().next().is_some()
 }
 
 impl Variants {
@@ -130,7 +137,7 @@ impl Variants {
         inputs: &[TensorRef<'_>],
         for_shapes: bool,
     ) -> Result<Arc<Compiled>> {
-        let mut key = Key(vec![Fixed::Nothing; inputs.len()]);
+        let mut key = Key { inputs: vec![Fixed::Nothing; inputs.len()], fixes_sizes: for_shapes };
         if for_shapes {
             key.narrow(inputs)?;
         }
@@ -175,7 +182,7 @@ fn compile_for(
 
 fn fix_values(key: &mut Key, names: &[String], infos: &[TensorInfo], inputs: &[TensorRef<'_>]) -> Result<()> {
     let mut progressed = false;
-    for ((fixed, info), input) in key.0.iter_mut().zip(infos).zip(inputs) {
+    for ((fixed, info), input) in key.inputs.iter_mut().zip(infos).zip(inputs) {
         if names.iter().any(|name| name == info.name()) && !matches!(fixed, Fixed::Value(_)) {
             *fixed = Fixed::Value(input.to_tensor()?);
             progressed = true;

@@ -28,7 +28,9 @@ fn a_warm_run_allocates_nothing() {
     let quantized = folder.path().join("quantized.mlir");
     std::fs::write(&quantized, QUANTIZED).unwrap();
     std::fs::write(folder.path().join("w.bin"), [1; 64 * 64 * 4]).unwrap();
-    for path in ["examples/llama_block.mlir".as_ref(), quantized.as_path()] {
+    for path in
+        ["examples/llama_block.mlir".as_ref(), "examples/padded_batch.mlir".as_ref(), quantized.as_path()]
+    {
         for precision in [Precision::F32, Precision::Int8] {
             check(&Model::load_with(path, &Options::new().threads(2).precision(precision)).unwrap());
         }

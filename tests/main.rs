@@ -23,6 +23,7 @@ mod limits;
 mod loops;
 mod models;
 mod overwriting;
+mod padding;
 mod quantized;
 mod released;
 mod scores;

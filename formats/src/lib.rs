@@ -4,6 +4,7 @@ pub mod arrays;
 pub mod checkpoint;
 mod heads;
 pub mod onnx;
+pub mod sentences;
 mod weight_files;
 
 pub use weight_files::{WeightFiles, fingerprint};

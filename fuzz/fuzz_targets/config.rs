@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use eggfuse_formats::checkpoint::{CONFIG, Checkpoint, Config, WEIGHTS};
+use eggfuse_formats::checkpoint::{CONFIG, Checkpoint, WEIGHTS};
 use tempfile::TempDir;
 
 /// Holds the weights of the checkpoint in `EGGFUSE_FUZZ_CHECKPOINT`, if that is set, so that a config which
@@ -17,7 +17,7 @@ static FOLDER: LazyLock<TempDir> = LazyLock::new(|| {
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     std::fs::write(FOLDER.path().join(CONFIG), bytes).unwrap();
-    if let (Ok(_), Ok(checkpoint)) = (Config::read(FOLDER.path()), Checkpoint::open(FOLDER.path())) {
+    if let Ok(checkpoint) = Checkpoint::open(FOLDER.path()) {
         for module in [checkpoint.whole_sequence(), checkpoint.cached_step()].into_iter().flatten() {
             module.verify().unwrap();
         }

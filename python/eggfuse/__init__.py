@@ -17,17 +17,20 @@ from ._options import (
     get_available_providers,
     get_device,
 )
+from ._sentences import Embedder, Reranker
 from ._session import InferenceSession, NodeArg
 
 __version__: str = _native.VERSION
 
 __all__ = [
+    "Embedder",
     "ExecutionMode",
     "FuseWarning",
     "Generator",
     "GraphOptimizationLevel",
     "InferenceSession",
     "NodeArg",
+    "Reranker",
     "RunOptions",
     "SessionOptions",
     "fuse",

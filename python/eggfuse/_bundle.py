@@ -19,14 +19,19 @@ class Bundle:
     files: dict[str, bytes]
 
     @classmethod
-    def read(cls, path: Path) -> Bundle:
-        folder, entry = (path, ".") if path.is_dir() else (path.parent, path.name)
-        return cls(entry, {os.path.relpath(file, folder): file.read_bytes() for file in _files(path)})
+    def of(cls, path: Path, files: list[Path]) -> Bundle:
+        """The model at `path`, which is read from `files`."""
+        folder = os.path.commonpath([path if path.is_dir() else path.parent, *files])
+        contents = {os.path.relpath(file, folder): file.read_bytes() for file in files}
+        return cls(os.path.relpath(path, folder), contents)
 
     def unpack(self, owner: object) -> bytes | Path:
-        """What to load the model from. Any files that it takes last as long as `owner`."""
-        if len(self.files) == 1 and self.entry.lower().endswith(".onnx"):
-            return self.files[self.entry]
+        """What to load the model from."""
+        is_one_file = len(self.files) == 1 and self.entry.lower().endswith(".onnx")
+        return self.files[self.entry] if is_one_file else self.write(owner)
+
+    def write(self, owner: object) -> Path:
+        """The model's path, among files that last as long as `owner`."""
         folder = Path(tempfile.mkdtemp(prefix="eggfuse-"))
         weakref.finalize(owner, _remove, folder, os.getpid())
         for name, contents in self.files.items():
@@ -38,8 +43,9 @@ class Bundle:
 class Stamps:
     """The size and the time of each of a model's files, which tell whether they are still the same model."""
 
-    def __init__(self, path: Path) -> None:
-        self._stamps = {file: _stamp(file) for file in _files(path)}
+    def __init__(self, files: list[Path]) -> None:
+        self.files = files
+        self._stamps = {file: _stamp(file) for file in files}
 
     def check(self) -> None:
         for file, stamp in self._stamps.items():
@@ -54,7 +60,7 @@ def _stamp(file: Path) -> tuple[int, int, int] | None:
     return status.st_ino, status.st_size, status.st_mtime_ns
 
 
-def _files(path: Path) -> list[Path]:
+def model_files(path: Path) -> list[Path]:
     if path.is_dir():
         own = [file for file in path.iterdir() if file.suffix in (".json", ".safetensors")]
         shards = [] if path / "model.safetensors" in own else _native.shards(path)

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import TypedDict, Unpack
 
 from . import _native
+from ._choices import Choices, Precision
 from ._rules import Rules, read_rules
-from ._session import Precision
 
 #: A user's message, or a conversation as `{"role": ..., "content": ...}` for each turn.
 Prompt = str | Sequence[Mapping[str, str]]
@@ -43,7 +43,7 @@ class Generator:
         precision: Precision = "f32",
         rules: Rules = (),
     ) -> None:
-        self._generator = _native.Generator(model, threads, precision, read_rules(rules))
+        self._generator = _native.Generator(model, Choices(threads, precision, read_rules(rules)))
 
     def stream(
         self, prompt: Prompt, *, raw: bool = False, **sampling: Unpack[SamplingArguments]

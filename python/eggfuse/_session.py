@@ -7,17 +7,16 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from numpy.typing import ArrayLike, NDArray
 
 from . import _native
 from ._arrays import from_native, to_native
-from ._bundle import Bundle, Stamps
+from ._bundle import Bundle, Stamps, model_files
+from ._choices import Choices, Precision
 from ._options import CPU_PROVIDER
 from ._rules import Rules, read_rules
-
-Precision = Literal["f32", "bf16", "int8"]
 
 _ONNX_NAMES = {"float32": "float", "float64": "double"}
 
@@ -41,8 +40,9 @@ class InferenceSession:
     """A compiled model. Any number of threads may run it at once, and it pickles with its weights.
 
     `path_or_bytes` is an `.onnx` file or its contents, a checkpoint's folder, IR text, or an `hf:` name.
-    The other arguments are ONNX Runtime's, apart from two. With `precision="bf16"` or `"int8"`, products with
+    The other arguments are ONNX Runtime's, apart from three. With `precision="bf16"` or `"int8"`, products with
     weights may round their operands. `rules` is a rule file, as a path or as text, or a list of them.
+    With `skip_padding`, outputs get zeros at the tokens that the attention mask hides, which saves their time.
     """
 
     def __init__(
@@ -54,6 +54,7 @@ class InferenceSession:
         *,
         precision: Precision = "f32",
         rules: Rules = (),
+        skip_padding: bool = False,
         **kwargs: Any,
     ) -> None:
         names = [provider if isinstance(provider, str) else provider[0] for provider in providers or []]
@@ -64,14 +65,15 @@ class InferenceSession:
             self._source = path_or_bytes if isinstance(path_or_bytes, bytes) else str(path_or_bytes)
         else:
             self._source = Path(path_or_bytes).absolute()
-        self._threads: int = getattr(sess_options, "intra_op_num_threads", 0)
-        self._precision = precision
-        self._rules = read_rules(rules)
+        threads = getattr(sess_options, "intra_op_num_threads", 0)
+        self._choices = Choices(threads, precision, read_rules(rules), skip_padding)
         self._load()
+        for warning in self._model.warnings():
+            warnings.warn(warning, stacklevel=2)
 
     def _load(self) -> None:
-        self._model = _native.Model(self._source, self._threads, self._precision, self._rules)
-        self._stamps = Stamps(self._source) if isinstance(self._source, Path) else None
+        self._model = _native.Model(self._source, self._choices)
+        self._stamps = Stamps(model_files(self._source) if isinstance(self._source, Path) else [])
         self._process = os.getpid()
         self._input_types = {name: dtype for name, dtype, _ in self._model.inputs()}
         self._output_indices = {name: index for index, (name, _, _) in enumerate(self._model.outputs())}
@@ -104,21 +106,19 @@ class InferenceSession:
     def _recover_from_fork(self) -> None:
         # A thread that was in a run at the fork is gone, and may have taken a lock with it.
         if self._model.is_running():
-            self._expect_same_files()
+            self._stamps.check()
             self._abandoned = self._model
             self._load()
         self._process = os.getpid()
 
-    def _expect_same_files(self) -> None:
-        if self._stamps is not None:
-            self._stamps.check()
-
     def __getstate__(self) -> tuple[Any, ...]:
-        self._expect_same_files()
-        source = Bundle.read(self._source) if isinstance(self._source, Path) else self._source
-        return source, self._threads, self._precision, *self._rules
+        self._stamps.check()
+        source = self._source
+        return Bundle.of(source, self._stamps.files) if isinstance(source, Path) else source, self._choices
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        source, self._threads, self._precision, *self._rules = state
+        source, choices, *rest = state
+        # The first release pickled the threads, the precision and any rules one after another.
+        self._choices = Choices(choices, rest[0], rest[1:]) if rest else choices
         self._source = source.unpack(self) if isinstance(source, Bundle) else source
         self._load()

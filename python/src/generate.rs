@@ -7,7 +7,7 @@ use eggfuse::{Message, Sampling};
 use pyo3::prelude::*;
 
 use crate::stopping::interruptible;
-use crate::{Rules, options};
+use crate::{Choices};
 
 #[pyclass(frozen, module = "eggfuse._native")]
 pub struct Generator(eggfuse::Generator);
@@ -45,11 +45,9 @@ impl Generator {
     fn new(
         py: Python<'_>,
         path: PathBuf,
-        threads: usize,
-        precision: &str,
-        rules: Rules,
+        choices: Choices,
     ) -> PyResult<Generator> {
-        let options = options(threads, precision, &rules)?;
+        let options = choices.options()?;
         interruptible(py, || eggfuse::Generator::load_with(path, &options)).map(Generator)
     }
 

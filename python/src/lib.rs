@@ -2,6 +2,7 @@
 
 mod fuse;
 mod generate;
+mod sentences;
 mod session;
 mod stopping;
 
@@ -36,8 +37,19 @@ fn with_rules(rules: &Rules) -> eggfuse::Result<eggfuse::Options> {
     rules.iter().try_fold(eggfuse::Options::new(), |options, (name, text)| options.rules_text(name, text))
 }
 
-fn options(threads: usize, precision: &str, rules: &Rules) -> PyResult<eggfuse::Options> {
-    Ok(with_rules(rules).map_err(raise)?.threads(threads).precision(precision.parse().map_err(raise)?))
+#[derive(FromPyObject)]
+struct Choices {
+    threads: usize,
+    precision: String,
+    rules: Rules,
+    skip_padding: bool,
+}
+
+impl Choices {
+    fn options(&self) -> PyResult<eggfuse::Options> {
+        let options = with_rules(&self.rules).map_err(raise)?.threads(self.threads).skip_padding(self.skip_padding);
+        Ok(options.precision(self.precision.parse().map_err(raise)?))
+    }
 }
 
 #[pyfunction]
@@ -58,6 +70,7 @@ mod _native {
         fuse::fuse_model,
         generate::{Generator, Text},
         ir_opt_main,
+        sentences::{Embedder, Reranker, text_model_files},
         session::{Model, Tensor, external_data, shards},
     };
 

@@ -11,7 +11,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 
 use crate::stopping::{interruptible, terminable};
-use crate::{PathOrBytes, Rules, options};
+use crate::{PathOrBytes, Choices};
 
 #[pyclass(frozen, module = "eggfuse._native")]
 pub struct Model {
@@ -43,11 +43,9 @@ impl Model {
     fn new(
         py: Python<'_>,
         source: PathOrBytes,
-        threads: usize,
-        precision: &str,
-        rules: Rules,
+        choices: Choices,
     ) -> PyResult<Model> {
-        let options = options(threads, precision, &rules)?;
+        let options = choices.options()?;
         let model = interruptible(py, || match source {
             PathOrBytes::Path(path) => eggfuse::Model::load_with(path, &options),
             PathOrBytes::Onnx(bytes) => eggfuse::Model::from_onnx_bytes(&*bytes, &options),
@@ -61,6 +59,10 @@ impl Model {
 
     fn outputs(&self) -> Vec<Port> {
         ports(self.model.outputs())
+    }
+
+    fn warnings(&self) -> Vec<&str> {
+        self.model.warnings().collect()
     }
 
     fn is_running(&self) -> bool {
@@ -123,7 +125,7 @@ pub struct Tensor {
 }
 
 impl Tensor {
-    fn new(mut tensor: eggfuse::Tensor) -> Tensor {
+    pub fn new(mut tensor: eggfuse::Tensor) -> Tensor {
         Tensor { address: tensor.as_bytes_mut().as_mut_ptr().expose_provenance(), tensor }
     }
 }

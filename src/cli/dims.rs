@@ -42,6 +42,8 @@ impl DimArgs {
             symbols.extend(ty.shape().iter().filter_map(Dim::as_symbol).chain(&param.binds));
             flags.extend(param.binds.as_ref().filter(|_| !ty.elem().is_integer()));
         }
+        let found: Vec<Symbol> = function.found_symbols().collect();
+        symbols.extend(&found);
         let names: Vec<&str> = symbols.iter().map(|symbol| symbol.as_ref()).collect();
         if let Some((name, _)) = self.dim.iter().find(|(name, _)| !names.contains(&name.as_str())) {
             let hint = closest(name, names);

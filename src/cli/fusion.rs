@@ -8,6 +8,7 @@ use eggfuse_ir::Pass;
 use eggfuse_passes::{FusionOptions, FusionReport, Rule};
 
 use super::{output, usage};
+use crate::pipeline::Configured;
 use crate::{Options, Result, pipeline};
 
 #[derive(Args)]
@@ -35,13 +36,15 @@ pub(super) struct Fusion {
     options: FusionOptions,
     lists_rules: bool,
     reports: Arc<Mutex<Vec<Named>>>,
+    /// What has been said of padding.
+    notes: Arc<Mutex<String>>,
 }
 
 impl Fusion {
     pub(super) fn new(args: &RuleArgs, choices: &Options) -> Fusion {
         let RuleArgs { approximate, explain, dot: draw, list_rules: lists_rules, .. } = *args;
         let options = FusionOptions { approximate, explain, draw, ..choices.with_every_fusion() };
-        Fusion { options, lists_rules, reports: Arc::default() }
+        Fusion { options, lists_rules, reports: Arc::default(), notes: Arc::default() }
     }
 
     /// The text for `--list-rules`, if that is what is asked for.
@@ -61,25 +64,36 @@ impl Fusion {
         Ok(FusionOptions { disabled, keeps_products, sizes, ..self.options.clone() })
     }
 
-    pub(super) fn pass(&self, switches: &Options) -> Result<Pass> {
-        let options = self.options(switches)?;
-        let reports = self.reports.clone();
-        Ok(pipeline::reporting_fusion(options, move |function, report| {
+    pub(super) fn passes(&self, switches: &Options) -> Result<Configured> {
+        let (reports, notes, explains) = (self.reports.clone(), self.notes.clone(), self.options.explain);
+        let fusion = pipeline::reporting_fusion(self.options(switches)?, move |function, report| {
             reports.lock().expect("passes run on one thread").push((function.name.clone(), report));
-        }))
+        });
+        let padding = switches.padding().pass(move |_, (report, warning)| {
+            let mut notes = notes.lock().expect("passes run on one thread");
+            notes.extend(explains.then(|| report.to_string()));
+            notes.extend(warning.map(|warning| format!("warning: {warning}\n")));
+        });
+        Ok(Configured { fusion, padding })
+    }
+
+    /// The pass that says what a run would make of the padding, if that is to be explained and `passes` do not say it.
+    pub(super) fn foresight(&self, configured: Configured, passes: &[Pass]) -> Option<Pass> {
+        (self.options.explain && !has(passes, pipeline::PADDING)).then_some(configured.padding)
     }
 
     /// Refuses a flag that would do nothing under `passes`.
-    pub(super) fn expect_among(&self, passes: &[Pass]) -> Result<()> {
+    pub(super) fn expect_among(&self, passes: &[Pass], skips_padding: bool) -> Result<()> {
+        if skips_padding && !self.options.explain && !has(passes, pipeline::PADDING) {
+            return Err(usage("--skip-padding needs --lower or --drop-padding"));
+        }
         let flags = [
             ("--explain", self.options.explain),
             ("--dot", self.options.draw),
             ("--rules", !self.options.rules.is_empty()),
         ];
         match flags.iter().find(|(_, is_given)| *is_given) {
-            Some((flag, _)) if passes.iter().all(|pass| pass.name != pipeline::FUSION) => {
-                Err(usage(format!("{flag} needs --fuse")))
-            }
+            Some((flag, _)) if !has(passes, pipeline::FUSION) => Err(usage(format!("{flag} needs --fuse"))),
             _ => Ok(()),
         }
     }
@@ -110,5 +124,13 @@ impl Fusion {
                 output::note(text.trim_end());
             }
         }
+        let notes = self.notes.lock().expect("passes run on one thread");
+        if !notes.is_empty() {
+            output::note(notes.trim_end());
+        }
     }
+}
+
+fn has(passes: &[Pass], name: &str) -> bool {
+    passes.iter().any(|pass| pass.name == name)
 }

@@ -13,6 +13,7 @@ use super::fusion::{Fusion, RuleArgs};
 use super::switches::FusionArgs;
 use super::{expectations, memory_plan, output, usage};
 use crate::load::{self, Loaded, NamedText};
+use crate::pipeline::Configured;
 use crate::read_files::ReadFiles;
 use crate::{Error, ErrorKind, Result, pipeline};
 
@@ -80,7 +81,10 @@ pub fn ir_opt(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8
             return output::print(list.as_bytes());
         }
         // Bad usage is reported before the model is read.
-        fusion.expect_among(&requested_passes(matches, &fusion.pass(&choices)?)?)?;
+        fusion.expect_among(
+            &requested_passes(matches, &fusion.passes(&choices)?)?,
+            options.fusions.skip_padding,
+        )?;
         Driver { options, choices, matches, fusion, times: Vec::new(), read: ReadFiles::default() }.run()
     })
 }
@@ -92,9 +96,8 @@ fn pass_flags() -> Vec<Arg> {
     };
     let bare = |name, doc, heading| flag(name, doc, heading).num_args(0).default_missing_value(name);
     let pipelines = pipeline::PIPELINES.iter().map(|pipeline| bare(pipeline.name, pipeline.doc, "Pipelines"));
-    let passes = pipeline::all(&pipeline::fusion(Default::default()))
-        .into_iter()
-        .map(|pass| bare(pass.name, pass.doc, "Passes"));
+    let passes =
+        pipeline::all(&Configured::default()).into_iter().map(|pass| bare(pass.name, pass.doc, "Passes"));
     let listed =
         flag(PASS_PIPELINE, "Run passes and pipelines by name, with commas between them", "Pipelines");
     pipelines.chain(passes).chain([listed.value_name("NAMES")]).collect()
@@ -104,7 +107,7 @@ pub(super) fn command() -> Command {
     Options::command().args(pass_flags())
 }
 
-fn requested_passes(matches: &ArgMatches, fusion: &Pass) -> Result<Vec<Pass>> {
+fn requested_passes(matches: &ArgMatches, configured: &Configured) -> Result<Vec<Pass>> {
     let mut requests = Vec::new();
     for flag in pass_flags() {
         let id = flag.get_id().as_str();
@@ -114,7 +117,7 @@ fn requested_passes(matches: &ArgMatches, fusion: &Pass) -> Result<Vec<Pass>> {
     }
     requests.sort();
     let pipelines: Result<Vec<_>> =
-        requests.iter().map(|(_, names)| pipeline::parse(names, fusion)).collect();
+        requests.iter().map(|(_, names)| pipeline::parse(names, configured)).collect();
     Ok(pipelines?.concat())
 }
 
@@ -231,7 +234,12 @@ impl Driver<'_> {
         self.read = std::mem::take(&mut self.read).with(files.iter());
         self.run_passes(&mut loaded)?;
         if let Some(style) = self.options.print_memory_plan {
-            return memory_plan::render(loaded, &self.options.export.inputs.dims, style);
+            return memory_plan::render(
+                loaded,
+                self.choices.padding(),
+                &self.options.export.inputs.dims,
+                style,
+            );
         }
         let style = self.style();
         Ok(self.timed("(print)", || eggfuse_ir::print(&loaded.module, style)))
@@ -245,7 +253,7 @@ impl Driver<'_> {
         let style = self.style();
         let mut verifying = Duration::ZERO;
         let dims = &self.options.export.inputs.dims;
-        let fusion = self.fusion.pass(&self.choices.over(module)?)?;
+        let configured = self.fusion.passes(&self.choices.over(module)?)?;
         // A memory plan and a check refuse such a name themselves.
         if self.options.print_memory_plan.is_none() && !self.options.export.check {
             let mistakes: Option<Vec<_>> =
@@ -256,7 +264,7 @@ impl Driver<'_> {
                 .take(1)
                 .for_each(|mistake| output::note(format_args!("warning: {mistake}")));
         }
-        let passes = requested_passes(self.matches, &fusion)?;
+        let passes = requested_passes(self.matches, &configured)?;
         let observe = |report: PassReport<'_>| {
             self.times.push((report.pass.name, report.running));
             verifying += report.verifying;
@@ -268,7 +276,11 @@ impl Driver<'_> {
                 ));
             }
         };
-        module.run_passes(&passes, observe).map_err(|error| source.error(ErrorKind::Model, error))?;
+        let failure = |error| source.error(ErrorKind::Model, error);
+        module.run_passes(&passes, observe).map_err(failure)?;
+        if let Some(pass) = self.fusion.foresight(configured, &passes) {
+            module.clone().run_passes(&[pass], |_| ()).map_err(failure)?;
+        }
         self.times.push(("(verify)", verifying));
         Ok(())
     }

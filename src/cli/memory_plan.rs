@@ -10,6 +10,7 @@ use eggfuse_runtime::{Block, Executable, Layout};
 use super::dims::{self, DimArgs};
 use crate::compile::Compiler;
 use crate::load::Loaded;
+use crate::pipeline::{Configured, Padding};
 use crate::{ErrorKind, Options, Result, pipeline};
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -19,9 +20,13 @@ pub(super) enum Style {
 }
 
 /// The plan is for one thread, so that it is the same on every machine. Each further one adds to the scratch.
-pub(super) fn render(mut loaded: Loaded, dims: &DimArgs, style: Style) -> Result<String> {
+pub(super) fn render(mut loaded: Loaded, padding: Padding, dims: &DimArgs, style: Style) -> Result<String> {
     let failure = |error| loaded.source.error(ErrorKind::Model, error);
-    loaded.module.run_passes(&pipeline::lower(), |_| ()).map_err(failure)?;
+    let configured = Configured {
+        padding: Padding { is_zeroed: false, ..padding }.pass(|_, _| ()),
+        ..Configured::default()
+    };
+    loaded.module.run_passes(&pipeline::lower(&configured), |_| ()).map_err(failure)?;
     let function = loaded.entry()?;
     let compiler = Compiler::new(&Options::new().threads(1), Arc::clone(&loaded.weights))?;
     let executable = compiler.lower(function).and_then(|program| compiler.load(program)).map_err(failure)?;

@@ -1,8 +1,8 @@
 //! Writing that survives a closed pipe and a full disk.
 
 use std::fmt::Display;
-use std::fs;
-use std::io::{self, Write};
+use std::fs::{self, File};
+use std::io::{self, Seek, Write};
 use std::path::Path;
 
 use crate::read_files::ReadFiles;
@@ -32,16 +32,23 @@ pub(super) fn note(line: impl Display) {
 
 /// Replaces the file at `path` in one step, so that a failure leaves what was there. It may not be one of `read`.
 pub(super) fn write_file(path: &Path, bytes: &[u8], read: &ReadFiles) -> Result<()> {
-    read.refuse(path)?;
-    replace(path, bytes).map_err(|cause| Error::io("write", path.display(), cause))
+    fill_file(path, read, |mut file| {
+        file.write_all(bytes).map_err(|cause| Error::io("write", path.display(), cause))
+    })
 }
 
-fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+/// The same, with what `fill` writes.
+pub(super) fn fill_file(path: &Path, read: &ReadFiles, fill: impl FnOnce(&File) -> Result<()>) -> Result<()> {
+    read.refuse(path)?;
+    let failed = |cause| Error::io("write", path.display(), cause);
     // A device or a pipe must be written to, not replaced.
     if fs::metadata(path).is_ok_and(|existing| !existing.is_file()) {
-        return fs::write(path, bytes);
+        let (mut device, mut whole) =
+            (File::create(path).map_err(failed)?, tempfile::tempfile().map_err(failed)?);
+        fill(&whole)?;
+        return whole.rewind().and_then(|()| io::copy(&mut whole, &mut device)).map(drop).map_err(failed);
     }
-    let file = Replacement::new(&followed(path))?;
-    file.fill(|out| io::Result::Ok(out.write_all(bytes)))??;
-    file.commit()
+    let replacement = Replacement::new(&followed(path)).map_err(failed)?;
+    fill(replacement.file())?;
+    replacement.commit().map_err(failed)
 }

@@ -1,6 +1,8 @@
 //! Generating text from a checkpoint.
 
 mod cache;
+#[cfg(feature = "tokenizer")]
+mod pieces;
 mod sampling;
 #[cfg(feature = "tokenizer")]
 mod text;
@@ -19,7 +21,7 @@ use crate::{Options, Result, load};
 pub(crate) use cache::Cache;
 pub use sampling::Sampling;
 #[cfg(feature = "tokenizer")]
-pub use text::{Message, Text};
+pub use text::Text;
 pub use tokens::{Finish, Tokens};
 
 /// A language model that continues prompts. Any number of threads may use it at once, and a clone is cheap.
@@ -64,14 +66,14 @@ impl Generator {
         let folder = load::locate(path)?;
         let checkpoint = load::open_checkpoint(&folder)?;
         #[cfg(feature = "tokenizer")]
-        let tokenizer = text::Tokenizer::read(&folder);
+        let tokenizer = crate::tokenizer::Tokenizer::read(&folder);
         let module = checkpoint.cached_step().map_err(load::invalid)?;
         let compiler = Compiler::new(&options.over(&module)?, checkpoint.weights())?;
         let step = compiler.compile(&module.functions[0]).map_err(load::invalid)?;
         let name = path.display().to_string();
         Ok(Generator(Arc::new(Decoder {
             name,
-            config: checkpoint.config,
+            config: checkpoint.architecture.into_decoder().expect("only a decoder has a step"),
             compiler,
             step,
             #[cfg(feature = "tokenizer")]

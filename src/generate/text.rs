@@ -1,30 +1,15 @@
 //! Text in and out of a generator.
 
-mod pieces;
-mod python;
-mod template;
-
 use std::fmt;
 use std::path::Path;
 use std::sync::LazyLock;
 
-use eggfuse_formats::checkpoint::read_text;
-
+use super::pieces::Pieces;
 use super::{Generator, Sampling, Tokens};
 use crate::error::misfit;
 use crate::host::shielded;
+use crate::tokenizer::{Files, Message, Tokenizer};
 use crate::{Error, Result, load};
-use pieces::Pieces;
-pub use template::Message;
-use template::Template;
-
-const TOKENIZER: &str = "tokenizer.json";
-
-/// A checkpoint's `tokenizer.json`, and its chat template if it has one.
-pub(super) struct Tokenizer {
-    codec: tokenizers::Tokenizer,
-    template: Option<Template>,
-}
 
 /// Parsed when text is first needed, since tokens alone need none.
 pub(super) type LazyTokenizer = LazyLock<Result<Tokenizer>, Box<dyn FnOnce() -> Result<Tokenizer> + Send>>;
@@ -32,30 +17,12 @@ pub(super) type LazyTokenizer = LazyLock<Result<Tokenizer>, Box<dyn FnOnce() -> 
 impl Tokenizer {
     /// Reads the files at once, since later they may be another model's.
     pub(super) fn read(folder: &Path) -> LazyTokenizer {
-        let (json, template) = (read_text(&folder.join(TOKENIZER)), Template::read(folder));
-        let folder = folder.to_owned();
-        LazyLock::new(Box::new(move || shielded(|| Tokenizer::parse(&folder, json, template))))
+        let files = Files::read(folder);
+        LazyLock::new(Box::new(move || shielded(|| files?.parse())))
     }
 
-    fn parse(
-        folder: &Path,
-        json: Result<Option<String>, String>,
-        template: Result<Option<Template>, String>,
-    ) -> Result<Tokenizer> {
-        let path = folder.join(TOKENIZER);
-        let json = json.map_err(load::invalid)?.ok_or_else(|| {
-            load::invalid(format!("{}: text needs a tokenizer.json, and there is none", folder.display()))
-        })?;
-        let malformed = |cause| load::invalid(format!("{}: expected a tokenizer: {cause}", path.display()));
-        let mut codec = tokenizers::Tokenizer::from_bytes(json).map_err(malformed)?;
-        // Settings left over from training would silently cut a prompt short, or pad it.
-        codec.with_padding(None).with_truncation(None).map_err(malformed)?;
-        Ok(Tokenizer { codec, template: template.map_err(load::invalid)? })
-    }
-
-    fn encode(&self, text: &str, adds_special_tokens: bool) -> Result<Vec<u32>> {
-        let encoding = shielded(|| self.codec.encode_fast(text, adds_special_tokens));
-        Ok(encoding.map_err(|cause| misfit(format!("cannot tokenise the text: {cause}")))?.get_ids().to_vec())
+    fn ids(&self, text: &str, adds_special_tokens: bool) -> Result<Vec<u32>> {
+        Ok(self.encode(text, adds_special_tokens)?.get_ids().to_vec())
     }
 
     /// Refuses a text that is surely longer than `context`. Tokenising takes a hundred times a text's own memory, so a
@@ -112,13 +79,13 @@ impl Generator {
 
     /// The tokens of `text`, with any that the tokenizer puts around a text.
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
-        self.tokenizer()?.encode(text, true)
+        self.tokenizer()?.ids(text, true)
     }
 
     /// The prompt for the answer to a conversation.
     pub fn encode_chat(&self, messages: &[Message]) -> Result<Vec<u32>> {
         // The template writes the special tokens itself.
-        self.tokenizer()?.encode(&self.render(messages)?, false)
+        self.tokenizer()?.ids(&self.render(messages)?, false)
     }
 
     /// The text of `tokens`, without the special ones.
@@ -131,14 +98,14 @@ impl Generator {
     fn chat_prompt(&self, messages: &[Message]) -> Result<Vec<u32>> {
         let (tokenizer, text) = (self.tokenizer()?, self.render(messages)?);
         tokenizer.expect_within(&text, self.context_length())?;
-        tokenizer.encode(&text, false)
+        tokenizer.ids(&text, false)
     }
 
     fn render(&self, messages: &[Message]) -> Result<String> {
         let template = self.tokenizer()?.template.as_ref();
         let template =
             template.ok_or_else(|| load::invalid(format!("{} has no chat template", self.0.name)))?;
-        shielded(|| template.render(messages)).map_err(misfit)
+        shielded(|| template.render(messages, true)).map_err(misfit)
     }
 
     fn tokenizer(&self) -> Result<&Tokenizer> {

@@ -14,6 +14,7 @@ use std::path::PathBuf;
 
 use eggfuse_formats::checkpoint::CONFIG;
 
+use crate::load::Purpose;
 use crate::{Error, ErrorKind, Result};
 use cache::Cache;
 use client::Client;
@@ -22,7 +23,7 @@ use name::Name;
 use snapshot::{Snapshot, Supply, cannot_get, not_cached};
 
 /// The place in the cache of `OWNER/NAME[@REVISION][/FILE]`, with all that it needs downloaded.
-pub(crate) fn fetch(name: &str) -> Result<PathBuf> {
+pub(crate) fn fetch(name: &str, purpose: Purpose) -> Result<PathBuf> {
     let name = &Name::parse(name).ok_or_else(|| {
         let message = format!("expected hf:OWNER/NAME or hf:OWNER/NAME/FILE.onnx, found \"hf:{name}\"");
         Error::new(ErrorKind::Model, message)
@@ -31,7 +32,7 @@ pub(crate) fn fetch(name: &str) -> Result<PathBuf> {
     let cache = &Cache::of(name.repository)?;
     let known_commit = cache.reference(revision);
     let from_cache = |reason: String| match &known_commit {
-        Some(commit) => Snapshot { name, commit, cache, supply: Supply::Nowhere(reason) }.model(),
+        Some(commit) => Snapshot { name, commit, cache, supply: Supply::Nowhere(reason) }.model(purpose),
         None => Err(not_cached(name, first_file, reason)),
     };
     if let Some(switch) = settings::offline_switch() {
@@ -52,12 +53,12 @@ pub(crate) fn fetch(name: &str) -> Result<PathBuf> {
         Err(failure) => return cached.map_or_else(|| from_cache(failure.to_string()), Ok),
     };
     let supply = match cached.filter(|_| known_commit.as_ref() == Some(commit)) {
-        // Only a checkpoint has files that it can do without.
-        Some(path) if name.file.is_some() => return Ok(path),
+        // A file that is only run has none beside it that it can do without.
+        Some(path) if name.file.is_some() && purpose == Purpose::Running => return Ok(path),
         Some(_) => Supply::HubIfReady(client),
         None => Supply::Hub(client),
     };
-    let path = Snapshot { name, commit, cache, supply }.model()?;
+    let path = Snapshot { name, commit, cache, supply }.model(purpose)?;
     // Last, so that an update which is interrupted leaves the older snapshot in use.
     cache.set_reference(revision, commit)?;
     Ok(path)

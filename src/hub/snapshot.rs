@@ -1,19 +1,20 @@
 //! The files that a model needs of a repository at one commit.
 
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use eggfuse_formats::checkpoint::{self, CONFIG, Config, GENERATION_CONFIG, INDEX, WEIGHTS};
+use eggfuse_formats::checkpoint::{
+    self, Architecture, CONFIG, GENERATION_CONFIG, INDEX, TOKENIZER_FILES, WEIGHTS, WORD_LIST,
+};
+use eggfuse_formats::sentences::{self, ONNX_FILES};
 
 use super::cache::{Cache, is_plain_path};
 use super::client::Client;
 use super::download::download;
 use super::failure::Failure;
 use super::name::Name;
+use crate::load::Purpose;
 use crate::{Error, ErrorKind, Result, load};
-
-const TEXT_FILES: [&str; 4] =
-    ["tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja"];
 
 pub(super) struct Snapshot<'a> {
     pub name: &'a Name<'a>,
@@ -33,29 +34,54 @@ pub(super) enum Supply<'a> {
 
 impl Snapshot<'_> {
     /// The model's place in the cache, once all that it needs is there.
-    pub(super) fn model(mut self) -> Result<PathBuf> {
-        match self.name.file {
-            Some(file) => self.onnx_model(file),
-            None => self.checkpoint(),
-        }
-    }
-
-    fn checkpoint(&mut self) -> Result<PathBuf> {
+    pub(super) fn model(mut self, purpose: Purpose) -> Result<PathBuf> {
         let folder = self.cache.snapshot(self.commit);
+        if purpose == Purpose::Texts {
+            self.text_settings(&folder)?;
+        }
+        if let Some(file) = self.name.file {
+            return self.onnx_model(file);
+        }
         self.required(CONFIG)?;
         // A model that cannot run is refused before its weights are downloaded.
-        Config::read(&folder).map_err(load::invalid)?;
-        for file in [GENERATION_CONFIG].into_iter().chain(TEXT_FILES) {
+        let refusal = match Architecture::read(&folder) {
+            Ok(_) if self.has_checkpoint()? => return Ok(folder),
+            Ok(_) => self.missing(&format!("{WEIGHTS} or {INDEX}")),
+            Err(error) => load::invalid(error),
+        };
+        for file in ONNX_FILES.into_iter().filter(|_| purpose == Purpose::Texts) {
+            if self.optional(file)?.is_some() {
+                return self.onnx_model(file);
+            }
+        }
+        Err(refusal)
+    }
+
+    fn has_checkpoint(&mut self) -> Result<bool> {
+        for file in [GENERATION_CONFIG].into_iter().chain(TOKENIZER_FILES) {
             self.optional(file)?;
         }
         if self.optional(WEIGHTS)?.is_none() {
-            let index =
-                self.optional(INDEX)?.ok_or_else(|| self.missing(&format!("{WEIGHTS} or {INDEX}")))?;
+            let Some(index) = self.optional(INDEX)? else { return Ok(false) };
             for shard in checkpoint::shard_names(&index).map_err(load::invalid)?.unwrap_or_default() {
                 self.required(&shard)?;
             }
         }
-        Ok(folder)
+        Ok(true)
+    }
+
+    /// All but the backbone's weights. They come first, so that a snapshot which has the weights has them too.
+    fn text_settings(&mut self, folder: &Path) -> Result<()> {
+        for file in [CONFIG].into_iter().chain(sentences::SETTINGS_FILES).chain(TOKENIZER_FILES) {
+            self.optional(file)?;
+        }
+        if !folder.join(TOKENIZER_FILES[0]).is_file() {
+            self.optional(WORD_LIST)?;
+        }
+        sentences::module_files(folder)
+            .map_err(load::invalid)?
+            .iter()
+            .try_for_each(|file| self.required(file).map(drop))
     }
 
     fn onnx_model(&mut self, file: &str) -> Result<PathBuf> {

@@ -1,12 +1,10 @@
 //! Chat templates, rendered as transformers renders them.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
-use eggfuse_formats::checkpoint::{Settings, read_text};
 use minijinja::{Environment, ErrorKind, Value, context};
 
-use super::python;
+use super::{Files, content, python};
 
 /// A template is a program, and may loop. Real ones take some hundred steps for each message.
 const MAX_STEPS: u64 = 1 << 22;
@@ -40,17 +38,16 @@ impl Message {
     }
 }
 
-pub(super) struct Template {
+pub(crate) struct Template {
     source: String,
     special_tokens: BTreeMap<String, String>,
 }
 
 impl Template {
     /// transformers 5 saves it as a file of its own, and 4 as a setting: a text, or a list of named ones.
-    pub(super) fn read(folder: &Path) -> Result<Option<Template>, String> {
-        let settings = |name| Settings::read(&folder.join(name)).map(Option::unwrap_or_default);
-        let (config, map) = (settings("tokenizer_config.json")?, settings("special_tokens_map.json")?);
-        let source = match (read_text(&folder.join("chat_template.jinja"))?, config.get("chat_template")) {
+    pub(super) fn of(files: &Files) -> Result<Option<Template>, String> {
+        let config = &files.settings;
+        let source = match (files.template.clone(), config.get("chat_template")) {
             (Some(source), _) => source,
             (None, None) => return Ok(None),
             (None, Some(setting)) => {
@@ -62,15 +59,13 @@ impl Template {
                     .into()
             }
         };
-        // As in transformers, the older file prevails until the newer one lists the added tokens.
-        let files =
-            if config.get("added_tokens_decoder").is_some() { [&map, &config] } else { [&config, &map] };
-        let special_tokens = files.into_iter().flat_map(special_tokens).collect();
+        let text = |(name, token): (&str, _)| Some((name.to_owned(), content(token)?.to_owned()));
+        let special_tokens = files.named_tokens().into_iter().filter_map(text).collect();
         Ok(Some(Template { source: for_minijinja(&source), special_tokens }))
     }
 
-    /// The conversation, up to where the answer begins.
-    pub(super) fn render(&self, messages: &[Message]) -> Result<String, String> {
+    /// The conversation, and with `add_generation_prompt` what comes before an answer.
+    pub(crate) fn render(&self, messages: &[Message], add_generation_prompt: bool) -> Result<String, String> {
         let mut jinja = Environment::new();
         jinja.set_fuel(Some(MAX_STEPS));
         jinja.set_trim_blocks(true);
@@ -82,7 +77,7 @@ impl Template {
         self.special_tokens.iter().for_each(|(name, token)| jinja.add_global(name.as_str(), token.as_str()));
         let messages: Vec<_> =
             messages.iter().map(|Message { role, content }| context! { role, content }).collect();
-        let variables = context! { messages, add_generation_prompt => true, tools => (), documents => () };
+        let variables = context! { messages, add_generation_prompt, tools => (), documents => () };
         let rendered = jinja.render_named_str("the chat template", &self.source, variables);
         rendered.map_err(|cause| match cause.kind() {
             ErrorKind::OutOfFuel => {
@@ -91,16 +86,6 @@ impl Template {
             _ => format!("cannot lay out the conversation: {cause}"),
         })
     }
-}
-
-/// The text of `bos_token` and its like, by name.
-fn special_tokens(file: &Settings) -> Vec<(String, String)> {
-    let own = file.keys().filter(|key| key.ends_with("_token")).filter_map(|key| Some((key, file.get(key)?)));
-    let extra = file.get("extra_special_tokens").and_then(|tokens| tokens.as_object()).into_iter().flatten();
-    let text = |(name, token): (&str, &serde_json::Value)| {
-        Some((name.to_owned(), token.get("content").unwrap_or(token).as_str()?.to_owned()))
-    };
-    own.chain(extra.map(|(name, token)| (name.as_str(), token))).filter_map(text).collect()
 }
 
 /// Jinja reads any line ending as `\n`. The tag `generation` of transformers only marks text for training.

@@ -185,8 +185,8 @@ fn a_setting_that_cannot_be_honoured_is_named() {
     let folder = tiny.save(1);
     let good = tiny.config.clone();
     for (key, value, message) in [
-        ("model_type", json!("gpt2"), "model_type: expected one of llama, qwen2, internlm2, found \"gpt2\""),
-        ("architectures", json!(["LlamaForSequenceClassification"]), "LlamaForSequenceClassification"),
+        ("model_type", json!("gpt2"), "model_type: expected one of llama, qwen2, internlm2, "),
+        ("architectures", json!(["LlamaForQuestionAnswering"]), "LlamaForQuestionAnswering"),
         ("rope_scaling", json!({"rope_type": "longrope"}), "rope_scaling.rope_type"),
         ("rope_scaling", json!({"type": "linear"}), "rope_scaling.factor"),
         ("partial_rotary_factor", json!(0.5), "partial_rotary_factor"),

@@ -3,6 +3,7 @@
 mod decoder;
 mod formula;
 mod hub;
+mod sentences;
 mod text;
 pub(crate) mod tiny;
 mod tokens;

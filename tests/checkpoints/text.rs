@@ -79,7 +79,7 @@ fn a_template_sees_what_it_would_in_python() {
         write(&folder, "chat_template.jinja", format!("{{{{ {expression} }}}}"));
         let generator = Generator::load(&folder).unwrap();
         let tokens = generator.encode_chat(&[Message::user("it's <é> & \n🦀")]).unwrap();
-        assert_eq!(generator.decode(&tokens).unwrap(), expected);
+        assert_eq!(tokens, generator.encode(expected).unwrap()[1..], "{expression}");
     }
 }
 

@@ -26,10 +26,15 @@ impl Tiny {
             "max_position_embeddings": 32, "rms_norm_eps": 1e-5,
         });
         config.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+        let empty = Tiny::with_shapes(config, Vec::new());
+        Tiny::with_shapes(empty.config.clone(), empty.shapes())
+    }
+
+    pub(crate) fn with_shapes(config: Value, shapes: Vec<(String, Vec<usize>)>) -> Tiny {
         let mut tiny = Tiny { config, tensors: BTreeMap::new(), dtype: "BF16" };
         let mut random = SmallRng::seed_from_u64(1);
-        for (name, shape) in tiny.shapes() {
-            let mean = if name.contains("norm") { 1.0 } else { 0.0 };
+        for (name, shape) in shapes {
+            let mean = if name.to_lowercase().contains("norm") { 1.0 } else { 0.0 };
             let value = |_| mean + f32::from(random.random_range(-24i8..=24)) / 64.0;
             let values = (0..shape.iter().product()).map(value).collect();
             tiny.tensors.insert(name, (shape, values));

@@ -12,7 +12,7 @@ use prost::Message;
 use crate::onnx::proto::TensorProto;
 use crate::weight_files::{cannot_read, refuse_lfs_pointer};
 
-pub use npy::npy_bytes;
+pub use npy::{npy_bytes, npy_header};
 
 /// A tensor, with its name if the file gives one.
 type Named = (Option<String>, Tensor);

@@ -6,16 +6,21 @@ use eggfuse_ir::{Attr, Bindings, Elem, Tensor, TensorRef, Type, attrs};
 
 pub(super) const MAGIC: &[u8] = b"\x93NUMPY";
 
-/// A `.npy` file. NumPy has no bf16, so that is written as f32.
-pub fn npy_bytes(tensor: TensorRef<'_>) -> Vec<u8> {
+/// What comes before the elements in a `.npy` file. For a matrix it is 128 bytes, whatever the sizes.
+pub fn npy_header(elem: Elem, sizes: &[usize]) -> Vec<u8> {
     const ALIGNMENT: usize = 64;
-    let code = type_code(tensor.elem).unwrap_or("f4");
-    let shape: String = tensor.sizes.iter().map(|size| format!("{size},")).collect();
+    let code = type_code(elem).unwrap_or("f4");
+    let shape: String = sizes.iter().map(|size| format!("{size},")).collect();
     let header = format!("{{'descr': '<{code}', 'fortran_order': False, 'shape': ({shape}), }}");
     let start = MAGIC.len() + 4;
     let length = (start + header.len() + 1).next_multiple_of(ALIGNMENT) - start;
-    let mut bytes = [MAGIC, &[1, 0], &(length as u16).to_le_bytes()].concat();
-    bytes.extend(format!("{header:width$}\n", width = length - 1).bytes());
+    let padded = format!("{header:width$}\n", width = length - 1);
+    [MAGIC, &[1, 0], &(length as u16).to_le_bytes(), padded.as_bytes()].concat()
+}
+
+/// A `.npy` file. NumPy has no bf16, so that is written as f32.
+pub fn npy_bytes(tensor: TensorRef<'_>) -> Vec<u8> {
+    let mut bytes = npy_header(tensor.elem, tensor.sizes);
     match tensor.elem {
         Elem::Bf16 => bytes.extend((0..tensor.len()).flat_map(|at| tensor.get(at).to_f32().to_le_bytes())),
         _ => bytes.extend(tensor.data),

@@ -2,18 +2,13 @@
 
 use std::path::Path;
 
-use eggfuse_dialects::nn;
-use eggfuse_ir::OpKind;
 use serde_json::Value;
 
+use super::layers::{ACTIVATIONS, Activation};
 use super::rope::Rope;
 use super::settings::{Settings, whole_number};
+use super::{GENERATION_CONFIG, encoder};
 
-pub const CONFIG: &str = "config.json";
-pub const GENERATION_CONFIG: &str = "generation_config.json";
-
-/// Far past any real model, and few enough that a mistake is not met with a huge allocation.
-const MOST_LAYERS: usize = 1 << 12;
 const WIDEST_HEAD: usize = 1 << 16;
 /// The most elements in one layer's keys, which keeps them within the limit on a tensor's size.
 const LARGEST_CACHE: usize = 1 << 32;
@@ -27,42 +22,8 @@ pub(super) enum Family {
 
 const MODEL_TYPES: &[(&str, Family)] =
     &[("llama", Family::Llama), ("qwen2", Family::Qwen2), ("internlm2", Family::InternLm2)];
-const ARCHITECTURES: &[(&str, Family)] = &[
-    ("LlamaForCausalLM", Family::Llama),
-    ("Qwen2ForCausalLM", Family::Qwen2),
-    ("InternLM2ForCausalLM", Family::InternLm2),
-    // Saved without a head, which tied embeddings supply.
-    ("LlamaModel", Family::Llama),
-    ("Qwen2Model", Family::Qwen2),
-    ("InternLM2Model", Family::InternLm2),
-];
-
-#[derive(Clone, Copy)]
-pub(super) enum Activation {
-    Silu,
-    Gelu,
-    GeluTanh,
-    Relu,
-}
-
-const ACTIVATIONS: &[(&str, Activation)] = &[
-    ("silu", Activation::Silu),
-    ("swish", Activation::Silu),
-    ("gelu", Activation::Gelu),
-    ("gelu_new", Activation::GeluTanh),
-    ("gelu_pytorch_tanh", Activation::GeluTanh),
-    ("relu", Activation::Relu),
-];
-
-/// Whether each implementation of attention is a fused one.
-const ATTENTIONS: &[(&str, bool)] = &[
-    ("npu_fusion_attention", true),
-    ("sdpa", true),
-    ("flash_attention_2", true),
-    ("flash_attention_3", true),
-    ("flex_attention", true),
-    ("eager", false),
-];
+/// What may follow a family's name in that of a class. One without a head takes it from tied embeddings.
+const HEADS: [&str; 3] = ["forcausallm", "model", "forsequenceclassification"];
 
 /// Which projections add a bias.
 pub(super) struct Biases {
@@ -90,18 +51,15 @@ pub struct Config {
     pub(super) biases: Biases,
     pub(super) ties_embeddings: bool,
     pub(super) rope: Rope,
-    /// The fusions that are switched off.
-    pub(super) unfused: Vec<OpKind>,
 }
 
 impl Config {
     /// The defaults are those of each family's class in transformers.
-    pub fn read(folder: &Path) -> Result<Config, String> {
-        let file = Settings::read(&folder.join(CONFIG))?.ok_or_else(|| {
-            format!("{}: expected a checkpoint's folder, found no {CONFIG} in it", folder.display())
-        })?;
-        let family = family(&file)?;
-        refuse_unsupported(&file)?;
+    pub(super) fn read(file: &Settings, folder: &Path) -> Result<Config, String> {
+        let family = family(file)?;
+        if !file.flag("is_causal", true)? {
+            return Err(file.refuse("is_causal", "true"));
+        }
         let (vocabulary, mlp_width, positions) = match family {
             Family::Llama => (32000, 11008, 2048),
             Family::Qwen2 => (151936, 22016, 32768),
@@ -119,27 +77,24 @@ impl Config {
             let expected = format!("an even number up to {WIDEST_HEAD}, by default {width} / {heads}");
             return Err(file.refuse("head_dim", expected));
         }
-        let rope = Rope::read(&file, file.size("max_position_embeddings", positions)?, head_width)?;
+        let rope = Rope::read(file, file.size("max_position_embeddings", positions)?, head_width)?;
         let generation = Settings::read(&folder.join(GENERATION_CONFIG))?.unwrap_or_default();
         Ok(Config {
             vocabulary: file.size("vocab_size", vocabulary)?,
             context: rope.context().min(LARGEST_CACHE / (key_heads * head_width)),
-            end_tokens: [end_tokens(&file)?, end_tokens(&generation)?].concat(),
+            end_tokens: [end_tokens(file)?, end_tokens(&generation)?].concat(),
             family,
             width,
             mlp_width: file.size("intermediate_size", mlp_width)?,
             heads,
             key_heads,
             head_width,
-            windows: windows(&file, family)?,
-            epsilon: file.value("rms_norm_eps", Some(1e-6), "a number that is not negative", |value| {
-                value.as_f64().filter(|&epsilon| epsilon >= 0.0)
-            })?,
+            windows: windows(file, family)?,
+            epsilon: file.epsilon("rms_norm_eps", 1e-6)?,
             activation: file.choice("hidden_act", Some(Activation::Silu), ACTIVATIONS)?,
-            biases: biases(&file, family)?,
+            biases: biases(file, family)?,
             ties_embeddings: file.flag("tie_word_embeddings", false)?,
             rope,
-            unfused: unfused(&file)?,
         })
     }
 
@@ -155,24 +110,19 @@ impl Config {
 
 /// `model_type` decides, as it does in transformers, but `architectures` may name a head other than the logits'.
 fn family(file: &Settings) -> Result<Family, String> {
-    let names: Vec<_> = ARCHITECTURES.iter().map(|&(name, _)| name).collect();
-    // The outer `None` is an error, and the inner one a list that names no architecture.
-    let family_of = |value: &Value| {
-        let Some(first) = value.as_array()?.first().and_then(Value::as_str) else { return Some(None) };
-        let &(_, family) = ARCHITECTURES.iter().find(|(name, _)| name.eq_ignore_ascii_case(first))?;
-        Some(Some(family))
-    };
-    let named = file.value("architectures", Some(None), format!("one of {}", names.join(", ")), family_of)?;
-    file.choice("model_type", named, MODEL_TYPES)
-}
-
-fn refuse_unsupported(file: &Settings) -> Result<(), String> {
-    for key in ["quantization_config", "per_layer_config", "attention_chunk_size"] {
-        if file.get(key).is_some_and(|value| value.as_object().is_none_or(|object| !object.is_empty())) {
-            return Err(file.refuse(key, "nothing, since it is not supported"));
-        }
+    let class = file.architecture().map(str::to_lowercase);
+    let stem = class.as_ref().and_then(|class| HEADS.iter().find_map(|head| class.strip_suffix(head)));
+    let named = MODEL_TYPES.iter().find(|(name, _)| Some(*name) == stem).map(|&(_, family)| family);
+    let family = file.choice("model_type", named, MODEL_TYPES).map_err(|_| {
+        let names = MODEL_TYPES.iter().map(|own| own.0).chain(encoder::FAMILIES.iter().map(|own| own.0));
+        file.refuse("model_type", format!("one of {}", Vec::from_iter(names).join(", ")))
+    })?;
+    if class.is_some() && named.is_none() {
+        return Err(
+            file.refuse("architectures", "a causal language model, a bare model or a sequence classifier")
+        );
     }
-    if file.flag("is_causal", true)? { Ok(()) } else { Err(file.refuse("is_causal", "true")) }
+    Ok(family)
 }
 
 fn biases(file: &Settings, family: Family) -> Result<Biases, String> {
@@ -188,10 +138,7 @@ fn biases(file: &Settings, family: Family) -> Result<Biases, String> {
 }
 
 fn windows(file: &Settings, family: Family) -> Result<Vec<Option<usize>>, String> {
-    let layers = file.size("num_hidden_layers", 32)?;
-    if layers > MOST_LAYERS {
-        return Err(file.refuse("num_hidden_layers", format!("at most {MOST_LAYERS}")));
-    }
+    let layers = file.layers("num_hidden_layers", 32)?;
     if family != Family::Qwen2 {
         return Ok(vec![None; layers]);
     }
@@ -220,12 +167,4 @@ fn end_tokens(file: &Settings) -> Result<Vec<u32>, String> {
         // Some files write -1 for none.
         Some(ids.into_iter().filter_map(|id| u32::try_from(id).ok()).collect())
     })
-}
-
-fn unfused(file: &Settings) -> Result<Vec<OpKind>, String> {
-    let switches: [(OpKind, bool); 2] = [
-        (&nn::ATTENTION, file.choice("_attn_implementation", Some(true), ATTENTIONS)?),
-        (&nn::RMS_NORM, file.flag("use_npu_rms_norm", true)?),
-    ];
-    Ok(switches.into_iter().filter(|&(_, is_on)| !is_on).map(|(op, _)| op).collect())
 }

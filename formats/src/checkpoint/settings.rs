@@ -55,6 +55,15 @@ impl Settings {
         Ok(Some(Settings { place, values }))
     }
 
+    pub fn require(path: &Path) -> Result<Settings, String> {
+        Settings::read(path)?.ok_or_else(|| cannot_read(path, ErrorKind::NotFound.into()))
+    }
+
+    /// The class that `architectures` names first.
+    pub fn architecture(&self) -> Option<&str> {
+        self.get("architectures")?.get(0)?.as_str()
+    }
+
     pub fn get(&self, key: &str) -> Option<&Value> {
         self.values.get(key).filter(|value| !value.is_null())
     }
@@ -70,7 +79,7 @@ impl Settings {
     }
 
     /// The setting as `convert` reads it. Without a `default` it is required.
-    pub(super) fn value<'a, T>(
+    pub fn value<'a, T>(
         &'a self,
         key: &str,
         default: Option<T>,
@@ -80,27 +89,36 @@ impl Settings {
         self.get(key).map_or(default, convert).ok_or_else(|| self.refuse(key, expected))
     }
 
-    pub(super) fn flag(&self, key: &str, default: bool) -> Result<bool, String> {
+    pub fn flag(&self, key: &str, default: bool) -> Result<bool, String> {
         self.value(key, Some(default), "true or false", Value::as_bool)
     }
 
-    pub(super) fn size(&self, key: &str, default: impl Into<Option<usize>>) -> Result<usize, String> {
+    pub fn size(&self, key: &str, default: impl Into<Option<usize>>) -> Result<usize, String> {
         self.value(key, default.into(), "a whole number from 1 to 2^31 - 1", |value| {
             whole_number(value).filter(|&size| size > 0)
         })
     }
 
-    pub(super) fn positive(&self, key: &str, default: impl Into<Option<f64>>) -> Result<f64, String> {
+    pub fn positive(&self, key: &str, default: impl Into<Option<f64>>) -> Result<f64, String> {
         self.value(key, default.into(), "a positive number", |value| value.as_f64().filter(|&x| x > 0.0))
     }
 
+    pub(super) fn epsilon(&self, key: &str, default: f64) -> Result<f64, String> {
+        self.value(key, Some(default), "a number that is not negative", |value| {
+            value.as_f64().filter(|&x| x >= 0.0)
+        })
+    }
+
+    pub(super) fn layers(&self, key: &str, default: usize) -> Result<usize, String> {
+        /// Far past any real model, and few enough that a mistake is not met with a huge allocation.
+        const MOST: usize = 1 << 12;
+        Some(self.size(key, default)?)
+            .filter(|&count| count <= MOST)
+            .ok_or_else(|| self.refuse(key, format!("at most {MOST}")))
+    }
+
     /// What the setting's word stands for in `choices`.
-    pub(super) fn choice<T: Copy>(
-        &self,
-        key: &str,
-        default: Option<T>,
-        choices: &[(&str, T)],
-    ) -> Result<T, String> {
+    pub fn choice<T: Copy>(&self, key: &str, default: Option<T>, choices: &[(&str, T)]) -> Result<T, String> {
         let words: Vec<_> = choices.iter().map(|&(word, _)| word).collect();
         self.value(key, default, format!("one of {}", words.join(", ")), |value| {
             choices.iter().find(|(word, _)| value == word).map(|&(_, meaning)| meaning)
@@ -108,13 +126,13 @@ impl Settings {
     }
 
     /// A nested object, which is empty if it is absent.
-    pub(super) fn object(&self, key: &str) -> Result<Settings, String> {
+    pub fn object(&self, key: &str) -> Result<Settings, String> {
         let values = self.value(key, Some(Map::new()), "an object", |value| value.as_object().cloned())?;
         Ok(Settings { place: format!("{}{key}.", self.place), values })
     }
 }
 
 /// A number that a dimension can hold. Some tools write 4096 as `4096.0`.
-pub(super) fn whole_number(value: &Value) -> Option<usize> {
+pub(crate) fn whole_number(value: &Value) -> Option<usize> {
     value.as_f64().filter(|x| x.fract() == 0.0 && (0.0..=f64::from(i32::MAX)).contains(x)).map(|x| x as usize)
 }

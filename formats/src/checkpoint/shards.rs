@@ -9,7 +9,7 @@ use eggfuse_ir::{Builder, Elem, Result, Type, Value, attrs};
 use safetensors::Dtype;
 use safetensors::tensor::Metadata;
 
-use super::config::CONFIG;
+use super::CONFIG;
 use super::settings::Settings;
 use crate::WeightFiles;
 use crate::weight_files::{PinnedFile, cannot_read};
@@ -17,10 +17,11 @@ use crate::weight_files::{PinnedFile, cannot_read};
 pub const WEIGHTS: &str = "model.safetensors";
 pub const INDEX: &str = "model.safetensors.index.json";
 
-/// The modules that hold a decoder, or wrap it for training: they may or may not be in a tensor's name.
-const WRAPPERS: [&str; 4] = ["model", "base_model", "module", "_orig_mod"];
+/// The modules that hold a model, or wrap it for training: they may or may not be in a tensor's name.
+const WRAPPERS: [&str; 8] =
+    ["model", "base_model", "module", "_orig_mod", "bert", "roberta", "distilbert", "mpnet"];
 
-pub(super) struct Shards {
+pub(crate) struct Shards {
     pub files: Arc<WeightFiles>,
     pub folder: PathBuf,
     /// By the name without wrappers.
@@ -87,12 +88,18 @@ fn read_header(path: &Path, file: &PinnedFile) -> Result<(usize, Metadata)> {
     Ok((prefix.len() + text.len(), header))
 }
 
+/// The oldest checkpoints have TensorFlow's names for a norm's parameters.
 fn unwrapped(name: &str) -> String {
-    name.split('.').filter(|part| !WRAPPERS.contains(part)).collect::<Vec<_>>().join(".")
+    let modern = |part| match part {
+        "gamma" => "weight",
+        "beta" => "bias",
+        other => other,
+    };
+    name.split('.').filter(|part| !WRAPPERS.contains(part)).map(modern).collect::<Vec<_>>().join(".")
 }
 
 impl Shards {
-    pub(super) fn open(folder: &Path) -> Result<Shards> {
+    pub(crate) fn open(folder: &Path) -> Result<Shards> {
         let names = if folder.join(WEIGHTS).exists() {
             BTreeSet::from([WEIGHTS.to_owned()])
         } else {

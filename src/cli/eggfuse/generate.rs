@@ -51,7 +51,7 @@ pub(super) struct Generate {
 impl Generate {
     pub(super) fn run(self) -> Result<()> {
         let sampling = self.sampling()?;
-        let generator = Generator::load_with(&self.model.model, &self.model.options()?)?;
+        let generator = Generator::load_with(&self.model.model, &self.model.options_for_text()?)?;
         let is_chat = !self.raw && (self.system.is_some() || generator.has_chat_template()?);
         if !is_chat && !self.raw {
             output::note("note: the checkpoint has no chat template, so prompts are continued as they are");

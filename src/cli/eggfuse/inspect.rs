@@ -99,6 +99,13 @@ impl Report {
             let mut module = Module::from(function.clone());
             module.run_passes(&pipeline::fuse(options.fusion_options()?), |_| ()).map_err(load::invalid)?;
             self.section("fuses", [Fusions::of(&module.functions[0])]);
+            let (report, warning) =
+                options.padding().apply(&mut module.functions[0]).map_err(load::invalid)?;
+            self.section(
+                "padding",
+                report.to_string().lines().map(|line| line.trim_start_matches("padding ")),
+            );
+            self.section("warning", warning);
         }
         Ok(())
     }

@@ -2,10 +2,13 @@
 
 mod bench;
 mod compare;
+mod embed;
 mod generate;
 mod inputs;
 mod inspect;
+mod lines;
 mod profile;
+mod rerank;
 mod run;
 mod seeded;
 mod token_rates;
@@ -34,10 +37,13 @@ Examples:
   eggfuse run model.onnx --input input_ids=ids.npy --input attention_mask=mask.npy --output-dir out
   eggfuse bench model.onnx --dim batch=1 --dim sequence=128
   eggfuse generate hf:HuggingFaceTB/SmolLM2-135M-Instruct
+  eggfuse embed hf:sentence-transformers/all-MiniLM-L6-v2 lines.txt -o vectors.npy
   eggfuse inspect model.onnx
 
 EGGFUSE_ISA=scalar|avx2|avx2-vnni|avx512|avx512-vnni|amx|neon|neon-dot caps the instruction set.
 The exit code is 0 on success, 1 for bad input and 2 for bad usage.";
+
+const TEXT_MODEL: &str = "A model's folder, an .onnx file in one, or hf:OWNER/NAME[/FILE.onnx]";
 
 /// Compiles transformers and runs them on the CPU.
 #[derive(Parser)]
@@ -46,6 +52,8 @@ enum Tool {
     Run(run::Run),
     Bench(bench::Bench),
     Generate(generate::Generate),
+    Embed(embed::Embed),
+    Rerank(rerank::Rerank),
     Inspect(inspect::Inspect),
     /// Print a shell's completions for eggfuse and ir-opt
     #[command(after_help = "Example:\n  source <(eggfuse completions bash)")]
@@ -78,6 +86,7 @@ impl ModelArgs {
         let start = Instant::now();
         let model = Model::load_with(&self.model, &self.options()?.typical_sizes(inputs.dims.given()))?;
         let loading = start.elapsed();
+        model.warnings().for_each(|warning| output::note(format_args!("warning: {warning}")));
         let inputs = inputs.read(&model)?;
         Ok((model, inputs, loading))
     }
@@ -89,6 +98,14 @@ impl ModelArgs {
             (Backend::Native, threads) => format!("{}, {threads} threads", machine.cpu().isa),
             (backend, _) => backend.to_string(),
         }
+    }
+
+    /// For a command that takes text, and so has no padding in its outputs.
+    fn options_for_text(&self) -> Result<Options> {
+        if self.fusions.skip_padding {
+            output::note("note: --skip-padding has no effect, since this command never computes padding");
+        }
+        Ok(self.options()?.skip_padding(false))
     }
 
     fn options(&self) -> Result<Options> {
@@ -113,6 +130,8 @@ pub fn eggfuse(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u
             Tool::Run(run) => run.run(),
             Tool::Bench(bench) => bench.run(),
             Tool::Generate(generate) => generate.run(),
+            Tool::Embed(embed) => embed.run(),
+            Tool::Rerank(rerank) => rerank.run(),
             Tool::Inspect(inspect) => inspect.run(),
             Tool::Completions { shell } => {
                 let mut script = Vec::new();

@@ -93,7 +93,10 @@ impl Run {
         if self.check && self.model.backend == Backend::Reference {
             output::note("note: --check has no effect, since it compares with the reference back end");
         } else if self.check {
-            let reference = Model::load_with(&self.model.model, &Options::new().backend(Backend::Reference))?;
+            let reference = Model::load_with(
+                &self.model.model,
+                &Options::new().backend(Backend::Reference).skip_padding(self.model.fusions.skip_padding),
+            )?;
             let expected = reference.run(&inputs)?;
             let agreement = compare::compare(&reference, &inputs, &expected, &outputs, self.model.precision)?;
             output::print(format!("check: agrees with the reference; {agreement}\n").as_bytes())?;

@@ -30,7 +30,7 @@ impl TokenRates {
 
     pub(super) fn report(&self, model: &ModelArgs, runs: Option<u32>, as_json: bool) -> Result<String> {
         let start = Instant::now();
-        let generator = Generator::load_with(&model.model, &model.options()?)?;
+        let generator = Generator::load_with(&model.model, &model.options_for_text()?)?;
         let loading = 1e3 * start.elapsed().as_secs_f64();
         let [prompt, new] = [self.prompt_tokens, self.new_tokens].map(Option::unwrap_or_default);
         let runs = runs.unwrap_or(RUNS);
