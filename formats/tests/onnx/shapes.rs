@@ -241,3 +241,19 @@ fn a_rotation_of_heads_of_symbolic_width_compiles_for_its_shapes() {
         model.import(&with_shapes(&[("x", &[1, 2, 3, width])])).unwrap();
     }
 }
+
+#[test]
+fn one_import_serves_every_count_of_nonzero_values() {
+    let model = Graph::default()
+        .input("x", Elem::F32, "length")
+        .node("places = NonZero x")
+        .node_with("flags = Cast x", [("to", int(9))])
+        .node("kept = Compress x flags")
+        .outputs("places kept")
+        .model(18);
+    assert_eq!(general(&model).found_symbols().count(), 2);
+    for (x, places, kept) in [(&[0.0, 5.0, 0.0, 7.0], &[1, 3][..], &[5.0, 7.0][..]), (&[0.0; 4], &[], &[])] {
+        let expected = [ints(&[1, places.len()], places), floats(&[kept.len()], kept)];
+        assert_eq!(run(&model, &[floats(&[4], x)]).unwrap(), expected);
+    }
+}
