@@ -49,11 +49,11 @@ impl Compiler {
         let cpu = Cpu::detect().map_err(|error| Error::new(ErrorKind::Usage, error.to_string()))?;
         let engine = if options.backend == Backend::Native { Engine::Jit } else { Engine::Interpreter };
         let threads = if options.threads == 0 { Pool::default_threads() } else { options.threads };
-        let precision = match options.precision {
+        let precision = options.precision.map(|precision| match precision {
             Precision::F32 => eggfuse_runtime::Precision::F32,
             Precision::Bf16 => eggfuse_runtime::Precision::Bf16,
             Precision::Int8 => eggfuse_runtime::Precision::Int8,
-        };
+        });
         let machine = Arc::new(Machine::new(engine, cpu, precision, threads));
         Ok(Compiler {
             backend: options.backend,

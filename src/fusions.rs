@@ -21,6 +21,11 @@ impl Fusions {
         }
         Fusions(counts)
     }
+
+    #[cfg(feature = "cli")]
+    pub(crate) fn has_blocks(&self) -> bool {
+        self.0.contains_key(quant::BLOCK_MATMUL.short_name())
+    }
 }
 
 impl fmt::Display for Fusions {

@@ -32,7 +32,7 @@ const PADDING: &str = "padding";
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     pub(crate) backend: Backend,
-    pub(crate) precision: Precision,
+    pub(crate) precision: Option<Precision>,
     pub(crate) threads: usize,
     /// Of two switches for one fusion, the later holds.
     fusions: Vec<(String, bool)>,
@@ -53,9 +53,10 @@ impl Options {
         Options { backend, ..self }
     }
 
-    /// How the native back end multiplies matrices.
+    /// How the native back end multiplies matrices. Unless this is set, it is in f32, but the activations that meet the
+    /// quantised weights of a GGUF file are rounded to 8 bits.
     pub fn precision(self, precision: Precision) -> Options {
-        Options { precision, ..self }
+        Options { precision: Some(precision), ..self }
     }
 
     /// The threads that work on one run, its caller included. 0, the default, is one for each physical core

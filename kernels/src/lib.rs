@@ -35,7 +35,8 @@ pub use memory_limit::memory_bytes;
 pub use peak::NumberType;
 pub use pool::Pool;
 pub use quantized::{
-    Activations, BLOCK_MULTIPLE, Meaning, Method, PackedBytes, QuantizedGemm, QuantizedRhs, Weights,
+    Activations, BLOCK_MULTIPLE, BlockShape, Meaning, Method, PackedBlocks, PackedBytes, QuantizedGemm,
+    QuantizedRhs, STRETCH, Stretch, Weights,
 };
 pub use scratch::SCRATCH_ALIGN;
 pub use view::{ByteView, FloatType, MAX_BATCH_RANK, Strides, View};

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use cranelift_entity::SecondaryMap;
 use eggfuse_dialects::loops::{BufferId, Buffers, Storage, Work, expect_within};
 use eggfuse_dialects::prim;
+use eggfuse_dialects::quant::BlockFormat;
 use eggfuse_ir::{
     Bindings, Cause, Diagnostic, Form, Interrupt, Result, WeightRef, WeightSource, allocate_bytes,
 };
@@ -15,7 +16,7 @@ use eggfuse_kernels::AlignedBytes;
 use crate::kernels::Operand;
 use crate::machine::{Engine, Machine};
 use crate::memory::{Extents, Frame, Memory, expect_memory};
-use crate::packing::{MatrixLayout, Packed};
+use crate::packing::{MatrixLayout, Packed, block_source};
 use crate::step::Step;
 use crate::weights::Staging;
 
@@ -226,6 +227,14 @@ impl Loader<'_> {
         expect_within(layout.offset, &layout.strides, &layout.sizes, self.extents.length(buffer)?)?;
         let source = Operand::new(buffer, layout.elem, layout.offset, &layout.strides);
         let (Machine { cpu, pool, .. }, memory, sizes) = (self.machine, &self.memory, layout.sizes);
+        if let Some((format, contents)) =
+            layout.blocks.and_then(BlockFormat::named).zip(self.constants.0[buffer].as_ref())
+        {
+            let (shape, sizes, source) = block_source(format, layout, contents.bytes());
+            return self.machine.pack(key, |packer| {
+                packer.pack_blocks(cpu, pool, shape, sizes, &source).map(Packed::Blocks)
+            });
+        }
         // SAFETY: the buffer is in place, and the matrix lies within it.
         self.machine.pack(key, |packer| unsafe {
             match (layout.elem.is_float(), layout.is_rounded) {

@@ -27,6 +27,8 @@ pub struct Machine {
     pub(crate) engine: Engine,
     pub(crate) cpu: Cpu,
     pub(crate) precision: Precision,
+    /// Whether the activations that meet a matrix of blocks are rounded to 8 bits, as their formats intend.
+    pub(crate) rounds_for_blocks: bool,
     pub pool: Pool,
     pub(crate) held: HeldWeights,
     compiler: Mutex<Compiler>,
@@ -43,11 +45,15 @@ type MatrixKey = (WeightRef, MatrixLayout);
 
 impl Machine {
     /// The interpreter packs no weights, so `precision` does not affect it.
-    pub fn new(engine: Engine, cpu: Cpu, precision: Precision, threads: usize) -> Machine {
+    /// Without one it is f32, but for products with blocks.
+    pub fn new(engine: Engine, cpu: Cpu, precision: impl Into<Option<Precision>>, threads: usize) -> Machine {
+        let chosen = precision.into();
+        let precision = chosen.unwrap_or(Precision::F32);
         Machine {
             engine,
             cpu,
             precision,
+            rounds_for_blocks: matches!(chosen, None | Some(Precision::Int8)),
             pool: Pool::new(if engine == Engine::Interpreter { 1 } else { threads }),
             held: HeldWeights::default(),
             compiler: Mutex::new(Compiler::new(cpu.isa, engine == Engine::Jit)),

@@ -61,7 +61,8 @@ impl Step {
             }
             Work::Kernel(call) => {
                 let packed = &self.packed[..call.views.len()];
-                Code::Kernel(kernels::prepare(call, &Loading { machine, buffers, packed }))
+                kernels::prepare(call, &Loading { machine, buffers, packed })
+                    .map_or(Code::Interpreted, Code::Kernel)
             }
             Work::Branch(_) | Work::Bind { .. } => Code::Interpreted,
         };

@@ -8,10 +8,11 @@ use crate::nn::{self, Attention};
 use crate::prim::{self, TopK};
 use crate::quant;
 
-pub const ALL: [&KernelDef; 9] = [
+pub const ALL: [&KernelDef; 10] = [
     &MATMUL,
     &INT_MATMUL,
     &WEIGHT_MATMUL,
+    &BLOCK_MATMUL,
     &ATTENTION,
     &SCORED_ATTENTION,
     &POINTWISE_ATTENTION,
@@ -97,6 +98,29 @@ pub static WEIGHT_MATMUL: KernelDef = KernelDef {
         ViewDef::new("scale", Role::Read, &["blocks", "n"], Elems::WidenedToF32),
         ViewDef::new("zero", Role::Read, &["blocks", "n"], Elems::WidenedToF32),
     ],
+    ..DEFAULT
+};
+
+pub static BLOCK_MATMUL: KernelDef = KernelDef {
+    op: OpDef {
+        name: "loop.block_matmul",
+        doc: "As `loop.matmul`, for `quant.block_matmul`. It has native code only for constant matrices.",
+        attrs: &[
+            EXTENTS,
+            DEPTH,
+            AttrDef::required("bytes", AttrKind::Dim),
+            quant::BLOCK_FORMAT,
+            WIDTHS,
+            OFFSETS,
+            STRIDE_LISTS,
+        ],
+        regions: 1,
+        ..KERNEL
+    },
+    computes: Some(&quant::BLOCK_MATMUL),
+    sizes: &["m", "depth", "n", "bytes"],
+    views: &[ViewDef::new("x", Role::Read, &["m", "depth"], Elems::WidenedToF32)],
+    side: &[ViewDef::new("blocks", Role::Packed, &["n", "bytes"], Elems::Only(Elem::U8))],
     ..DEFAULT
 };
 

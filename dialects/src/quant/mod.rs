@@ -1,5 +1,6 @@
 //! The `quant` dialect: integers that stand for floats. Each op is defined by its expansion into `prim`.
 
+mod blocks;
 mod formats;
 mod products;
 
@@ -8,6 +9,7 @@ use eggfuse_ir::{
 };
 use smallvec::smallvec;
 
+pub use blocks::{BLOCK_FORMAT, BLOCK_FORMATS, BLOCK_MATMUL, BlockFormat, BlockReader, DECODE};
 pub use formats::{FORMATS, Format, UNPACK};
 pub use products::{BLOCK, BLOCK_MULTIPLE, INT_MATMUL, WEIGHT_MATMUL};
 
@@ -17,12 +19,12 @@ use crate::shapes::{expect_broadcasts_to, expect_float};
 pub static DIALECT: Dialect = Dialect {
     name: "quant",
     doc: "Integers that stand for floats. Each op means its expansion into `prim`.",
-    tables: &[&[&UNPACK, &DEQUANTIZE, &INT_MATMUL, &WEIGHT_MATMUL]],
+    tables: &[&[&UNPACK, &DEQUANTIZE, &DECODE, &INT_MATMUL, &WEIGHT_MATMUL, &BLOCK_MATMUL]],
     declare: None,
 };
 
 /// The ops that rules find.
-pub const PRODUCTS: [OpKind; 2] = [&INT_MATMUL, &WEIGHT_MATMUL];
+pub const PRODUCTS: [OpKind; 3] = [&INT_MATMUL, &WEIGHT_MATMUL, &BLOCK_MATMUL];
 
 operands! { pub struct Quantized { x, scale; zero } }
 

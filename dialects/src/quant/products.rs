@@ -68,7 +68,7 @@ fn weight_indexing(op: &Instance<'_>) -> Indexing {
 }
 
 /// The type of a product of `a` and `b` that is computed in `elem`.
-fn product_type(a: &Type, b: &Type, elem: Elem) -> Result<Types, String> {
+pub(super) fn product_type(a: &Type, b: &Type, elem: Elem) -> Result<Types, String> {
     let operands = &[a.with_elem(elem), b.with_elem(elem)];
     (prim::MATMUL.infer)(&Infer { operands, attrs: &Attrs::default(), declared: &[], regions: &[] })
 }

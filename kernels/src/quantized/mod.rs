@@ -7,6 +7,7 @@
 //! The instructions see neither operand as it is given, but less a *base* that brings it into their range. Bases and
 //! zero points are put right afterwards, from the sums of rows and columns. All of that is exact.
 
+mod blocks;
 mod packed;
 mod panels;
 mod plan;
@@ -19,6 +20,7 @@ mod tiles;
 
 use std::mem::MaybeUninit;
 
+pub use blocks::{BlockShape, PackedBlocks, STRETCH, Stretch};
 pub use packed::PackedBytes;
 pub(crate) use strips::Unit;
 
@@ -48,7 +50,9 @@ impl Method {
     /// The values along `k` that are taken together: a power of two that lies within one block of B.
     fn span(self, k: usize) -> usize {
         match self {
-            Method::Rounded { block } | Method::Widened { block } if block < k => {
+            Method::Rounded { block } | Method::Widened { block }
+                if block < k || block == 2 * BLOCK_MULTIPLE =>
+            {
                 MAX_BLOCK.min(1 << block.trailing_zeros())
             }
             _ => MAX_BLOCK,
@@ -87,6 +91,8 @@ pub enum Weights<'a> {
     View(ByteView),
     /// `[k, n]`, the same for the whole batch.
     Packed(&'a PackedBytes),
+    /// The same, for [`Meaning::Own`]. The method's block is their group.
+    Blocks(&'a PackedBlocks),
 }
 
 /// The number that a weight `w` stands for.
@@ -96,6 +102,8 @@ pub enum Meaning {
     Integer { zero: ByteView },
     /// `(w - zero) scale`. Both are `[batch.., blocks, n]`.
     Scaled { scale: View, zero: View },
+    /// What its block says.
+    Own,
 }
 
 /// One call.
@@ -164,10 +172,27 @@ impl QuantizedGemm<'_> {
         assert!(self.method.span(self.shape.k) >= BLOCK_MULTIPLE, "the size of a block");
         for rhs in self.rhs {
             assert_eq!(matches!(rhs.meaning, Meaning::Integer { .. }), is_exact, "the weights' meaning");
-            if let Weights::Packed(matrix) = rhs.values {
-                assert_eq!(matrix.shape(), [self.shape.k, self.shape.n], "the packed matrix's shape");
-                assert_eq!(matrix.isa, cpu.isa, "the packed matrix's instruction set");
-            }
+            assert_eq!(matches!(rhs.meaning, Meaning::Own), self.has_blocks(), "the weights' meaning");
+            let packed_for = match (rhs.values, self.method) {
+                (Weights::View(_), _) => continue,
+                (Weights::Packed(matrix), _) => (matrix.shape(), matrix.isa),
+                (Weights::Blocks(matrix), Method::Rounded { block } | Method::Widened { block })
+                    if block == matrix.blocks.group =>
+                {
+                    (matrix.sizes, matrix.isa)
+                }
+                (Weights::Blocks(_), _) => panic!("the method does not suit the blocks"),
+            };
+            assert_eq!(packed_for, ([self.shape.k, self.shape.n], cpu.isa), "what the matrix was packed for");
         }
+    }
+
+    fn has_blocks(&self) -> bool {
+        self.rhs.iter().any(|rhs| matches!(rhs.values, Weights::Blocks(_)))
+    }
+
+    /// Whether A is rounded so coarsely that no weights can saturate a pair. Blocks are mostly narrow enough themselves.
+    fn limits_pairs(&self) -> bool {
+        self.method != Method::Exact && !self.has_blocks()
     }
 }

@@ -141,7 +141,7 @@ pub(super) unsafe fn split_nibbles<S: Simd>(simd: S, from: *const u8, depth: usi
     }
 }
 
-/// Writes `(w - zero) scale` for `depth` rows of B, a multiple of [`QUAD`], as rows of floats one panel wide.
+/// Writes `w scale - offset` for `depth` rows of B, a multiple of [`QUAD`], as rows of floats one panel wide.
 ///
 /// # Safety
 /// `from` and `to` hold that many rows, and the other two one row each.
@@ -149,18 +149,18 @@ pub(super) unsafe fn split_nibbles<S: Simd>(simd: S, from: *const u8, depth: usi
 pub(super) unsafe fn widen<S: Simd>(
     from: *const u8,
     depth: usize,
-    [scales, zeros]: [*const f32; 2],
+    [scales, offsets]: [*const f32; 2],
     to: *mut f32,
 ) {
     let width = panel_cols(S::ISA);
     // SAFETY: the caller's promise.
     unsafe {
-        let [scales, zeros] = [scales, zeros].map(|row| std::slice::from_raw_parts(row, width));
+        let [scales, offsets] = [scales, offsets].map(|row| std::slice::from_raw_parts(row, width));
         for row in 0..depth {
             let lanes = std::slice::from_raw_parts(from.cast::<u32>().add(row / QUAD * width), width);
             let mut floats = [0.0; MAX_PANEL_COLS];
             for col in 0..width {
-                floats[col] = (weight(lanes[col], row % QUAD) as f32 - zeros[col]) * scales[col];
+                floats[col] = weight(lanes[col], row % QUAD) as f32 * scales[col] - offsets[col];
             }
             to.add(row * width).copy_from_nonoverlapping(floats.as_ptr(), width);
         }

@@ -27,7 +27,7 @@ pub(super) struct Buffers {
     pub(super) widened: usize,
     /// For each span of that chunk, a row of each.
     pub(super) scales: usize,
-    pub(super) zeros: usize,
+    pub(super) offsets: usize,
     pub(super) floats: usize,
 }
 
@@ -42,7 +42,7 @@ impl Buffers {
             bytes: layout.add(MAX_CHUNK_DEPTH * MAX_PANEL_COLS / size_of::<f32>()),
             widened: layout.add(WIDENED_CHUNK_DEPTH * MAX_PANEL_COLS),
             scales: layout.add(spans * MAX_PANEL_COLS),
-            zeros: layout.add(spans * MAX_PANEL_COLS),
+            offsets: layout.add(spans * MAX_PANEL_COLS),
             floats: layout.floats(),
         }
     }
@@ -111,6 +111,7 @@ impl QuantizedRhs<'_> {
             || match &self.meaning {
                 Meaning::Integer { zero } => varies(&zero.strides),
                 Meaning::Scaled { scale, zero } => varies(&scale.strides) || varies(&zero.strides),
+                Meaning::Own => false,
             }
     }
 }

@@ -69,7 +69,7 @@ impl Rows {
             rows.terms::<f32>(count).write_bytes(0, MAX_STRIP_ROWS * rows.terms_per_row);
         }
         let operations = (count * gemm.shape.k.div_ceil(cpu.lanes())).saturating_mul(FETCH_COST);
-        let limits_pairs = Unit::saturates(cpu);
+        let limits_pairs = Unit::saturates(cpu) && gemm.limits_pairs();
         // SAFETY: A is only read, and each task writes its own rows.
         let shared = unsafe { AssertSync::new((gemm, rows)) };
         pool.run_sized(count.div_ceil(TASK_ROWS), operations, &|task, _| {

@@ -2,6 +2,7 @@
 
 use std::hint::black_box;
 
+use super::blocks::Slabs;
 use super::panels::{PANEL_VECTORS, QUAD};
 use super::plan::TILE_COLS;
 use super::rows::Terms;
@@ -23,15 +24,15 @@ pub(super) enum Fold {
     Integers,
     /// As floats, times the scale of the row's span.
     Scaled,
-    /// The same, with the weights' own zero points and scales, of which each span has one row.
-    Blocks { scales: *const f32, zeros: *const f32 },
+    /// The same, with the weights' own scales and offsets, of which each span has one row.
+    Blocks { scales: *const f32, offsets: *const f32 },
 }
 
 impl Fold {
     /// `totals` with `sums` in it, for one vector of the panel.
     ///
     /// # Safety
-    /// The terms are readable, and so is a vector `at` floats into the scales and the zero points.
+    /// The terms are readable, and so is a vector `at` floats into the scales and the offsets.
     #[inline(always)]
     pub(super) unsafe fn apply<S: Simd>(
         self,
@@ -46,15 +47,29 @@ impl Fold {
             match self {
                 Fold::Integers => simd.add_bits(totals, sums),
                 Fold::Scaled => simd.fma(simd.integers_to_floats(sums), simd.splat((*terms).unit), totals),
-                Fold::Blocks { scales, zeros } => {
-                    let scaled = simd.mul(simd.integers_to_floats(sums), simd.splat((*terms).unit));
-                    let centred =
-                        simd.fma(simd.neg(simd.load(zeros.add(at))), simd.splat((*terms).sum), scaled);
-                    simd.fma(centred, simd.load(scales.add(at)), totals)
-                }
+                Fold::Blocks { scales, offsets } => fold_block(
+                    simd,
+                    totals,
+                    sums,
+                    *terms,
+                    [simd.load(scales.add(at)), simd.load(offsets.add(at))],
+                ),
             }
         }
     }
+}
+
+/// For weights that stand for `w scale - offset`.
+#[inline(always)]
+pub(super) fn fold_block<S: Simd>(
+    simd: S,
+    totals: S::V,
+    sums: S::V,
+    terms: Terms<f32>,
+    [scale, offset]: [S::V; 2],
+) -> S::V {
+    let scaled = simd.mul(simd.integers_to_floats(sums), simd.splat(terms.unit));
+    simd.fma(simd.neg(offset), simd.splat(terms.sum), simd.fma(scaled, scale, totals))
 }
 
 /// `sums += A * B` for one chunk of one panel.
@@ -99,6 +114,7 @@ impl Product {
 #[derive(Clone, Copy)]
 pub(crate) struct Unit {
     pub(super) multiply: unsafe fn(&Product),
+    pub(super) multiply_row: unsafe fn(&Slabs, &Product),
     /// Does this many rounds of nothing but multiplying, and gives the number of multiply-adds.
     pub(crate) exercise: fn(usize) -> usize,
 }
@@ -133,7 +149,7 @@ impl Unit {
     }
 
     fn of<D: Dot>() -> Unit {
-        Unit { multiply: multiply::<D>, exercise: exercise::<D> }
+        Unit { multiply: multiply::<D>, multiply_row: Slabs::multiply_row::<D>, exercise: exercise::<D> }
     }
 }
 

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::ptr::null;
 use std::slice::from_raw_parts_mut;
 
+use super::blocks::Slabs;
 use super::panels::{
     DEPTH_MULTIPLE, Extremes, MAX_CHUNK_DEPTH, MAX_PANEL_COLS, PANEL_VECTORS, WIDENED_CHUNK_DEPTH,
     interleave, panel_cols, split_nibbles, widen,
@@ -60,7 +61,11 @@ impl Kernel for Task<'_> {
     fn run<S: Simd>(self, simd: S) {
         let (k, width) = (self.gemm.shape.k, panel_cols(S::ISA));
         let is_widened = matches!(self.gemm.method, Method::Widened { .. });
-        let deepest = if is_widened { WIDENED_CHUNK_DEPTH } else { MAX_CHUNK_DEPTH };
+        let deepest = match (is_widened, self.reads_in_place()) {
+            (true, _) => WIDENED_CHUNK_DEPTH,
+            (_, true) => k + MAX_BLOCK,
+            _ => MAX_CHUNK_DEPTH,
+        };
         let chunks = EvenSplit::at_most(k.div_ceil(MAX_BLOCK), deepest / MAX_BLOCK);
         let mut endings = [const { Ending::None }; MAX_RHS];
         for ((index, rhs), ending) in self.gemm.rhs.iter().enumerate().zip(&mut endings) {
@@ -148,13 +153,19 @@ impl<'a> Task<'a> {
         let (method, k, start) = (self.gemm.method, self.gemm.shape.k, chunk.rows.start);
         let (span, extremes) = (method.span(k), chunk.rhs.extremes());
         let depth = chunk.rows.len().next_multiple_of(span.min(DEPTH_MULTIPLE));
-        let (b, next) = self.weights(simd, chunk, column_sums);
+        let unit = Unit::new(&self.plan.cpu, self.gemm.limits_pairs() || extremes.fit_pairs());
+        let in_place = self.slabs(chunk).filter(|_| self.reads_in_place());
+        let (b, next) = if in_place.is_some() {
+            (null(), null()..null())
+        } else {
+            self.weights(simd, chunk, column_sums)
+        };
         let (fold, span) = match method {
             Method::Exact => (Fold::Integers, MAX_CHUNK_DEPTH),
-            Method::Rounded { block } if block >= k => (Fold::Scaled, span),
+            Method::Rounded { block } if block >= k && !self.gemm.has_blocks() => (Fold::Scaled, span),
             Method::Rounded { block } => {
-                let [scales, zeros] = self.block_terms(simd, chunk, block);
-                (Fold::Blocks { scales, zeros }, span)
+                let [scales, offsets] = self.block_terms(simd, chunk, block);
+                (Fold::Blocks { scales, offsets }, span)
             }
             Method::Widened { block } => {
                 return self.multiply_widened(simd, chunk, b, self.block_terms(simd, chunk, block));
@@ -178,12 +189,33 @@ impl<'a> Task<'a> {
         };
         // SAFETY: the rows and the sums have a strip to spare, and the rows and the panel are padded in depth.
         unsafe {
+            if let Some(slabs) = in_place {
+                return (unit.multiply_row)(&slabs, &product);
+            }
             #[cfg(target_arch = "x86_64")]
             if let Some(tiles) = &self.tiles {
                 return super::tiles::multiply(tiles, &product, self.buffer(self.plan.buffers.widened));
             }
-            (Unit::new(&self.plan.cpu, method != Method::Exact || extremes.fit_pairs()).multiply)(&product);
+            (unit.multiply)(&product);
         }
+    }
+
+    /// Whether blocks go straight into the product, since no second row would use them once they were unpacked.
+    fn reads_in_place(&self) -> bool {
+        self.place.rows.len() == 1
+            && self.gemm.has_blocks()
+            && matches!(self.gemm.method, Method::Rounded { .. })
+    }
+
+    #[inline(always)]
+    fn slabs(&self, chunk: &Chunk<'_>) -> Option<Slabs> {
+        let Weights::Blocks(matrix) = chunk.rhs.values else { return None };
+        Some(Slabs::new(matrix, &chunk.rows, self.place.col + chunk.cols.start))
+    }
+
+    /// Where the scales and the offsets of a chunk go.
+    fn term_buffers(&self) -> [*mut f32; 2] {
+        [self.buffer(self.plan.buffers.scales), self.buffer(self.plan.buffers.offsets)]
     }
 
     /// The chunk as a panel of bytes, and what this worker most likely needs next.
@@ -207,6 +239,16 @@ impl<'a> Task<'a> {
                 unsafe { split_nibbles(simd, start, depth, own) };
                 (own, next)
             }
+            Weights::Blocks(matrix) => {
+                // SAFETY: the matrix was checked, and the buffers hold a chunk.
+                (own, unsafe {
+                    Slabs::new(matrix, rows, self.place.col + cols.start).unpack(
+                        simd,
+                        own,
+                        self.term_buffers(),
+                    )
+                })
+            }
             Weights::View(view) => {
                 let corner = view.advanced(self.offset(&view.strides, rows.start, cols.start));
                 // SAFETY: as above.
@@ -224,20 +266,18 @@ impl<'a> Task<'a> {
         }
     }
 
-    /// The scales and the zero points of each span of the chunk, as rows one panel wide.
+    /// The scales and the offsets of each span of the chunk, as rows one panel wide. Blocks have left their own.
     #[inline(always)]
     fn block_terms<S: Simd>(&self, simd: S, chunk: &Chunk<'_>, block: usize) -> [*const f32; 2] {
-        let Meaning::Scaled { scale, zero } = &chunk.rhs.meaning else {
-            unreachable!("the call was checked")
-        };
+        let [scales, offsets] = self.term_buffers();
+        let Meaning::Scaled { scale, zero } = &chunk.rhs.meaning else { return [scales, offsets] };
         let (width, span) = (panel_cols(S::ISA), self.gemm.method.span(self.gemm.shape.k));
         let (spans, cols) = (chunk.rows.len().div_ceil(span), chunk.cols.len());
-        let [scales, zeros] = [self.plan.buffers.scales, self.plan.buffers.zeros].map(|at| self.buffer(at));
         // Where a span is a block, one copy does for all of them.
         let together = if span == block { spans.max(1) } else { 1 };
         // SAFETY: the blocks lie in the views, and each buffer holds a row for each span.
         unsafe {
-            for (view, to) in [(scale, scales), (zero, zeros)] {
+            for (view, to) in [(scale, scales), (zero, offsets)] {
                 if cols < width {
                     to.write_bytes(0, spans * width);
                 }
@@ -248,9 +288,10 @@ impl<'a> Task<'a> {
                 }
             }
             let base = chunk.rhs.extremes().base() as f32;
-            from_raw_parts_mut(zeros, spans * width).iter_mut().for_each(|zero| *zero -= base);
+            let [scales, zeros] = [scales, offsets].map(|rows| from_raw_parts_mut(rows, spans * width));
+            zeros.iter_mut().zip(scales).for_each(|(zero, scale)| *zero = (*zero - base) * *scale);
         }
-        [scales, zeros]
+        [scales, offsets]
     }
 
     #[inline(always)]
@@ -382,6 +423,7 @@ impl QuantizedRhs<'_> {
     fn extremes(&self) -> Extremes {
         match self.values {
             Weights::Packed(matrix) => matrix.extremes,
+            Weights::Blocks(matrix) => matrix.blocks.extremes(),
             Weights::View(view) => Extremes::of_type(view.is_signed),
         }
     }

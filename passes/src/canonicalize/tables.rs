@@ -62,5 +62,5 @@ impl Simplifier<'_> {
 fn is_passable(kind: OpKind) -> bool {
     kind.has(Trait::Permutation)
         || prim::is_elementwise(kind)
-        || [&quant::UNPACK, &quant::DEQUANTIZE].contains(&kind)
+        || [&quant::UNPACK, &quant::DEQUANTIZE, &quant::DECODE].contains(&kind)
 }

@@ -1,10 +1,10 @@
-//! `loop.matmul`, `loop.int_matmul` and `loop.weight_matmul` on the GEMMs.
+//! `loop.matmul` and its quantised forms on the GEMMs.
 
 use std::borrow::Cow;
 use std::mem::MaybeUninit;
 
 use eggfuse_dialects::loops::{Inst, KernelCall, MAX_SIDES, View, loop_sizes};
-use eggfuse_dialects::quant::BLOCK;
+use eggfuse_dialects::quant::{BLOCK, BlockFormat};
 use eggfuse_ir::Sizes;
 use eggfuse_kernels::{
     Activations, Gemm, GemmShape, Meaning, Method, NumberType, Output, Precision, QuantizedGemm,
@@ -67,6 +67,11 @@ pub(super) fn prepare_integers(call: &KernelCall, loading: &Loading<'_>) -> Box<
 pub(super) fn prepare_weights(call: &KernelCall, loading: &Loading<'_>) -> Box<dyn Prepared> {
     let block = BLOCK.of(&call.attrs).unwrap_or(usize::MAX);
     let rounds = loading.machine.precision == Precision::Int8 && loading.packed.iter().any(Option::is_some);
+    prepare(call, loading, Some(if rounds { Method::Rounded { block } } else { Method::Widened { block } }))
+}
+
+pub(super) fn prepare_blocks(call: &KernelCall, loading: &Loading<'_>) -> Box<dyn Prepared> {
+    let (block, rounds) = (BlockFormat::of(&call.attrs).group, loading.machine.rounds_for_blocks);
     prepare(call, loading, Some(if rounds { Method::Rounded { block } } else { Method::Widened { block } }))
 }
 
@@ -156,13 +161,19 @@ impl Side {
     fn floats(&self, memory: &Memory) -> Rhs<'_> {
         match &self.packed {
             Some(Packed::Floats(matrix)) => Rhs::Packed(matrix),
-            Some(Packed::Bytes(_)) => unreachable!("all of a call's sides are rounded, or none"),
+            Some(_) => unreachable!("all of a call's sides are rounded, or none"),
             None => Rhs::View(self.operands[0].floats(memory)),
         }
     }
 
     fn quantized(&self, memory: &Memory) -> QuantizedRhs<'_> {
-        let packed = if let Some(Packed::Bytes(matrix)) = &self.packed { Some(matrix) } else { None };
+        let packed = match &self.packed {
+            Some(Packed::Blocks(matrix)) => {
+                return QuantizedRhs { values: Weights::Blocks(matrix), meaning: Meaning::Own };
+            }
+            Some(Packed::Bytes(matrix)) => Some(matrix),
+            _ => None,
+        };
         let meaning = match &self.operands[1..] {
             [zero] => Meaning::Integer { zero: zero.bytes(memory) },
             [scale, zero] => Meaning::Scaled { scale: scale.floats(memory), zero: zero.floats(memory) },

@@ -21,6 +21,7 @@ static NATIVE: [(&KernelDef, Prepare); kernels::ALL.len()] = [
     (&kernels::MATMUL, matmul::prepare_floats),
     (&kernels::INT_MATMUL, matmul::prepare_integers),
     (&kernels::WEIGHT_MATMUL, matmul::prepare_weights),
+    (&kernels::BLOCK_MATMUL, matmul::prepare_blocks),
     (&kernels::ATTENTION, attention::prepare),
     (&kernels::SCORED_ATTENTION, attention::prepare),
     (&kernels::POINTWISE_ATTENTION, attention::prepare),
@@ -61,7 +62,9 @@ pub(crate) trait Fitted: Send + Sync {
     unsafe fn run(&self, frame: &Frame<'_>, scratch: &mut [MaybeUninit<u8>]) -> eggfuse_ir::Result<()>;
 }
 
-pub(crate) fn prepare(call: &KernelCall, loading: &Loading<'_>) -> Box<dyn Prepared> {
+/// `None` for blocks that are not packed, which only the interpreter reads.
+pub(crate) fn prepare(call: &KernelCall, loading: &Loading<'_>) -> Option<Box<dyn Prepared>> {
     let (_, prepare) = NATIVE.iter().find(|(def, _)| call.is(def)).expect("every kernel has native code");
-    prepare(call, loading)
+    (!call.is(&kernels::BLOCK_MATMUL) || loading.packed.iter().any(Option::is_some))
+        .then(|| prepare(call, loading))
 }

@@ -65,14 +65,14 @@ enum Tool {
 /// The model, and how to compile it.
 #[derive(Args)]
 struct ModelArgs {
-    /// IR text, an .onnx file, a checkpoint's folder or hf:OWNER/NAME[/FILE.onnx]
+    /// IR text, an .onnx or .gguf file, a checkpoint's folder or hf:OWNER/NAME[/FILE]
     model: PathBuf,
     /// What runs the model; all but native are slow, and exist to check it against
     #[arg(long, default_value_t, value_parser = choice::<Backend>(Backend::WORDS))]
     backend: Backend,
-    /// With bf16 or int8, products with weights may round their operands
-    #[arg(long, default_value_t, value_parser = choice::<Precision>(Precision::WORDS))]
-    precision: Precision,
+    /// With bf16 or int8, products with weights may round their operands [default: f32, but int8 for the activations that meet GGUF's quantised weights]
+    #[arg(long, value_parser = choice::<Precision>(Precision::WORDS))]
+    precision: Option<Precision>,
     /// The default is one for each physical core
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=i64::from(MAX_THREADS)))]
     threads: Option<u16>,
@@ -116,10 +116,8 @@ impl ModelArgs {
                 "warning: the rule `{name}` is approximate, so only `ir-opt --approximate` uses it"
             ));
         }
-        Ok(options
-            .backend(self.backend)
-            .precision(self.precision)
-            .threads(self.threads.map_or(0, usize::from)))
+        let options = self.precision.into_iter().fold(options, Options::precision);
+        Ok(options.backend(self.backend).threads(self.threads.map_or(0, usize::from)))
     }
 }
 

@@ -11,7 +11,7 @@ use super::inputs::InputArgs;
 use super::{ModelArgs, compare, profile};
 use crate::cli::{output, usage};
 use crate::read_files::ReadFiles;
-use crate::{Backend, Error, Model, Options, Result, Tensor};
+use crate::{Backend, Error, Model, Options, Precision, Result, Tensor};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -98,7 +98,10 @@ impl Run {
                 &Options::new().backend(Backend::Reference).skip_padding(self.model.fusions.skip_padding),
             )?;
             let expected = reference.run(&inputs)?;
-            let agreement = compare::compare(&reference, &inputs, &expected, &outputs, self.model.precision)?;
+            let has_blocks = model.with_run(&inputs, |run| Ok(run.compiled.fusions.has_blocks()))?;
+            let precision =
+                self.model.precision.unwrap_or(if has_blocks { Precision::Int8 } else { Precision::F32 });
+            let agreement = compare::compare(&reference, &inputs, &expected, &outputs, precision)?;
             output::print(format!("check: agrees with the reference; {agreement}\n").as_bytes())?;
         }
         if is_profiled {

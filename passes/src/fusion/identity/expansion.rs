@@ -14,8 +14,16 @@ use crate::fusion::graph::{Graph, Node, Op, Operands};
 /// that no pattern would spell alike, and so are those of a product with blocks.
 pub(in crate::fusion) fn is_expanded(kind: OpKind) -> bool {
     let is_open = kind.is_composite()
-        && ![&nn::SOFTMAX, &nn::ATTENTION, &nn::POINTWISE_ATTENTION, &nn::ROPE, &quant::WEIGHT_MATMUL]
-            .contains(&kind);
+        && ![
+            &nn::SOFTMAX,
+            &nn::ATTENTION,
+            &nn::POINTWISE_ATTENTION,
+            &nn::ROPE,
+            &quant::WEIGHT_MATMUL,
+            &quant::DECODE,
+            &quant::BLOCK_MATMUL,
+        ]
+        .contains(&kind);
     is_open || matches!(Binary::of(kind), Some(Binary::Min | Binary::Max))
 }
 

@@ -2,7 +2,7 @@
 
 use egg::Id;
 use eggfuse_dialects::prim::{self, Binary};
-use eggfuse_dialects::quant::{BLOCK_MULTIPLE, INT_MATMUL, WEIGHT_MATMUL};
+use eggfuse_dialects::quant::{BLOCK_MATMUL, BLOCK_MULTIPLE, DECODE, INT_MATMUL, WEIGHT_MATMUL};
 use eggfuse_ir::{Attrs, Dim, Elem};
 
 use super::{Rule, rule};
@@ -17,6 +17,7 @@ const EXACT_DEPTH: usize = i32::MAX as usize / (255 * 255);
 pub(super) static RULES: &[Rule] = &[
     rule("int-matmul", Rounding, "((a - y) s) @ ((b - z) t) = int_matmul(a, y, b, z) s t, for 8-bit a and constant b", &[&prim::MATMUL], int_matmul),
     rule("weight-matmul", Rounding, "x @ ((w - z) t) = weight_matmul(x, w, t, z), for constant 8-bit w", &[&prim::MATMUL], weight_matmul),
+    rule("block-matmul", Rounding, "x @ transpose(decode(w)) = block_matmul(x, w), for a constant matrix w", &[&prim::MATMUL], block_matmul),
 ];
 
 /// The right-hand side, if it is a quantised constant. A product of two activations is left to become attention.
@@ -76,4 +77,14 @@ fn weight_matmul(g: &mut Graph, product: &Node) -> Option<Id> {
     }
     let x = g.cast(product.operands[0], Elem::F32)?;
     g.op(&WEIGHT_MATMUL, &[x, w.values, scale, zero], Attrs::default().with_optional("block", block))
+}
+
+fn block_matmul(g: &mut Graph, product: &Node) -> Option<Id> {
+    let (x, columns) = (product.operands[0], product.operands[1]);
+    let transposes = g
+        .nodes(columns)
+        .iter()
+        .filter(|node| node.is(&prim::TRANSPOSE) && *prim::PERM.of(&node.attrs) == [1, 0]);
+    let decode = transposes.flat_map(|node| g.nodes(node.operands[0])).find(|node| node.is(&DECODE))?.clone();
+    g.is_fixed(columns).then(|| g.op(&BLOCK_MATMUL, &[x, decode.operands[0]], decode.attrs.clone()))?
 }
