@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use eggfuse_dialects::loops::Program;
 use eggfuse_dialects::{DIALECTS, prim};
-use eggfuse_formats::checkpoint::Checkpoint;
+use eggfuse_formats::checkpoint::{Checkpoint, is_gguf};
 use eggfuse_formats::{WeightFiles, onnx};
 use eggfuse_ir::{Diagnostic, Function, Module, WeightSource};
 
@@ -144,9 +144,13 @@ pub(crate) fn locate_for(path: &Path, purpose: Purpose) -> Result<PathBuf> {
     }
 }
 
-/// Loads IR text, an ONNX file or a checkpoint's folder.
+pub(crate) fn is_checkpoint(path: &Path) -> bool {
+    path.is_dir() || is_gguf(path)
+}
+
+/// Loads IR text, an ONNX file, a checkpoint's folder or a GGUF file.
 pub(crate) fn model(path: &Path) -> Result<Loaded> {
-    if path.is_dir() {
+    if is_checkpoint(path) {
         let checkpoint = open_checkpoint(path)?;
         let module = checkpoint.whole_sequence().map_err(invalid)?;
         let files = ReadFiles::default().with(checkpoint.files());
@@ -173,8 +177,12 @@ pub(crate) fn named_onnx(path: &Path) -> Result<(onnx::Model, NamedText)> {
 }
 
 pub(crate) fn open_checkpoint(path: &Path) -> Result<Checkpoint> {
-    if !std::fs::metadata(path).map_err(|cause| Error::io("read", path.display(), cause))?.is_dir() {
-        return Err(invalid(format!("{}: expected a checkpoint's folder, found a file", path.display())));
+    std::fs::metadata(path).map_err(|cause| Error::io("read", path.display(), cause))?;
+    if !is_checkpoint(path) {
+        return Err(invalid(format!(
+            "{}: expected a checkpoint's folder, found a file that is not GGUF",
+            path.display()
+        )));
     }
     Checkpoint::open(path).map_err(invalid)
 }

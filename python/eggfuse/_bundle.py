@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import tempfile
 import weakref
@@ -65,6 +66,8 @@ def model_files(path: Path) -> list[Path]:
         own = [file for file in path.iterdir() if file.suffix in (".json", ".safetensors")]
         shards = [] if path / "model.safetensors" in own else _native.shards(path)
         return own + [path / name for name in shards]
+    if split := re.fullmatch(r"(.*)-\d{5}(-of-(\d{5})\.gguf)", path.name):
+        return [path.with_name(f"{split[1]}-{part + 1:05}{split[2]}") for part in range(int(split[3]))]
     external = _native.external_data(path) if path.suffix.lower() == ".onnx" else []
     return [path, *(path.parent / name for name in external)]
 

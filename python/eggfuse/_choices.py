@@ -13,7 +13,7 @@ class Choices:
     """Pickles hold one, so a new field needs a default."""
 
     threads: int = 0
-    precision: Precision = "f32"
+    precision: Precision | None = None
     #: The name and the contents of each rule file.
     rules: list[tuple[str, str]] = field(default_factory=list)
     skip_padding: bool = False

@@ -1,7 +1,8 @@
-"""Text from a Llama, Qwen2 or InternLM2 checkpoint."""
+"""Text from a checkpoint or a GGUF file."""
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -21,7 +22,15 @@ class Sampling:
     temperature: float | None = None
     top_k: int | None = None
     top_p: float | None = None
+    min_p: float | None = None
+    repetition_penalty: float | None = None
+    stop: Sequence[str] = ()
     seed: int | None = None
+    recommended_sampling: bool = False
+    template_variables: Mapping[str, object] | None = None
+
+    def __post_init__(self) -> None:
+        self.stop = [self.stop] if isinstance(self.stop, str) else list(self.stop)
 
 
 class SamplingArguments(TypedDict, total=False):
@@ -29,18 +38,23 @@ class SamplingArguments(TypedDict, total=False):
     temperature: float | None
     top_k: int | None
     top_p: float | None
+    min_p: float | None
+    repetition_penalty: float | None
+    stop: Sequence[str]
     seed: int | None
+    recommended_sampling: bool
+    template_variables: Mapping[str, object] | None
 
 
 class Generator:
-    """A loaded checkpoint: a folder, or `hf:OWNER/NAME`. 0 threads is one for each physical core."""
+    """A loaded checkpoint: a folder, a GGUF file or an `hf:` name. 0 threads is one for each physical core."""
 
     def __init__(
         self,
         model: str | os.PathLike[str],
         *,
         threads: int = 0,
-        precision: Precision = "f32",
+        precision: Precision | None = None,
         rules: Rules = (),
     ) -> None:
         self._generator = _native.Generator(model, Choices(threads, precision, read_rules(rules)))
@@ -59,7 +73,11 @@ class Generator:
             raise ValueError("a raw prompt must be a string")
         else:
             turns = [(turn["role"], turn["content"]) for turn in prompt]
-        return iter(self._generator.start(turns, Sampling(**sampling)).next_piece, None)
+        settings = Sampling(**sampling)
+        variables = [(name, json.dumps(value)) for name, value in (settings.template_variables or {}).items()]
+        if variables and isinstance(turns, str):
+            raise ValueError("template_variables have no effect without a chat template")
+        return iter(self._generator.start(turns, settings, variables).next_piece, None)
 
     def generate(self, prompt: Prompt, *, raw: bool = False, **sampling: Unpack[SamplingArguments]) -> str:
         """All of what `stream` gives."""

@@ -52,7 +52,7 @@ class InferenceSession:
         providers: Sequence[str | tuple[str, Mapping[str, Any]]] | None = None,
         provider_options: Sequence[Mapping[str, Any]] | None = None,
         *,
-        precision: Precision = "f32",
+        precision: Precision | None = None,
         rules: Rules = (),
         skip_padding: bool = False,
         **kwargs: Any,

@@ -26,16 +26,24 @@ struct Settings {
     temperature: Option<f32>,
     top_k: Option<usize>,
     top_p: Option<f32>,
+    min_p: Option<f32>,
+    repetition_penalty: Option<f32>,
+    stop: Vec<String>,
     seed: Option<u64>,
+    recommended_sampling: bool,
 }
 
 impl Settings {
-    fn sampling(self) -> Sampling {
-        let sampling = self.max_tokens.into_iter().fold(Sampling::new(), Sampling::max_tokens);
+    fn sampling(self, generator: &eggfuse::Generator) -> Result<Sampling, eggfuse::Error> {
+        let defaults = if self.recommended_sampling { generator.recommended_sampling()? } else { Sampling::new() };
+        let sampling = self.max_tokens.into_iter().fold(defaults, Sampling::max_tokens);
         let sampling = self.temperature.into_iter().fold(sampling, Sampling::temperature);
         let sampling = self.top_k.into_iter().fold(sampling, Sampling::top_k);
         let sampling = self.top_p.into_iter().fold(sampling, Sampling::top_p);
-        self.seed.into_iter().fold(sampling, Sampling::seed)
+        let sampling = self.min_p.into_iter().fold(sampling, Sampling::min_p);
+        let sampling = self.repetition_penalty.into_iter().fold(sampling, Sampling::repetition_penalty);
+        let sampling = self.stop.into_iter().fold(sampling, Sampling::stop);
+        Ok(self.seed.into_iter().fold(sampling, Sampling::seed))
     }
 }
 
@@ -55,13 +63,17 @@ impl Generator {
         interruptible(py, || self.0.has_chat_template())
     }
 
-    fn start(&self, py: Python<'_>, prompt: Prompt, settings: Settings) -> PyResult<Text> {
-        let text = interruptible(py, || match prompt {
-            Prompt::Raw(text) => self.0.complete(&text, &settings.sampling()),
-            Prompt::Chat(turns) => {
-                let messages: Vec<_> =
-                    turns.into_iter().map(|(role, content)| Message::new(role, content)).collect();
-                self.0.chat(&messages, &settings.sampling())
+    /// The values of `variables` are JSON.
+    fn start(&self, py: Python<'_>, prompt: Prompt, settings: Settings, variables: Vec<(String, String)>) -> PyResult<Text> {
+        let text = interruptible(py, || {
+            let sampling = settings.sampling(&self.0)?;
+            let generator = variables.iter().try_fold(self.0.clone(), |own, (name, json)| own.with_template_variable(name, json))?;
+            match prompt {
+                Prompt::Raw(text) => generator.complete(&text, &sampling),
+                Prompt::Chat(turns) => {
+                    let messages: Vec<_> = turns.into_iter().map(|(role, content)| Message::new(role, content)).collect();
+                    generator.chat(&messages, &sampling)
+                }
             }
         });
         Ok(Text(Mutex::new(text?)))

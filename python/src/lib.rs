@@ -40,7 +40,7 @@ fn with_rules(rules: &Rules) -> eggfuse::Result<eggfuse::Options> {
 #[derive(FromPyObject)]
 struct Choices {
     threads: usize,
-    precision: String,
+    precision: Option<String>,
     rules: Rules,
     skip_padding: bool,
 }
@@ -48,7 +48,8 @@ struct Choices {
 impl Choices {
     fn options(&self) -> PyResult<eggfuse::Options> {
         let options = with_rules(&self.rules).map_err(raise)?.threads(self.threads).skip_padding(self.skip_padding);
-        Ok(options.precision(self.precision.parse().map_err(raise)?))
+        let precision = self.precision.as_deref().map(str::parse).transpose().map_err(raise)?;
+        Ok(precision.into_iter().fold(options, eggfuse::Options::precision))
     }
 }
 

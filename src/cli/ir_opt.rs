@@ -154,8 +154,11 @@ impl Driver<'_> {
     }
 
     fn printed(&mut self, model: &Path) -> Result<String> {
-        let text =
-            if load::is_onnx(model) || model.is_dir() { self.imported(model)? } else { self.text(model)? };
+        let text = if load::is_onnx(model) || load::is_checkpoint(model) {
+            self.imported(model)?
+        } else {
+            self.text(model)?
+        };
         Ok(self.fusion.drawing().unwrap_or(text))
     }
 

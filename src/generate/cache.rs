@@ -18,13 +18,15 @@ pub(crate) struct Cache {
     memory: MmapMut,
     /// The tokens whose keys and values it holds.
     ids: Vec<i64>,
+    /// Whether those were computed for a [long](eggfuse_formats::checkpoint::Config::is_long) text.
+    is_long: bool,
     /// Those that follow the last of `ids`.
     pub(super) logits: Vec<f32>,
 }
 
 impl Cache {
     pub(crate) fn new(generator: &Generator) -> Result<Cache> {
-        let config = &generator.0.config;
+        let config = &generator.decoder.config;
         let bytes = 2 * config.layers() * config.cache_sizes().iter().product::<usize>() * size_of::<f32>();
         let memory = MmapOptions::new().len(bytes).no_reserve_swap().map_anon().map_err(|cause| {
             Error::io("reserve", format!("{bytes} bytes for a context of {} tokens", config.context), cause)
@@ -32,11 +34,22 @@ impl Cache {
         // The first token would otherwise take a huge page for every head. A refusal only costs memory.
         #[cfg(target_os = "linux")]
         let _ = memory.advise(memmap2::Advice::NoHugePage);
-        Ok(Cache { generator: generator.clone(), memory, ids: Vec::new(), logits: Vec::new() })
+        Ok(Cache {
+            generator: generator.clone(),
+            memory,
+            ids: Vec::new(),
+            is_long: false,
+            logits: Vec::new(),
+        })
     }
 
     pub(super) fn len(&self) -> usize {
         self.ids.len()
+    }
+
+    #[cfg(feature = "cli")]
+    pub(crate) fn truncate(&mut self, length: usize) {
+        self.ids.truncate(length);
     }
 
     /// Forgets everything but the tokens that `prompt` starts with. Its last is always left to be read again,
@@ -49,6 +62,11 @@ impl Cache {
     /// Reads `tokens`, and leaves the logits of the next.
     pub(crate) fn extend(&mut self, tokens: &[u32]) -> Result<()> {
         let length = self.ids.len() + tokens.len();
+        if self.generator.decoder.config.is_long(length) != self.is_long {
+            self.is_long = !self.is_long;
+            let all = Vec::from_iter(self.ids.drain(..).map(|id| id as u32).chain(tokens.iter().copied()));
+            return self.extend(&all);
+        }
         // Chunks of one size share a plan, and leave no short one that reads all the weights for little.
         let steps = tokens.len().div_ceil(CHUNK).max(1);
         for tokens in tokens.chunks(tokens.len().div_ceil(steps).max(1)) {
@@ -61,7 +79,7 @@ impl Cache {
 
     /// Reads the ids from `past` on, of a text that will have `length` when all its chunks are read.
     fn step(&mut self, past: usize, length: usize) -> Result<()> {
-        let decoder = &self.generator.0;
+        let decoder = &self.generator.decoder;
         let (id_sizes, cache_sizes) = ([1, self.ids.len() - past], decoder.config.cache_sizes());
         let counts = [past, length].map(|count| (count as i64).to_ne_bytes());
         let ids =

@@ -5,6 +5,8 @@ mod cache;
 mod pieces;
 mod sampling;
 #[cfg(feature = "tokenizer")]
+mod stops;
+#[cfg(feature = "tokenizer")]
 mod text;
 mod tokens;
 
@@ -16,7 +18,7 @@ use eggfuse_formats::checkpoint::Config;
 
 use crate::compile::{Compiled, Compiler};
 use crate::host::shielded;
-use crate::{Options, Result, load};
+use crate::{Error, ErrorKind, Options, Result, load};
 
 pub(crate) use cache::Cache;
 pub use sampling::Sampling;
@@ -36,7 +38,11 @@ pub use tokens::{Finish, Tokens};
 /// # Ok::<(), eggfuse::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Generator(pub(crate) Arc<Decoder>);
+pub struct Generator {
+    pub(crate) decoder: Arc<Decoder>,
+    #[cfg(feature = "tokenizer")]
+    variables: Arc<crate::tokenizer::Variables>,
+}
 
 /// What all the texts of one generator share.
 pub(crate) struct Decoder {
@@ -51,8 +57,8 @@ pub(crate) struct Decoder {
 }
 
 impl Generator {
-    /// Loads the folder of a Llama, Qwen2 or InternLM2 checkpoint. With the feature `hub`, `hf:OWNER/NAME`
-    /// downloads one.
+    /// Loads a checkpoint's folder or a GGUF file. With the feature `hub`, `hf:OWNER/NAME` and
+    /// `hf:OWNER/NAME/FILE.gguf` download one.
     pub fn load(path: impl AsRef<Path>) -> Result<Generator> {
         Generator::load_with(path, &Options::new())
     }
@@ -66,39 +72,61 @@ impl Generator {
         let folder = load::locate(path)?;
         let checkpoint = load::open_checkpoint(&folder)?;
         #[cfg(feature = "tokenizer")]
-        let tokenizer = crate::tokenizer::Tokenizer::read(&folder);
+        let tokenizer = crate::tokenizer::Tokenizer::read(&folder, &checkpoint);
         let module = checkpoint.cached_step().map_err(load::invalid)?;
         let compiler = Compiler::new(&options.over(&module)?, checkpoint.weights())?;
         let step = compiler.compile(&module.functions[0]).map_err(load::invalid)?;
         let name = path.display().to_string();
-        Ok(Generator(Arc::new(Decoder {
+        let decoder = Arc::new(Decoder {
             name,
             config: checkpoint.architecture.into_decoder().expect("only a decoder has a step"),
             compiler,
             step,
             #[cfg(feature = "tokenizer")]
             tokenizer,
-        })))
+        });
+        Ok(Generator {
+            decoder,
+            #[cfg(feature = "tokenizer")]
+            variables: Arc::default(),
+        })
     }
 
     /// The most tokens that a prompt may have. Generation stops when the text is longer.
     pub fn context_length(&self) -> usize {
-        self.0.config.context
+        self.decoder.config.context
     }
 
     /// One more than the highest token.
     pub fn vocabulary_size(&self) -> usize {
-        self.0.config.vocabulary
+        self.decoder.config.vocabulary
     }
 
     /// The tokens that follow `prompt`. Nothing is computed until the first is asked for.
     pub fn generate(&self, prompt: &[u32], sampling: &Sampling) -> Result<Tokens> {
+        if !sampling.stops.is_empty() {
+            return Err(Error::new(
+                ErrorKind::Usage,
+                "stop strings end only text, as `chat` and `complete` give it",
+            ));
+        }
         Tokens::new(self, prompt, sampling)
+    }
+
+    /// The sampling that the model's own files ask for, in `generation_config.json` or GGUF's metadata.
+    pub fn recommended_sampling(&self) -> Result<Sampling> {
+        match Sampling::read(&self.decoder.config.generation) {
+            Ok(Some(sampling)) => Ok(sampling),
+            Ok(None) => {
+                Err(load::invalid(format!("{} has no sampling settings of its own", self.decoder.name)))
+            }
+            Err(message) => Err(load::invalid(message)),
+        }
     }
 }
 
 impl fmt::Debug for Generator {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Generator").field("source", &self.0.name).finish_non_exhaustive()
+        f.debug_struct("Generator").field("source", &self.decoder.name).finish_non_exhaustive()
     }
 }

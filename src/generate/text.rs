@@ -2,22 +2,26 @@
 
 use std::fmt;
 use std::path::Path;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
+
+use eggfuse_formats::checkpoint::Checkpoint;
 
 use super::pieces::Pieces;
-use super::{Generator, Sampling, Tokens};
+use super::stops::Stops;
+use super::{Finish, Generator, Sampling, Tokens};
 use crate::error::misfit;
 use crate::host::shielded;
 use crate::tokenizer::{Files, Message, Tokenizer};
-use crate::{Error, Result, load};
+use crate::{Error, ErrorKind, Result, load};
 
 /// Parsed when text is first needed, since tokens alone need none.
 pub(super) type LazyTokenizer = LazyLock<Result<Tokenizer>, Box<dyn FnOnce() -> Result<Tokenizer> + Send>>;
 
 impl Tokenizer {
     /// Reads the files at once, since later they may be another model's.
-    pub(super) fn read(folder: &Path) -> LazyTokenizer {
-        let files = Files::read(folder);
+    pub(super) fn read(folder: &Path, checkpoint: &Checkpoint) -> LazyTokenizer {
+        let files =
+            checkpoint.metadata.clone().map_or_else(|| Files::read(folder), |own| Ok(Files::of_gguf(own)));
         LazyLock::new(Box::new(move || shielded(|| files?.parse())))
     }
 
@@ -47,7 +51,7 @@ impl Tokenizer {
     }
 }
 
-/// These need the feature `tokenizer`, and a `tokenizer.json` in the checkpoint.
+/// These need the feature `tokenizer`, and a `tokenizer.json` in the checkpoint unless that is GGUF.
 impl Generator {
     /// The answer to a conversation, which the checkpoint's chat template turns into a prompt.
     ///
@@ -61,15 +65,33 @@ impl Generator {
     /// # Ok::<(), eggfuse::Error>(())
     /// ```
     pub fn chat(&self, messages: &[Message], sampling: &Sampling) -> Result<Text> {
-        let tokens = self.generate(&self.chat_prompt(messages)?, sampling)?;
-        Ok(Text { tokens, pieces: Pieces::after(&[]) })
+        Ok(Text::new(Tokens::new(self, &self.chat_prompt(messages)?, sampling)?, &[]))
+    }
+
+    /// The same model, whose chat template sees the variable `name`, such as `enable_thinking` or `tools`. `json` is its
+    /// value in JSON. It is an error if the template does not use it.
+    pub fn with_template_variable(&self, name: &str, json: &str) -> Result<Generator> {
+        let usage = |message| Error::new(ErrorKind::Usage, message);
+        if name == "messages"
+            || !self.tokenizer()?.template.as_ref().is_some_and(|template| template.mentions(name))
+        {
+            return Err(usage(format!(
+                "{name:?} would have no effect: {} has no chat template that takes it",
+                self.decoder.name
+            )));
+        }
+        let value =
+            serde_json::from_str(json).map_err(|cause| usage(format!("{name}: expected JSON: {cause}")))?;
+        let mut generator = self.clone();
+        Arc::make_mut(&mut generator.variables).insert(name.into(), value);
+        Ok(generator)
     }
 
     /// The text that follows `prompt`, with no chat template.
     pub fn complete(&self, prompt: &str, sampling: &Sampling) -> Result<Text> {
         self.tokenizer()?.expect_within(prompt, self.context_length())?;
         let prompt = self.encode(prompt)?;
-        Ok(Text { tokens: self.generate(&prompt, sampling)?, pieces: Pieces::after(&prompt) })
+        Ok(Text::new(Tokens::new(self, &prompt, sampling)?, &prompt))
     }
 
     /// Whether the checkpoint has the template that [`Generator::chat`] needs.
@@ -104,12 +126,12 @@ impl Generator {
     fn render(&self, messages: &[Message]) -> Result<String> {
         let template = self.tokenizer()?.template.as_ref();
         let template =
-            template.ok_or_else(|| load::invalid(format!("{} has no chat template", self.0.name)))?;
-        shielded(|| template.render(messages, true)).map_err(misfit)
+            template.ok_or_else(|| load::invalid(format!("{} has no chat template", self.decoder.name)))?;
+        shielded(|| template.render(messages, true, &self.variables)).map_err(misfit)
     }
 
     fn tokenizer(&self) -> Result<&Tokenizer> {
-        self.0.tokenizer.as_ref().map_err(Error::clone)
+        self.decoder.tokenizer.as_ref().map_err(Error::clone)
     }
 }
 
@@ -117,9 +139,15 @@ impl Generator {
 pub struct Text {
     tokens: Tokens,
     pieces: Pieces,
+    stops: Stops,
 }
 
 impl Text {
+    /// `before` is the text that it continues.
+    fn new(tokens: Tokens, before: &[u32]) -> Text {
+        Text { pieces: Pieces::after(before), stops: Stops::new(&tokens.sampler.settings.stops), tokens }
+    }
+
     /// The tokens behind the text: how many there are, and why they ended.
     pub fn tokens(&self) -> &Tokens {
         &self.tokens
@@ -128,18 +156,25 @@ impl Text {
     /// Goes on to the answer to a longer conversation. Its earlier turns are not computed again.
     pub fn restart(&mut self, messages: &[Message]) -> Result<()> {
         self.tokens.restart(&self.tokens.generator().chat_prompt(messages)?)?;
-        self.pieces = Pieces::after(&[]);
+        (self.pieces, self.stops) = (Pieces::after(&[]), Stops::new(&self.tokens.sampler.settings.stops));
         Ok(())
     }
 
     fn next_piece(&mut self) -> Result<Option<String>> {
-        loop {
+        while self.tokens.finish != Some(Finish::StopString) {
             let token = self.tokens.next().transpose()?;
             let piece = self.pieces.push(token, |tokens| self.tokens.generator().decode(tokens))?;
-            if piece.is_some() || token.is_none() {
-                return Ok(piece);
+            let is_end = piece.is_none() && token.is_none();
+            let (shown, is_stopped) =
+                self.stops.push((!is_end).then_some(piece.as_deref().unwrap_or_default()));
+            if is_stopped {
+                self.tokens.finish = Some(Finish::StopString);
+            }
+            if !shown.is_empty() || is_end {
+                return Ok(Some(shown).filter(|shown| !shown.is_empty()));
             }
         }
+        Ok(None)
     }
 }
 

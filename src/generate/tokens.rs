@@ -12,11 +12,11 @@ use crate::{Result, load};
 /// and ends after an error.
 pub struct Tokens {
     cache: Cache,
-    sampler: Sampler,
+    pub(super) sampler: Sampler,
     /// The prompt and the tokens so far. The cache holds a prefix of it.
     text: Vec<u32>,
     prompt_length: usize,
-    finish: Option<Finish>,
+    pub(super) finish: Option<Finish>,
 }
 
 /// Why generation stopped.
@@ -31,6 +31,8 @@ pub enum Finish {
     ContextFull,
     /// The last item was an error.
     Error,
+    /// The text reached a [`Sampling::stop`].
+    StopString,
 }
 
 impl Tokens {
@@ -102,8 +104,8 @@ impl Tokens {
 
     fn choose(&mut self) -> Result<u32> {
         self.cache.extend(&self.text[self.cache.len()..])?;
-        self.sampler.choose(&self.cache.logits).ok_or_else(|| {
-            let (name, length) = (&self.generator().0.name, self.text.len());
+        self.sampler.choose(&self.cache.logits, &self.text).ok_or_else(|| {
+            let (name, length) = (&self.generator().decoder.name, self.text.len());
             load::invalid(format!("{name}: the logits after {length} tokens are not finite"))
         })
     }
@@ -120,7 +122,7 @@ impl Iterator for Tokens {
             return None;
         }
         match shielded(|| self.choose()) {
-            Ok(token) if self.generator().0.config.end_tokens.contains(&token) => {
+            Ok(token) if self.generator().decoder.config.end_tokens.contains(&token) => {
                 self.finish = Some(Finish::EndToken);
                 None
             }

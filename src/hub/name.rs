@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use eggfuse_formats::checkpoint::has_gguf_name;
 use percent_encoding::percent_decode_str;
 
 use super::cache::is_plain_path;
@@ -11,7 +12,7 @@ use crate::load;
 pub(super) struct Name<'a> {
     pub repository: &'a str,
     pub revision: String,
-    /// An ONNX file, unless the repository is a checkpoint.
+    /// An ONNX or GGUF file, unless the repository is a checkpoint.
     pub file: Option<&'a str>,
 }
 
@@ -27,7 +28,7 @@ impl Name<'_> {
         let revision = percent_decode_str(revision).decode_utf8().ok()?.into_owned();
         let is_valid = repository.contains('/')
             && [repository, &revision].into_iter().chain(file).all(is_plain_path)
-            && file.is_none_or(|file| load::is_onnx(Path::new(file)));
+            && file.is_none_or(|file| load::is_onnx(Path::new(file)) || has_gguf_name(Path::new(file)));
         is_valid.then_some(Name { repository, revision, file })
     }
 }

@@ -36,6 +36,12 @@ impl Snapshot<'_> {
     /// The model's place in the cache, once all that it needs is there.
     pub(super) fn model(mut self, purpose: Purpose) -> Result<PathBuf> {
         let folder = self.cache.snapshot(self.commit);
+        if let Some(file) = self.name.file.map(Path::new).filter(|file| checkpoint::has_gguf_name(file)) {
+            for part in checkpoint::gguf_parts(file) {
+                self.required(&part.to_string_lossy())?;
+            }
+            return Ok(folder.join(file));
+        }
         if purpose == Purpose::Texts {
             self.text_settings(&folder)?;
         }

@@ -132,7 +132,10 @@ impl Cutter {
     fn as_message(&self, template: &Template, prompt: &str, text: &str) -> Result<Encoding> {
         let messages =
             (!prompt.is_empty()).then(|| Message::system(prompt)).into_iter().chain([Message::user(text)]);
-        self.tokenizer.encode(&template.render(&Vec::from_iter(messages), false).map_err(misfit)?, false)
+        self.tokenizer.encode(
+            &template.render(&Vec::from_iter(messages), false, &Default::default()).map_err(misfit)?,
+            false,
+        )
     }
 
     /// The tokens of `prompt` and `text`, of which those past the limit may be missing.

@@ -17,7 +17,7 @@ use tokenizers::{AddedToken, ModelWrapper, NormalizerWrapper, Result, Tokenizer}
 use super::{Files, content};
 
 /// What stands for a space in SentencePiece.
-const SPACE: char = '▁';
+pub(super) const SPACE: char = '▁';
 
 /// From one piece a line.
 pub(super) fn word_pieces(words: &str) -> Result<Tokenizer> {

@@ -1,10 +1,12 @@
 //! Text to tokens and back, as transformers does it.
 
 mod classes;
+mod gguf;
 mod python;
 mod template;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use eggfuse_formats::checkpoint::{CONFIG, Settings, TOKENIZER_FILES, WORD_LIST, read_text};
 use tokenizers::Encoding;
@@ -13,12 +15,15 @@ use crate::error::misfit;
 use crate::host::shielded;
 use crate::{Result, load};
 pub use template::Message;
-pub(crate) use template::Template;
+pub(crate) use template::{Template, Variables};
 
 const TOKENIZER: &str = TOKENIZER_FILES[0];
 
 /// A tokenizer's files as they were read. Parsing them takes much longer.
+#[derive(Default)]
 pub(crate) struct Files {
+    /// That of a GGUF file, which has no others.
+    metadata: Option<Arc<Settings>>,
     folder: PathBuf,
     json: Option<String>,
     word_list: Option<String>,
@@ -41,6 +46,7 @@ impl Files {
             let [_, own, special_tokens, template] = TOKENIZER_FILES;
             let json = text(TOKENIZER)?;
             Ok::<_, String>(Files {
+                metadata: None,
                 folder: folder.into(),
                 word_list: if json.is_none() { text(WORD_LIST)? } else { None },
                 json,
@@ -54,7 +60,19 @@ impl Files {
         read().map_err(load::invalid)
     }
 
+    pub(crate) fn of_gguf(metadata: Arc<Settings>) -> Files {
+        Files { settings: gguf::settings(&metadata), metadata: Some(metadata), ..Files::default() }
+    }
+
     pub(crate) fn parse(&self) -> Result<Tokenizer> {
+        let codec = match &self.metadata {
+            Some(metadata) => gguf::codec(metadata).map_err(|cause| load::invalid(cause.to_string()))?,
+            None => self.codec()?,
+        };
+        Ok(Tokenizer { codec, template: Template::of(self).map_err(load::invalid)? })
+    }
+
+    fn codec(&self) -> Result<tokenizers::Tokenizer> {
         let path = self.folder.join(TOKENIZER);
         let malformed = |cause| load::invalid(format!("{}: expected a tokenizer: {cause}", path.display()));
         let mut codec = match (&self.json, &self.word_list) {
@@ -68,7 +86,7 @@ impl Files {
         // Settings left over from training would silently cut a text short, or pad it.
         codec.with_padding(None).with_truncation(None).map_err(malformed)?;
         classes::configure(&mut codec, self).map_err(malformed)?;
-        Ok(Tokenizer { codec, template: Template::of(self).map_err(load::invalid)? })
+        Ok(codec)
     }
 
     pub(crate) fn named_token(&self, name: &str) -> Option<&str> {

@@ -38,6 +38,9 @@ impl Message {
     }
 }
 
+/// What a template is given beside the messages.
+pub(crate) type Variables = BTreeMap<String, Value>;
+
 pub(crate) struct Template {
     source: String,
     special_tokens: BTreeMap<String, String>,
@@ -64,8 +67,19 @@ impl Template {
         Ok(Some(Template { source: for_minijinja(&source), special_tokens }))
     }
 
+    pub(crate) fn mentions(&self, variable: &str) -> bool {
+        self.source
+            .split(|letter: char| !letter.is_alphanumeric() && letter != '_')
+            .any(|word| word == variable && !word.is_empty())
+    }
+
     /// The conversation, and with `add_generation_prompt` what comes before an answer.
-    pub(crate) fn render(&self, messages: &[Message], add_generation_prompt: bool) -> Result<String, String> {
+    pub(crate) fn render(
+        &self,
+        messages: &[Message],
+        add_generation_prompt: bool,
+        given: &Variables,
+    ) -> Result<String, String> {
         let mut jinja = Environment::new();
         jinja.set_fuel(Some(MAX_STEPS));
         jinja.set_trim_blocks(true);
@@ -77,7 +91,9 @@ impl Template {
         self.special_tokens.iter().for_each(|(name, token)| jinja.add_global(name.as_str(), token.as_str()));
         let messages: Vec<_> =
             messages.iter().map(|Message { role, content }| context! { role, content }).collect();
-        let variables = context! { messages, add_generation_prompt, tools => (), documents => () };
+        let mut variables = Variables::from(["tools", "documents"].map(|name| (name.into(), ().into())));
+        variables.insert("add_generation_prompt".into(), add_generation_prompt.into());
+        variables.extend(given.clone().into_iter().chain([("messages".into(), messages.into())]));
         let rendered = jinja.render_named_str("the chat template", &self.source, variables);
         rendered.map_err(|cause| match cause.kind() {
             ErrorKind::OutOfFuel => {

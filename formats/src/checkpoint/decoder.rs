@@ -1,45 +1,16 @@
 //! The decoder.
 
-use eggfuse_dialects::prim::{self, Binary, Prim};
+use eggfuse_dialects::prim::{self, Binary, Prim, Unary};
 use eggfuse_ir::{Builder, Dim, Elem, Function, Relation, Result, Type, Value, attrs};
 
-use super::config::{Config, Family};
+use super::config::Config;
+use super::families::{Joined, Names};
 use super::layers::{
-    ATTENTION_MASK, INPUT_IDS, Layers, activate, attend, last_token, padding_bias, split_heads, token_input,
+    ATTENTION_MASK, INPUT_IDS, Layers, Rows, activate, attend, last_token, padding_bias, split_heads,
+    token_input,
 };
 use super::rope::Tables;
 use super::shards::Shards;
-
-/// What a family calls its modules. All but the first two lie within a layer.
-struct Names {
-    embedding: &'static str,
-    head: &'static str,
-    attention_norm: &'static str,
-    attention: &'static str,
-    output: &'static str,
-    mlp_norm: &'static str,
-    gate_up_down: [&'static str; 3],
-}
-
-const LLAMA: Names = Names {
-    embedding: "model.embed_tokens",
-    head: "lm_head",
-    attention_norm: "input_layernorm",
-    attention: "self_attn",
-    output: "self_attn.o_proj",
-    mlp_norm: "post_attention_layernorm",
-    gate_up_down: ["mlp.gate_proj", "mlp.up_proj", "mlp.down_proj"],
-};
-
-const INTERNLM2: Names = Names {
-    embedding: "model.tok_embeddings",
-    head: "output",
-    attention_norm: "attention_norm",
-    attention: "attention",
-    output: "attention.wo",
-    mlp_norm: "ffn_norm",
-    gate_up_down: ["feed_forward.w1", "feed_forward.w3", "feed_forward.w2"],
-};
 
 pub(super) fn whole_sequence(config: &Config, shards: &Shards) -> Result<Function> {
     let mut function = Function::new("main");
@@ -104,11 +75,10 @@ struct Decoder<'a> {
 
 impl<'a> Decoder<'a> {
     fn new(function: &'a mut Function, config: &'a Config, shards: &'a Shards, past: Dim) -> Decoder<'a> {
-        let names = if config.family == Family::InternLm2 { &INTERNLM2 } else { &LLAMA };
         Decoder {
             layers: Layers::new(function, shards),
             config,
-            names,
+            names: config.storage.names,
             past,
             cache: Vec::new(),
             padding: None,
@@ -123,12 +93,13 @@ impl<'a> Decoder<'a> {
 
     fn logits(&mut self, x: Value) -> Result<Value> {
         let head = self.tied(self.names.head, self.names.embedding);
-        self.layers.linear(x, head, [self.config.vocabulary, self.config.width], false)
+        let logits = self.layers.linear(x, head, [self.config.vocabulary, self.config.width], false)?;
+        capped(&mut self.layers.b, logits, self.config.logit_cap)
     }
 
     fn whole_sequence(&mut self, ids: Value) -> Result<Value> {
         let sequence = self.layers.b.shape(ids)[1].clone();
-        if !self.config.rope.adapts_to_length() {
+        if !self.config.ropes[0].adapts_to_length() {
             self.layers.enter("max_position_embeddings");
             self.layers.b.guard(sequence.clone(), Relation::AtMost, self.config.context.into());
         }
@@ -138,83 +109,121 @@ impl<'a> Decoder<'a> {
     fn hidden_states(&mut self, ids: Value, length: &Dim) -> Result<Value> {
         let (config, table) = (self.config, self.tied(self.names.embedding, self.names.head));
         let mut x = self.layers.embedding(ids, table, [config.vocabulary, config.width])?;
+        if config.family.scales_embedding {
+            x = self.layers.b.binary_scalar(Binary::Mul, x, (config.width as f64).sqrt())?;
+        }
         self.layers.enter("model.rotary_emb");
         let sequence = self.layers.b.shape(ids)[1].clone();
-        let tables = config.rope.tables(&mut self.layers.b, &self.past, &sequence, length)?;
-        for layer in 0..config.layers() {
-            x = self.layer(x, layer, tables)?;
+        let tables =
+            config.ropes.iter().map(|rope| rope.tables(&mut self.layers.b, &self.past, &sequence, length));
+        let tables = tables.collect::<Result<Vec<_>>>()?;
+        for (index, layer) in config.layers.iter().enumerate() {
+            x = self.residual(x, index, 0, |own, x| {
+                own.attention(x, index, layer.rope.map(|rope| tables[rope]))
+            })?;
+            x = self.residual(x, index, 1, |own, x| own.mlp(x, index))?;
         }
-        self.rms_norm(x, "model.norm")
+        self.rms_norm(x, self.names.last_norm)
     }
 
-    fn layer(&mut self, x: Value, layer: usize, tables: Tables) -> Result<Value> {
-        let (config, names) = (self.config, self.names);
-        let within = |module: &str| format!("model.layers.{layer}.{module}");
-        let normed = self.rms_norm(x, &within(names.attention_norm))?;
-        let attended = self.attention(normed, &within(names.attention), layer, tables)?;
-        let sizes = [config.width, config.heads * config.head_width];
-        let attended = self.layers.linear(attended, &within(names.output), sizes, config.biases.output)?;
-        let x = self.layers.b.add(x, attended)?;
-
-        let normed = self.rms_norm(x, &within(names.mlp_norm))?;
-        let [gate, up, down] = names.gate_up_down.map(within);
-        let bias = config.biases.mlp;
-        let gate = self.layers.linear(normed, &gate, [config.mlp_width, config.width], bias)?;
-        let gate = activate(&mut self.layers.b, gate, config.activation)?;
-        let up = self.layers.linear(normed, &up, [config.mlp_width, config.width], bias)?;
-        let hidden = self.layers.b.mul(gate, up)?;
-        let down = self.layers.linear(hidden, &down, [config.width, config.mlp_width], bias)?;
-        self.layers.b.add(x, down)
+    fn within(&self, layer: usize, module: &str) -> String {
+        format!("{}.{layer}.{module}", self.names.layers)
     }
 
-    /// The heads' results side by side, before the output projection.
-    fn attention(&mut self, x: Value, module: &str, layer: usize, tables: Tables) -> Result<Value> {
-        let [q, k, v] = self.project_heads(x, module)?;
-        self.layers.enter(module);
-        let q = tables.rotate(&mut self.layers.b, q)?;
-        let k = tables.rotate(&mut self.layers.b, k)?;
-        let window = self.config.windows[layer];
+    /// `x` plus the first or the second `half` of a layer, between its norms.
+    fn residual(
+        &mut self,
+        x: Value,
+        layer: usize,
+        half: usize,
+        body: impl FnOnce(&mut Self, Value) -> Result<Value>,
+    ) -> Result<Value> {
+        let normed = self.rms_norm(x, &self.within(layer, self.names.norms[half]))?;
+        let mut change = body(self, normed)?;
+        if self.config.family.has_post_norms {
+            change = self.rms_norm(change, &self.within(layer, self.names.post_norms[half]))?;
+        }
+        self.layers.b.add(x, change)
+    }
+
+    fn mlp(&mut self, x: Value, layer: usize) -> Result<Value> {
+        let (&Config { width, mlp_width, activation, storage, .. }, bias) =
+            (self.config, self.config.biases.mlp);
+        let modules = self.names.gate_up_down.map(|module| self.within(layer, module));
+        let joined = self.within(layer, self.names.joined_gate_up);
+        let project = |layers: &mut Layers<'_>, index: usize| match storage.joins_gate_up {
+            true => layers.linear_of(
+                x,
+                &joined,
+                [2 * mlp_width, width],
+                bias,
+                Rows::new(index * mlp_width, mlp_width),
+            ),
+            false => layers.linear(x, &modules[index], [mlp_width, width], bias),
+        };
+        let gate =
+            project(&mut self.layers, 0).and_then(|gate| activate(&mut self.layers.b, gate, activation))?;
+        let hidden = project(&mut self.layers, 1).and_then(|up| self.layers.b.mul(gate, up))?;
+        self.layers.linear(hidden, &modules[2], [width, mlp_width], bias)
+    }
+
+    fn attention(&mut self, x: Value, layer: usize, tables: Option<Tables>) -> Result<Value> {
+        let (config, [mut q, mut k, v]) = (self.config, self.project_heads(x, layer)?);
+        for (heads, norm) in [&mut q, &mut k].into_iter().zip(self.names.head_norms) {
+            if config.family.has_head_norms {
+                *heads = self.rms_norm(*heads, &self.within(layer, norm))?;
+            }
+            self.layers.enter(&self.within(layer, self.names.attention));
+            *heads = tables.map_or(Ok(*heads), |tables| tables.rotate(&mut self.layers.b, *heads))?;
+        }
+        let window = config.layers[layer].window;
         // No query sees the cached tokens before this one.
         let first = window.map_or(Dim::ZERO, |window| (&self.past - (window - 1)).maximum(&Dim::ZERO));
         let k = self.remember(k, 2 * layer, &first)?;
         let v = self.remember(v, 2 * layer + 1, &first)?;
-        let (offset, scale, padding) =
-            (&self.past - &first, (self.config.head_width as f64).powf(-0.5), self.padding);
-        attend(&mut self.layers.b, [q, k, v], |b, products| {
-            let scaled = b.binary_scalar(Binary::Mul, products, scale)?;
+        let (offset, padding) = (&self.past - &first, self.padding);
+        let attended = attend(&mut self.layers.b, [q, k, v], |b, products| {
+            let scaled = b.binary_scalar(Binary::Mul, products, config.score_scale)?;
+            let scores = capped(b, scaled, config.score_cap)?;
             let scores = causal_bias(b, &b.shape(products)[2..], &offset, window)
-                .and_then(|bias| b.add(scaled, bias))?;
+                .and_then(|bias| b.add(scores, bias))?;
             padding.map_or(Ok(scores), |bias| b.add(scores, bias))
-        })
+        })?;
+        let sizes = [config.width, config.heads * config.head_width];
+        self.layers.linear(attended, &self.within(layer, self.names.output), sizes, config.biases.output)
     }
 
     /// Queries, keys and values, each `[batch, heads, sequence, head width]`.
-    fn project_heads(&mut self, x: Value, module: &str) -> Result<[Value; 3]> {
-        let &Config { width, heads, key_heads, head_width, .. } = self.config;
-        let tokens = self.layers.b.shape(x);
-        let bias = self.config.biases.qkv;
-        let group = heads / key_heads;
-        let per_token = |sizes: &[usize]| -> Vec<Dim> {
-            tokens[..2].iter().cloned().chain(sizes.iter().map(|&size| size.into())).collect()
-        };
-        // InternLM2's one matrix holds, for each key head, its query heads, its key and its value.
-        let mut packed = None;
-        if self.config.family == Family::InternLm2 {
-            let sizes = [(heads + 2 * key_heads) * head_width, width];
-            let all = self.layers.linear(x, &format!("{module}.wqkv"), sizes, bias)?;
-            packed = Some(self.layers.b.reshape(all, &per_token(&[key_heads, group + 2, head_width]))?);
+    fn project_heads(&mut self, x: Value, layer: usize) -> Result<[Value; 3]> {
+        let &Config { width, heads, key_heads, head_width, storage, .. } = self.config;
+        let (bias, group) = (self.config.biases.qkv, heads / key_heads);
+        let (joined, all) =
+            (self.within(layer, self.names.joined_qkv), [(heads + 2 * key_heads) * head_width, width]);
+        let mut by_key_head = None;
+        if storage.joined_qkv == Some(Joined::ByKeyHead) {
+            let shape =
+                [&self.layers.b.shape(x)[..2], &[key_heads, group + 2, head_width].map(Dim::from)].concat();
+            by_key_head = Some(
+                self.layers
+                    .linear(x, &joined, all, bias)
+                    .and_then(|flat| self.layers.b.reshape(flat, &shape))?,
+            );
         }
-        let mut project = |name: &str, start: usize, per_key_head: usize| {
-            let heads = per_key_head * key_heads;
-            let flat = match packed {
-                Some(packed) => self.layers.b.slice(packed, 3, start, per_key_head)?,
-                None => {
-                    self.layers.linear(x, &format!("{module}.{name}"), [heads * head_width, width], bias)?
+        // `start` and `count` are in heads for each key head.
+        let mut project = |index: usize, start: usize, count: usize| {
+            let pairs = (storage.pairs_neighbours && index < 2).then_some(head_width / 2);
+            let [first, size] = [start, count].map(|heads| heads * key_heads * head_width);
+            let flat = match (by_key_head, storage.joined_qkv) {
+                (Some(all), _) => self.layers.b.slice(all, 3, start, count)?,
+                (_, Some(_)) => self.layers.linear_of(x, &joined, all, bias, Rows { first, size, pairs })?,
+                (_, None) => {
+                    let module = self.within(layer, self.names.qkv[index]);
+                    self.layers.linear_of(x, &module, [size, width], bias, Rows { first: 0, size, pairs })?
                 }
             };
-            split_heads(&mut self.layers.b, flat, heads, head_width)
+            split_heads(&mut self.layers.b, flat, count * key_heads, head_width)
         };
-        Ok([project("q_proj", 0, group)?, project("k_proj", group, 1)?, project("v_proj", group + 1, 1)?])
+        Ok([project(0, 0, group)?, project(1, group, 1)?, project(2, group + 1, 1)?])
     }
 
     /// Writes `new` into a tensor of the cache, and gives all that it then holds from position `first`.
@@ -230,8 +239,14 @@ impl<'a> Decoder<'a> {
     }
 
     fn rms_norm(&mut self, x: Value, module: &str) -> Result<Value> {
-        self.layers.rms_norm(x, module, self.config.epsilon, 0.0)
+        self.layers.rms_norm(x, module, self.config.epsilon, self.config.storage.norm_offset)
     }
+}
+
+fn capped(b: &mut Builder<'_>, x: Value, cap: Option<f64>) -> Result<Value> {
+    let Some(cap) = cap else { return Ok(x) };
+    let share = b.binary_scalar(Binary::Div, x, cap).and_then(|share| b.unary(Unary::Tanh, share))?;
+    b.binary_scalar(Binary::Mul, share, cap)
 }
 
 /// For scores of these `sizes`. Query `i` sees the keys up to `i + offset`, or the last `window` of them.

@@ -41,6 +41,34 @@ pub(crate) struct Layers<'a> {
     pub shards: &'a Shards,
 }
 
+/// Some rows of a weight.
+#[derive(Clone, Copy)]
+pub(super) struct Rows {
+    pub first: usize,
+    pub size: usize,
+    /// If each head is so many pairs of neighbours, their first rows are put before their second.
+    pub pairs: Option<usize>,
+}
+
+impl Rows {
+    pub(super) fn new(first: usize, size: usize) -> Rows {
+        Rows { first, size, pairs: None }
+    }
+
+    fn of(self, b: &mut Builder<'_>, all: Value) -> Result<Value> {
+        let rows = if b.shape(all)[0] == Dim::from(self.size) {
+            all
+        } else {
+            b.slice(all, 0, self.first, self.size)?
+        };
+        let Some(pairs) = self.pairs else { return Ok(rows) };
+        let shape = b.shape(rows);
+        let split = [(self.size / pairs / 2).into(), pairs.into(), 2.into(), shape[1..].iter().product()];
+        let halves = b.reshape(rows, &split).and_then(|split| b.transpose(split, &[0, 2, 1, 3]))?;
+        b.reshape(halves, &shape)
+    }
+}
+
 pub(crate) fn token_input(function: &mut Function, name: &str) -> Value {
     function.add_param(name, Type::tensor(Elem::I64, ["batch", "sequence"].map(Dim::symbol)))
 }
@@ -55,18 +83,15 @@ impl<'a> Layers<'a> {
         self.b.loc = Location::Node(module.into());
     }
 
-    /// A weight as f32. Lowering makes the cast a view, so the weight keeps its own type in memory.
     pub(super) fn parameter(&mut self, name: &str, sizes: &[usize]) -> Result<Value> {
-        let stored = self.shards.weight(&mut self.b, name, sizes)?;
-        self.b.cast(stored, Elem::F32)
+        self.shards.weight(&mut self.b, name, sizes, |_, all| Ok(all))
     }
 
     /// The rows at `ids` of a table of these `sizes`.
     pub(super) fn embedding(&mut self, ids: Value, module: &str, sizes: [usize; 2]) -> Result<Value> {
         self.enter(module);
-        let table = self.shards.weight(&mut self.b, &format!("{module}.weight"), &sizes)?;
-        let rows = self.b.gather(table, ids, 0)?;
-        self.b.cast(rows, Elem::F32)
+        self.shards
+            .weight(&mut self.b, &format!("{module}.weight"), &sizes, |b, table| b.gather(table, ids, 0))
     }
 
     /// `sizes` are the matrix's as it is stored: outputs, then inputs.
@@ -77,11 +102,30 @@ impl<'a> Layers<'a> {
         sizes: [usize; 2],
         has_bias: bool,
     ) -> Result<Value> {
+        self.linear_of(x, module, sizes, has_bias, Rows::new(0, sizes[0]))
+    }
+
+    /// The same for some of its outputs.
+    pub(super) fn linear_of(
+        &mut self,
+        x: Value,
+        module: &str,
+        sizes: [usize; 2],
+        has_bias: bool,
+        rows: Rows,
+    ) -> Result<Value> {
         self.enter(module);
-        let matrix = self.parameter(&format!("{module}.weight"), &sizes)?;
-        let matrix = self.b.transpose(matrix, &[1, 0])?;
-        let product = self.b.matmul(x, matrix)?;
-        if has_bias { self.add_bias(product, module) } else { Ok(product) }
+        let (shards, b) = (self.shards, &mut self.b);
+        let read = |b: &mut Builder<'_>, name, sizes| {
+            shards.weight(b, &format!("{module}.{name}"), sizes, |b, all| rows.of(b, all))
+        };
+        let matrix = read(b, "weight", &sizes).and_then(|matrix| b.transpose(matrix, &[1, 0]))?;
+        let product = b.matmul(x, matrix)?;
+        if has_bias {
+            read(b, "bias", &sizes[..1]).and_then(|bias| b.add(product, bias))
+        } else {
+            Ok(product)
+        }
     }
 
     /// Over the last axis. `offset` is added to the weight.

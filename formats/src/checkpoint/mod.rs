@@ -1,8 +1,10 @@
-//! Hugging Face checkpoints, as decoders and encoders in `prim`.
+//! Hugging Face checkpoints and GGUF files, as decoders and encoders in `prim`.
 
 mod config;
 mod decoder;
 mod encoder;
+mod families;
+mod gguf;
 mod layers;
 mod rope;
 mod settings;
@@ -15,6 +17,7 @@ use eggfuse_dialects::nn;
 use eggfuse_ir::{Attr, Function, Module, OpKind, Result, WeightSource};
 
 pub use config::Config;
+pub use gguf::{gguf_parts, has_gguf_name, is_gguf};
 pub use layers::{ATTENTION_MASK, INPUT_IDS, TOKEN_TYPE_IDS};
 pub(crate) use layers::{Activation, Layers, activate, last_token};
 pub(crate) use settings::whole_number;
@@ -42,9 +45,11 @@ const ATTENTIONS: &[(&str, bool)] = &[
     ("eager", false),
 ];
 
-/// A folder with `config.json` and safetensors files. The weights stay in their files.
+/// A folder with `config.json` and safetensors files, or a GGUF file. The weights stay in their files.
 pub struct Checkpoint {
     pub architecture: Architecture,
+    /// That of a GGUF file, which holds its tokenizer.
+    pub metadata: Option<Arc<Settings>>,
     shards: Shards,
 }
 
@@ -58,7 +63,7 @@ pub struct Architecture {
 }
 
 enum Stack {
-    Decoder(Config),
+    Decoder(Box<Config>),
     Encoder(encoder::Config),
 }
 
@@ -81,7 +86,10 @@ impl Architecture {
         }
         let stack = match file.choice("model_type", None, encoder::FAMILIES) {
             Ok(family) => Stack::Encoder(encoder::Config::read(&file, family)?),
-            Err(_) => Stack::Decoder(Config::read(&file, folder)?),
+            Err(_) => {
+                let generation = Settings::read(&folder.join(GENERATION_CONFIG))?.unwrap_or_default();
+                Stack::Decoder(Config::read(&file, generation)?.into())
+            }
         };
         let switches: [(OpKind, bool); 2] = [
             (&nn::ATTENTION, file.choice("_attn_implementation", Some(true), ATTENTIONS)?),
@@ -101,7 +109,7 @@ impl Architecture {
 
     /// Its settings, if it generates text.
     pub fn into_decoder(self) -> Option<Config> {
-        if let Stack::Decoder(config) = self.stack { Some(config) } else { None }
+        if let Stack::Decoder(config) = self.stack { Some(*config) } else { None }
     }
 }
 
@@ -114,13 +122,23 @@ fn labels(file: &Settings) -> Result<usize, String> {
 }
 
 impl Checkpoint {
-    pub fn open(folder: &Path) -> Result<Checkpoint> {
-        Ok(Checkpoint { architecture: Architecture::read(folder)?, shards: Shards::open(folder)? })
+    pub fn open(path: &Path) -> Result<Checkpoint> {
+        if !is_gguf(path) {
+            return Ok(Checkpoint {
+                architecture: Architecture::read(path)?,
+                metadata: None,
+                shards: Shards::open(path)?,
+            });
+        }
+        let (config, metadata, shards) = gguf::open(path)?;
+        let labels = Err(format!("{}: expected a classifier, found a language model", path.display()));
+        let architecture = Architecture { stack: Stack::Decoder(config.into()), labels, unfused: Vec::new() };
+        Ok(Checkpoint { architecture, metadata: Some(metadata.into()), shards })
     }
 
     /// The files that it is read from, of which some may not exist.
     pub fn files(&self) -> Vec<PathBuf> {
-        let settings = [CONFIG, GENERATION_CONFIG, INDEX].map(|name| self.shards.folder.join(name));
+        let settings = [CONFIG, GENERATION_CONFIG, INDEX].map(|name| self.shards.place.join(name));
         [settings.into(), self.shards.files.paths()].concat()
     }
 
@@ -157,7 +175,7 @@ impl Checkpoint {
     /// [`Config::cache_sizes`]. The outputs are the logits and then the cache, tied to its parameters.
     pub fn cached_step(&self) -> Result<Module> {
         let (Stack::Decoder(config), Err(_)) = (&self.architecture.stack, &self.architecture.labels) else {
-            let place = self.shards.folder.join(CONFIG);
+            let place = self.shards.place.join(CONFIG);
             return Err(format!(
                 "{}: expected a model that generates text, found an encoder or a classifier",
                 place.display()

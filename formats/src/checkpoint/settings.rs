@@ -38,7 +38,7 @@ fn quote_non_finite(json: &str) -> String {
 }
 
 /// A JSON object. A setting that is `null` counts as absent.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Settings {
     /// What comes before a key in a message: `config.json: rope_scaling.`
     place: String,
@@ -46,6 +46,29 @@ pub struct Settings {
 }
 
 impl Settings {
+    pub fn new(place: impl Into<String>, values: Map<String, Value>) -> Settings {
+        Settings { place: place.into(), values }
+    }
+
+    /// With those of `defaults` that it lacks. One that is `null` stays so only if it is `nullable`.
+    pub(super) fn with_defaults(mut self, defaults: &Settings, nullable: &[&str]) -> Settings {
+        self.values.retain(|key, value| !value.is_null() || nullable.contains(&&**key));
+        for (key, value) in &defaults.values {
+            self.values.entry(key).or_insert_with(|| value.clone());
+        }
+        self
+    }
+
+    pub(super) fn only(&self, is_kept: impl Fn(&str) -> bool) -> Settings {
+        let kept = self.values.iter().filter(|(key, _)| is_kept(key));
+        Settings::new(&self.place, kept.map(|(key, value)| (key.clone(), value.clone())).collect())
+    }
+
+    /// Whether it is there, if only as `null`.
+    pub(super) fn has(&self, key: &str) -> bool {
+        self.values.contains_key(key)
+    }
+
     /// `None` if there is no such file.
     pub fn read(path: &Path) -> Result<Option<Settings>, String> {
         let Some(text) = read_text(path)? else { return Ok(None) };

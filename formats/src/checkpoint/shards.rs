@@ -1,10 +1,11 @@
-//! The safetensors files of a checkpoint, and the tensors in them.
+//! The files of a checkpoint, and the tensors in them.
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use eggfuse_dialects::prim;
+use eggfuse_dialects::prim::{self, Prim};
+use eggfuse_dialects::quant::{self, BlockFormat};
 use eggfuse_ir::{Builder, Elem, Result, Type, Value, attrs};
 use safetensors::Dtype;
 use safetensors::tensor::Metadata;
@@ -18,22 +19,41 @@ pub const WEIGHTS: &str = "model.safetensors";
 pub const INDEX: &str = "model.safetensors.index.json";
 
 /// The modules that hold a model, or wrap it for training: they may or may not be in a tensor's name.
-const WRAPPERS: [&str; 8] =
-    ["model", "base_model", "module", "_orig_mod", "bert", "roberta", "distilbert", "mpnet"];
+const WRAPPERS: [&str; 9] = [
+    "model",
+    "language_model",
+    "base_model",
+    "module",
+    "_orig_mod",
+    "bert",
+    "roberta",
+    "distilbert",
+    "mpnet",
+];
 
 pub(crate) struct Shards {
     pub files: Arc<WeightFiles>,
-    pub folder: PathBuf,
+    /// A folder, or the first GGUF file.
+    pub place: PathBuf,
+    /// What says which tensors there should be.
+    described_by: &'static str,
     /// By the name without wrappers.
     tensors: HashMap<String, Vec<Stored>>,
 }
 
-struct Stored {
-    name: String,
-    file: Arc<str>,
-    offset: usize,
-    dtype: Dtype,
-    sizes: Vec<usize>,
+pub(super) struct Stored {
+    pub name: String,
+    pub file: Arc<str>,
+    pub offset: usize,
+    /// Or else what was expected and found.
+    pub encoding: Result<Encoding, String>,
+    pub sizes: Vec<usize>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Encoding {
+    Floats(Elem),
+    Blocks(&'static BlockFormat),
 }
 
 /// The files that the index at `path` lists, or `None` if there is no index.
@@ -99,6 +119,14 @@ fn unwrapped(name: &str) -> String {
 }
 
 impl Shards {
+    pub(super) fn new(place: &Path, described_by: &'static str) -> Shards {
+        Shards { files: Arc::default(), place: place.into(), described_by, tensors: HashMap::new() }
+    }
+
+    pub(super) fn insert(&mut self, stored: Stored) {
+        self.tensors.entry(unwrapped(&stored.name)).or_default().push(stored);
+    }
+
     pub(crate) fn open(folder: &Path) -> Result<Shards> {
         let names = if folder.join(WEIGHTS).exists() {
             BTreeSet::from([WEIGHTS.to_owned()])
@@ -107,7 +135,7 @@ impl Shards {
                 format!("{}: expected {WEIGHTS} or {INDEX}, found neither", folder.display())
             })?
         };
-        let mut shards = Shards { files: Arc::default(), folder: folder.into(), tensors: HashMap::new() };
+        let mut shards = Shards::new(folder, CONFIG);
         for name in &names {
             shards.add(&shard_path(folder, name)?)?;
         }
@@ -119,9 +147,15 @@ impl Shards {
         let (data_start, header) = read_header(path, &contents)?;
         for (name, info) in header.tensors() {
             let offset = data_start + info.data_offsets.0;
-            let stored =
-                Stored { name, file: file.clone(), offset, dtype: info.dtype, sizes: info.shape.clone() };
-            self.tensors.entry(unwrapped(&stored.name)).or_default().push(stored);
+            let encoding = match info.dtype {
+                Dtype::BF16 => Ok(Elem::Bf16),
+                Dtype::F16 => Ok(Elem::F16),
+                Dtype::F32 => Ok(Elem::F32),
+                Dtype::F64 => Ok(Elem::F64),
+                other => Err(format!("expected BF16, F16, F32 or F64, found {other:?}")),
+            };
+            let encoding = encoding.map(Encoding::Floats);
+            self.insert(Stored { name, file: file.clone(), offset, encoding, sizes: info.shape.clone() });
         }
         Ok(())
     }
@@ -133,11 +167,11 @@ impl Shards {
     /// The tensor of this very name, or else the only one whose name differs in its wrappers.
     fn find(&self, name: &str) -> Result<&Stored, String> {
         let alike = self.tensors.get(&unwrapped(name)).map_or(&[][..], Vec::as_slice);
-        let folder = self.folder.display();
+        let (folder, source) = (self.place.display(), self.described_by);
         match (alike.iter().rfind(|stored| stored.name == name), alike) {
             (Some(stored), _) | (None, [stored]) => Ok(stored),
             (None, []) => {
-                Err(format!("{folder}: the tensor {name:?} is missing, though {CONFIG} calls for it"))
+                Err(format!("{folder}: the tensor {name:?} is missing, though {source} calls for it"))
             }
             (None, _) => {
                 let found: BTreeSet<_> = alike.iter().map(|stored| &stored.name).collect();
@@ -146,25 +180,35 @@ impl Shards {
         }
     }
 
-    /// A reference to the tensor `name`, in the type that it is stored in.
-    pub(super) fn weight(&self, b: &mut Builder<'_>, name: &str, sizes: &[usize]) -> Result<Value> {
-        let Stored { name, file, offset, dtype, sizes: found } = self.find(name)?;
-        let elem = match dtype {
-            Dtype::BF16 => Elem::Bf16,
-            Dtype::F16 => Elem::F16,
-            Dtype::F32 => Elem::F32,
-            Dtype::F64 => Elem::F64,
-            _ => {
-                let message =
-                    format!("{file}: tensor {name:?}: expected BF16, F16, F32 or F64, found {dtype:?}");
-                return Err(message.into());
-            }
-        };
+    /// What `pick` takes of the rows of the tensor `name`, as f32. It sees them as they are stored, and they stay so in
+    /// memory: lowering makes a cast a view, and a rule finds the products with blocks.
+    pub(super) fn weight(
+        &self,
+        b: &mut Builder<'_>,
+        name: &str,
+        sizes: &[usize],
+        pick: impl FnOnce(&mut Builder<'_>, Value) -> Result<Value>,
+    ) -> Result<Value> {
+        let Stored { name, file, offset, encoding, sizes: found } = self.find(name)?;
+        let encoding = encoding.clone().map_err(|message| format!("{file}: tensor {name:?}: {message}"))?;
         if found != sizes {
-            let expected = format!("the shape {sizes:?} that {CONFIG} implies");
+            let expected = format!("the shape {sizes:?} that {} implies", self.described_by);
             return Err(format!("{file}: tensor {name:?}: expected {expected}, found {found:?}").into());
         }
+        let ty = match (encoding, sizes) {
+            (Encoding::Floats(elem), _) => Type::tensor(elem, sizes.iter().copied()),
+            (Encoding::Blocks(format), &[rows, depth]) => {
+                Type::tensor(Elem::U8, [rows, depth / format.size * format.bytes])
+            }
+            _ => {
+                return Err(format!("{file}: tensor {name:?}: expected floats, since it is no matrix").into());
+            }
+        };
         let attrs = attrs! { file: &**file, offset: *offset, name: &**name };
-        b.typed_op(&prim::WEIGHT, &[], attrs, Type::tensor(elem, sizes.iter().copied()))
+        let rows = b.typed_op(&prim::WEIGHT, &[], attrs, ty).and_then(|all| pick(b, all))?;
+        match encoding {
+            Encoding::Floats(_) => b.cast(rows, Elem::F32),
+            Encoding::Blocks(format) => b.op(&quant::DECODE, &[rows], format.attrs()),
+        }
     }
 }

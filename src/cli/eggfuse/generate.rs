@@ -15,10 +15,10 @@ Examples:
   eggfuse generate hf:HuggingFaceTB/SmolLM2-135M-Instruct --prompt 'What is a compiler?' --seed 1
   eggfuse generate my-checkpoint --raw --prompt 'Once upon a time' --temperature 0 --max-tokens 32";
 
-/// Generate text from a Llama, Qwen2 or InternLM2 checkpoint, or chat with it
+/// Generate text from a checkpoint or a GGUF file, or chat with it
 #[derive(Args)]
 #[command(after_help = EXAMPLES, allow_negative_numbers = true)]
-#[command(mut_arg("model", |model| model.help("A checkpoint's folder, or hf:OWNER/NAME")))]
+#[command(mut_arg("model", |model| model.help("A checkpoint's folder, a .gguf file, or hf:OWNER/NAME[/FILE.gguf]")))]
 pub(super) struct Generate {
     #[command(flatten)]
     model: ModelArgs,
@@ -34,24 +34,53 @@ pub(super) struct Generate {
     /// Stop an answer after N tokens
     #[arg(long, value_name = "N")]
     max_tokens: Option<usize>,
-    /// Divide the logits by T; 0 always takes the likeliest token
-    #[arg(long, value_name = "T", default_value_t = Sampling::new().temperature)]
-    temperature: f32,
-    /// Choose among the K likeliest tokens; 0 for all
-    #[arg(long, value_name = "K", default_value_t = Sampling::new().top_k)]
-    top_k: usize,
-    /// Choose among the likeliest tokens whose probabilities add up to P
-    #[arg(long, value_name = "P", default_value_t = Sampling::new().top_p)]
-    top_p: f32,
+    /// Give the chat template a variable, such as enable_thinking=false; VALUE is JSON, or else text
+    #[arg(long, value_name = "NAME=VALUE", conflicts_with = "raw", value_parser = variable)]
+    template_var: Vec<(String, String)>,
+    /// Take the defaults of the flags below from the model's generation_config.json or metadata
+    #[arg(long)]
+    recommended_sampling: bool,
+    /// Divide the logits by T; 0 always takes the likeliest token [default: 0.7]
+    #[arg(long, value_name = "T")]
+    temperature: Option<f32>,
+    /// Choose among the K likeliest tokens; 0 for all [default: 40]
+    #[arg(long, value_name = "K")]
+    top_k: Option<usize>,
+    /// Choose among the likeliest tokens whose probabilities add up to P [default: 0.95]
+    #[arg(long, value_name = "P")]
+    top_p: Option<f32>,
+    /// Choose among the tokens that are at least P times as likely as the likeliest [default: 0]
+    #[arg(long, value_name = "P")]
+    min_p: Option<f32>,
+    /// Above 1, make each token that the text already has less likely [default: 1]
+    #[arg(long, value_name = "X")]
+    repetition_penalty: Option<f32>,
+    /// End an answer just before TEXT; may be repeated
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    stop: Vec<String>,
     /// Make the choices repeatable
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
 }
 
+/// A name, and a value in JSON.
+fn variable(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
+    // As Python writes them, they would be texts, and both true.
+    let json = if ["True", "False"].contains(&value) { value.to_lowercase() } else { value.into() };
+    Ok((name.into(), serde_json::from_str(&json).unwrap_or(serde_json::Value::from(value)).to_string()))
+}
+
 impl Generate {
     pub(super) fn run(self) -> Result<()> {
-        let sampling = self.sampling()?;
-        let generator = Generator::load_with(&self.model.model, &self.model.options_for_text()?)?;
+        let mut sampling = self.sampling(Sampling::new())?;
+        let mut generator = Generator::load_with(&self.model.model, &self.model.options_for_text()?)?;
+        if self.recommended_sampling {
+            sampling = self.sampling(generator.recommended_sampling()?)?;
+        }
+        for (name, json) in &self.template_var {
+            generator = generator.with_template_variable(name, json)?;
+        }
         let is_chat = !self.raw && (self.system.is_some() || generator.has_chat_template()?);
         if !is_chat && !self.raw {
             output::note("note: the checkpoint has no chat template, so prompts are continued as they are");
@@ -80,14 +109,15 @@ impl Generate {
         Ok(())
     }
 
-    fn sampling(&self) -> Result<Sampling> {
-        let mut sampling = Sampling::new().temperature(self.temperature).top_k(self.top_k).top_p(self.top_p);
-        if let Some(max_tokens) = self.max_tokens {
-            sampling = sampling.max_tokens(max_tokens);
-        }
-        if let Some(seed) = self.seed {
-            sampling = sampling.seed(seed);
-        }
+    fn sampling(&self, defaults: Sampling) -> Result<Sampling> {
+        let sampling = self.max_tokens.into_iter().fold(defaults, Sampling::max_tokens);
+        let sampling = self.temperature.into_iter().fold(sampling, Sampling::temperature);
+        let sampling = self.top_k.into_iter().fold(sampling, Sampling::top_k);
+        let sampling = self.top_p.into_iter().fold(sampling, Sampling::top_p);
+        let sampling = self.min_p.into_iter().fold(sampling, Sampling::min_p);
+        let sampling = self.repetition_penalty.into_iter().fold(sampling, Sampling::repetition_penalty);
+        let sampling = self.stop.iter().fold(sampling, Sampling::stop);
+        let sampling = self.seed.into_iter().fold(sampling, Sampling::seed);
         sampling.check()?;
         Ok(sampling)
     }
@@ -132,6 +162,7 @@ fn stream(text: &mut Text) -> Result<Option<String>> {
     };
     let finish = match tokens.finish() {
         Some(Finish::MaxTokens) => "; stopped by --max-tokens",
+        Some(Finish::StopString) => "; stopped at a stop string",
         Some(Finish::ContextFull) => "; stopped because the context is full",
         _ => "",
     };
