@@ -63,10 +63,12 @@ impl Rows {
     /// Every element of A is readable, and `start` has room for [`Rows::floats`].
     pub(super) unsafe fn new(gemm: &QuantizedGemm<'_>, cpu: &Cpu, pool: &Pool, start: *mut f32) -> Rows {
         let (rows, count) = (Rows::layout(&gemm.shape, gemm.method, start).0, gemm.shape.rows());
+        // A single row is a strip of its own.
+        let spare = if count > 1 { MAX_STRIP_ROWS } else { 0 };
         // SAFETY: the caller's promise.
         unsafe {
-            rows.values(count).write_bytes(0, MAX_STRIP_ROWS * rows.stride);
-            rows.terms::<f32>(count).write_bytes(0, MAX_STRIP_ROWS * rows.terms_per_row);
+            rows.values(count).write_bytes(0, spare * rows.stride);
+            rows.terms::<f32>(count).write_bytes(0, spare * rows.terms_per_row);
         }
         let operations = (count * gemm.shape.k.div_ceil(cpu.lanes())).saturating_mul(FETCH_COST);
         let limits_pairs = Unit::saturates(cpu) && gemm.limits_pairs();

@@ -17,7 +17,7 @@ struct FieldReader {
     flipped: u8,
 }
 
-/// The bits under `mask` of a byte go, rotated left by `turn`, into an integer.
+/// The bits under `mask` of a byte go, rotated left by `turn`, into an integer. They stay within a byte, even in a word.
 struct Move {
     from: usize,
     to: usize,
@@ -32,7 +32,7 @@ impl FieldReader {
             let step = |to: usize| {
                 let (from, shift) = ((part.at)(to) / 8, (part.at)(to) % 8);
                 let mask = u8::MAX >> (8 - part.width) << shift;
-                Move { from, to, mask, turn: ((8 + below - shift) % 8) as u32 }
+                Move { from, to, mask, turn: ((64 + below - shift) % 64) as u32 }
             };
             for first in (0..count).step_by(RUN) {
                 let follows =
@@ -49,12 +49,13 @@ impl FieldReader {
     #[inline]
     fn read(&self, block: &[u8], integers: &mut [u8]) {
         for &Move { from, to, mask, turn } in &self.runs {
-            let run = |bytes: &[u8]| u128::from_le_bytes(bytes[..RUN].try_into().expect("it is one run"));
-            let bits = (run(&block[from..]) ^ run(&[self.flipped; RUN])) & run(&[mask; RUN]);
-            // The bits stay in their byte, whichever way they go.
-            let moved = if mask.leading_zeros() >= turn { bits << turn } else { bits >> (8 - turn) };
-            let joined = run(&integers[to..]) | moved;
-            integers[to..to + RUN].copy_from_slice(&joined.to_le_bytes());
+            let (source, target) =
+                (block[from..from + RUN].as_chunks().0, integers[to..to + RUN].as_chunks_mut().0);
+            let [flipped, mask] = [self.flipped, mask].map(|byte| u64::from_le_bytes([byte; 8]));
+            for (source, target) in source.iter().zip(target) {
+                let moved = ((u64::from_le_bytes(*source) ^ flipped) & mask).rotate_left(turn);
+                *target = (u64::from_le_bytes(*target) | moved).to_le_bytes();
+            }
         }
         for &Move { from, to, mask, turn } in &self.singles {
             integers[to] |= ((block[from] ^ self.flipped) & mask).rotate_left(turn);

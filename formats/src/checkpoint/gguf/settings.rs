@@ -25,6 +25,7 @@ const RENAMED: &[(&str, &str)] = &[
     ("attention.causal", "is_causal"),
     ("attention.sliding_window", "sliding_window"),
     ("attention.sliding_window_pattern", "sliding_window_pattern"),
+    ("attention.rope_pattern", "no_rope_layers"),
     ("attn_logit_softcapping", "attn_logit_softcapping"),
     ("final_logit_softcapping", "final_logit_softcapping"),
     ("rope.freq_base", "rope_theta"),
@@ -104,6 +105,13 @@ pub(super) fn config(
         if let Some(value) = is_set(&key(own)) {
             file[theirs] = value.clone();
         }
+    }
+    if let Value::Array(slides) = file["sliding_window_pattern"].clone() {
+        let kind = |slides: &Value| {
+            if *slides == true || *slides == 1 { "sliding_attention" } else { "full_attention" }
+        };
+        (file["layer_types"], file["sliding_window_pattern"]) =
+            (slides.iter().map(kind).collect(), Value::Null);
     }
     let sampling = |(own, theirs): (&str, &str)| {
         Some((theirs.to_owned(), metadata.get(&format!("general.sampling.{own}"))?.clone()))

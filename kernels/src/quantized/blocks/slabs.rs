@@ -9,7 +9,7 @@ use crate::quantized::strips::{Product, fold_block};
 use crate::simd::{Dot, Simd};
 
 /// One row is bound by memory, whose latency this many bytes cover.
-const PREFETCH_DISTANCE: usize = 4096;
+const PREFETCH_DISTANCE: usize = 8192;
 const HALF_QUADS: usize = SLAB / QUAD / 2;
 
 /// Some whole slabs of one panel.
@@ -137,7 +137,7 @@ impl Slabs {
                 |slab| {
                     // A slab's scales take at most as much as one more bit.
                     let bytes = (BITS + 1) * QUAD * PANEL_VECTORS * lanes;
-                    prefetch(slab.planes.wrapping_add(PREFETCH_DISTANCE), bytes, Level::L1);
+                    prefetch(slab.planes.wrapping_add(PREFETCH_DISTANCE), bytes, Level::L2);
                     let mut sums = [simd.zero(); PANEL_VECTORS];
                     macro_rules! half {
                         ($half:literal) => {
