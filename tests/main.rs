@@ -2,6 +2,7 @@
 
 mod backends;
 mod blame;
+mod blocks;
 mod cancellation;
 mod changing_files;
 mod check;

@@ -24,7 +24,7 @@ class _TextModel:
         self,
         model: str | os.PathLike[str],
         *,
-        precision: Precision = "f32",
+        precision: Precision | None = None,
         threads: int = 0,
         rules: Rules = (),
     ) -> None:
@@ -39,7 +39,9 @@ class _TextModel:
     def _open(self, source: str | Path, choices: Choices) -> None:
         self._load(source, choices)
         self._source, self._choices = source, choices
-        self._stamps = Stamps(_native.text_model_files(source, self._reranks) if isinstance(source, Path) else [])
+        self._stamps = Stamps(
+            _native.text_model_files(source, self._reranks) if isinstance(source, Path) else []
+        )
 
     def __getstate__(self) -> tuple[str | Bundle, Choices]:
         self._stamps.check()

@@ -25,7 +25,9 @@ def embed_on(client: Client, model: str, lines: list[str]) -> NDArray[np.float32
     # The cluster has a process for each core already.
     embedder = client.scatter(eggfuse.Embedder(model, threads=1), broadcast=True, hash=False)
     parts = [lines[start : start + LINES_A_TASK] for start in range(0, len(lines), LINES_A_TASK)]
-    return np.concatenate(client.gather([client.submit(eggfuse.Embedder.embed, embedder, part) for part in parts]))
+    return np.concatenate(
+        client.gather([client.submit(eggfuse.Embedder.embed, embedder, part) for part in parts])
+    )
 
 
 def main() -> None:

@@ -6,8 +6,8 @@ use std::sync::{Mutex, PoisonError};
 use eggfuse::{Message, Sampling};
 use pyo3::prelude::*;
 
+use crate::Choices;
 use crate::stopping::interruptible;
-use crate::{Choices};
 
 #[pyclass(frozen, module = "eggfuse._native")]
 pub struct Generator(eggfuse::Generator);
@@ -35,7 +35,8 @@ struct Settings {
 
 impl Settings {
     fn sampling(self, generator: &eggfuse::Generator) -> Result<Sampling, eggfuse::Error> {
-        let defaults = if self.recommended_sampling { generator.recommended_sampling()? } else { Sampling::new() };
+        let defaults =
+            if self.recommended_sampling { generator.recommended_sampling()? } else { Sampling::new() };
         let sampling = self.max_tokens.into_iter().fold(defaults, Sampling::max_tokens);
         let sampling = self.temperature.into_iter().fold(sampling, Sampling::temperature);
         let sampling = self.top_k.into_iter().fold(sampling, Sampling::top_k);
@@ -50,11 +51,7 @@ impl Settings {
 #[pymethods]
 impl Generator {
     #[new]
-    fn new(
-        py: Python<'_>,
-        path: PathBuf,
-        choices: Choices,
-    ) -> PyResult<Generator> {
+    fn new(py: Python<'_>, path: PathBuf, choices: Choices) -> PyResult<Generator> {
         let options = choices.options()?;
         interruptible(py, || eggfuse::Generator::load_with(path, &options)).map(Generator)
     }
@@ -64,14 +61,23 @@ impl Generator {
     }
 
     /// The values of `variables` are JSON.
-    fn start(&self, py: Python<'_>, prompt: Prompt, settings: Settings, variables: Vec<(String, String)>) -> PyResult<Text> {
+    fn start(
+        &self,
+        py: Python<'_>,
+        prompt: Prompt,
+        settings: Settings,
+        variables: Vec<(String, String)>,
+    ) -> PyResult<Text> {
         let text = interruptible(py, || {
             let sampling = settings.sampling(&self.0)?;
-            let generator = variables.iter().try_fold(self.0.clone(), |own, (name, json)| own.with_template_variable(name, json))?;
+            let generator = variables
+                .iter()
+                .try_fold(self.0.clone(), |own, (name, json)| own.with_template_variable(name, json))?;
             match prompt {
                 Prompt::Raw(text) => generator.complete(&text, &sampling),
                 Prompt::Chat(turns) => {
-                    let messages: Vec<_> = turns.into_iter().map(|(role, content)| Message::new(role, content)).collect();
+                    let messages: Vec<_> =
+                        turns.into_iter().map(|(role, content)| Message::new(role, content)).collect();
                     generator.chat(&messages, &sampling)
                 }
             }

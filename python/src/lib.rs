@@ -47,7 +47,8 @@ struct Choices {
 
 impl Choices {
     fn options(&self) -> PyResult<eggfuse::Options> {
-        let options = with_rules(&self.rules).map_err(raise)?.threads(self.threads).skip_padding(self.skip_padding);
+        let options =
+            with_rules(&self.rules).map_err(raise)?.threads(self.threads).skip_padding(self.skip_padding);
         let precision = self.precision.as_deref().map(str::parse).transpose().map_err(raise)?;
         Ok(precision.into_iter().fold(options, eggfuse::Options::precision))
     }

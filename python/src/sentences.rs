@@ -30,7 +30,13 @@ impl Embedder {
         self.0.max_tokens()
     }
 
-    fn embed(&self, py: Python<'_>, texts: Vec<PyBackedStr>, prompt: Option<String>, name: Option<&str>) -> PyResult<Tensor> {
+    fn embed(
+        &self,
+        py: Python<'_>,
+        texts: Vec<PyBackedStr>,
+        prompt: Option<String>,
+        name: Option<&str>,
+    ) -> PyResult<Tensor> {
         let embedder = match (prompt, name) {
             (Some(prompt), _) => self.0.with_prompt(prompt),
             (None, Some(name)) => self.0.with_prompt_name(name).map_err(raise)?,

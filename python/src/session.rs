@@ -11,7 +11,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 
 use crate::stopping::{interruptible, terminable};
-use crate::{PathOrBytes, Choices};
+use crate::{Choices, PathOrBytes};
 
 #[pyclass(frozen, module = "eggfuse._native")]
 pub struct Model {
@@ -40,11 +40,7 @@ fn ports(infos: &[TensorInfo]) -> Vec<Port> {
 #[pymethods]
 impl Model {
     #[new]
-    fn new(
-        py: Python<'_>,
-        source: PathOrBytes,
-        choices: Choices,
-    ) -> PyResult<Model> {
+    fn new(py: Python<'_>, source: PathOrBytes, choices: Choices) -> PyResult<Model> {
         let options = choices.options()?;
         let model = interruptible(py, || match source {
             PathOrBytes::Path(path) => eggfuse::Model::load_with(path, &options),

@@ -18,6 +18,9 @@ def test_two_worker_processes_give_the_vectors_that_this_one_does(tmp_path):
     (text := tmp_path / "lines.txt").write_text("\n".join(lines))
     subprocess.run([sys.executable, EXAMPLE, text, tmp_path / "vectors.npy"], check=True, timeout=300)
 
-    vectors, embedder = np.load(tmp_path / "vectors.npy"), eggfuse.Embedder("hf:sentence-transformers/all-MiniLM-L6-v2")
+    vectors, embedder = (
+        np.load(tmp_path / "vectors.npy"),
+        eggfuse.Embedder("hf:sentence-transformers/all-MiniLM-L6-v2"),
+    )
     np.testing.assert_allclose(vectors, embedder.embed(lines), atol=1e-5)
     assert vectors[0] @ vectors[1] > 0.5 > vectors[0] @ vectors[2]

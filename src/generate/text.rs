@@ -20,8 +20,7 @@ pub(super) type LazyTokenizer = LazyLock<Result<Tokenizer>, Box<dyn FnOnce() -> 
 impl Tokenizer {
     /// Reads the files at once, since later they may be another model's.
     pub(super) fn read(folder: &Path, checkpoint: &Checkpoint) -> LazyTokenizer {
-        let files =
-            checkpoint.metadata.clone().map_or_else(|| Files::read(folder), |own| Ok(Files::of_gguf(own)));
+        let files = Files::of(folder, checkpoint.metadata.clone());
         LazyLock::new(Box::new(move || shielded(|| files?.parse())))
     }
 

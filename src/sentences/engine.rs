@@ -45,9 +45,10 @@ impl Engine {
         shielded(|| {
             let found = load::locate_for(path, Purpose::Texts)?;
             std::fs::metadata(&found).map_err(|cause| crate::Error::io("read", found.display(), cause))?;
-            let TextModel { module, weights, recipe, context, files } =
+            let TextModel { module, weights, recipe, context, metadata, files } =
                 TextModel::open(&found, task).map_err(load::invalid)?;
-            let cutter = Cutter::new(&tokenizer::Files::read(&recipe.backbone)?, &recipe, context, task)?;
+            let cutter =
+                Cutter::new(&tokenizer::Files::of(&recipe.backbone, metadata)?, &recipe, context, task)?;
             let source =
                 NamedText { files: ReadFiles::default().with(files), ..NamedText::named(path.display()) };
             let model =

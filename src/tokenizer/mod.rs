@@ -39,7 +39,15 @@ pub(crate) struct Tokenizer {
 }
 
 impl Files {
-    pub(crate) fn read(folder: &Path) -> Result<Files> {
+    /// Those in `folder`, unless the model is a GGUF file with this `metadata`.
+    pub(crate) fn of(folder: &Path, metadata: Option<Arc<Settings>>) -> Result<Files> {
+        if let Some(metadata) = metadata {
+            return Ok(Files {
+                settings: gguf::settings(&metadata),
+                metadata: Some(metadata),
+                ..Files::default()
+            });
+        }
         let read = || {
             let (text, settings) =
                 (|name| read_text(&folder.join(name)), |name| Settings::read(&folder.join(name)));
@@ -58,10 +66,6 @@ impl Files {
             })
         };
         read().map_err(load::invalid)
-    }
-
-    pub(crate) fn of_gguf(metadata: Arc<Settings>) -> Files {
-        Files { settings: gguf::settings(&metadata), metadata: Some(metadata), ..Files::default() }
     }
 
     pub(crate) fn parse(&self) -> Result<Tokenizer> {

@@ -187,7 +187,7 @@ fn a_setting_that_cannot_be_honoured_is_named() {
     for (key, value, message) in [
         ("model_type", json!("gpt2"), "model_type: expected one of llama, qwen2, internlm2, "),
         ("architectures", json!(["LlamaForQuestionAnswering"]), "LlamaForQuestionAnswering"),
-        ("rope_scaling", json!({"rope_type": "longrope"}), "rope_scaling.rope_type"),
+        ("rope_scaling", json!({"rope_type": "proportional"}), "rope_scaling.rope_type"),
         ("rope_scaling", json!({"type": "linear"}), "rope_scaling.factor"),
         ("partial_rotary_factor", json!(0.5), "partial_rotary_factor"),
         ("quantization_config", json!({"bits": 4}), "quantization_config"),

@@ -1,7 +1,9 @@
 //! Hugging Face checkpoints, which these tests build for themselves.
 
 mod decoder;
+mod families;
 mod formula;
+mod gguf;
 mod hub;
 mod sentences;
 mod text;

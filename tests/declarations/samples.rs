@@ -16,7 +16,8 @@ const PARAMS: &str = "
     %bias: tensor<h x m x n x f64>, %present: tensor<2 x p x i1>,
     %bytes: tensor<b x m x n x ui8>, %row_zeros: tensor<m x 1 x ui8>, %signed: tensor<n x p x i8>, %zeros: tensor<p x i8>,
     %floats: tensor<b x m x n x f32>, %scales: tensor<p x f32>,
-    %deep: tensor<m x 32 x f32>, %blocks: tensor<32 x p x ui8>, %block_scales: tensor<2 x p x f32>";
+    %deep: tensor<m x 32 x f32>, %blocks: tensor<32 x p x ui8>, %block_scales: tensor<2 x p x f32>,
+    %encoded: tensor<p x 18 x ui8>";
 
 /// Only an op with several results names them.
 const USES: &str = r#"
@@ -74,7 +75,9 @@ const USES: &str = r#"
     quant.dequantize %bytes, %row, %row_zeros
     quant.int_matmul %bytes, %row_zeros, %signed, %zeros
     quant.weight_matmul %floats, %signed, %scales, %scales
-    quant.weight_matmul %deep, %blocks, %block_scales, %scales {block = 16}"#;
+    quant.weight_matmul %deep, %blocks, %block_scales, %scales {block = 16}
+    quant.decode %encoded {format = "q4_0"}
+    quant.block_matmul %deep, %encoded {format = "q4_0"}"#;
 
 /// One function whose ops read only its parameters.
 pub(crate) fn samples() -> Function {

@@ -102,7 +102,7 @@ impl Rope {
         let width = (head_width as f64 * holder.positive(PARTIAL, 1.0)?) as usize;
         if width != head_width && !family.has(PARTIAL) {
             return Err(holder.refuse(PARTIAL, "1"));
-        } else if width % 2 != 0 || !(2..=head_width).contains(&width) {
+        } else if !width.is_multiple_of(2) || !(2..=head_width).contains(&width) {
             return Err(holder.refuse(PARTIAL, format!("a share of {head_width} that is an even number")));
         }
         let (base, positions) =

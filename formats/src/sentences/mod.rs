@@ -12,7 +12,7 @@ use std::sync::Arc;
 use eggfuse_ir::{Diagnostic, Elem, Function, Module, Result, WeightSource};
 
 use crate::checkpoint::{
-    self, Architecture, CONFIG, Checkpoint, Head, INDEX, TOKENIZER_FILES, WEIGHTS, WORD_LIST,
+    self, Architecture, CONFIG, Checkpoint, Head, INDEX, Settings, TOKENIZER_FILES, WEIGHTS, WORD_LIST,
 };
 use crate::onnx;
 pub use head::PROMPT_LENGTH;
@@ -36,13 +36,31 @@ pub struct TextModel {
     pub recipe: Recipe,
     /// The most tokens that the backbone takes, if that is known.
     pub context: Option<usize>,
+    /// That of a GGUF file, which holds its tokenizer.
+    pub metadata: Option<Arc<Settings>>,
     /// The files that it is read from, of which some may not exist.
     pub files: Vec<PathBuf>,
 }
 
 impl TextModel {
-    /// `path` is the model's folder, or an ONNX file in it or one level below.
+    /// `path` is the model's folder, an ONNX file in it or one level below, or a GGUF file.
     pub fn open(path: &Path, task: Task) -> Result<TextModel> {
+        let mut model = if checkpoint::is_gguf(path) {
+            let checkpoint = Checkpoint::open(path)?;
+            let recipe = Recipe::of_gguf(path, checkpoint.metadata.as_ref().expect("a GGUF file has it"))?;
+            TextModel::from_checkpoint(&checkpoint, recipe, task)?
+        } else {
+            TextModel::from_folder(path, task)?
+        };
+        let function = &mut model.module.functions[0];
+        match task {
+            Task::Embed => head::pool(function, &model.recipe)?,
+            Task::Rerank => head::score(function, &model.recipe)?,
+        }
+        Ok(model)
+    }
+
+    fn from_folder(path: &Path, task: Task) -> Result<TextModel> {
         let has_settings =
             |folder: &&Path| [CONFIG, TOKENIZER_FILES[0]].iter().any(|name| folder.join(name).is_file());
         let folders = || path.ancestors().skip(1).take(2).filter(has_settings);
@@ -54,13 +72,8 @@ impl TextModel {
         let onnx = if path.is_dir() { onnx_file(&recipe.backbone)? } else { Some(path.into()) };
         let mut model = match onnx {
             Some(file) => TextModel::from_onnx(&file, recipe, task)?,
-            None => TextModel::from_checkpoint(recipe, task)?,
+            None => TextModel::from_checkpoint(&Checkpoint::open(&recipe.backbone)?, recipe, task)?,
         };
-        let function = &mut model.module.functions[0];
-        match task {
-            Task::Embed => head::pool(function, &model.recipe)?,
-            Task::Rerank => head::score(function, &model.recipe)?,
-        }
         let own = TOKENIZER_FILES.into_iter().chain([WORD_LIST, CONFIG]);
         model.files.extend(own.map(|name| model.recipe.backbone.join(name)));
         model.files.extend(SETTINGS_FILES.iter().map(|name| root.join(name)));
@@ -68,12 +81,18 @@ impl TextModel {
         Ok(model)
     }
 
-    fn from_checkpoint(recipe: Recipe, task: Task) -> Result<TextModel> {
-        let checkpoint = Checkpoint::open(&recipe.backbone)?;
+    fn from_checkpoint(checkpoint: &Checkpoint, recipe: Recipe, task: Task) -> Result<TextModel> {
         let module =
             checkpoint.on_padded_batch(if task == Task::Embed { Head::None } else { Head::Classifier })?;
         let context = Some(checkpoint.architecture.context());
-        Ok(TextModel { module, weights: checkpoint.weights(), context, files: checkpoint.files(), recipe })
+        Ok(TextModel {
+            module,
+            weights: checkpoint.weights(),
+            context,
+            metadata: checkpoint.metadata.clone(),
+            files: checkpoint.files(),
+            recipe,
+        })
     }
 
     fn from_onnx(file: &Path, recipe: Recipe, task: Task) -> Result<TextModel> {
@@ -88,6 +107,7 @@ impl TextModel {
             module,
             weights: model.weights(),
             context: recipe.positions,
+            metadata: None,
             files: model.files(),
             recipe,
         })

@@ -151,6 +151,32 @@ impl Recipe {
         Ok(recipe)
     }
 
+    /// A file that names its pooling was made for embedding, and its vectors are normalised as llama.cpp's are.
+    pub(super) fn of_gguf(path: &Path, metadata: &Settings) -> Result<Recipe, String> {
+        let key = format!(
+            "{}.pooling_type",
+            metadata.value("general.architecture", None, "a name", Value::as_str)?
+        );
+        let pooling = metadata.value(&key, Some(None), "0 to 3", |kind| {
+            [None, Some(Pooling::Mean), Some(Pooling::First), Some(Pooling::Last)]
+                .get(whole_number(kind)?)
+                .copied()
+        })?;
+        Ok(Recipe {
+            backbone: path.into(),
+            max_tokens: None,
+            lowercases: false,
+            is_conversation: pooling.is_none(),
+            prompts: IndexMap::new(),
+            default_prompt: String::new(),
+            positions: None,
+            poolings: vec![pooling.unwrap_or(Pooling::Last)],
+            pools_prompt: true,
+            steps: Vec::from_iter(pooling.map(|_| Step::Normalize)),
+            activation: Activation::Sigmoid,
+        })
+    }
+
     fn read_pooling(&mut self, file: &Settings) -> Result<(), String> {
         let mut flagged = Vec::new();
         for (pooling, _, flag) in POOLINGS {

@@ -67,6 +67,12 @@ func @weight_matmul(%x: tensor<n x 20 x f32>, %scale: tensor<2 x 3 x f32>, %zero
   return %y
 }
 
+func @block_matmul(%x: tensor<n x 64 x f32>) {
+  %w = prim.constant {value = 21} : tensor<3 x 44 x ui8>
+  %y = quant.block_matmul %x, %w {format = "q5_0"}
+  return %y
+}
+
 func @scored(%q: tensor<2 x n x 8 x f32>, %table: tensor<5 x f32>, %ids: tensor<n x n x i8>, %sink: tensor<2 x 1 x 1 x f32>) {
   %keys = prim.iota {size = n}
   %queries = prim.reshape %keys : tensor<n x 1 x i64>

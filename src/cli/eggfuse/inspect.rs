@@ -1,12 +1,13 @@
 //! `eggfuse inspect`.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::fmt::{Display, Write};
 use std::path::PathBuf;
 
 use clap::Args;
 use eggfuse_dialects::loops::Program;
 use eggfuse_dialects::prim;
+use eggfuse_dialects::quant::{self, BlockFormat};
 use eggfuse_formats::onnx;
 use eggfuse_ir::{Function, Module};
 use indexmap::IndexSet;
@@ -113,11 +114,19 @@ impl Report {
 
 /// The elements of the weights that `function` refers to.
 fn parameter_count(function: &Function) -> u64 {
-    let weights = function.all_ops().filter(|op| op.is(&prim::WEIGHT)).map(|op| {
-        let ty = function.ty(op.result());
-        (prim::weight_ref(&op.attrs, ty), ty.elem().bytes())
-    });
-    weights.collect::<HashSet<_>>().iter().map(|(weight, bytes)| (weight.length / bytes) as u64).sum()
+    let mut counts = HashMap::new();
+    for op in function.all_ops().filter(|op| op.is(&prim::WEIGHT) || op.is(&quant::DECODE)) {
+        // Blocks are decoded after the ops that pick their rows, and then count as what they stand for.
+        let mut sources = std::iter::successors(Some(op), |op| function.producer(*op.operands.first()?));
+        let Some(stored) = sources.find(|op| op.is(&prim::WEIGHT)) else { continue };
+        let (ty, format) =
+            (function.ty(stored.result()), op.is(&quant::DECODE).then(|| BlockFormat::of(&op.attrs)));
+        let weight = prim::weight_ref(&stored.attrs, ty);
+        let count = format
+            .map_or(weight.length / ty.elem().bytes(), |format| weight.length / format.bytes * format.size);
+        counts.insert(weight, count as u64);
+    }
+    counts.values().sum()
 }
 
 /// `22,565,376`.

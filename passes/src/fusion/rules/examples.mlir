@@ -878,6 +878,14 @@ func.func @weight_matmul(%x: tensor<$A x 3 x f32>) {
   return %y
 }
 
+func.func @block_matmul(%x: tensor<$A x 32 x f32>) {
+  %w = prim.constant {value = [0, 44, 1, 35, 69, 103, 137, 171, 205, 239, 16, 50, 84, 118, 152, 186, 220, 254]} : tensor<1 x 18 x ui8>
+  %rows = quant.decode %w {format = "q4_0"}
+  %right = prim.transpose %rows {perm = [1, 0]}
+  %y = prim.matmul %x, %right
+  return %y
+}
+
 func.func @attention__capped_with_a_sink(%q: tensor<$A x $B x $T>, %keys: tensor<$B x 4 x $T>, %v: tensor<4 x $D x $T>, %sink: tensor<$A x 1 x $T>) {
   %cap = prim.constant {value = 3.0} : tensor<$T>
   %products = prim.matmul %q, %keys
