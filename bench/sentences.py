@@ -20,8 +20,9 @@ from pathlib import Path
 from pydoc_data.topics import topics
 from typing import Any
 
-import numpy as np
 import offline  # noqa: F401
+
+import numpy as np
 from numpy.typing import NDArray
 
 QUERY = "When is an object's finaliser called?"

@@ -122,7 +122,7 @@ pub(crate) fn is_onnx(path: &Path) -> bool {
 pub(crate) enum Purpose {
     Running,
     #[cfg_attr(
-        not(feature = "tokenizer"),
+        not(any(feature = "tokenizer", feature = "hub")),
         expect(dead_code, reason = "only an embedder or a reranker has it")
     )]
     Texts,

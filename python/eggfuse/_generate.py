@@ -47,7 +47,7 @@ class SamplingArguments(TypedDict, total=False):
 
 
 class Generator:
-    """A loaded checkpoint: a folder, a GGUF file or an `hf:` name. 0 threads is one for each physical core."""
+    """A loaded model: a folder, a GGUF file or an `hf:` name. 0 threads is one for each physical core."""
 
     def __init__(
         self,

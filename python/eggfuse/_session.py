@@ -39,10 +39,10 @@ def _describe(ports: list[_native.Port]) -> list[NodeArg]:
 class InferenceSession:
     """A compiled model. Any number of threads may run it at once, and it pickles with its weights.
 
-    `path_or_bytes` is an `.onnx` file or its contents, a checkpoint's folder, IR text, or an `hf:` name.
-    The other arguments are ONNX Runtime's, apart from three. With `precision="bf16"` or `"int8"`, products with
-    weights may round their operands. `rules` is a rule file, as a path or as text, or a list of them.
-    With `skip_padding`, outputs get zeros at the tokens that the attention mask hides, which saves their time.
+    `path_or_bytes` is an `.onnx` file or its contents, a checkpoint, IR text, or an `hf:` name.
+    The other arguments are ONNX Runtime's, apart from three. With `precision="bf16"` or `"int8"`, products
+    with weights may round their operands. `rules` is a rule file, as a path or as text, or a list of them.
+    With `skip_padding`, outputs get zeros at the tokens that the attention mask hides, which saves time.
     """
 
     def __init__(

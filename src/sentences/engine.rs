@@ -36,7 +36,6 @@ pub(crate) struct Request<'a> {
 pub(crate) struct Outcome {
     pub values: Vec<f32>,
     /// The positions of the texts that were too long.
-    #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only the command line notes them"))]
     pub cut: Vec<usize>,
 }
 
