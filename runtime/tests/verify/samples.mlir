@@ -67,8 +67,8 @@ func @weight_matmul(%x: tensor<n x 20 x f32>, %scale: tensor<2 x 3 x f32>, %zero
   return %y
 }
 
-func @block_matmul(%x: tensor<n x 64 x f32>) {
-  %w = prim.constant {value = 21} : tensor<3 x 44 x ui8>
+func @block_matmul(%x: tensor<n x 32 x f32>) {
+  %w = prim.constant {value = [0, 44, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20]} : tensor<1 x 22 x ui8>
   %y = quant.block_matmul %x, %w {format = "q5_0"}
   return %y
 }

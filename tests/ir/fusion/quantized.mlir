@@ -60,3 +60,13 @@ func.func @table(%ids: tensor<n x i64>) {
   %y = prim.gather %table, %ids {axis = 0}
   return %y
 }
+
+// One matrix of blocks is both a table and a product's weights.
+func.func @blocks(%ids: tensor<n x i64>) {
+  %bytes = prim.constant {value = 44} : tensor<3 x 36 x ui8>
+  %rows = quant.decode %bytes {format = "q4_0"}
+  %x = prim.gather %rows, %ids {axis = 0}
+  %right = prim.transpose %rows {perm = [1, 0]}
+  %y = prim.matmul %x, %right
+  return %y
+}
