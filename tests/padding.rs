@@ -221,7 +221,7 @@ fn explanation(text: &str, flags: &[&str]) -> String {
 
 #[test]
 fn random_transformers_agree_with_the_reference() {
-    let count = std::env::var("EGGFUSE_PADDED_GRAPHS").map_or(60, |count| count.parse().unwrap());
+    let count = std::env::var("EGGFUSE_PADDED_GRAPHS").map_or(90, |count| count.parse().unwrap());
     for seed in 0..count {
         let mut random = SmallRng::seed_from_u64(seed);
         let sizes = *[[3, 7], [1, 30], [4, 37], [8, 8], [2, 4]].choose(&mut random).unwrap();

@@ -46,8 +46,15 @@ impl Live<'_, '_> {
         for (input, tokens) in &plan.inputs {
             read = self.extreme(*input, tokens).and_then(|flags| self.b.binary(Binary::Or, read, flags))?;
         }
-        attentions.iter().try_fold(read, |live, (op, rows)| {
-            self.blind(op, rows, read).and_then(|flags| self.b.binary(Binary::Or, live, flags))
+        let mut attentions = Vec::from_iter(attentions.into_iter().map(|(op, rows)| (op, rows, Some(read))));
+        for (result, rows) in &plan.whole_attentions {
+            let op = self.b.function.producer(*result).expect("an attention is an op").clone();
+            if attentions.iter().all(|(known, own, _)| (&known.attrs, *own) != (&op.attrs, rows)) {
+                attentions.push((op, rows, None));
+            }
+        }
+        attentions.iter().try_fold(read, |live, (op, rows, read)| {
+            self.blind(op, rows, *read).and_then(|flags| self.b.binary(Binary::Or, live, flags))
         })
     }
 
@@ -117,7 +124,8 @@ impl Live<'_, '_> {
     }
 
     /// For each sequence, whether one of the `live` queries sees no key, or any query gives NaN for that reason.
-    fn blind(&mut self, op: &Operation, rows: &Rows, live: Value) -> Result<Value> {
+    /// Without `live` the attention has all its keys, and only the NaN matters.
+    fn blind(&mut self, op: &Operation, rows: &Rows, live: Option<Value>) -> Result<Value> {
         let Rows::Attended { mask, keys, are_packed } = rows else {
             unreachable!("only attentions are asked")
         };
@@ -135,8 +143,9 @@ impl Live<'_, '_> {
             b.binary(Binary::Lt, least, best).and_then(|is_above| b.not(is_above))
         };
         let (mut is_blind, is_nan) = (is_not_above(SEEN)?, is_not_above(f64::NEG_INFINITY)?);
-        if *are_packed {
-            is_blind = b.binary(Binary::And, is_blind, live)?;
+        if *are_packed || live.is_none() {
+            let asked = live.map_or_else(|| b.scalar(Elem::Bool, false), Ok)?;
+            is_blind = b.binary(Binary::And, is_blind, asked)?;
         }
         if attention.zero_rows.is_none() && !attention.sink {
             is_blind = b.binary(Binary::Or, is_blind, is_nan)?;

@@ -37,6 +37,8 @@ pub(super) struct Plan {
     pub fates: IndexMap<Value, Fate>,
     /// The float inputs of which only the live tokens are read.
     pub inputs: IndexSet<(Value, Tokens)>,
+    /// The masked attentions that read every key, by their results. A NaN of theirs may still reach the padding.
+    pub whole_attentions: Vec<(Value, Rows)>,
     /// Whether an input may hide keys among these tokens.
     pub has_masked_attention: bool,
     /// How many products are packed, and how many each keeper stops from being.
@@ -82,6 +84,10 @@ impl Plan {
                     _ => Need::All(keeper),
                 };
                 needs.insert(operand, need);
+            }
+            if !matches!(fate, Some(Fate::Reads(_))) {
+                plan.whole_attentions
+                    .extend(search.attention(op, None).map(|reader| (op.result(), reader.rows)));
             }
             plan.fates.extend(fate.map(|fate| (op.result(), fate)));
         }

@@ -41,7 +41,15 @@ impl Search<'_> {
         let is_weighing =
             op.is(Binary::Mul.kind()) || (op.kind.has(Trait::Contraction) && op.operands.len() == 2);
         let reader = match op.kind {
-            _ if self.masks.contains_key(&op.result()) => return self.attention(op, needed),
+            _ if self.masks.contains_key(&op.result()) => {
+                // With every query needed, the padding is still computed, and what its keys cost does not pay for a copy.
+                let has_few_queries =
+                    self.function.ty(op.result()).shape().iter().nth_back(1) != Some(&self.space.length);
+                let pays = |reader: &Reader| {
+                    has_few_queries || matches!(reader.rows, Rows::Attended { are_packed: true, .. })
+                };
+                return self.attention(op, needed).filter(pays);
+            }
             _ if is_weighing => self.masked(op, [0, 1], true).or_else(|| self.masked(op, [1, 0], true)),
             kind if kind == &prim::SELECT => {
                 self.masked(op, [0, 1], true).or_else(|| self.masked(op, [0, 2], false))
@@ -93,7 +101,8 @@ impl Search<'_> {
         Some(Reader { rows, operands: vec![(0, tokens)] })
     }
 
-    fn attention(&self, op: &Operation, needed: Option<&Tokens>) -> Option<Reader> {
+    pub(super) fn attention(&self, op: &Operation, needed: Option<&Tokens>) -> Option<Reader> {
+        let &mask = self.masks.get(op.results.first()?)?;
         let result = self.function.ty(op.result()).shape();
         let rows = result.len() - 2;
         let keys = self.space.along(&self.shape(op, 1)[..=rows], rows)?;
@@ -105,9 +114,7 @@ impl Search<'_> {
         };
         let (queries, values) = (alike(self.shape(op, 0))?, alike(self.shape(op, 2))?);
         let are_packed = needed == Some(&queries) && result[..rows] == self.shape(op, 0)[..rows];
-        // With every query needed, the padding is still computed, and what its keys cost does not pay for a copy.
-        (are_packed || result[rows] != self.space.length).then_some(())?;
-        let rows = Rows::Attended { mask: self.masks[&op.result()], keys: keys.clone(), are_packed };
+        let rows = Rows::Attended { mask, keys: keys.clone(), are_packed };
         let operands = [(1, keys), (2, values)].into_iter().chain(are_packed.then_some((0, queries)));
         Some(Reader { rows, operands: operands.collect() })
     }
