@@ -25,7 +25,9 @@ use snapshot::{Snapshot, Supply, cannot_get, not_cached};
 /// The place in the cache of `OWNER/NAME[@REVISION][/FILE]`, with all that it needs downloaded.
 pub(crate) fn fetch(name: &str, purpose: Purpose) -> Result<PathBuf> {
     let name = &Name::parse(name).ok_or_else(|| {
-        let message = format!("expected hf:OWNER/NAME or hf:OWNER/NAME/FILE.onnx, found \"hf:{name}\"");
+        let message = format!(
+            "expected hf:OWNER/NAME or hf:OWNER/NAME/FILE, for an .onnx or .gguf file, found \"hf:{name}\""
+        );
         Error::new(ErrorKind::Model, message)
     })?;
     let (revision, first_file) = (&*name.revision, name.file.unwrap_or(CONFIG));

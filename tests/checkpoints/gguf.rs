@@ -94,6 +94,12 @@ impl Gguf {
     }
 }
 
+/// The two parts of a tiny model.
+pub(super) fn split_file() -> [Vec<u8>; 2] {
+    let gguf = Gguf::of(&Tiny::new(json!({})), json!({"split.count": 2}));
+    [gguf.bytes(&gguf.tensors[..9]), gguf.bytes(&gguf.tensors[9..])]
+}
+
 #[test]
 fn a_file_gives_the_logits_of_its_checkpoint_whole_or_split() {
     let tiny = Tiny::new(json!({"attention_bias": true, "rope_scaling": {"type": "linear", "factor": 2}}));

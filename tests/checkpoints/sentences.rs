@@ -164,6 +164,7 @@ fn a_file_as_people_save_it_gives_a_vector_for_each_line() {
     embed(&[&b"a\n".repeat(700)[..], b"caf\xe9\n"].concat())
         .fails(1, "standard input:701: expected text in UTF-8");
     assert_eq!((std::fs::read(&out).unwrap(), files()), (before, count));
+    assert!(embed(b"a\rb\r").stderr.contains("standard input:1: a carriage return"));
 
     let words = folder.path().join("vocab.txt");
     run(EGGFUSE, &["embed", shown(&folder), "-o", words.to_str().unwrap()], "a")

@@ -21,6 +21,8 @@ pub(super) struct Lines {
     /// Drawn only on a terminal.
     progress: ProgressBar,
     count: usize,
+    /// The first line with a carriage return inside it, which may have been meant to end it.
+    first_return: Option<usize>,
 }
 
 impl Lines {
@@ -48,6 +50,7 @@ impl Lines {
             reader,
             progress: progress.with_style(style).with_finish(ProgressFinish::AndClear),
             count: 0,
+            first_return: None,
         })
     }
 
@@ -72,6 +75,12 @@ impl Lines {
             self.progress.inc(bytes as u64);
         }
         self.progress.finish_and_clear();
+        if let Some(line) = self.first_return {
+            output::note(format_args!(
+                "warning: {}:{line}: a carriage return without a line feed does not end a line",
+                self.name
+            ));
+        }
         if let Some(first) = first_cut {
             let which = if cut == 1 {
                 format!("line {first} was")
@@ -102,6 +111,7 @@ impl Lines {
             if self.count == 1 && line.starts_with('\u{feff}') {
                 line.remove(0);
             }
+            self.first_return = self.first_return.or(line.contains('\r').then_some(self.count));
             part.push(line);
         }
         Ok((part, bytes))

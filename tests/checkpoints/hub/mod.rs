@@ -92,6 +92,16 @@ fn an_onnx_file_brings_its_external_data() {
 }
 
 #[test]
+fn a_part_of_a_gguf_file_brings_the_others() {
+    let names = [1, 2].map(|part| format!("q/m-0000{part}-of-00002.gguf"));
+    let hub = Hub::start(names.into_iter().zip(super::gguf::split_file()).collect());
+    for environment in [&[], OFFLINE] {
+        let report = hub.inspect("hf:owner/tiny/q/m-00001-of-00002.gguf", environment).success();
+        assert!(report.contains("2 attention"), "{report}");
+    }
+}
+
+#[test]
 fn a_revision_may_have_slashes() {
     let hub = tiny_hub();
     hub.state().files.insert("onnx/model.onnx".into(), onnx_with_external_data("model.data"));
