@@ -22,6 +22,7 @@ pub(crate) struct Compiler {
     backend: Backend,
     passes: Vec<Pass>,
     padding: Padding,
+    pairs_windows: bool,
     machine: Arc<Machine>,
     weights: Arc<dyn WeightSource>,
     spares: Arc<Spares>,
@@ -59,6 +60,7 @@ impl Compiler {
             backend: options.backend,
             passes: pipeline::fuse(options.fusion_options()?),
             padding: options.padding(),
+            pairs_windows: options.pairs_windows(),
             machine,
             weights,
             spares: Arc::default(),
@@ -89,8 +91,11 @@ impl Compiler {
         } else {
             let (program, fusions, warning) =
                 self.machine.hold_during(&tables(function), &*self.weights, || {
-                    let (function, fusions, warning) =
+                    let (mut function, fusions, warning) =
                         prepare(if was_loops { &[] } else { &self.passes }, self.padding)?;
+                    if self.pairs_windows {
+                        eggfuse_passes::pair_windows(&mut function)?;
+                    }
                     self.lower(&function).map(|program| (program, fusions, warning))
                 })?;
             (Code::Loops(Box::new(self.load(program)?)), fusions, warning)

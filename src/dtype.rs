@@ -28,7 +28,8 @@ macro_rules! dtypes {
         }
 
         impl DType {
-            pub(crate) fn of(elem: Elem) -> DType {
+            #[doc(hidden)]
+    pub fn of(elem: Elem) -> DType {
                 match elem { $(Elem::$name => DType::$name,)* }
             }
 

@@ -23,6 +23,11 @@ impl Fusions {
     }
 
     #[cfg(feature = "cli")]
+    pub(crate) fn counts(&self) -> impl Iterator<Item = (&'static str, usize)> {
+        self.0.iter().map(|(&name, &count)| (name, count))
+    }
+
+    #[cfg(feature = "cli")]
     pub(crate) fn has_blocks(&self) -> bool {
         self.0.contains_key(quant::BLOCK_MATMUL.short_name())
     }

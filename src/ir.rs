@@ -54,7 +54,7 @@ impl Module {
     pub fn load(path: impl AsRef<Path>) -> Result<Module> {
         shielded(|| {
             let path = &load::locate(path.as_ref())?;
-            if load::is_onnx(path) {
+            if onnx::is_model(path) {
                 let (model, source) = load::named_onnx(path)?;
                 return Module::import(model, source);
             }
@@ -107,6 +107,7 @@ impl Module {
                 let _ = sender.send(pipeline::warning(&function.name, &report));
             }),
             padding: options.padding().pass(move |_, (_, warning)| drop(of_padding.send(warning))),
+            pairs_windows: options.pairs_windows(),
         };
         let passes = pipeline::parse(pipeline, &configured)?;
         self.loaded.module = transformed(&self.loaded, &passes)?;

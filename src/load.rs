@@ -74,7 +74,7 @@ impl NamedText {
 
     pub(crate) fn decode(name: String, bytes: Vec<u8>) -> Result<NamedText> {
         let expected =
-            "IR text in UTF-8, found other bytes; an ONNX model is read from a file whose name ends in .onnx";
+            "IR text in UTF-8, found other bytes; an ONNX model is read from a regular file, whole";
         NamedText::decode_as(name, bytes, expected)
     }
 
@@ -110,11 +110,6 @@ impl NamedText {
         self.files = self.files.with(weight_files);
         Ok(Loaded { module, source: self, weights: Arc::new(WeightFiles::new()) })
     }
-}
-
-/// Whether `path` names an ONNX file rather than IR text.
-pub(crate) fn is_onnx(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx"))
 }
 
 /// What a model is wanted for, which decides the files that it needs.
@@ -157,7 +152,7 @@ pub(crate) fn model(path: &Path) -> Result<Loaded> {
         let source = NamedText { files, ..NamedText::named(path.display()) };
         return Ok(Loaded { module, source, weights: checkpoint.weights() });
     }
-    if !is_onnx(path) {
+    if !onnx::is_model(path) {
         return NamedText::read(path)?.parse(Some(path));
     }
     let (model, source) = named_onnx(path)?;

@@ -44,7 +44,7 @@ pub struct Model {
 }
 
 impl Model {
-    /// Loads an `.onnx` file, a Hugging Face checkpoint's folder, or IR text from any other file. With
+    /// Loads an ONNX file of any name, a Hugging Face checkpoint's folder, or IR text from any other file. With
     /// the feature `hub`, `hf:OWNER/NAME` and `hf:OWNER/NAME/FILE.onnx` download a model first.
     pub fn load(path: impl AsRef<Path>) -> Result<Model> {
         Model::load_with(path, &Options::new())
@@ -54,7 +54,7 @@ impl Model {
     pub fn load_with(path: impl AsRef<Path>, options: &Options) -> Result<Model> {
         shielded(|| {
             let path = &load::locate(path.as_ref())?;
-            if load::is_onnx(path) {
+            if onnx::is_model(path) {
                 let (model, source) = load::named_onnx(path)?;
                 return Model::from_onnx(model, source, options);
             }
@@ -141,6 +141,12 @@ impl Model {
     /// What [`Model::run`] gives, in order.
     pub fn outputs(&self) -> &[TensorInfo] {
         &self.outputs
+    }
+
+    /// For the Python package, and no part of the API.
+    #[doc(hidden)]
+    pub fn onnx(&self) -> Option<&onnx::Model> {
+        self.variants.as_ref().map(|variants| &variants.model)
     }
 
     /// What there is to say of the options that it was loaded with, such as that one has no effect on it.

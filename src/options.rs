@@ -80,6 +80,12 @@ impl Options {
         Options { skips_padding, ..self }
     }
 
+    /// The sums that paired windows multiply would lose more to rounded operands than they save.
+    pub(crate) fn pairs_windows(&self) -> bool {
+        let switch = self.fusions.iter().rfind(|(name, _)| matches!(&**name, ALL | PRODUCTS));
+        switch.is_none_or(|&(_, is_on)| is_on) && matches!(self.precision, None | Some(Precision::F32))
+    }
+
     pub(crate) fn padding(&self) -> Padding {
         let switch = self.fusions.iter().rfind(|(name, _)| matches!(&**name, ALL | PADDING));
         Padding { is_kept: switch.is_some_and(|(_, is_on)| !is_on), is_zeroed: self.skips_padding }
@@ -145,7 +151,8 @@ impl Options {
 
     pub(crate) fn fusion_options(&self) -> Result<FusionOptions> {
         let mut options = FusionOptions { sizes: self.sizes.clone(), ..self.with_every_fusion() };
-        let fused = nn::DIALECT.ops().filter(|&op| op != &nn::PACKED_ATTENTION);
+        let fused =
+            nn::DIALECT.ops().filter(|op| ![&nn::PACKED_ATTENTION, &nn::CONV, &nn::MAX_POOL].contains(op));
         let known: Vec<OpKind> = fused.chain(quant::PRODUCTS).chain(options.declared_ops()).collect();
         for (name, is_on) in &self.fusions {
             let ops = match &**name {

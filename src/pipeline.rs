@@ -16,6 +16,8 @@ const CSE: Entry = ("cse", "Merge ops that compute the same value", passes::cse)
 const DCE: Entry = ("dce", "Remove ops whose results are unused", passes::dce);
 const EINSUM: Entry = ("einsum-to-matmul", "Spell each einsum with matmuls", passes::einsum_to_matmul);
 const SLICES: Entry = ("move-slices", "Compute only the slice of a value that is read", passes::move_slices);
+const WINDOWS: Entry =
+    ("pair-windows", "Compute convolutions with fewer products, as Winograd does", passes::pair_windows);
 
 pub(crate) const FUSION: &str = "saturate";
 pub(crate) const PADDING: &str = "drop-padding";
@@ -24,11 +26,17 @@ pub(crate) const PADDING: &str = "drop-padding";
 pub(crate) struct Configured {
     pub fusion: Pass,
     pub padding: Pass,
+    /// Whether `lower` includes `pair-windows`.
+    pub pairs_windows: bool,
 }
 
 impl Default for Configured {
     fn default() -> Configured {
-        Configured { fusion: fusion(FusionOptions::default()), padding: Padding::default().pass(|_, _| ()) }
+        Configured {
+            fusion: fusion(FusionOptions::default()),
+            padding: Padding::default().pass(|_, _| ()),
+            pairs_windows: true,
+        }
     }
 }
 
@@ -91,9 +99,13 @@ pub(crate) const PIPELINES: &[Pipeline] = &[
 ];
 
 /// Every pass that can be asked for by name.
-pub(crate) fn all(Configured { fusion, padding }: &Configured) -> Vec<Pass> {
-    [list(&[CANONICALIZE, FOLD, CSE, DCE, EINSUM, SLICES]), vec![fusion.clone(), padding.clone()], lowering()]
-        .concat()
+pub(crate) fn all(Configured { fusion, padding, .. }: &Configured) -> Vec<Pass> {
+    [
+        list(&[CANONICALIZE, FOLD, CSE, DCE, EINSUM, SLICES, WINDOWS]),
+        vec![fusion.clone(), padding.clone()],
+        lowering(),
+    ]
+    .concat()
 }
 
 /// The pass that finds fusions.
@@ -129,7 +141,8 @@ fn around(fusion: &Pass) -> Vec<Pass> {
 }
 
 pub(crate) fn lower(configured: &Configured) -> Vec<Pass> {
-    [list(&[EINSUM]), vec![configured.padding.clone()], lowering()].concat()
+    let windows = list(configured.pairs_windows.then_some(WINDOWS).as_slice());
+    [list(&[EINSUM]), vec![configured.padding.clone()], windows, lowering()].concat()
 }
 
 /// The conversion and the loop passes. They tune for a typical CPU, so that printed IR is the same on every one.

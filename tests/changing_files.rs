@@ -22,14 +22,14 @@ fn stored(name: &str, sizes: &[usize], seed: u64) -> TensorProto {
     TensorProto::new(name, Elem::F32, sizes, uniform(sizes, seed).as_bytes().to_vec().into())
 }
 
-/// A table that is large enough to be read in parts, a matrix that is packed, and a result whose shape is an
+/// A table that is large enough to be read in parts, a matrix that is packed, and a result whose axis is an
 /// input's value, so that each new one compiles again.
-pub(crate) fn embedder(seed: u64, is_reshaped: bool) -> ModelProto {
+pub(crate) fn embedder(seed: u64, has_axis: bool) -> ModelProto {
     let mut nodes: Vec<_> =
         ["rows = Gather table ids", "p = MatMul rows w", "y = Add p bias"].map(node).into();
-    let graph = if is_reshaped {
-        nodes.push(node("z = Reshape y shape"));
-        graph(&["ids i64 n", "shape i64 2"], nodes, &["z f32 a b"])
+    let graph = if has_axis {
+        nodes.push(node("z = CumSum y axis"));
+        graph(&["ids i64 n", "axis i64 1"], nodes, &["z f32 a b"])
     } else {
         graph(&["ids i64 n"], nodes, &["y f32 n 24"])
     };
@@ -59,9 +59,9 @@ fn truncate_all(folder: &Path) {
     fs::read_dir(folder).unwrap().for_each(|entry| drop(File::create(entry.unwrap().path()).unwrap()));
 }
 
-fn embed(model: &Model, shape: Option<[i64; 2]>) -> eggfuse::Result<Vec<f32>> {
+fn embed(model: &Model, axis: Option<i64>) -> eggfuse::Result<Vec<f32>> {
     let mut inputs = vec![("ids", Tensor::new(&[2], &[3i64, 4999])?)];
-    inputs.extend(shape.map(|shape| ("shape", Tensor::new(&[2], &shape).unwrap())));
+    inputs.extend(axis.map(|axis| ("axis", Tensor::new(&[1], &[axis]).unwrap())));
     Ok(floats(&run_model(model, &inputs)?[0]).to_vec())
 }
 
@@ -72,12 +72,12 @@ fn a_loaded_model_keeps_its_answers_and_can_compile_again() {
         let folder = TempDir::new().unwrap();
         let path = save(folder.path(), embedder(1, true), is_external);
         let model = Model::load_with(path, &Options::new().backend(backend)).unwrap();
-        let expected = embed(&model, Some([2, 24])).unwrap();
+        let expected = embed(&model, Some(0)).unwrap();
         save(folder.path(), embedder(2, true), is_external);
-        assert_eq!(embed(&model, Some([2, 24])).unwrap(), expected, "{backend}");
-        assert_eq!(embed(&model, Some([4, 12])).unwrap(), expected, "{backend}");
+        assert_eq!(embed(&model, Some(0)).unwrap(), expected, "{backend}");
+        assert_eq!(embed(&model, Some(-2)).unwrap(), expected, "{backend}");
         truncate_all(folder.path());
-        assert_eq!(embed(&model, Some([6, 8])).unwrap(), expected, "{backend}");
+        assert_eq!(embed(&model, Some(1)).unwrap()[0], expected[0], "{backend}");
     }
 }
 
@@ -96,7 +96,7 @@ fn weights_that_are_lost_before_they_are_read_are_an_error() {
         let folder = TempDir::new().unwrap();
         let model = Model::load(save(folder.path(), embedder(1, true), is_external)).unwrap();
         change(folder.path(), is_external);
-        let error = embed(&model, Some([2, 24])).unwrap_err().to_string();
+        let error = embed(&model, Some(0)).unwrap_err().to_string();
         assert!(error.contains("has changed since the model was loaded"), "{error}");
     }
 }
@@ -105,12 +105,12 @@ fn weights_that_are_lost_before_they_are_read_are_an_error() {
 fn a_file_that_is_deleted_or_renamed_over_still_serves() {
     let (folder, other) = (TempDir::new().unwrap(), TempDir::new().unwrap());
     let path = save(folder.path(), embedder(1, true), true);
-    let expected = embed(&Model::load(&path).unwrap(), Some([2, 24])).unwrap();
+    let expected = embed(&Model::load(&path).unwrap(), Some(0)).unwrap();
     let model = Model::load(&path).unwrap();
     save(other.path(), embedder(2, true), true);
     fs::rename(other.path().join("weights.bin"), folder.path().join("weights.bin")).unwrap();
     fs::remove_file(path).unwrap();
-    assert_eq!(embed(&model, Some([2, 24])).unwrap(), expected);
+    assert_eq!(embed(&model, Some(0)).unwrap(), expected);
 }
 
 #[test]

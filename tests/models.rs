@@ -40,6 +40,30 @@ pub(crate) fn floats(tensor: &Tensor) -> &[f32] {
     tensor.as_slice().unwrap()
 }
 
+/// Checks the interpreter and native code, before and after a trip through loop text, against the reference. Native code
+/// must give the same bits on any number of threads. Returns that text.
+#[track_caller]
+pub(crate) fn assert_back_ends_agree(text: &str, sizes: &[usize]) -> String {
+    let lowered = crate::support::ir_opt(&["--fuse", "--lower"], text).success();
+    let on_threads =
+        |text, threads| Model::from_module(&parse(text), &Options::new().threads(threads)).unwrap();
+    let reference = compile(text, Backend::Reference);
+    let models =
+        [on_threads(text, 1), on_threads(text, 3), on_threads(&lowered, 2), compile(text, Backend::Interp)];
+    for &size in sizes {
+        let inputs = inputs_for(&reference, size);
+        let results = models.each_ref().map(|model| run_model(model, &inputs).unwrap());
+        for (output, expected) in run_model(&reference, &inputs).unwrap().iter().enumerate() {
+            assert_eq!(results[0][output].as_bytes(), results[1][output].as_bytes(), "{text}");
+            for found in &results {
+                assert_eq!(found[output].shape(), expected.shape(), "{text}");
+                assert_close(floats(&found[output]), floats(expected), text);
+            }
+        }
+    }
+    lowered
+}
+
 #[track_caller]
 pub(crate) fn assert_close(found: &[f32], expected: &[f32], what: &str) {
     assert_eq!(found.len(), expected.len(), "{what}");

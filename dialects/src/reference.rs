@@ -3,11 +3,12 @@
 use std::collections::{HashMap, HashSet};
 
 use eggfuse_ir::{
-    Attrs, Bindings, Builder, Cause, Diagnostic, Eval, Function, Interrupt, Location, NoWeights, OpKind,
-    Operation, RegionId, Result, SYMBOL, Semantics, Tensor, TensorRef, Type, Value, Values, WeightSource,
+    Attrs, Bindings, Builder, Cause, Diagnostic, Elem, Eval, Function, Interrupt, Location, NoWeights,
+    OpKind, Operation, RegionId, Result, SYMBOL, Semantics, Tensor, TensorRef, Type, Value, Values,
+    WeightSource,
 };
 
-use crate::prim;
+use crate::prim::{self, Turns};
 
 /// Evaluates a tensor-level function.
 pub fn run(function: &Function, inputs: &[Tensor], weights: &dyn WeightSource) -> Result<Vec<Tensor>> {
@@ -71,6 +72,18 @@ pub fn evaluate_op(
     }
     let bytes = weights.read(&prim::weight_ref(&op.attrs, &types[0]))?;
     Ok(vec![Tensor::new(types[0].elem(), &types[0].sizes(bindings)?, bytes)?])
+}
+
+/// Evaluates a `prim.loop` of `function` that has no symbols, given the values of its operands and of all it captures.
+pub fn evaluate_loop(
+    function: &Function,
+    op: &Operation,
+    values: HashMap<Value, Tensor>,
+    weights: &dyn WeightSource,
+) -> Result<Vec<Tensor>> {
+    let states = op.operands.iter().map(|operand| values[operand].clone()).collect();
+    let uses = values.keys().map(|&value| (value, 1)).collect();
+    Evaluator { function, bindings: Bindings::default(), weights, values, uses }.repeat(op, states)
 }
 
 struct Evaluator<'a> {
@@ -140,11 +153,39 @@ impl Evaluator<'_> {
         if op.is(&prim::IF) {
             return self.branch(op, &operands);
         }
+        if op.is(&prim::LOOP) {
+            return self.repeat(op, operands);
+        }
         if op.is(&prim::BIND) {
             let (symbol, size) = (SYMBOL.of(&op.attrs), operands[0].get(0));
             return self.function.bind_found(&symbol, size, &mut self.bindings).map(|()| Vec::new());
         }
         evaluate_op(self.function, op, &operands, &self.bindings, self.weights)
+    }
+
+    fn repeat(&mut self, op: &Operation, mut states: Vec<Tensor>) -> Result<Vec<Tensor>> {
+        let (Turns { count, conditional }, body) = (Turns::of(&op.attrs), op.regions[0]);
+        let stacks = self.function.types(&op.results[states.len()..]);
+        let (used, mut rows) = (self.function.uses_within(op), vec![Vec::new(); stacks.len()]);
+        for turn in 0..self.bindings.size(&count)? {
+            Interrupt::CURRENT.check()?;
+            if conditional && !states[0].get(0).is_true() {
+                break;
+            }
+            // Each turn uses the region's values anew.
+            used[op.operands.len()..].iter().for_each(|&value| *self.uses.entry(value).or_default() += 1);
+            let number = Tensor::from_values(Elem::I64, &[], &[turn as i64])?;
+            self.values
+                .extend(self.function[body].args.iter().copied().zip([number].into_iter().chain(states)));
+            states = self.region(body)?;
+            rows.iter_mut()
+                .zip(states.split_off(op.operands.len()))
+                .for_each(|(all, row)| all.extend_from_slice(row.data()));
+        }
+        for (ty, bytes) in stacks.iter().zip(rows) {
+            states.push(Tensor::new(ty.elem(), &ty.sizes(&self.bindings)?, bytes)?);
+        }
+        Ok(states)
     }
 
     fn branch(&mut self, op: &Operation, operands: &[Tensor]) -> Result<Vec<Tensor>> {

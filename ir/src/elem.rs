@@ -196,18 +196,21 @@ impl Scalar {
 }
 
 impl From<f64> for Scalar {
+    #[inline]
     fn from(value: f64) -> Scalar {
         Scalar::Float(value)
     }
 }
 
 impl From<i64> for Scalar {
+    #[inline]
     fn from(value: i64) -> Scalar {
         Scalar::Int(value.into())
     }
 }
 
 impl From<bool> for Scalar {
+    #[inline]
     fn from(value: bool) -> Scalar {
         Scalar::Int(value.into())
     }

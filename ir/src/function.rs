@@ -1,6 +1,6 @@
 //! Modules, functions, and the arenas that hold their operations, values and regions.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
@@ -276,6 +276,14 @@ impl Function {
             }
         }
         self.all_ops().for_each(|op| add(op.kind, declared));
+    }
+
+    /// Those of [`Function::uses_within`] that are defined outside `op`.
+    pub fn captured_by(&self, op: &Operation) -> Values {
+        let regions = op.regions.iter().flat_map(|&region| self.regions_within(region));
+        let defined = |region| self.ops(region).flat_map(|op| &op.results).chain(&self[region].args);
+        let own: HashSet<&Value> = regions.flat_map(defined).collect();
+        self.uses_within(op).into_iter().filter(|value| !own.contains(value)).collect()
     }
 
     /// Each use of a value by `op`, by the ops nested in it and by their yields.

@@ -70,7 +70,9 @@ impl Instance<'_> {
 
     /// Whether it is stored, or is a primitive that can be evaluated ahead of any call once its operands have been.
     pub fn is_foldable(&self) -> bool {
-        (self.kind.has(Trait::Stored) || self.kind.is_primitive()) && !self.is_symbolic()
+        (self.kind.has(Trait::Stored) || self.kind.is_primitive())
+            && !self.kind.has_effects
+            && !self.is_symbolic()
     }
 
     /// How often the body of its loops runs: one loop for each axis of the result, and each that is reduced.

@@ -91,9 +91,20 @@ impl Function {
 
     /// Makes every user of a key of `replaced` take its value instead.
     pub fn replace_uses(&mut self, replaced: &HashMap<Value, Value>) {
-        let swept =
-            self.sweep_region(Function::BODY, 0, &mut replaced.clone(), &mut |_, _| Ok(Rewritten::Keep));
-        swept.expect("keeping an op cannot fail");
+        self.replace_uses_in(Function::BODY, replaced);
+    }
+
+    /// The same within one region.
+    pub fn replace_uses_in(&mut self, region: RegionId, replaced: &HashMap<Value, Value>) {
+        let replace = |value: &mut Value| *value = *replaced.get(value).unwrap_or(value);
+        for region in self.regions_within(region) {
+            self[region].yields.iter_mut().for_each(replace);
+            self[region]
+                .ops
+                .clone()
+                .into_iter()
+                .for_each(|op| self[op].operands.iter_mut().for_each(replace));
+        }
     }
 
     /// Drops every op that has no effect and that nothing depends on.

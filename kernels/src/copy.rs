@@ -2,7 +2,7 @@
 
 use half::{bf16, f16};
 
-use crate::simd::{Element, MAX_LANES, Simd};
+use crate::simd::{Element, Kernel, MAX_LANES, Simd};
 use crate::{FloatType, View};
 
 /// A number in memory that can be read as `f32`.
@@ -74,6 +74,38 @@ impl Target {
                 simd.store_partial(to, self.cols - col, value);
             }
         }
+    }
+}
+
+/// Copies a block of 4-byte elements whose columns are adjacent in memory to one whose rows are.
+pub struct Transposition {
+    from: *const f32,
+    col_stride: isize,
+    to: Target,
+}
+
+impl Transposition {
+    /// Each block comes with the distance between its lines, in elements.
+    ///
+    /// # Safety
+    /// When it runs, `from` is readable, and `to` is writable and apart from it.
+    pub unsafe fn new(
+        from: (*const u8, isize),
+        to: (*mut u8, isize),
+        [rows, cols]: [usize; 2],
+    ) -> Transposition {
+        let to = Target { data: to.0.cast(), row_stride: to.1, rows, cols, padded: false };
+        Transposition { from: from.0.cast(), col_stride: from.1, to }
+    }
+}
+
+impl Kernel for Transposition {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<S: Simd>(self, simd: S) {
+        // SAFETY: the promise made to `new`.
+        unsafe { copy_block(simd, self.from, [1, self.col_stride], self.to) }
     }
 }
 

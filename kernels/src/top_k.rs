@@ -9,7 +9,7 @@ use std::ops::{BitAnd, BitXor, Not, Range};
 
 use crate::simd::{Kernel, Simd};
 use crate::view::AssertSync;
-use crate::{Cpu, Pool, Strides, scratch};
+use crate::{Cpu, Matrices, Pool, scratch};
 
 /// Elements of one row that are ranked at once, and skipped at once if none is good enough.
 const CHUNK: usize = 64;
@@ -30,13 +30,6 @@ pub enum Encoding {
     Float {
         exponent_bits: u32,
     },
-}
-
-/// A `[batch.., columns]` tensor. Its last batch stride is `strides.row`, and `data` needs no alignment.
-#[derive(Clone, Copy, Debug)]
-pub struct Lines {
-    pub data: *mut u8,
-    pub strides: Strides,
 }
 
 /// What to take from what.
@@ -64,16 +57,16 @@ impl Selection<'_> {
         self.length.min(2 * self.k + CHUNK)
     }
 
-    /// Writes the elements to `values`, and their positions to `indices` as i64.
+    /// Writes the elements to `values`, and their positions to `indices` as i64. The last batch axis runs along rows.
     ///
     /// # Safety
     /// `k` is at most `length`. `x` is readable at every index of `[batch.., length]`. The others are writable at
     /// every index of `[batch.., k]`, and overlap nothing.
     pub unsafe fn run(
         &self,
-        x: Lines,
-        values: Lines,
-        indices: Lines,
+        x: Matrices,
+        values: Matrices,
+        indices: Matrices,
         cpu: &Cpu,
         pool: &Pool,
         scratch: &mut [MaybeUninit<u8>],

@@ -40,7 +40,7 @@ impl Strides {
 
     /// The offset of the matrix whose row-major index among the `batch` dimensions is `index`.
     #[inline]
-    pub(crate) fn batch_offset(&self, batch: &[usize], mut index: usize) -> isize {
+    pub fn batch_offset(&self, batch: &[usize], mut index: usize) -> isize {
         let mut offset = 0;
         for (&size, &stride) in batch.iter().zip(&self.batch).rev() {
             if index == 0 {
@@ -103,6 +103,22 @@ impl ByteView {
         // SAFETY: the caller's promise.
         let byte = unsafe { *self.data.wrapping_offset(offset) };
         if self.is_signed { byte.cast_signed().into() } else { byte.into() }
+    }
+}
+
+/// A `[batch.., rows, cols]` tensor, whose type and use a kernel knows.
+#[derive(Clone, Copy, Debug)]
+pub struct Matrices {
+    /// The element whose indices are all 0. It needs no alignment.
+    pub data: *mut u8,
+    pub strides: Strides,
+}
+
+impl Matrices {
+    /// The start of the matrix whose row-major index among the `batch` dimensions is `index`.
+    #[inline]
+    pub(crate) fn matrix<T>(&self, batch: &[usize], index: usize) -> *mut T {
+        self.data.cast::<T>().wrapping_offset(self.strides.batch_offset(batch, index))
     }
 }
 

@@ -16,13 +16,14 @@ enum Function {
     Sigmoid,
     Sin,
     Cos,
+    Atan,
     Pow,
 }
 
 impl Function {
-    const UNARY: [Function; 8] = {
+    const UNARY: [Function; 9] = {
         use Function::*;
-        [Exp, Log, Log1p, Erf, Tanh, Sigmoid, Sin, Cos]
+        [Exp, Log, Log1p, Erf, Tanh, Sigmoid, Sin, Cos, Atan]
     };
 
     /// The exact result, and how many ulp from it are allowed.
@@ -36,6 +37,7 @@ impl Function {
             Function::Sigmoid => (1.0 / (1.0 + (-x).exp()), 5.0),
             Function::Sin => (x.sin(), 3.0),
             Function::Cos => (x.cos(), 3.0),
+            Function::Atan => (x.atan(), 3.0),
             Function::Pow => (x.powf(y), 1.0 + y.abs().min(400.0) / 32.0),
         }
     }
@@ -80,6 +82,7 @@ impl Kernel for Apply<'_> {
                 Function::Sigmoid => math::sigmoid(&simd, x),
                 Function::Sin => math::sin(&simd, x),
                 Function::Cos => math::cos(&simd, x),
+                Function::Atan => math::atan(&simd, x),
                 Function::Pow => math::pow(&simd, x, y),
             };
             results.extend(&simd.to_array(result)[..S::LANES]);

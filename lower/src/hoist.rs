@@ -4,7 +4,7 @@
 
 use std::collections::HashMap;
 
-use eggfuse_dialects::loops::{Buffers, Program, Step, Storage, Work};
+use eggfuse_dialects::loops::{Buffers, Program, Step, Storage, Work, kernels};
 
 use crate::usage::{self, Usages};
 
@@ -47,8 +47,8 @@ fn mark_globals(steps: &[Step], buffers: &mut Buffers, usage: &Usages, is_in_bra
 fn can_fail(work: &Work) -> bool {
     match work {
         Work::Nest(nest) => nest.body.checks_indices(),
-        Work::Kernel(call) => call.def.computes.is_none(),
-        Work::Branch(_) | Work::Bind { .. } => true,
+        Work::Kernel(call) => call.is(&kernels::CALL),
+        _ => true,
     }
 }
 

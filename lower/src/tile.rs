@@ -14,10 +14,23 @@ pub(crate) fn tile_loops(program: &mut Program, target: &Target) {
             if let Work::Nest(nest) = &mut step.work {
                 let axes: Vec<usize> = (0..nest.extents.len()).collect();
                 (nest.body, nest.extents) = access::coalesce(&nest.body, &nest.extents, &axes);
+                if let Some(order) = with_longer_rows(nest) {
+                    (nest.body, nest.extents) = access::coalesce(&nest.body, &nest.extents, &order);
+                }
                 nest.tile = task_points(nest, streamed_bytes(&nest.body, buffers), target);
             }
         }
     });
+}
+
+/// The loops with the last two swapped, if a row is a few elements and there are many. Strided accesses then cost less
+/// than starting each row.
+fn with_longer_rows(nest: &Nest) -> Option<Vec<usize>> {
+    const SHORT: usize = 3;
+    const MANY: usize = 32;
+    let [outer @ .., rows, lanes] = &nest.extents[..] else { return None };
+    let gains = lanes.is_at_most(&SHORT.into()) && Dim::from(MANY).is_at_most(rows) && !nest.body.reduces();
+    gains.then(|| (0..outer.len()).chain([outer.len() + 1, outer.len()]).collect())
 }
 
 /// A store rounds to its buffer's type anyway.

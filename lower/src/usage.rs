@@ -43,12 +43,8 @@ pub(crate) fn writes(work: &Work) -> Vec<BufferId> {
     work.buffers(true)
 }
 
-/// The buffers that a step writes, or that the steps in its arms do.
+/// The buffers that a step writes, or that the steps in it do.
 pub(crate) fn writes_within(work: &Work) -> Vec<BufferId> {
-    match work {
-        Work::Branch(branch) => {
-            branch.arms.iter().flatten().flat_map(|step| writes_within(&step.work)).collect()
-        }
-        _ => writes(work),
-    }
+    let inner = work.blocks().iter().flatten().flat_map(|step| writes_within(&step.work));
+    writes(work).into_iter().chain(inner).collect()
 }

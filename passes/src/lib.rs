@@ -9,6 +9,7 @@ mod fold;
 mod fusion;
 mod in_place;
 mod redundancy;
+mod winograd;
 
 pub use canonicalize::canonicalize;
 pub use demand::{PaddingReport, drop_padding, move_slices, zero_padding};
@@ -16,3 +17,4 @@ pub use einsum::einsum_to_matmul;
 pub use fold::fold_constants;
 pub use fusion::{Drawing, Explanation, FusionOptions, FusionReport, Numerics, Rule, fuse};
 pub use redundancy::{cse, dce};
+pub use winograd::pair_windows;

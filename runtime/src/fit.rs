@@ -109,8 +109,8 @@ impl Plan {
                     needed[touch.buffer] = needed[touch.buffer].max(bytes);
                 }
             }
-            if let (Work::Branch(Branch { condition: Condition::When(when), .. }), Some(arms)) =
-                (&step.work, &step.arms)
+            if let (Work::Branch(Branch { condition: Condition::When(when), .. }), arms) =
+                (&step.work, &step.blocks)
             {
                 let holds =
                     bindings.value(when).map_err(|message| from_sizes(message).or_at(&step.loc))? != 0;

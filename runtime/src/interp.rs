@@ -45,7 +45,7 @@ impl<'a> Interpreter<'a> {
         match work {
             Work::Nest(nest) => self.nest(&nest.body, &nest.extents, &[], &mut Vec::new()),
             Work::Kernel(call) => call.parts().iter().try_for_each(|part| self.kernel(part)),
-            Work::Branch(_) | Work::Bind { .. } => unreachable!("every engine does these alike"),
+            _ => unreachable!("every engine does these alike"),
         }
     }
 

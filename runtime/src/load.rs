@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use cranelift_entity::SecondaryMap;
-use eggfuse_dialects::loops::{self, BufferId, Program, Uses, Verified, Work};
+use eggfuse_dialects::loops::{self, BufferId, Program, Uses, Verified};
 use eggfuse_ir::{Result, WeightSource};
 
 use crate::constants::Constants;
@@ -18,7 +18,7 @@ pub(crate) struct Loaded {
     pub machine: Arc<Machine>,
     /// Its steps have moved to `steps`.
     pub program: Program,
-    /// Every step, a branch before its arms.
+    /// Every step, a branch or a loop before those in it.
     pub steps: Vec<Step>,
     pub stages: Vec<Stage>,
     pub uses: Uses,
@@ -63,17 +63,23 @@ impl Loaded {
     fn flatten(&mut self, steps: Vec<loops::Step>) -> Range<usize> {
         let start = self.steps.len();
         for loops::Step { mut work, loc } in steps {
-            let arms = match &mut work {
-                Work::Branch(branch) => Some(std::mem::take(&mut branch.arms)),
-                _ => None,
-            };
+            let blocks: Vec<_> = work.blocks_mut().iter_mut().map(std::mem::take).collect();
             let touches = work.touches();
             let mut symbols = touches.iter().fold(0, |set, touch| set | self.buffer_symbols[touch.buffer]);
             work.visit_dims(&mut |dim| symbols |= self.symbols.within(dim));
             let (position, runs_at_load) = (self.steps.len(), work.runs_at_load(&self.program.buffers));
             let (packed, code) = (Vec::new(), Code::Interpreted);
-            self.steps.push(Step { work, loc, arms: None, touches, packed, symbols, runs_at_load, code });
-            self.steps[position].arms = arms.map(|arms| arms.map(|arm| self.flatten(arm)));
+            self.steps.push(Step {
+                work,
+                loc,
+                blocks: Vec::new(),
+                touches,
+                packed,
+                symbols,
+                runs_at_load,
+                code,
+            });
+            self.steps[position].blocks = blocks.into_iter().map(|block| self.flatten(block)).collect();
         }
         start..self.steps.len()
     }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Mutex, PoisonError};
 
 use bytes::Bytes;
-use eggfuse_dialects::loops::{Body, BufferId};
+use eggfuse_dialects::loops::{Body, BufferId, Nest};
 use eggfuse_ir::{Elem, Result, WeightRef, WeightSource};
 use eggfuse_kernels::{Cpu, NumberType, OutOfMemory, Packer, Pool, Precision};
 
@@ -30,6 +30,8 @@ pub struct Machine {
     /// Whether the activations that meet a matrix of blocks are rounded to 8 bits, as their formats intend.
     pub(crate) rounds_for_blocks: bool,
     pub pool: Pool,
+    /// For work within one of the pool's tasks.
+    pub(crate) alone: Pool,
     pub(crate) held: HeldWeights,
     compiler: Mutex<Compiler>,
     packing: Mutex<Packing>,
@@ -55,6 +57,7 @@ impl Machine {
             precision,
             rounds_for_blocks: matches!(chosen, None | Some(Precision::Int8)),
             pool: Pool::new(if engine == Engine::Interpreter { 1 } else { threads }),
+            alone: Pool::new(1),
             held: HeldWeights::default(),
             compiler: Mutex::new(Compiler::new(cpu.isa, engine == Engine::Jit)),
             packing: Mutex::new(Packing { packer: Packer::new(precision), known: HashMap::new() }),
@@ -78,6 +81,10 @@ impl Machine {
         self.compiler.lock().unwrap_or_else(PoisonError::into_inner).compile(body, elem)
     }
 
+    pub(crate) fn compile_nest(&self, nest: &Nest, elem: &dyn Fn(BufferId) -> Elem) -> Kernel {
+        self.compiler.lock().unwrap_or_else(PoisonError::into_inner).compile_nest(nest, elem)
+    }
+
     /// A weight's bytes, which are read once and kept for as long as the machine is.
     pub fn hold(&self, weight: &WeightRef, source: &dyn WeightSource) -> Result<Bytes> {
         self.held.hold(weight, source, &self.pool)
@@ -96,7 +103,7 @@ impl Machine {
             return work();
         }
         let read =
-            || weights.iter().try_for_each(|weight| self.held.hold(weight, source, &Pool::new(1)).map(drop));
+            || weights.iter().try_for_each(|weight| self.held.hold(weight, source, &self.alone).map(drop));
         std::thread::scope(|scope| {
             let _ = std::thread::Builder::new().name("eggfuse-reader".into()).spawn_scoped(scope, read);
             work()

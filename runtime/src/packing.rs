@@ -47,6 +47,9 @@ impl MatrixLayout {
         precision: Precision,
     ) -> Vec<Option<MatrixLayout>> {
         let mut layouts = vec![None; touches.len()];
+        if !crate::kernels::reads_packed(call) {
+            return layouts;
+        }
         let mut can_round = precision == Precision::Int8;
         for (index, _) in call.operands().enumerate().filter(|(_, (def, _))| def.role == Role::Packed) {
             layouts[index] = MatrixLayout::of(&touches[index], buffers);

@@ -60,7 +60,7 @@ impl StepProfile {
                     computations.iter().map(|each| size(&each.instance().workload().multiply_adds) as f64);
                 (format!("{} {sizes}{repeats}", first.kind.mnemonic()), 2.0 * multiply_adds.sum::<f64>())
             }
-            Work::Branch(_) | Work::Bind { .. } => unreachable!("only steps that compute are timed"),
+            _ => unreachable!("only steps that compute are timed"),
         };
         let bytes = step.touches.iter().zip(&step.packed).map(|(touch, packed)| {
             let ty = &frame.buffers[touch.buffer].ty;

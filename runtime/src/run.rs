@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::time::Instant;
 
 use cranelift_entity::EntityRef;
-use eggfuse_dialects::loops::{Branch, BufferId, Condition, Program, Storage, Work};
+use eggfuse_dialects::loops::{Branch, BufferId, Condition, Loop, Program, Storage, Work, from_sizes};
 use eggfuse_ir::{Bindings, Cause, Diagnostic, Elem, Interrupt, Result};
 use eggfuse_kernels::AlignedBytes;
 
@@ -13,6 +13,7 @@ use crate::fit::Plan;
 use crate::load::Loaded;
 use crate::memory::{Frame, Memory, expect_memory};
 use crate::profile::StepProfile;
+use crate::step::Step;
 
 /// What a call needs for itself. It is kept for the next one.
 pub(crate) struct Workspace {
@@ -179,7 +180,7 @@ impl Workspace {
     }
 
     /// # Safety
-    /// Every buffer is in place, as [`Step::run`](crate::step::Step::run) asks.
+    /// Every buffer is in place, as [`Step::run`] asks.
     unsafe fn run_steps(
         &self,
         loaded: &Loaded,
@@ -197,15 +198,10 @@ impl Workspace {
             let step = &loaded.steps[position];
             let Some(fitted) = &steps[position] else { continue };
             let fitted = fitted.as_ref().map_err(|error| error.clone().or_at(&step.loc))?;
-            if let (Work::Branch(Branch { condition, .. }), Some(arms)) = (&step.work, &step.arms) {
-                let holds = match condition {
-                    Condition::When(when) => bindings.value(when)? != 0,
-                    // SAFETY: the caller's promise.
-                    Condition::Flag(flag) => unsafe { self.memory.bytes(*flag)[0] != 0 },
-                };
+            if let Some(last) = step.blocks.last() {
                 // SAFETY: the caller's promise.
-                unsafe { self.run_steps(loaded, arms[usize::from(!holds)].clone(), profile)? };
-                positions.start = arms[1].end;
+                unsafe { self.run_blocks(loaded, step, profile)? };
+                positions.start = last.end;
                 continue;
             }
             Interrupt::CURRENT.check()?;
@@ -215,6 +211,59 @@ impl Workspace {
             outcome.map_err(|error| error.or_at(&step.loc))?;
             if let (Some(profile), Some(start)) = (profile.as_mut(), start) {
                 profile.push(StepProfile::new(step, fitted, &frame, extents, start));
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs a branch or a loop.
+    ///
+    /// # Safety
+    /// As for [`Workspace::run_steps`].
+    unsafe fn run_blocks(
+        &self,
+        loaded: &Loaded,
+        step: &Step,
+        profile: &mut Option<&mut Vec<StepProfile>>,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise. The verifier gave each buffer here its size, and made those that are copied
+        // between distinct.
+        unsafe {
+            let is_true = |flag: BufferId| self.memory.bytes(flag)[0] != 0;
+            let Loop { turns, index, states, stacks, .. } = match &step.work {
+                Work::Loop(repeated) => repeated,
+                Work::Branch(Branch { condition, .. }) => {
+                    let holds = match *condition {
+                        Condition::When(ref when) => self.bindings.value(when)? != 0,
+                        Condition::Flag(flag) => is_true(flag),
+                    };
+                    return self.run_steps(loaded, step.blocks[usize::from(!holds)].clone(), profile);
+                }
+                _ => unreachable!("no other step has blocks"),
+            };
+            let end = step.blocks[0].end - 1;
+            let Work::Yield(yielded) = &loaded.steps[end].work else {
+                unreachable!("that is what ends a body")
+            };
+            if let Some(Err(error)) = &self.plan.steps[end] {
+                return Err(error.clone().or_at(&step.loc));
+            }
+            for turn in
+                0..self.bindings.size(&turns.count).map_err(|message| from_sizes(message).or_at(&step.loc))?
+            {
+                Interrupt::CURRENT.check()?;
+                if turns.conditional && !is_true(states[0]) {
+                    break;
+                }
+                Elem::I64.write(self.memory.bytes_mut(*index), 0, (turn as i64).into());
+                self.run_steps(loaded, step.blocks[0].start..end, profile)?;
+                let targets =
+                    states.iter().map(|state| (state, 0)).chain(stacks.iter().map(|stack| (stack, turn)));
+                for ((&target, row), &source) in targets.zip(yielded) {
+                    let bytes = self.bytes_of(&loaded.program, source)?;
+                    self.memory.bytes_mut(target)[row * bytes..][..bytes]
+                        .copy_from_slice(&self.memory.bytes(source)[..bytes]);
+                }
             }
         }
         Ok(())

@@ -19,11 +19,11 @@ use crate::symbols::SymbolSet;
 
 /// A step of a verified program.
 pub(crate) struct Step {
-    /// A branch's arms are empty here.
+    /// Its blocks are empty here.
     pub work: Work,
     pub loc: Location,
-    /// The positions of a branch's arms.
-    pub arms: Option<[Range<usize>; 2]>,
+    /// The positions of a branch's arms, or of a loop's body.
+    pub blocks: Vec<Range<usize>>,
     pub touches: Vec<Touch>,
     /// For each of `touches`, the copy that stands in for it.
     pub packed: Vec<Option<Packed>>,
@@ -57,14 +57,14 @@ impl Step {
         self.code = match &self.work {
             _ if machine.engine == Engine::Interpreter => Code::Interpreted,
             Work::Nest(nest) => {
-                Code::Nest { body: machine.compile(&nest.body, &|id| buffers[id].ty.elem()), tile: nest.tile }
+                Code::Nest { body: machine.compile_nest(nest, &|id| buffers[id].ty.elem()), tile: nest.tile }
             }
             Work::Kernel(call) => {
                 let packed = &self.packed[..call.views.len()];
                 kernels::prepare(call, &Loading { machine, buffers, packed })
                     .map_or(Code::Interpreted, Code::Kernel)
             }
-            Work::Branch(_) | Work::Bind { .. } => Code::Interpreted,
+            _ => Code::Interpreted,
         };
     }
 

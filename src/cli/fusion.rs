@@ -74,7 +74,7 @@ impl Fusion {
             notes.extend(explains.then(|| report.to_string()));
             notes.extend(warning.map(|warning| format!("warning: {warning}\n")));
         });
-        Ok(Configured { fusion, padding })
+        Ok(Configured { fusion, padding, pairs_windows: switches.pairs_windows() })
     }
 
     /// The pass that says what a run would make of the padding, if that is to be explained and `passes` do not say it.

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use clap::{Arg, ArgAction, ArgMatches, Command, CommandFactory, FromArgMatches, Parser};
+use eggfuse_formats::onnx;
 use eggfuse_ir::{Pass, PassReport, PrintOptions};
 
 use super::export::{ExportArgs, Original};
@@ -135,10 +136,10 @@ struct Driver<'a> {
 impl Driver<'_> {
     fn run(mut self) -> Result<()> {
         let destination = self.options.output.take().filter(|path| path != Path::new("-"));
-        self.options.export.validate(destination.as_deref().is_some_and(load::is_onnx))?;
+        self.options.export.validate(destination.as_deref().is_some_and(onnx::has_model_name))?;
         let model = load::locate(&self.options.model)?;
         match destination {
-            Some(path) if load::is_onnx(&path) => self.export(&model, &path)?,
+            Some(path) if onnx::has_model_name(&path) => self.export(&model, &path)?,
             Some(path) => {
                 let text = self.printed(&model)?;
                 let read = std::mem::take(&mut self.read).with(&self.options.fusions.rules);
@@ -154,7 +155,7 @@ impl Driver<'_> {
     }
 
     fn printed(&mut self, model: &Path) -> Result<String> {
-        let text = if load::is_onnx(model) || load::is_checkpoint(model) {
+        let text = if onnx::is_model(model) || load::is_checkpoint(model) {
             self.imported(model)?
         } else {
             self.text(model)?
@@ -171,7 +172,7 @@ impl Driver<'_> {
         }
         let start = Instant::now();
         let original = match model {
-            _ if load::is_onnx(model) => Original::Onnx(model),
+            _ if onnx::is_model(model) => Original::Onnx(model),
             _ if model == Path::new("-") => Original::Module(read_stdin()?.parse(None)?),
             _ => Original::Module(load::model(model)?),
         };

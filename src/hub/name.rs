@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use eggfuse_formats::checkpoint::has_gguf_name;
+use eggfuse_formats::onnx::has_model_name;
 use percent_encoding::percent_decode_str;
 
 use super::cache::is_plain_path;
-use crate::load;
 
 /// `OWNER/NAME[@REVISION][/FILE]`.
 pub(super) struct Name<'a> {
@@ -28,7 +28,7 @@ impl Name<'_> {
         let revision = percent_decode_str(revision).decode_utf8().ok()?.into_owned();
         let is_valid = repository.contains('/')
             && [repository, &revision].into_iter().chain(file).all(is_plain_path)
-            && file.is_none_or(|file| load::is_onnx(Path::new(file)) || has_gguf_name(Path::new(file)));
+            && file.is_none_or(|file| has_model_name(Path::new(file)) || has_gguf_name(Path::new(file)));
         is_valid.then_some(Name { repository, revision, file })
     }
 }

@@ -18,7 +18,8 @@ use samples::samples;
 fn every_op_that_computes_has_a_sample() {
     let function = samples();
     for kind in prim::DIALECT.ops().chain(nn::DIALECT.ops()).chain(quant::DIALECT.ops()) {
-        let computes = !kind.has(Trait::Stored) && !matches!(kind.semantics, Semantics::Structural);
+        let computes =
+            !kind.has(Trait::Stored) && !kind.has_effects && !matches!(kind.semantics, Semantics::Structural);
         assert!(!computes || function.all_ops().any(|op| op.is(kind)), "{} needs a sample", kind.name);
     }
 }

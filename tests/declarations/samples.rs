@@ -17,6 +17,7 @@ const PARAMS: &str = "
     %bytes: tensor<b x m x n x ui8>, %row_zeros: tensor<m x 1 x ui8>, %signed: tensor<n x p x i8>, %zeros: tensor<p x i8>,
     %floats: tensor<b x m x n x f32>, %scales: tensor<p x f32>,
     %deep: tensor<m x 32 x f32>, %blocks: tensor<32 x p x ui8>, %block_scales: tensor<2 x p x f32>,
+    %taps: tensor<3*n x p x f64>, %each: tensor<2 x n x f64>, %zero: tensor<1 x ui8>,
     %encoded: tensor<p x 18 x ui8>";
 
 /// Only an op with several results names them.
@@ -70,6 +71,10 @@ const USES: &str = r#"
     nn.attention %q, %k, %v, %row, %bias, %column {scale = 0.5, score = "tanh(s) * x0", sink = true}
     nn.pointwise_attention %q, %k, %v, %flag_row {scale = 0.5, score = "select(x0, sigmoid(s), 0)"}
     nn.packed_attention %q, %k, %v, %present, %present {scale = 0.5}
+    nn.conv %long, %taps {taps = [3], steps = [2], dilations = [1], before = [1], after = [1]}
+    nn.conv %long, %each {taps = [2], steps = [1], dilations = [3], before = [0], after = [2], depthwise = true}
+    nn.max_pool %long {taps = [3], steps = [2], dilations = [1], before = [1], after = [1]}
+    quant.int_conv %bytes, %zero, %signed, %zeros {taps = [1], steps = [2], dilations = [1], before = [1], after = [1]}
     quant.unpack %bytes {format = "u4"}
     quant.unpack %bytes {format = "i2"}
     quant.dequantize %bytes, %row, %row_zeros

@@ -137,20 +137,16 @@ fn an_unknown_operator_passes_through_with_what_it_captures() {
 
 #[test]
 fn the_opset_stops_short_of_a_change_in_an_unknown_operator() {
-    let source = model(
-        13,
-        graph(&["x f32 n 4"], after_silu(node("y = RandomNormalLike silu")), &["y f32 n 4"]),
-        vec![],
-    );
+    let source = model(13, graph(&["x f32 n 4"], after_silu(node("y = Det silu")), &["y f32 n 4"]), vec![]);
     let bytes = export(&source);
     assert!(opset_of(&bytes) < 22);
-    assert_eq!(operators(&bytes), ["Sigmoid", "Mul", "RandomNormalLike"]);
+    assert_eq!(operators(&bytes), ["Sigmoid", "Mul", "Det"]);
 
     let newer = model(22, source.graph.unwrap(), vec![]);
-    assert_eq!(operators(&export(&newer)), ["Swish", "RandomNormalLike"]);
+    assert_eq!(operators(&export(&newer)), ["Swish", "Det"]);
     let capped =
         Module::from_onnx_bytes(newer.encode_to_vec()).unwrap().to_onnx(&OnnxOptions::new().opset(17));
-    assert!(capped.unwrap_err().to_string().contains("RandomNormalLike needs opset 22"));
+    assert!(capped.unwrap_err().to_string().contains("Det needs opset 22"));
 }
 
 #[test]

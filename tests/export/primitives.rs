@@ -11,6 +11,13 @@ use crate::models::{inputs_for, parse, run_model};
 
 /// Ops with attributes, over `%x: tensor<n x 4 x f32>`. Each gives an f32 `%y`.
 const BODIES: &[&str] = &[
+    "%last, %y = prim.loop %x {count = 3} (%turn: tensor<i64>, %state: tensor<n x 4 x f32>) { \
+       %next = prim.add %state, %x  %row = prim.gather %next, %turn {axis = 1}  yield %next, %row }",
+    "%go = prim.constant {value = true} : tensor<1 x i1>  %two = prim.constant {value = 2} : tensor<1 x i64> \
+     %on, %y = prim.loop %go, %x {count = 9, conditional = true} \
+       (%turn: tensor<i64>, %flag: tensor<1 x i1>, %state: tensor<n x 4 x f32>) { \
+       %next = prim.add %state, %x  %more = prim.lt %turn, %two  yield %more, %next }",
+    "%s = prim.seed  %f = prim.cast %s : tensor<f32>  %m = prim.neg %f  %never = prim.lt %f, %m  %y = prim.select %never, %f, %x",
     "%z = prim.constant {value = 0.0} : tensor<f32>  %c = prim.lt %x, %z  %m = prim.neg %x  %y = prim.select %c, %m, %x",
     "%d = prim.dim {values = [2*n + 1, min(n, 4), max(n, 4), floordiv(n - 5, 2), floordiv(9, n - 3), 7]} \
      : tensor<2 x 3 x i64>  %y = prim.cast %d : tensor<2 x 3 x f32>",

@@ -112,6 +112,11 @@ impl KernelDef {
         !self.side.is_empty()
     }
 
+    /// Whether it is a product of `m` rows, whose sides may share them.
+    pub fn has_matrix_sides(&self) -> bool {
+        self.has_epilogue() && self.sizes.contains(&"m")
+    }
+
     pub fn has_score(&self) -> bool {
         self.op.regions > 0 && !self.has_epilogue()
     }
@@ -159,8 +164,14 @@ impl Elems {
 }
 
 impl KernelCall {
-    /// A call whose sizes are those of its views, each of which comes with the shape that it ranges over.
-    pub fn new(def: &'static KernelDef, attrs: Attrs, views: Vec<(View, Shape)>) -> KernelCall {
+    /// A call whose sizes are those of its views, each of which comes with the shape that it ranges over. Any others are
+    /// among `extents`.
+    pub fn new(
+        def: &'static KernelDef,
+        attrs: Attrs,
+        views: Vec<(View, Shape)>,
+        extents: &[Dim],
+    ) -> KernelCall {
         let mut call = KernelCall {
             def,
             extents: Shape::new(),
@@ -177,7 +188,7 @@ impl KernelCall {
                 if view_def.is_batched {
                     call.extents = batch.into();
                 }
-                sizes.extend(view_def.axes.iter().zip(own.iter().cloned()));
+                sizes.extend(view_def.axes.iter().copied().zip(own.iter().cloned()));
             }
             // A row of one element has stride 0 everywhere else.
             if let Some(stride) = view.access.strides.last_mut().filter(|_| view_def.has_dense_rows) {
@@ -185,8 +196,10 @@ impl KernelCall {
             }
             call.views.push(view);
         }
+        let own = extents.iter().skip(call.extents.len()).cloned();
+        sizes.extend(def.extent_names().zip(own));
         for name in def.sizes {
-            let (_, size) = sizes.iter().find(|(axis, _)| *axis == name).expect("a view has each size");
+            let (_, size) = sizes.iter().find(|(axis, _)| axis == name).expect("a view has each size");
             if def.extent_names().any(|extent| extent == *name) {
                 call.extents.push(size.clone());
             } else {
@@ -198,6 +211,11 @@ impl KernelCall {
 
     pub fn is(&self, def: &KernelDef) -> bool {
         self.def.op == def.op
+    }
+
+    /// Whether two runs on the same operands may differ.
+    pub fn has_effects(&self) -> bool {
+        self.def.computes.is_none() && kernels::callee(&self.attrs).is_ok_and(|(kind, _)| kind.has_effects)
     }
 
     pub fn batch(&self) -> &[Dim] {

@@ -4,20 +4,26 @@ use eggfuse_ir::{Attr, AttrDef, AttrKind, Attrs, Elem, OpDef, OpKind, attrs};
 
 use super::ops::{EXTENTS, KERNEL, OFFSETS, SCORED_KERNEL, STRIDE_LISTS};
 use super::{Elems, KernelDef, Role, UNIT_AXIS, ViewDef};
-use crate::nn::{self, Attention};
+use crate::nn::{self, Attention, Sliding};
 use crate::prim::{self, TopK};
 use crate::quant;
 
-pub const ALL: [&KernelDef; 10] = [
+pub const ALL: [&KernelDef; 16] = [
     &MATMUL,
     &INT_MATMUL,
     &WEIGHT_MATMUL,
     &BLOCK_MATMUL,
+    &WIDE_MATMUL,
+    &CONV,
+    &INT_CONV,
+    &MAX_POOL,
     &ATTENTION,
     &SCORED_ATTENTION,
     &POINTWISE_ATTENTION,
     &PACKED_ATTENTION,
     &TOP_K,
+    &REPEAT,
+    &DOWN_COLUMNS,
     &CALL,
 ];
 
@@ -124,7 +130,92 @@ pub static BLOCK_MATMUL: KernelDef = KernelDef {
     ..DEFAULT
 };
 
+pub static WIDE_MATMUL: KernelDef = KernelDef {
+    op: OpDef {
+        name: "loop.wide_matmul",
+        doc: "`prim.matmul` in the operands' own type. It has native code for f64 and for integers of 32 and 64 bits.",
+        attrs: &[EXTENTS, OFFSETS, STRIDE_LISTS],
+        ..KERNEL
+    },
+    computes: Some(&prim::MATMUL),
+    sizes: &["m", "depth", "n"],
+    views: &[
+        ViewDef::new("result", Role::Written, &["m", "n"], Elems::Any).with_dense_rows(),
+        ViewDef::new("lhs", Role::Read, &["m", "depth"], Elems::Any),
+        ViewDef::new("rhs", Role::Read, &["depth", "n"], Elems::Any),
+    ],
+    has_scratch: false,
+    ..DEFAULT
+};
+
 const F32: Elems = Elems::Only(Elem::F32);
+/// The axes of what a window slides over, and of the result.
+pub const IMAGE: [&str; 4] = ["D", "H", "W", "C"];
+const WINDOWS: [&str; 4] = ["OD", "OH", "OW", "n"];
+/// A pool has all but the last two, and a convolution of integers all but the last.
+const SLIDING: [AttrDef; 14] = {
+    const fn size(name: &'static str) -> AttrDef {
+        AttrDef::required(name, AttrKind::Dim)
+    }
+    let [taps, steps, dilations, before, after] = *Sliding::ATTRS else { unreachable!() };
+    let ([d, h, w, c], flag) = ([size("D"), size("H"), size("W"), size("C")], nn::DEPTHWISE.def());
+    [EXTENTS, OFFSETS, STRIDE_LISTS, d, h, w, c, taps, steps, dilations, before, after, DEPTH, flag]
+};
+
+pub static CONV: KernelDef = KernelDef {
+    op: OpDef {
+        name: "loop.conv",
+        doc: "`nn.conv` over three spatial axes, with an epilogue as for `loop.matmul`. It has native code for one `w`.",
+        attrs: &SLIDING,
+        regions: 1,
+        ..KERNEL
+    },
+    computes: Some(&nn::CONV),
+    sizes: &["OD", "OH", "OW", "n", "D", "H", "W", "C", "depth"],
+    views: &[ViewDef::new("x", Role::Read, &IMAGE, F32).with_dense_rows()],
+    side: &[ViewDef::new("w", Role::Packed, &["depth", "n"], Elems::WidenedToF32)],
+    ..DEFAULT
+};
+
+pub static INT_CONV: KernelDef = KernelDef {
+    op: OpDef {
+        name: "loop.int_conv",
+        doc: "As `loop.conv`, for `quant.int_conv`.",
+        attrs: SLIDING.split_at(13).0,
+        regions: 1,
+        ..KERNEL
+    },
+    computes: Some(&quant::INT_CONV),
+    sizes: CONV.sizes,
+    views: &[
+        ViewDef::new("x", Role::Read, &IMAGE, Elems::Bytes).with_dense_rows(),
+        ViewDef::new("x_zero", Role::Read, &[UNIT_AXIS], Elems::Bytes).unbatched(),
+    ],
+    side: &[
+        ViewDef::new("w", Role::Packed, &["depth", "n"], Elems::Bytes),
+        ViewDef::new("w_zero", Role::Read, &[UNIT_AXIS, "n"], Elems::Bytes),
+    ],
+    accumulator: Elem::I32,
+    ..DEFAULT
+};
+
+pub static MAX_POOL: KernelDef = KernelDef {
+    op: OpDef {
+        name: "loop.max_pool",
+        doc: "`nn.max_pool` over three spatial axes.",
+        attrs: SLIDING.split_at(12).0,
+        ..KERNEL
+    },
+    computes: Some(&nn::MAX_POOL),
+    sizes: CONV.sizes.split_at(8).0,
+    views: &[
+        ViewDef::new("result", Role::Written, &WINDOWS, F32).with_dense_rows(),
+        ViewDef::new("x", Role::Read, &IMAGE, F32).with_dense_rows(),
+    ],
+    has_scratch: false,
+    ..DEFAULT
+};
+
 const RESULT: ViewDef = ViewDef::new("result", Role::Written, &["S", "E"], F32).with_dense_rows();
 const Q: ViewDef = ViewDef::new("q", Role::Read, &["S", "D"], F32).with_dense_rows();
 const K: ViewDef = ViewDef::new("k", Role::Read, &["T", "D"], F32).with_dense_rows();
@@ -247,16 +338,49 @@ pub static TOP_K: KernelDef = KernelDef {
     ..DEFAULT
 };
 
+pub static REPEAT: KernelDef = KernelDef {
+    op: OpDef {
+        name: "loop.repeat",
+        doc: "`prim.broadcast` along the last axis. It has native code for dense elements of 4 bytes.",
+        attrs: &[EXTENTS, OFFSETS, STRIDE_LISTS],
+        ..KERNEL
+    },
+    computes: Some(&prim::BROADCAST),
+    sizes: &["n", "times"],
+    views: &[
+        ViewDef::new("result", Role::Written, &["n", "times"], Elems::Any).with_dense_rows(),
+        ViewDef::new("x", Role::Read, &["n", UNIT_AXIS], Elems::Any),
+    ],
+    has_scratch: false,
+    ..DEFAULT
+};
+
+const CALLEE: [AttrDef; 2] =
+    [AttrDef::required("op", AttrKind::Str), AttrDef::optional("attrs", AttrKind::Any)];
+
+pub static DOWN_COLUMNS: KernelDef = KernelDef {
+    op: OpDef {
+        name: "loop.down_columns",
+        doc: "As `loop.call`, a row at a time. It has native code for `prim.cumsum` and the reductions of f32, along the \
+              axis before the last.",
+        attrs: &[EXTENTS, OFFSETS, STRIDE_LISTS, CALLEE[0], CALLEE[1]],
+        ..KERNEL
+    },
+    sizes: &["rows", "kept", "n"],
+    views: &[
+        ViewDef::new("result", Role::Written, &["kept", "n"], Elems::Any).with_dense_rows(),
+        ViewDef::new("x", Role::Read, &["rows", "n"], Elems::Any).with_dense_rows(),
+    ],
+    has_scratch: false,
+    ..DEFAULT
+};
+
 pub static CALL: KernelDef = KernelDef {
     op: OpDef {
         name: "loop.call",
         doc: "Computes the primitive `op` by its own definition. `attrs` lists its attributes as name, value, ... \
               If it has several results, `results` says how many.",
-        attrs: &[
-            AttrDef::required("op", AttrKind::Str),
-            AttrDef::optional("attrs", AttrKind::Any),
-            AttrDef::optional("results", AttrKind::Index),
-        ],
+        attrs: &[CALLEE[0], CALLEE[1], AttrDef::optional("results", AttrKind::Index)],
         ..KERNEL
     },
     views: &[

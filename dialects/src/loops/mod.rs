@@ -22,7 +22,9 @@ use eggfuse_ir::{Dialect, OpKind};
 pub use access::{Access, View};
 pub use body::{Body, Inst, Node, NodeId, Store};
 pub use kernel::{Computation, Elems, KernelCall, KernelDef, MAX_SIDES, Role, UNIT_AXIS, ViewDef};
-pub use program::{Branch, Buffer, BufferId, Buffers, Condition, Nest, Program, Step, Storage, Uses, Work};
+pub use program::{
+    Branch, Buffer, BufferId, Buffers, Condition, Loop, Nest, Program, Step, Storage, Uses, Work,
+};
 pub use touch::{Touch, Toucher, expect_within, from_sizes, loop_sizes};
 pub use verify::Verified;
 
@@ -32,7 +34,7 @@ pub static DIALECT: Dialect = Dialect {
           `offset + strides[0] i0 + strides[1] i1 + ...` of a buffer, for the loop indices `i0, i1, ...`. A kernel \
           has an offset and a list of strides for each view, and may have a last operand of type `scratch`.",
     tables: &[
-        &[&ops::ALLOC, &ops::GLOBAL, &ops::OUTPUT, &ops::NEST, &ops::IF, &ops::BIND],
+        &[&ops::ALLOC, &ops::GLOBAL, &ops::OUTPUT, &ops::NEST, &ops::IF, &ops::FOR, &ops::YIELD, &ops::BIND],
         &ops_of(kernels::ALL),
         &[&ops::LOAD, &ops::STORE, &ops::INDEX, &ops::REDUCE, &ops::ROUND],
     ],

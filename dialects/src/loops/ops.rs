@@ -5,7 +5,7 @@ use eggfuse_ir::{
 };
 use smallvec::smallvec;
 
-use crate::prim::Reduction;
+use crate::prim::{Reduction, Turns};
 
 pub(super) const EXTENTS: AttrDef = AttrDef::required("extents", AttrKind::Dims);
 const OFFSET: AttrDef = AttrDef::optional("offset", AttrKind::Dim);
@@ -36,7 +36,7 @@ pub(super) const SCORED_KERNEL: OpDef = OpDef {
 pub(super) static ALLOC: OpDef = OpDef {
     name: "loop.alloc",
     doc: "A temporary in the arena. `live` is the first and the last step that need it, counting from 0, a \
-          `loop.if` before its arms; a step outside them that uses it extends that. Temporaries that are \
+          `loop.if` or a `loop.for` before the steps in it; a step outside them that uses it extends that. Temporaries that are \
           never live together share memory.",
     attrs: &[AttrDef::optional("live", AttrKind::Indices)],
     infer: |op| {
@@ -78,6 +78,29 @@ pub(super) static IF: OpDef = OpDef {
         ([], Some(_)) | ([_], None) => infer_step(op),
         _ => Err("expected either a buffer of one i1, or the attribute `when`".into()),
     },
+    ..STEP
+};
+
+pub(super) static FOR: OpDef = OpDef {
+    name: "loop.for",
+    doc: "As `prim.loop`. Before each turn it writes the turn's number to `index`. Its region ends with a `loop.yield`, \
+          whose buffers it copies to the first `states` of the `carried` buffers, and to a row of each of the rest.",
+    operands: &[OperandDef::one("index"), OperandDef::variadic("carried")],
+    attrs: &[Turns::ATTRS[0], Turns::ATTRS[1], AttrDef::required("states", AttrKind::Index)],
+    regions: 1,
+    infer: |op| match op.attrs.index("states") {
+        states if states < op.operands.len() && op.regions[0].0.is_empty() => infer_step(op),
+        states => {
+            Err(format!("expected a buffer for each of {states} states, and a region without arguments"))
+        }
+    },
+    ..STEP
+};
+
+pub(super) static YIELD: OpDef = OpDef {
+    name: "loop.yield",
+    doc: "Names what a `loop.for` takes from one turn.",
+    operands: &[OperandDef::variadic("buffers")],
     ..STEP
 };
 

@@ -58,6 +58,9 @@ pub enum Work {
     Nest(Nest),
     Kernel(Box<KernelCall>),
     Branch(Branch),
+    Loop(Loop),
+    /// Ends a loop's body. These buffers hold the next value of each state, and then a row for each stack.
+    Yield(Vec<BufferId>),
     /// Gives `symbol` the value of the one i64 in `size`.
     Bind {
         size: BufferId,
@@ -82,6 +85,23 @@ pub struct Branch {
     pub arms: [Vec<Step>; 2],
 }
 
+/// Only the loop itself writes its buffers, between turns, so that to the body they are constant.
+#[derive(Clone, Debug)]
+pub struct Loop {
+    pub turns: prim::Turns,
+    /// Gets the number of each turn, as an i64.
+    pub index: BufferId,
+    pub states: Vec<BufferId>,
+    pub stacks: Vec<BufferId>,
+    pub body: Vec<Step>,
+}
+
+impl Loop {
+    pub fn buffers(&self) -> impl Iterator<Item = BufferId> {
+        [&self.index].into_iter().chain(&self.states).chain(&self.stacks).copied()
+    }
+}
+
 #[derive(Clone, Debug)]
 pub enum Condition {
     /// A dimension that is not 0.
@@ -94,25 +114,27 @@ pub enum Condition {
 pub type Uses = SecondaryMap<BufferId, Option<RangeInclusive<usize>>>;
 
 impl Program {
-    /// Every step, a branch before its arms. Positions in this list are what `live` counts in.
+    /// Every step, a branch or a loop before those in it. Positions in this list are what `live` counts in.
     pub fn all_steps(&self) -> Vec<&Step> {
-        let mut steps = Vec::new();
-        let mut pending = Vec::from_iter(self.steps.iter().rev());
-        while let Some(step) = pending.pop() {
-            steps.push(step);
-            if let Work::Branch(branch) = &step.work {
-                pending.extend(branch.arms.iter().flatten().rev());
-            }
-        }
-        steps
+        flattened(&self.steps)
     }
 
+    /// What a loop touches, and what its body takes from before it, is in use until its last step.
     pub fn uses(&self) -> Uses {
         let mut uses = Uses::new();
+        // The positions of the loops around a step, outermost first, with their last steps.
+        let mut loops: Vec<RangeInclusive<usize>> = Vec::new();
         for (position, step) in self.all_steps().into_iter().enumerate() {
+            loops.retain(|span| span.contains(&position));
+            if let Work::Loop(Loop { body, .. }) = &step.work {
+                loops.push(position..=position + flattened(body).len());
+            }
             for touch in step.work.touches() {
-                let first = uses[touch.buffer].as_ref().map_or(position, |span| *span.start());
-                uses[touch.buffer] = Some(first..=position);
+                let (first, last) =
+                    uses[touch.buffer].take().map_or((position, position), RangeInclusive::into_inner);
+                let needed =
+                    loops.iter().find(|span| first <= *span.start()).map_or(position, |span| *span.end());
+                uses[touch.buffer] = Some(first..=last.max(needed));
             }
         }
         uses
@@ -142,12 +164,12 @@ impl Program {
         symbols
     }
 
-    /// Calls `rewrite` on the steps of each stage, and then on each arm of each branch. So no step leaves its stage.
+    /// Calls `rewrite` on the steps of each stage, and then on each arm and each loop's body. So no step leaves its stage.
     pub fn rewrite_blocks(&mut self, mut rewrite: impl FnMut(&mut Vec<Step>, &mut Buffers)) {
         self.rewrite_placed_blocks(|steps, buffers, _| rewrite(steps, buffers));
     }
 
-    /// The same, and `rewrite` is told whether the block is an arm.
+    /// The same, and `rewrite` is told whether the block may not run.
     pub fn rewrite_placed_blocks(&mut self, mut rewrite: impl FnMut(&mut Vec<Step>, &mut Buffers, bool)) {
         let mut stage = Vec::new();
         for step in std::mem::take(&mut self.steps).into_iter().map(Some).chain([None]) {
@@ -159,18 +181,22 @@ impl Program {
                 }
             }
         }
-        let mut pending: Vec<_> = self.steps.iter_mut().flat_map(Step::arms_mut).collect();
+        let mut pending: Vec<_> = self.steps.iter_mut().flat_map(|step| step.work.blocks_mut()).collect();
         while let Some(steps) = pending.pop() {
             rewrite(steps, &mut self.buffers, true);
-            pending.extend(steps.iter_mut().flat_map(Step::arms_mut));
+            pending.extend(steps.iter_mut().flat_map(|step| step.work.blocks_mut()));
         }
     }
 }
 
-impl Step {
-    fn arms_mut(&mut self) -> &mut [Vec<Step>] {
-        if let Work::Branch(branch) = &mut self.work { &mut branch.arms } else { &mut [] }
+fn flattened(block: &[Step]) -> Vec<&Step> {
+    let mut steps = Vec::new();
+    let mut pending = Vec::from_iter(block.iter().rev());
+    while let Some(step) = pending.pop() {
+        steps.push(step);
+        pending.extend(step.work.blocks().iter().flatten().rev());
     }
+    steps
 }
 
 impl Storage {
@@ -198,6 +224,23 @@ impl Storage {
 }
 
 impl Work {
+    /// A branch's arms, or a loop's body.
+    pub fn blocks(&self) -> &[Vec<Step>] {
+        match self {
+            Work::Branch(branch) => &branch.arms,
+            Work::Loop(Loop { body, .. }) => std::slice::from_ref(body),
+            _ => &[],
+        }
+    }
+
+    pub fn blocks_mut(&mut self) -> &mut [Vec<Step>] {
+        match self {
+            Work::Branch(branch) => &mut branch.arms,
+            Work::Loop(Loop { body, .. }) => std::slice::from_mut(body),
+            _ => &mut [],
+        }
+    }
+
     pub fn bound_symbol(&self) -> Option<&Symbol> {
         if let Work::Bind { symbol, .. } = self { Some(symbol) } else { None }
     }
@@ -209,7 +252,7 @@ impl Work {
             Work::Kernel(call) => {
                 call.score_body().or_else(|| Some((call.epilogue.as_ref()?, &call.extents)))
             }
-            Work::Branch(_) | Work::Bind { .. } => None,
+            _ => None,
         }
     }
 
@@ -217,7 +260,7 @@ impl Work {
         match self {
             Work::Nest(nest) => Some(&mut nest.body),
             Work::Kernel(call) => call.epilogue.as_mut().or(call.score.as_mut()),
-            Work::Branch(_) | Work::Bind { .. } => None,
+            _ => None,
         }
     }
 
@@ -237,7 +280,8 @@ impl Work {
                 call.attrs.iter().for_each(|(_, attr)| attr.visit_dims(visit));
             }
             Work::Branch(Branch { condition: Condition::When(when), .. }) => visit(when),
-            Work::Branch(_) | Work::Bind { .. } => {}
+            Work::Loop(Loop { turns, .. }) => visit(&turns.count),
+            Work::Branch(_) | Work::Yield(_) | Work::Bind { .. } => {}
         }
         let Some((body, _)) = self.body() else { return };
         body.accesses().flat_map(dims).for_each(&mut *visit);
@@ -258,8 +302,8 @@ impl Work {
     pub fn can_run_at_load(&self) -> bool {
         let mut can = match self {
             Work::Nest(_) => true,
-            Work::Kernel(call) => call.scratch.is_none(),
-            Work::Branch(_) | Work::Bind { .. } => false,
+            Work::Kernel(call) => call.scratch.is_none() && !call.has_effects(),
+            _ => false,
         };
         self.visit_dims(&mut |dim| can &= dim.as_constant().is_some());
         can

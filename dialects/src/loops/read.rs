@@ -6,8 +6,8 @@ use cranelift_entity::PrimaryMap;
 use eggfuse_ir::{Attr, Diagnostic, Dim, Elem, Form, Function, Operation, RegionId, Result, SYMBOL, Value};
 
 use super::{
-    Access, Body, Branch, Buffer, BufferId, Condition, DIALECT, Inst, KernelCall, KernelDef, Nest, Node,
-    NodeId, Program, Step, Storage, Store, Verified, View, Work, ops,
+    Access, Body, Branch, Buffer, BufferId, Condition, DIALECT, Inst, KernelCall, KernelDef, Loop, Nest,
+    Node, NodeId, Program, Step, Storage, Store, Verified, View, Work, ops,
 };
 use crate::prim::{self, Binary, Unary};
 
@@ -104,6 +104,10 @@ impl Reader<'_> {
         self.ids.get(&value).copied().ok_or_else(|| "expected a buffer declared outside any loop body".into())
     }
 
+    fn buffers(&self, values: &[Value]) -> Result<Vec<BufferId>> {
+        values.iter().map(|&value| self.buffer(value)).collect()
+    }
+
     fn work(&mut self, op: &Operation) -> Result<Work> {
         Ok(match op.kind {
             kind if kind == &ops::NEST => {
@@ -121,6 +125,13 @@ impl Reader<'_> {
                     arms: [self.steps(op.regions[0])?, self.steps(op.regions[1])?],
                 })
             }
+            kind if kind == &ops::FOR => {
+                let mut states = self.buffers(&op.operands[1..])?;
+                let stacks = states.split_off(op.attrs.index("states"));
+                let (index, body) = (self.buffer(op.operands[0])?, self.steps(op.regions[0])?);
+                Work::Loop(Loop { turns: prim::Turns::of(&op.attrs), index, states, stacks, body })
+            }
+            kind if kind == &ops::YIELD => Work::Yield(self.buffers(&op.operands)?),
             kind if kind == &ops::BIND => {
                 Work::Bind { size: self.buffer(op.operands[0])?, symbol: SYMBOL.of(&op.attrs) }
             }
@@ -138,7 +149,7 @@ impl Reader<'_> {
     }
 
     fn kernel(&self, def: &'static KernelDef, op: &Operation) -> Result<KernelCall> {
-        let mut buffers = op.operands.iter().map(|&value| self.buffer(value)).collect::<Result<Vec<_>>>()?;
+        let mut buffers = self.buffers(&op.operands)?;
         let scratch = buffers.pop_if(|&mut id| self.program.buffers[id].ty.form() == Form::Scratch);
         let count = buffers.len();
         let offsets = op.attrs.get("offsets").map_or(Some(vec![Dim::ZERO; count].into()), Attr::as_dims);

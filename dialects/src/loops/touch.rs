@@ -39,6 +39,8 @@ impl Work {
             {
                 buffers.push(*id)
             }
+            Work::Loop(repeated) if written => buffers.extend(repeated.buffers()),
+            Work::Yield(yielded) if !written => buffers.extend(yielded),
             _ => {}
         }
         match self.body() {
@@ -51,7 +53,7 @@ impl Work {
         buffers
     }
 
-    /// Every use of a buffer by this step itself, not counting a branch's arms. A kernel's views come first.
+    /// Every use of a buffer by this step itself, not counting the steps in it. A kernel's views come first.
     pub fn touches(&self) -> Vec<Touch> {
         let touch = |buffer, writes, range| Touch { buffer, writes, range, by: Toucher::Step };
         let mut touches = Vec::new();
@@ -78,6 +80,8 @@ impl Work {
             Work::Branch(Branch { condition: Condition::Flag(id), .. }) | Work::Bind { size: id, .. } => {
                 touches.push(touch(*id, false, None));
             }
+            Work::Loop(repeated) => touches.extend(repeated.buffers().map(|id| touch(id, true, None))),
+            Work::Yield(buffers) => touches.extend(buffers.iter().map(|&id| touch(id, false, None))),
             Work::Branch(_) => {}
         }
         touches

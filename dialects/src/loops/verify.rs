@@ -24,7 +24,9 @@
 //! - A step that writes a buffer uses it in no other way, except that a body may load just what it stores.
 //! - A step that writes a global touches only constant buffers, and depends on no symbol.
 //! - A branch's flag is one boolean, and a bound size is one i64.
-//! - No arm binds a symbol, and no step up to one that does uses an output or writes a parameter.
+//! - A loop's body ends with a yield, and there is no other. It names a buffer for each state and each stack, with the
+//!   elements of the state or of a row, and none that the loop writes. A conditional loop has a flag and no stacks.
+//! - No arm or body binds a symbol, and no step up to one that does uses an output or writes a parameter.
 //! - Every access lies within its buffer, and no two points write one element. That depends on sizes, so
 //!   whoever runs a step first calls [`Touch::check`] with them. The verifier makes the same call, and refuses a
 //!   step that is sure to run and sure to fail it.
@@ -36,7 +38,7 @@ use cranelift_entity::EntityRef;
 use eggfuse_ir::{Bindings, Cause, Diagnostic, Dim, Elem, Form, Infer, MAX_RANK, Result, Type, Types};
 
 use super::{
-    Body, Buffer, BufferId, Computation, Condition, Inst, KernelCall, KernelDef, MAX_BATCH_RANK,
+    Body, Buffer, BufferId, Computation, Condition, Inst, KernelCall, KernelDef, Loop, MAX_BATCH_RANK,
     MAX_BODY_NODES, MAX_SIDES, NodeId, Program, Step, Storage, Touch, Toucher, Work, loop_sizes,
 };
 use crate::prim::Reduction;
@@ -169,8 +171,10 @@ impl Verifier<'_> {
             Work::Kernel(call) => {
                 self.kernel(call).map_err(|message| format!("{}: {message}", call.def.op.name))?
             }
+            Work::Loop(repeated) => self.repeated(repeated)?,
+            Work::Yield(_) => return Err("expected loop.yield only at the end of a loop.for".into()),
             Work::Bind { .. } if !is_sure_to_run => {
-                return Err("expected loop.bind outside any branch".into());
+                return Err("expected loop.bind outside any branch or loop".into());
             }
             Work::Bind { size, .. } => self.expect_single("the size", *size, Elem::I64)?,
             Work::Branch(branch) => {
@@ -197,6 +201,32 @@ impl Verifier<'_> {
             self.bounds(work, &touches).map_err(|error| error.caused_by(Cause::Model))?;
         }
         Ok(())
+    }
+
+    fn repeated(&self, repeated: &Loop) -> Result<()> {
+        let Loop { turns, index, states, stacks, body } = repeated;
+        self.expect_single("the index", *index, Elem::I64)?;
+        match states.first() {
+            _ if !turns.conditional => {}
+            Some(&flag) if stacks.is_empty() => self.expect_single("the condition", flag, Elem::Bool)?,
+            _ => return Err("expected a conditional loop to have a state and no stacks".into()),
+        }
+        let Some((Step { work: Work::Yield(yielded), .. }, steps)) = body.split_last() else {
+            return Err("expected a loop.for to end with a loop.yield".into());
+        };
+        let carried = states.len() + stacks.len();
+        expect_count("buffers to yield", yielded.len(), carried, carried)?;
+        for (position, (target, &source)) in repeated.buffers().skip(1).zip(yielded).enumerate() {
+            let rows = if position < states.len() { &Dim::ONE } else { &turns.count };
+            let (to, from) = (self.buffer_type(target)?, self.buffer_type(source)?);
+            if (to.elem(), to.element_count()) != (from.elem(), from.element_count() * rows) {
+                return Err(format!("expected {rows} of {from} to fill {to}").into());
+            }
+            if repeated.buffers().any(|id| id == source) {
+                return Err("a loop cannot yield a buffer that it writes".into());
+            }
+        }
+        self.steps(steps, false)
     }
 
     fn expect_single(&self, what: &str, id: BufferId, elem: Elem) -> Result<(), String> {

@@ -34,12 +34,7 @@ impl Writer<'_> {
     /// Buffers are declared at the top level, just before the step that first needs them.
     fn declare_buffers(&mut self, b: &mut Builder<'_>, step: &Step) -> Result<()> {
         step.work.touches().iter().try_for_each(|touch| self.declare(b, touch.buffer).map(drop))?;
-        match &step.work {
-            Work::Branch(branch) => {
-                branch.arms.iter().flatten().try_for_each(|step| self.declare_buffers(b, step))
-            }
-            _ => Ok(()),
-        }
+        step.work.blocks().iter().flatten().try_for_each(|step| self.declare_buffers(b, step))
     }
 
     fn declare(&mut self, b: &mut Builder<'_>, id: BufferId) -> Result<Value> {
@@ -59,6 +54,11 @@ impl Writer<'_> {
     fn step(&self, b: &mut Builder<'_>, step: &Step) -> Result<()> {
         b.loc = step.loc.clone();
         let mut regions = Vec::new();
+        for block in step.work.blocks() {
+            regions.push(
+                b.region(&[], |b, _| block.iter().try_for_each(|step| self.step(b, step)).map(|()| vec![]))?,
+            );
+        }
         let (kind, operands, attrs): (OpKind, Values, _) = match &step.work {
             Work::Nest(nest) => {
                 regions.push(b.region(&[], |b, _| self.body(b, &nest.body, &[]))?);
@@ -79,19 +79,19 @@ impl Writer<'_> {
                 Values::from_elem(self.value(*size), 1),
                 attrs! { symbol: Dim::symbol(symbol.clone()) },
             ),
-            Work::Branch(branch) => {
-                for arm in &branch.arms {
-                    regions.push(b.region(&[], |b, _| {
-                        arm.iter().try_for_each(|step| self.step(b, step)).map(|()| vec![])
-                    })?);
-                }
-                match &branch.condition {
-                    Condition::When(dim) => (&ops::IF, Values::new(), attrs! { when: dim }),
-                    Condition::Flag(flag) => {
-                        (&ops::IF, Values::from_elem(self.value(*flag), 1), Attrs::default())
-                    }
-                }
+            Work::Loop(repeated) => {
+                let attrs = repeated.turns.attrs().with("states", repeated.states.len());
+                (&ops::FOR, repeated.buffers().map(|id| self.value(id)).collect(), attrs)
             }
+            Work::Yield(buffers) => {
+                (&ops::YIELD, buffers.iter().map(|&id| self.value(id)).collect(), Attrs::default())
+            }
+            Work::Branch(branch) => match &branch.condition {
+                Condition::When(dim) => (&ops::IF, Values::new(), attrs! { when: dim }),
+                Condition::Flag(flag) => {
+                    (&ops::IF, Values::from_elem(self.value(*flag), 1), Attrs::default())
+                }
+            },
         };
         b.build(kind, &operands, attrs, &regions, &[]).map(drop)
     }

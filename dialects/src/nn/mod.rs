@@ -4,6 +4,7 @@
 
 mod activation;
 mod attention;
+pub(crate) mod conv;
 mod norm;
 pub mod packed;
 mod rope;
@@ -16,6 +17,7 @@ pub use activation::{
     GEGLU, GELU, GELU_TANH, QUICK_GELU, QUICK_GELU_SCALE, SILU, SWIGLU, TANH_GELU_CUBIC, TANH_GELU_SCALE,
 };
 pub use attention::{ATTENTION, Attended, Attention, POINTWISE_ATTENTION, ZeroRows};
+pub use conv::{CONV, DEPTHWISE, MAX_POOL, Sliding};
 pub use norm::{Affine, EPSILON, LAYER_NORM, RMS_NORM, SOFTMAX};
 pub use packed::PACKED_ATTENTION;
 pub use rope::{ROPE, Rotation};
@@ -29,6 +31,7 @@ pub static DIALECT: Dialect = Dialect {
     tables: &[
         &[&GELU, &GELU_TANH, &QUICK_GELU, &SILU, &SWIGLU, &GEGLU],
         &[&RMS_NORM, &LAYER_NORM, &SOFTMAX, &ROPE, &ATTENTION, &POINTWISE_ATTENTION, &PACKED_ATTENTION],
+        &[&CONV, &MAX_POOL],
     ],
     declare: Some(crate::declared::declare),
 };

@@ -1,8 +1,14 @@
-//! Ops that rewrites do not cross: branches, sizes that a run finds, and nodes that eggfuse does not understand.
+//! Ops that rewrites do not cross: branches, loops, chance, sizes that a run finds, and nodes that eggfuse does not understand.
+
+use std::hash::{BuildHasher, RandomState};
 
 use eggfuse_ir::{
-    AttrDef, AttrKind, Attrs, Elem, Form, Infer, OpDef, OperandDef, SYMBOL, Trait, Type, Types,
+    AttrDef, AttrKind, Attrs, Dim, Elem, Form, Infer, OpDef, OperandDef, SYMBOL, Semantics, Trait, Type,
+    Types, attributes,
 };
+use smallvec::smallvec;
+
+attributes! { pub struct Turns { count: Dim, conditional: bool } }
 
 pub static IF: OpDef = OpDef {
     name: "prim.if",
@@ -13,6 +19,31 @@ pub static IF: OpDef = OpDef {
     regions: 2,
     declares_types: true,
     infer: infer_if,
+    ..OpDef::DEFAULT
+};
+
+pub static LOOP: OpDef = OpDef {
+    name: "prim.loop",
+    doc: "Runs its region `count` times, on the turn's number as an i64 and on the states, which start as the operands. \
+          The region yields the next states, and then any rows. The results are the last states, and each row stacked \
+          along a new first axis. If `conditional`, there are no rows, and it stops once the first state is false.",
+    operands: &[OperandDef::variadic("states")],
+    attrs: Turns::ATTRS,
+    regions: 1,
+    infer: infer_loop,
+    ..OpDef::DEFAULT
+};
+
+pub static SEED: OpDef = OpDef {
+    name: "prim.seed",
+    doc: "A ui64 that differs each time it runs. It is the only source of chance.",
+    has_effects: true,
+    infer: |_| Ok(smallvec![Type::tensor(Elem::U64, [Dim::ONE; 0])]),
+    semantics: Semantics::Eval(|_, out| {
+        // A forked child would otherwise repeat its parent's.
+        out[0].data.copy_from_slice(&RandomState::new().hash_one(std::process::id()).to_le_bytes());
+        Ok(())
+    }),
     ..OpDef::DEFAULT
 };
 
@@ -69,6 +100,28 @@ fn infer_if(op: &Infer<'_>) -> Result<Types, String> {
         }
     }
     Ok(op.declared.into())
+}
+
+fn infer_loop(op: &Infer<'_>) -> Result<Types, String> {
+    let (states, Turns { count, conditional }, (args, yields)) =
+        (op.tensors()?, Turns::of(op.attrs), &op.regions[0]);
+    if args.split_first() != Some((&Type::tensor(Elem::I64, [Dim::ONE; 0]), states)) {
+        return Err(format!("expected a region that takes a tensor<i64> and {states:?}, found {args:?}"));
+    }
+    let rows = yields.strip_prefix(states).filter(|rows| rows.iter().all(Type::is_tensor));
+    let rows =
+        rows.ok_or_else(|| format!("expected the region to yield {states:?} and tensors, found {yields:?}"))?;
+    let is_flag = |ty: &Type| ty.elem() == Elem::Bool && ty.element_count() == 1;
+    if conditional && !(states.first().is_some_and(is_flag) && rows.is_empty()) {
+        return Err("expected a conditional loop to have one i1 as its first state, and no rows".into());
+    }
+    if count.is_below(&Dim::ZERO) || yields.is_empty() {
+        return Err(format!(
+            "expected a count of 0 or more and something to yield, found {count} and {yields:?}"
+        ));
+    }
+    let stack = |row: &Type| row.with_shape([&count].into_iter().chain(row.shape()));
+    Ok(states.iter().cloned().chain(rows.iter().map(stack)).collect())
 }
 
 /// Why a `prim.opaque` stops a run.

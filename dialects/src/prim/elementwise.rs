@@ -37,6 +37,7 @@ op_family! {
     Sigmoid "sigmoid" 16 "`1 / (1 + e^-x)`.",
     Sin "sin" 16 "The sine.",
     Cos "cos" 16 "The cosine.",
+    Atan "atan" 24 "The inverse tangent.",
     Not "not" 1 "Logical not of booleans, bitwise not of integers.",
     IsNan "is_nan" 2 "Whether a float is NaN.",
 }
@@ -106,7 +107,7 @@ impl Unary {
     }
 
     /// The result for an operand of type `elem`, before it is converted to the result's type.
-    #[inline]
+    #[inline(always)]
     pub fn apply(self, elem: Elem, x: Scalar) -> Scalar {
         let x = match (self, x) {
             (Unary::Not, _) if elem == Elem::Bool => return (!x.is_true()).into(),
@@ -133,6 +134,7 @@ impl Unary {
             Unary::Sigmoid => 1.0 / (1.0 + (-x).exp()),
             Unary::Sin => x.sin(),
             Unary::Cos => x.cos(),
+            Unary::Atan => x.atan(),
             Unary::Not | Unary::IsNan => unreachable!("returned above"),
         })
     }

@@ -2,7 +2,7 @@
 
 use eggfuse_ir::{
     AXIS, AttrDef, AttrKind, Elem, Eval, Indexing, Infer, OpDef, OperandDef, Read, Scalar, Semantics,
-    TensorMut, Type, Types, operands,
+    TensorMut, TensorRef, Type, Types, operands,
 };
 use smallvec::smallvec;
 
@@ -104,9 +104,8 @@ pub static NONZERO: OpDef = OpDef {
 #[inline]
 pub fn check_index(index: Scalar, size: usize) -> Result<usize, String> {
     match index {
-        Scalar::Int(n) if (-(size as i128)..size as i128).contains(&n) => {
-            Ok(n.rem_euclid(size as i128) as usize)
-        }
+        Scalar::Int(n) if (0..size as i128).contains(&n) => Ok(n as usize),
+        Scalar::Int(n) if (-(size as i128)..0).contains(&n) => Ok((n + size as i128) as usize),
         _ => Err(format!("index {index} is out of range for an axis of size {size}")),
     }
 }
@@ -134,13 +133,36 @@ fn eval_scatter(op: &Eval<'_>, out: &mut TensorMut<'_>) -> Result<(), String> {
     let combine = Binary::ALL.iter().find(|binary| Some(binary.kind().mnemonic()) == name);
     let (_, length, inner) = split_at_axis(x.sizes, 0);
     out.data.copy_from_slice(x.data);
-    for row in 0..indices.len() {
-        let start = check_index(indices.get(row), length)? * inner;
-        for column in 0..inner {
-            let update = updates.get(row * inner + column);
-            let value = combine.map_or(update, |combine| combine.apply(out.get(start + column), update));
-            out.set(start + column, value);
-        }
+    let (elem, run) = (x.elem, inner * x.elem.bytes());
+    let rows = Rows { indices, updates: updates.data, length, run };
+    match (combine, elem) {
+        (None, _) => rows.each(out.data, |old, new| old.copy_from_slice(new)),
+        (Some(Binary::Add), Elem::F32) => rows.each(out.data, |old, new| {
+            for (old, new) in old.as_chunks_mut().0.iter_mut().zip(new.as_chunks().0) {
+                *old = (f32::from_le_bytes(*old) + f32::from_le_bytes(*new)).to_le_bytes();
+            }
+        }),
+        (Some(combine), _) => rows.each(out.data, |old, new| {
+            (0..inner)
+                .for_each(|at| elem.write(old, at, combine.apply(elem.read(old, at), elem.read(new, at))));
+        }),
     }
-    Ok(())
+}
+
+/// A scatter's updates, which are `run` bytes each, and go to an axis of `length`.
+struct Rows<'a> {
+    indices: TensorRef<'a>,
+    updates: &'a [u8],
+    length: usize,
+    run: usize,
+}
+
+impl Rows<'_> {
+    fn each(&self, out: &mut [u8], update: impl Fn(&mut [u8], &[u8])) -> Result<(), String> {
+        for row in 0..self.indices.len() {
+            let place = check_index(self.indices.get(row), self.length)?;
+            update(&mut out[place * self.run..][..self.run], &self.updates[row * self.run..][..self.run]);
+        }
+        Ok(())
+    }
 }

@@ -18,7 +18,7 @@ pub use constants::{
     CONSTANT, DIM, IOTA, SIZE, WEIGHT, constant_attrs, constant_value, dim_values, splat, weight_ref,
 };
 pub use contraction::{EINSUM, MATMUL};
-pub use control::{BIND, IF, OPAQUE, cannot_run};
+pub use control::{BIND, IF, LOOP, OPAQUE, SEED, Turns, cannot_run};
 pub use defaults::{apply_defaults, default_of, default_op};
 pub(crate) use elementwise::ELEMENTWISE;
 pub use elementwise::{Binary, CAST, Choice, SELECT, Unary, is_elementwise};
@@ -39,7 +39,7 @@ pub static DIALECT: Dialect = Dialect {
         &[&CUMSUM, &MATMUL, &EINSUM],
         &[&RESHAPE, &TRANSPOSE, &BROADCAST, &SLICE, &WINDOW, &CONCAT, &UPDATE_SLICE],
         &[&CHECK_INDEX, &GATHER, &SCATTER, &NONZERO, &ARGSORT, &TOP_K],
-        &[&IF, &BIND, &OPAQUE],
+        &[&IF, &LOOP, &BIND, &SEED, &OPAQUE],
     ],
     declare: None,
 };

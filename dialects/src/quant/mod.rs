@@ -11,7 +11,7 @@ use smallvec::smallvec;
 
 pub use blocks::{BLOCK_FORMAT, BLOCK_FORMATS, BLOCK_MATMUL, BlockFormat, BlockReader, DECODE};
 pub use formats::{FORMATS, Format, UNPACK};
-pub use products::{BLOCK, BLOCK_MULTIPLE, INT_MATMUL, WEIGHT_MATMUL};
+pub use products::{BLOCK, BLOCK_MULTIPLE, INT_CONV, INT_MATMUL, WEIGHT_MATMUL};
 
 use crate::prim::Prim;
 use crate::shapes::{expect_broadcasts_to, expect_float};
@@ -19,12 +19,12 @@ use crate::shapes::{expect_broadcasts_to, expect_float};
 pub static DIALECT: Dialect = Dialect {
     name: "quant",
     doc: "Integers that stand for floats. Each op means its expansion into `prim`.",
-    tables: &[&[&UNPACK, &DEQUANTIZE, &DECODE, &INT_MATMUL, &WEIGHT_MATMUL, &BLOCK_MATMUL]],
+    tables: &[&[&UNPACK, &DEQUANTIZE, &DECODE, &INT_MATMUL, &WEIGHT_MATMUL, &BLOCK_MATMUL, &INT_CONV]],
     declare: None,
 };
 
 /// The ops that rules find.
-pub const PRODUCTS: [OpKind; 3] = [&INT_MATMUL, &WEIGHT_MATMUL, &BLOCK_MATMUL];
+pub const PRODUCTS: [OpKind; 4] = [&INT_MATMUL, &INT_CONV, &WEIGHT_MATMUL, &BLOCK_MATMUL];
 
 operands! { pub struct Quantized { x, scale; zero } }
 

@@ -7,6 +7,7 @@ use eggfuse_ir::{
 use smallvec::smallvec;
 
 use super::{Quantized, dequantized};
+use crate::nn::conv::{Sliding, conv_type, image_indexing};
 use crate::prim::{self, Binary, Prim};
 use crate::shapes::expect_broadcasts_to;
 
@@ -28,9 +29,33 @@ pub static INT_MATMUL: OpDef = OpDef {
     infer: infer_int_matmul,
     indexing: |op| product_indexing(op, 2),
     semantics: Semantics::Means(|b, operands, _| {
-        let wide = operands.iter().map(|&x| b.cast(x, Elem::I32)).collect::<Result<Values>>()?;
-        let (left, right) = (b.sub(wide[0], wide[1])?, b.sub(wide[2], wide[3])?);
+        let [left, right] = centred(b, operands)?;
         Ok(smallvec![b.matmul(left, right)?])
+    }),
+    ..OpDef::DEFAULT
+};
+
+pub static INT_CONV: OpDef = OpDef {
+    name: "quant.int_conv",
+    doc: "`nn.conv` of `x - x_zero` with `w - w_zero`, as for `quant.int_matmul`. `x_zero` is one number.",
+    operands: &[
+        OperandDef::one("x"),
+        OperandDef::one("x_zero"),
+        OperandDef::one("w"),
+        OperandDef::one("w_zero"),
+    ],
+    attrs: Sliding::ATTRS,
+    infer: |op| {
+        let [x, x_zero, w, w_zero] = op.tensors()? else { unreachable!("the operands have been counted") };
+        let types = conv_type(op, &x.with_elem(Elem::I32), w)?;
+        expect_zero_point(x, x_zero, &[Dim::ONE])?;
+        expect_zero_point(w, w_zero, w.with_dim(w.rank() - 2, 1).shape())?;
+        Ok(types)
+    },
+    indexing: image_indexing,
+    semantics: Semantics::Means(|b, operands, attrs| {
+        let [x, w] = centred(b, operands)?;
+        Ok(smallvec![Sliding::of(attrs).convolve(b, x, w, false)?])
     }),
     ..OpDef::DEFAULT
 };
@@ -51,6 +76,12 @@ pub static WEIGHT_MATMUL: OpDef = OpDef {
     semantics: Semantics::Means(weight_matmul),
     ..OpDef::DEFAULT
 };
+
+/// Both sides of a product of integers, less their zero points, in i32.
+fn centred(b: &mut Builder<'_>, operands: &[Value]) -> Result<[Value; 2]> {
+    let wide = operands.iter().map(|&x| b.cast(x, Elem::I32)).collect::<Result<Values>>()?;
+    Ok([b.sub(wide[0], wide[1])?, b.sub(wide[2], wide[3])?])
+}
 
 /// That of a matmul of the first operand and the one at `right`.
 fn product_indexing(op: &Instance<'_>, right: usize) -> Indexing {
@@ -84,13 +115,18 @@ fn infer_int_matmul(op: &Infer<'_>) -> Result<Types, String> {
     let [a, a_zero, b, b_zero] = op.tensors()? else { unreachable!("the operands have been counted") };
     let types = product_type(a, b, Elem::I32)?;
     for (x, zero, depth) in [(a, a_zero, a.rank() - 1), (b, b_zero, b.rank() - 2)] {
-        expect_bytes(x)?;
-        if zero.elem() != x.elem() {
-            return Err(format!("expected a zero point of {} for {x}, found {zero}", x.elem()));
-        }
-        expect_broadcasts_to("a zero point", zero, x.with_dim(depth, 1).shape())?;
+        expect_zero_point(x, zero, x.with_dim(depth, 1).shape())?;
     }
     Ok(types)
+}
+
+/// `x` holds bytes, and `zero` those of the same type, in a shape that broadcasts to `most`.
+fn expect_zero_point(x: &Type, zero: &Type, most: &[Dim]) -> Result<(), String> {
+    expect_bytes(x)?;
+    if zero.elem() != x.elem() {
+        return Err(format!("expected a zero point of {} for {x}, found {zero}", x.elem()));
+    }
+    expect_broadcasts_to("a zero point", zero, most)
 }
 
 fn infer_weight_matmul(op: &Infer<'_>) -> Result<Types, String> {

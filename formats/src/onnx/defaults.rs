@@ -59,6 +59,10 @@ impl Model {
         }))
     }
 
+    pub(super) fn has_initializer(&self, name: &str) -> bool {
+        self.graph().initializer.iter().any(|tensor| tensor.name == name)
+    }
+
     fn initializers(&self) -> HashMap<&str, &TensorProto> {
         self.graph().initializer.iter().map(|tensor| (&*tensor.name, tensor)).collect()
     }

@@ -16,6 +16,8 @@ mod tensors;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fmt;
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -30,7 +32,7 @@ use proto::{GraphProto, ModelProto, NodeProto};
 use storage::Storage;
 
 pub use ops::operator_reference;
-pub use signature::Port;
+pub use signature::{Port, declared_dims, declared_elem};
 pub use tensors::data_type_of;
 use tensors::elem_of;
 
@@ -223,7 +225,8 @@ impl Model {
         found.into_values().collect()
     }
 
-    fn graph(&self) -> &GraphProto {
+    /// With its local functions inlined.
+    pub fn graph(&self) -> &GraphProto {
         self.inlined.as_ref().or(self.proto.graph.as_ref()).expect("decoding refuses a model with no graph")
     }
 
@@ -231,6 +234,21 @@ impl Model {
     fn opset(&self, node: &NodeProto) -> i64 {
         self.opsets.get(domain(&node.domain)).copied().unwrap_or(0)
     }
+}
+
+pub fn has_model_name(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx"))
+}
+
+/// Whether a file is to be read as ONNX: by its name, or else by its first byte, which tags the format's version.
+pub fn is_model(path: &Path) -> bool {
+    const IR_VERSION_TAG: u8 = 0x08;
+    let mut first = [0];
+    // A pipe would lose the byte.
+    has_model_name(path)
+        || (path.is_file()
+            && File::open(path).and_then(|mut file| file.read_exact(&mut first)).is_ok()
+            && first == [IR_VERSION_TAG])
 }
 
 fn malformed(name: &str, size: usize, cause: &dyn fmt::Display) -> String {

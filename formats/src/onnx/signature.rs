@@ -56,12 +56,12 @@ pub(super) fn with_names_apart(ports: &[Port]) -> Option<Vec<Port>> {
     (apart != ports).then_some(apart)
 }
 
-pub(super) fn declared_elem(info: &ValueInfoProto) -> Result<Elem, String> {
+pub fn declared_elem(info: &ValueInfoProto) -> Result<Elem, String> {
     let ty = tensor_type(info).ok_or("unsupported type: expected a tensor")?;
     elem_of(ty.elem_type.into())
 }
 
-pub(super) fn declared_dims(info: &ValueInfoProto) -> Option<&[Dimension]> {
+pub fn declared_dims(info: &ValueInfoProto) -> Option<&[Dimension]> {
     Some(&tensor_type(info)?.shape.as_ref()?.dim)
 }
 

@@ -89,14 +89,20 @@ fn sizes_that_must_agree_get_one_name_from_the_start() {
 }
 
 #[test]
-fn a_shape_from_an_input_asks_for_its_value() {
+fn a_shape_from_an_input_is_found_in_the_run_or_else_asked_for() {
     let model = Graph::default()
         .input("x", Elem::F32, "6")
         .input("target", Elem::I64, "2")
         .node("y = Reshape x target")
         .outputs("y")
         .model(18);
-    let mut given = Specialization::default();
+    let general = model.import(&Specialization::default()).unwrap().functions.remove(0);
+    for [rows, columns] in [[2, 3], [6, 1]] {
+        let outputs =
+            reference::run(&general, &[counting(&[6]), ints(&[2], &[rows, columns])], &*model.weights());
+        assert_eq!(outputs.unwrap(), [counting(&[rows as usize, columns as usize])]);
+    }
+    let mut given = Specialization { fixes_sizes: true, ..Specialization::default() };
     assert_eq!(model.import(&given).unwrap_err(), ImportError::NeedsValue(vec!["target".into()]));
     given.values.insert("target".into(), ints(&[2], &[-1, 2]));
     let function = model.import(&given).unwrap().functions.remove(0);
@@ -105,7 +111,7 @@ fn a_shape_from_an_input_asks_for_its_value() {
 }
 
 #[test]
-fn a_size_that_is_no_polynomial_asks_for_shapes() {
+fn a_size_that_is_no_polynomial_is_found_once_in_the_run() {
     let model = Graph::default()
         .input("x", Elem::F32, "n")
         .node("n = Shape x")
@@ -116,8 +122,8 @@ fn a_size_that_is_no_polynomial_asks_for_shapes() {
         .node("y = Reshape x target")
         .outputs("y")
         .model(18);
-    assert_eq!(model.import(&Specialization::default()).unwrap_err(), ImportError::NeedsShapes);
-    let function = model.import(&with_shapes(&[("x", &[9])])).unwrap().functions.remove(0);
+    let function = model.import(&Specialization::default()).unwrap().functions.remove(0);
+    assert_eq!(function.found_symbols().count(), 1);
     assert_eq!(reference::run(&function, &[counting(&[9])], &*model.weights()).unwrap(), [counting(&[3, 3])]);
 }
 

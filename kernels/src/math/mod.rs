@@ -12,7 +12,7 @@ pub use exp::{exp, exp_nonpositive};
 pub use log::{log, log1p};
 pub use pow::pow;
 pub use sigmoid::{erf, sigmoid, tanh};
-pub use trig::{cos, sin};
+pub use trig::{atan, cos, sin};
 
 use crate::simd::Arith;
 

@@ -114,6 +114,8 @@ impl Simd for Avx512 {
             _mm512_castsi512_ps(_mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(halves)));
         fn narrow_f16(a: V) -> __m256i = _mm512_cvtps_ph::<NEAREST>(a);
         fn upper_halves(a: V) -> __m256i = _mm512_cvtepi32_epi16(_mm512_srli_epi32::<16>(_mm512_castps_si512(a)));
+        fn evens(a: V, b: V) -> V =
+            _mm512_permutex2var_ps(a, _mm512_setr_epi32(0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30), b);
         fn reduce_sum(a: V) -> f32 = _mm512_reduce_add_ps(a);
         fn reduce_max(a: V) -> f32 = _mm512_reduce_max_ps(a);
         fn transpose(rows: &mut [V; MAX_LANES]) = {

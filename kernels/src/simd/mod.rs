@@ -176,6 +176,18 @@ pub trait Simd: Arith + Copy + Send + Sync + 'static {
     /// Transposes the square matrix in the first `LANES` of `rows`.
     fn transpose(&self, rows: &mut [Self::V; MAX_LANES]);
 
+    /// The even lanes of `a`, and then those of `b`.
+    #[inline(always)]
+    fn evens(&self, a: Self::V, b: Self::V) -> Self::V {
+        let both = [self.to_array(a), self.to_array(b)];
+        let mut lanes = [0.0; MAX_LANES];
+        for (index, lane) in lanes[..Self::LANES].iter_mut().enumerate() {
+            *lane = both[2 * index / Self::LANES][2 * index % Self::LANES];
+        }
+        // SAFETY: the array is as long as any vector.
+        unsafe { self.load(lanes.as_ptr()) }
+    }
+
     /// The smallest lane. A NaN lane may or may not win.
     #[inline(always)]
     fn reduce_min(&self, a: Self::V) -> f32 {

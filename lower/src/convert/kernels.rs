@@ -8,7 +8,7 @@ use eggfuse_ir::{Attrs, Dim, Function, Operation, Shape, Type};
 
 use super::matmul::product_kernel;
 use super::operand::Operand;
-use super::{Converter, attention};
+use super::{Converter, attention, sliding};
 use crate::access;
 
 /// Whether `op` is computed by a kernel, and so need not be expanded.
@@ -16,12 +16,13 @@ pub(super) fn has_kernel(function: &Function, op: &Operation) -> bool {
     if attention::is_attention(op.kind) {
         return attention::suits_kernel(function, op);
     }
-    direct_kernel(function, op).or_else(|| product_kernel(op, function.ty(op.results[0]))).is_some()
+    let product = || product_kernel(op, function.ty(op.results[0]));
+    sliding::kernel(function, op).or_else(|| direct_kernel(function, op)).or_else(product).is_some()
 }
 
 /// The kernel whose views are the results and then the operands of `op`, just as they are.
 fn direct_kernel(function: &Function, op: &Operation) -> Option<&'static KernelDef> {
-    let def = KernelDef::computing(op.kind).filter(|def| !def.has_epilogue())?;
+    let def = KernelDef::computing(op.kind).filter(|def| !def.has_epilogue() && !sliding::slides(def))?;
     let mut views = def.view_defs(&op.attrs).zip(op.results.iter().chain(&op.operands));
     let suits = |(view, &value): (&ViewDef, _)| {
         let ty: &Type = function.ty(value);
@@ -31,8 +32,18 @@ fn direct_kernel(function: &Function, op: &Operation) -> Option<&'static KernelD
 }
 
 pub(super) fn kernel_call(def: &'static KernelDef, attrs: Attrs, views: &[Operand]) -> KernelCall {
+    kernel_call_over(def, attrs, views, &[])
+}
+
+/// For a kernel some of whose `extents` no view has.
+pub(super) fn kernel_call_over(
+    def: &'static KernelDef,
+    attrs: Attrs,
+    views: &[Operand],
+    extents: &[Dim],
+) -> KernelCall {
     let view = |x: &Operand| (x.view().expect("a kernel's views are in memory"), x.shape().into());
-    KernelCall::new(def, attrs, views.iter().map(view).collect())
+    KernelCall::new(def, attrs, views.iter().map(view).collect(), extents)
 }
 
 impl Converter<'_> {

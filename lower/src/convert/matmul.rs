@@ -1,10 +1,11 @@
 //! A product as a call of one of the matmul kernels, or as loops where none can take it.
 
+use eggfuse_dialects::loops::kernels::WIDE_MATMUL;
 use eggfuse_dialects::loops::{
     Body, Inst, KernelCall, KernelDef, MAX_BATCH_RANK, Store, UNIT_AXIS, ViewDef, Work,
 };
 use eggfuse_dialects::prim::{Binary, Reduction};
-use eggfuse_ir::{Dim, Operation, Type};
+use eggfuse_ir::{Attrs, Dim, Operation, Type};
 
 use super::Converter;
 use super::kernels::kernel_call;
@@ -13,7 +14,7 @@ use super::operand::Operand;
 /// The kernel for a product of type `ty`, if there is one that takes it.
 pub(super) fn product_kernel(op: &Operation, ty: &Type) -> Option<&'static KernelDef> {
     let suits = |def: &&KernelDef| {
-        def.has_epilogue() && ty.elem().widened() == def.accumulator && ty.rank() <= MAX_BATCH_RANK + 2
+        def.has_matrix_sides() && ty.elem().widened() == def.accumulator && ty.rank() <= MAX_BATCH_RANK + 2
     };
     KernelDef::computing(op.kind).filter(suits)
 }
@@ -59,19 +60,38 @@ impl Converter<'_> {
                 (result.clone(), result)
             }
         };
+        self.push_storing(kernel_call(def, op.attrs.clone(), &views), &target);
+        result
+    }
+
+    /// Adds `call`, with an epilogue that only stores its sums.
+    pub(super) fn push_storing(&mut self, call: KernelCall, target: &Operand) {
         let mut epilogue = Body::default();
-        let value = epilogue.push(def.accumulator, Inst::Accumulator(0));
+        let value = epilogue.push(call.def.accumulator, Inst::Accumulator(0));
         let mut view = target.view().expect("it is in memory");
         // The kernel steps along a row even if that has one element, whose stride is otherwise 0.
         view.access.strides[target.ty.rank() - 1] = Dim::ONE;
         epilogue.stores.push(Store { value, view });
-        let call = KernelCall { epilogue: Some(epilogue), ..kernel_call(def, op.attrs.clone(), &views) };
-        self.push(Work::Kernel(Box::new(call)));
+        self.push(Work::Kernel(Box::new(KernelCall { epilogue: Some(epilogue), ..call })));
+    }
+
+    /// For the types that the GEMM lacks.
+    pub(super) fn wide_matmul(&mut self, a: &Operand, b: &Operand, ty: &Type) -> Operand {
+        if ty.elem().bytes() < 4 || ty.rank() > MAX_BATCH_RANK + 2 {
+            return self.matmul_as_loops(a, b, ty);
+        }
+        let [a, b] = [a, b].map(|x| self.in_memory(x).broadcast_batch(&ty.shape()[..ty.rank() - 2]));
+        let result = self.temporary(ty);
+        self.push(Work::Kernel(Box::new(kernel_call(
+            &WIDE_MATMUL,
+            Attrs::default(),
+            &[result.clone(), a, b],
+        ))));
         result
     }
 
-    /// For the types that the GEMM lacks: one row for each result, summed over the inner axis.
-    pub(super) fn matmul_as_loops(&mut self, a: &Operand, b: &Operand, ty: &Type) -> Operand {
+    /// One row for each result, summed over the inner axis.
+    fn matmul_as_loops(&mut self, a: &Operand, b: &Operand, ty: &Type) -> Operand {
         let [a, b] = [a, b].map(|x| x.broadcast_batch(&ty.shape()[..ty.rank() - 2]));
         let result = self.temporary(ty);
         let elem = ty.elem().widened();

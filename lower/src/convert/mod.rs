@@ -1,23 +1,27 @@
 //! From tensors to buffers: one step for each op that computes, and none for an op that only moves elements.
 
 mod attention;
+mod control;
 mod interface;
 mod kernels;
 mod matmul;
 mod nests;
 mod operand;
+mod reduce;
+mod sliding;
 
 use std::collections::{HashMap, HashSet};
 
 use cranelift_entity::{EntityRef, SecondaryMap};
-use eggfuse_dialects::loops::{Access, Branch, Buffer, BufferId, Condition, Program, Step, Storage, Work};
+use eggfuse_dialects::loops::{Access, Buffer, BufferId, Program, Step, Storage, Work};
 use eggfuse_dialects::prim::{self, Binary, Reduction, Slice, Window};
-use eggfuse_dialects::shapes::is_like_a_mask;
+use eggfuse_dialects::shapes::{inverse_permutation, is_like_a_mask};
 use eggfuse_ir::{
     AXES, AXIS, Attr, Dim, Elem, Form, Function, Guard, Location, Operation, RegionId, Relation, Result,
     SYMBOL, Semantics, Type, Value,
 };
 
+use crate::access;
 use operand::{Elements, Operand};
 
 /// Lowers a tensor-level function, without fusing anything.
@@ -94,6 +98,9 @@ impl<'a> Converter<'a> {
         if op.is(&prim::IF) {
             return self.branch(op, &inputs, &types);
         }
+        if op.is(&prim::LOOP) {
+            return self.repeat(op, &inputs, &types);
+        }
         if op.is(&prim::BIND) {
             let size = self.whole_buffer(&inputs[0]);
             self.push(Work::Bind { size, symbol: SYMBOL.of(&op.attrs) });
@@ -164,6 +171,9 @@ impl<'a> Converter<'a> {
                 ty,
             )]);
         }
+        if let Some(def) = sliding::kernel(self.function, op) {
+            return Ok(vec![self.slide(def, op, inputs, ty)]);
+        }
         if let Some(def) = matmul::product_kernel(op, ty) {
             return Ok(vec![self.product(def, op, inputs, ty)]);
         }
@@ -172,7 +182,10 @@ impl<'a> Converter<'a> {
             kind if kind == &prim::CONCAT => self.concat(inputs, AXIS.of(&op.attrs), ty),
             kind if kind == &prim::GATHER => self.gather(&inputs[0], &inputs[1], AXIS.of(&op.attrs), ty),
             kind if kind == &prim::UPDATE_SLICE => self.update_slice(op, &inputs[0], &inputs[1]),
-            kind if kind == &prim::MATMUL => self.matmul_as_loops(&inputs[0], &inputs[1], ty),
+            kind if kind == &prim::MATMUL => self.wide_matmul(&inputs[0], &inputs[1], ty),
+            kind if kind == &prim::CUMSUM && ty.elem().bytes() >= 4 => {
+                self.cumsum(&inputs[0], AXIS.of(&op.attrs))
+            }
             kind if attention::is_attention(kind) => self.attention(op, inputs, ty)?,
             kind if kind == &prim::EINSUM => return Err("run --einsum-to-matmul before lowering".into()),
             kind if !matches!(kind.semantics, Semantics::Structural) => {
@@ -181,44 +194,6 @@ impl<'a> Converter<'a> {
             kind => return Err(format!("cannot lower {}", kind.name).into()),
         };
         Ok(vec![result])
-    }
-
-    fn branch(&mut self, op: &Operation, inputs: &[Operand], types: &[Type]) -> Result<Vec<Operand>> {
-        let outer = self.reached.clone();
-        let (condition, reached) = match inputs {
-            [flag] => (Condition::Flag(self.whole_buffer(flag)), [outer.clone(), outer.clone()]),
-            _ => {
-                let when = op.attrs.dim("when");
-                // 1 if `when` is not 0, and otherwise 0.
-                let taken = when.maximum(&-when).minimum(&Dim::ONE);
-                (Condition::When(when.clone()), [&outer * &taken, &outer * (Dim::ONE - taken)])
-            }
-        };
-        if let Some(ty) = types.iter().find(|ty| !ty.is_tensor()) {
-            // An opaque op inside is the usual cause, and gives the better message.
-            op.regions.iter().try_for_each(|&region| self.region(region))?;
-            return Err(format!("cannot run a branch that yields {ty}").into());
-        }
-        let results: Vec<Operand> = types.iter().map(|ty| self.temporary(ty)).collect();
-        let before = std::mem::take(&mut self.program.steps);
-        let mut arms = [Vec::new(), Vec::new()];
-        for ((arm, &region), reached) in arms.iter_mut().zip(&op.regions).zip(reached) {
-            self.reached = reached;
-            self.region(region)?;
-            self.loc = op.loc.clone();
-            for (&value, result) in self.function[region].yields.iter().zip(&results) {
-                let yielded = self.operand(value)?;
-                for (found, declared) in yielded.shape().iter().zip(result.shape()) {
-                    self.guard(found.clone(), Relation::Equal, declared.clone());
-                }
-                self.copy(&yielded, &result.through(Access::contiguous(yielded.shape()), yielded.shape()));
-            }
-            *arm = std::mem::take(&mut self.program.steps);
-        }
-        self.program.steps = before;
-        self.reached = outer;
-        self.push(Work::Branch(Branch { condition, arms }));
-        Ok(results)
     }
 
     fn operand(&self, value: Value) -> Result<Operand> {
@@ -258,6 +233,13 @@ impl<'a> Converter<'a> {
 
     fn temporary(&mut self, ty: &Type) -> Operand {
         self.declare(ty, Storage::UNPLANNED)
+    }
+
+    /// A temporary whose neighbours in memory lie along `inner`, if that is given, and not along the last axis.
+    fn temporary_along(&mut self, ty: &Type, inner: Option<usize>) -> Operand {
+        let order = operand::ending_with(inner, ty.rank());
+        self.temporary(&ty.with_shape(access::select(ty.shape(), &order)))
+            .transpose(&inverse_permutation(&order))
     }
 
     /// The element type in memory, if `x` is in memory.

@@ -1,14 +1,14 @@
 //! The ops that become loop nests.
 
-use eggfuse_dialects::loops::{Access, Body, BufferId, Inst, Nest, Node, NodeId, Store, Work};
-use eggfuse_dialects::prim::{self, Binary, Reduction, Slice, Unary};
-use eggfuse_ir::{Dim, Elem, Form, Operation, Shape, Type};
+use eggfuse_dialects::loops::kernels::REPEAT;
+use eggfuse_dialects::loops::{Access, Body, BufferId, Inst, MAX_BATCH_RANK, Nest, NodeId, Store, Work};
+use eggfuse_dialects::prim::{self, Binary, Slice, Unary};
+use eggfuse_ir::{Attrs, Dim, Elem, Form, Operation, Shape, Type};
 
 use super::Converter;
-use super::operand::{Elements, Operand};
-
-/// The most elements that a reduction over separate axes, such as a pooling window, is unrolled for.
-const MAX_UNROLLED: usize = 32;
+use super::kernels::kernel_call;
+use super::operand::{Elements, Operand, ending_with};
+use crate::access;
 
 impl Converter<'_> {
     /// Adds a nest over the axes of `target` that stores what `compute` builds.
@@ -21,6 +21,14 @@ impl Converter<'_> {
             extents.push(Dim::ONE);
             body =
                 body.map_accesses(|access| Some(access.with_strides([0]))).expect("the change never fails");
+        }
+        // Rows run the way that the target lies.
+        if let Some(inner) = target.inner_axis().filter(|&inner| inner + 1 < extents.len() && !body.reduces())
+        {
+            let order = ending_with(Some(inner), extents.len());
+            body =
+                body.map_accesses(|access| Some(access.select_axes(&order))).expect("the change never fails");
+            extents = access::select(&extents, &order);
         }
         let rows = &extents[..extents.len() - usize::from(body.reduces())];
         if !rows.contains(&Dim::ZERO) {
@@ -56,7 +64,44 @@ impl Converter<'_> {
     }
 
     pub(super) fn reshape(&mut self, x: &Operand, shape: &[Dim]) -> Operand {
-        x.reshape(shape).unwrap_or_else(|| self.materialize(x).through(Access::contiguous(shape), shape))
+        x.reshape(shape).unwrap_or_else(|| {
+            if let Some(kept) = self.reshape_along(x, shape) {
+                return kept;
+            }
+            let copy = self.repeat_each(x).unwrap_or_else(|| self.materialize(x));
+            copy.through(Access::contiguous(shape), shape)
+        })
+    }
+
+    /// A reshaped copy of `x` with the same axis innermost, if that is not the last and the reshape leaves it whole.
+    fn reshape_along(&mut self, x: &Operand, shape: &[Dim]) -> Option<Operand> {
+        let inner = x
+            .inner_axis()
+            .filter(|&inner| inner + 2 < x.ty.rank() && shape.get(..=inner) == x.shape().get(..=inner))?;
+        let result = self.temporary_along(&x.ty.with_shape(shape), Some(inner));
+        self.copy(x, &result.reshape(x.shape())?);
+        Some(result)
+    }
+
+    /// A row-major copy of `x`, if it has each element of a row a few times over. A nest would have no row to speak of.
+    fn repeat_each(&mut self, x: &Operand) -> Option<Operand> {
+        const FEW: usize = 8;
+        let last = x.ty.rank().checked_sub(1)?;
+        let repeats = x.access.strides[last] == 0
+            && x.shape()[last].as_usize().is_some_and(|times| (2..=FEW).contains(&times));
+        let fits = self.stored_elem(x) == Some(x.ty.elem())
+            && x.ty.elem().bytes() == 4
+            && last <= MAX_BATCH_RANK + 1;
+        (repeats && fits && x.inner_axis()? + 1 == last).then(|| {
+            let (result, once) =
+                (self.temporary(&x.ty), x.through(x.access.clone(), x.ty.with_dim(last, 1).shape()));
+            self.push(Work::Kernel(Box::new(kernel_call(
+                &REPEAT,
+                Attrs::default(),
+                &[result.clone(), once],
+            ))));
+            result
+        })
     }
 
     /// A tensor whose elements are `values`.
@@ -71,9 +116,10 @@ impl Converter<'_> {
     }
 
     pub(super) fn elementwise(&mut self, op: &Operation, inputs: &[Operand], ty: &Type) -> Operand {
-        let result = self.temporary(ty);
+        let inputs: Vec<Operand> = inputs.iter().map(|input| input.broadcast(ty.shape())).collect();
+        let result = self.temporary_along(ty, shared_inner_axis(&inputs));
         self.fill(&result, |body| {
-            let x: Vec<NodeId> = inputs.iter().map(|input| input.broadcast(ty.shape()).load(body)).collect();
+            let x: Vec<NodeId> = inputs.iter().map(|input| input.load(body)).collect();
             let inst = match (Unary::of(op.kind), Binary::of(op.kind)) {
                 (Some(unary), _) => Inst::Unary(unary, x[0]),
                 (_, Some(op)) => return binary(body, op, [x[0], x[1]], ty.elem().widened()),
@@ -86,37 +132,8 @@ impl Converter<'_> {
         result
     }
 
-    pub(super) fn reduce(&mut self, reduction: Reduction, x: &Operand, axes: &[usize], ty: &Type) -> Operand {
-        let kept: Vec<usize> = (0..ty.rank()).filter(|axis| !axes.contains(axis)).collect();
-        let result = self.temporary(ty);
-        let (rows, reduced) = (result.transpose(&kept), x.transpose(axes));
-        let count = reduced.ty.element_count();
-        let extents = [rows.shape(), std::slice::from_ref(&count)].concat();
-        let ordered = x.transpose(&[&kept, axes].concat());
-        let finish = |body: &mut Body, total| {
-            if reduction == Reduction::Mean { mean(body, total, &count, extents.len()) } else { total }
-        };
-        // A few elements that do not lie along one row are combined one by one, which saves a copy.
-        match reduced.ty.static_sizes().filter(|_| ordered.reshape(&extents).is_none()) {
-            Some(sizes) if (1..=MAX_UNROLLED).contains(&sizes.iter().product()) => self.fill(&rows, |body| {
-                let total = unrolled(body, reduction, &x.transpose(&kept), &reduced.access, &sizes);
-                finish(body, total)
-            }),
-            _ => {
-                let lanes = self.reshape(&ordered, &extents);
-                self.fill(&rows.place(0, &extents), |body| {
-                    let element = lanes.load(body);
-                    let kind = if reduction == Reduction::Mean { Reduction::Sum } else { reduction };
-                    let total = body.push(ty.elem().widened(), Inst::Reduce(kind, element));
-                    finish(body, total)
-                });
-            }
-        }
-        result
-    }
-
     pub(super) fn concat(&mut self, parts: &[Operand], axis: usize, ty: &Type) -> Operand {
-        let result = self.temporary(ty);
+        let result = self.temporary_along(ty, shared_inner_axis(parts));
         let mut start = Dim::ZERO;
         for part in parts {
             let size = part.shape()[axis].clone();
@@ -129,7 +146,9 @@ impl Converter<'_> {
 
     pub(super) fn gather(&mut self, x: &Operand, indices: &Operand, axis: usize, ty: &Type) -> Operand {
         let x = self.in_memory(x);
-        let result = self.temporary(ty);
+        let inner = shared_inner_axis(std::slice::from_ref(&x)).filter(|&inner| inner != axis);
+        let inner = inner.map(|inner| if inner < axis { inner } else { inner + ty.rank() - x.ty.rank() });
+        let result = self.temporary_along(ty, inner);
         let loc = self.loc.clone();
         let mut view = x.view().expect("it is in memory");
         let stride = view.access.strides.remove(axis);
@@ -160,6 +179,13 @@ impl Converter<'_> {
     }
 }
 
+/// How to lay out what is computed from `operands`: as the first does that is no repeat. So a convolution's channels
+/// stay innermost up to the next one, whatever the order of the axes in between.
+pub(super) fn shared_inner_axis(operands: &[Operand]) -> Option<usize> {
+    let (x, inner) = operands.iter().filter(|x| x.is_distinct()).find_map(|x| Some((x, x.inner_axis()?)))?;
+    x.shape()[inner + 1..].iter().any(|size| *size != 1).then_some(inner)
+}
+
 /// An explicit cast always rounds, although arithmetic on 16-bit floats need not.
 fn cast(body: &mut Body, x: NodeId, to: Elem) -> NodeId {
     let wide = if body[x].elem == to.widened() { x } else { body.push(to.widened(), Inst::Cast(x)) };
@@ -175,40 +201,4 @@ pub(super) fn binary(body: &mut Body, op: Binary, [a, b]: [NodeId; 2], elem: Ele
         }
         _ => body.push(elem, Inst::Binary(op, a, b)),
     }
-}
-
-fn mean(body: &mut Body, total: NodeId, count: &Dim, rank: usize) -> NodeId {
-    let elem = body[total].elem;
-    let count = match count.as_constant() {
-        Some(count) => body.add(Node::constant(elem, count.into())),
-        None => {
-            let access = Access { offset: count.clone(), strides: Shape::from_elem(Dim::ZERO, rank) };
-            let index = body.push(Elem::I64, Inst::Index(access));
-            body.push(elem, Inst::Cast(index))
-        }
-    };
-    body.push(elem, Inst::Binary(Binary::Div, total, count))
-}
-
-/// Combines `first` with its copies at each offset that `window` reaches over `sizes`.
-fn unrolled(
-    body: &mut Body,
-    reduction: Reduction,
-    first: &Operand,
-    window: &Access,
-    sizes: &[usize],
-) -> NodeId {
-    let elements: Vec<NodeId> = (0..sizes.iter().product())
-        .map(|flat: usize| {
-            let index = |axis: usize| flat / sizes[axis + 1..].iter().product::<usize>() % sizes[axis];
-            let shift: Dim =
-                window.strides.iter().enumerate().map(|(axis, stride)| stride * index(axis)).sum();
-            let access = Access { offset: &first.access.offset + shift, ..first.access.clone() };
-            first.through(access, first.shape()).load(body)
-        })
-        .collect();
-    let elem = body[elements[0]].elem;
-    elements[1..]
-        .iter()
-        .fold(elements[0], |total, &x| body.push(elem, Inst::Binary(reduction.combiner(), total, x)))
 }

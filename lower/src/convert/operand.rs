@@ -6,6 +6,14 @@ use eggfuse_ir::{Dim, Elem, Scalar, Shape, Type};
 
 use crate::access;
 
+/// A shorter axis makes too poor a row to lay memory out for.
+const LEAST_ROW: usize = 8;
+
+/// The axes below `rank` in order, but for `last`, which comes last.
+pub(super) fn ending_with(last: Option<usize>, rank: usize) -> Vec<usize> {
+    (0..rank).filter(|&axis| Some(axis) != last).chain(last).collect()
+}
+
 #[derive(Clone, Debug)]
 pub(super) struct Operand {
     pub elements: Elements,
@@ -53,6 +61,18 @@ impl Operand {
             Elements::Buffer { id, .. } => Some(View { buffer: id, access: self.access.clone() }),
             _ => None,
         }
+    }
+
+    /// The axis along which its neighbours in memory lie, if that makes a good row.
+    pub(super) fn inner_axis(&self) -> Option<usize> {
+        let is_row =
+            |&axis: &usize| self.access.strides[axis] == 1 && !self.shape()[axis].is_below(&LEAST_ROW.into());
+        (0..self.ty.rank()).rfind(is_row).filter(|_| matches!(self.elements, Elements::Buffer { .. }))
+    }
+
+    /// Whether no element stands in several places.
+    pub(super) fn is_distinct(&self) -> bool {
+        self.shape().iter().zip(&self.access.strides).all(|(size, stride)| *size == 1 || *stride != 0)
     }
 
     pub(super) fn load(&self, body: &mut Body) -> NodeId {

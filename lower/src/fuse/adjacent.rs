@@ -31,7 +31,7 @@ fn join(first: &Nest, second: &Nest, buffers: &Buffers, usage: &Usages) -> Optio
     let can_move = stores.all(|store| can_write_early(store.view.buffer, buffers, usage));
     let reads_first = second.body.loads().any(|(view, _)| store_to(&first.body, view.buffer).is_some());
     // Beside a reduction, an index would be checked even for a row that is empty.
-    let checks = first.body.checks_indices();
+    let checks = first.body.checks_indices() && second.body.reduces();
     if first.extents != second.extents || checks || !can_move || !reads_first {
         return None;
     }

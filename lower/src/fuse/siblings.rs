@@ -62,7 +62,7 @@ fn merge_siblings(program: &mut Program, any_width: bool) {
             let (reads, writes) = (usage::reads(&step.work), usage::writes_within(&step.work));
             let mut position = steps.len();
             if let Work::Kernel(matmul) = &step.work
-                && matmul.def.has_epilogue()
+                && matmul.def.has_matrix_sides()
                 && !step.work.runs_at_load(buffers)
             {
                 let can_move = !reads.iter().chain(&writes).any(|&id| usage[id].is_mutable)

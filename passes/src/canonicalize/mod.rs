@@ -7,6 +7,7 @@ mod elementwise;
 mod gather;
 mod layout;
 mod positional;
+mod repeated;
 mod scatter;
 mod tables;
 
@@ -23,7 +24,8 @@ const MAX_SWEEPS: usize = 8;
 /// How often one value is simplified in one sweep.
 const MAX_STEPS: usize = 8;
 
-/// Merges chains of layout ops and casts, drops ops that change nothing, and inlines decided branches.
+/// Merges chains of layout ops and casts, drops ops that change nothing, inlines decided branches, and takes out of
+/// loops what no turn changes.
 pub fn canonicalize(function: &mut Function) -> Result<()> {
     for _ in 0..MAX_SWEEPS {
         let overwritten = overwritten_values(function);
@@ -51,6 +53,9 @@ impl Simplifier<'_> {
     fn rewrite(&mut self, op: &Operation) -> Rewritten {
         if op.is(&prim::IF) {
             return self.inline_branch(op).map_or(Rewritten::Keep, Rewritten::With);
+        }
+        if op.is(&prim::LOOP) && self.overwritten.is_empty() {
+            return self.without_invariants(op).map_or(Rewritten::Keep, Rewritten::With);
         }
         let Some(mut value) = self.simplify(op) else { return Rewritten::Keep };
         for _ in 1..MAX_STEPS {

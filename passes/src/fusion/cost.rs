@@ -85,7 +85,7 @@ fn kernel_share(node: &Node) -> f64 {
     match node.kind {
         // It skips the scores that a causal mask hides.
         kind if kind == &nn::ATTENTION && node.attrs.get("causal").is_some() => 0.5,
-        kind if kind == &quant::INT_MATMUL || kind == &quant::BLOCK_MATMUL => 0.25,
+        kind if [&quant::INT_MATMUL, &quant::INT_CONV, &quant::BLOCK_MATMUL].contains(&kind) => 0.25,
         // It keeps the weights small, and so is to win even where that saves no time.
         kind if kind == &quant::WEIGHT_MATMUL => 0.9,
         _ => 1.0,

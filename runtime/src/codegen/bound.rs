@@ -56,7 +56,11 @@ impl Kernel {
         };
         let mut axes: Sizes = (0..leading.len()).rev().collect();
         // Only nests have tiles; an epilogue's rows are the matmul's.
-        if tile.is_some() && leading.last().is_some_and(|rows| rows.saturating_mul(columns) < SMALL_BLOCK) {
+        if let Some(staging) = &self.staging {
+            axes.sort_by_key(|&axis| axis != staging.axis);
+        } else if tile.is_some()
+            && leading.last().is_some_and(|rows| rows.saturating_mul(columns) < SMALL_BLOCK)
+        {
             axes.sort_by_key(|&axis| std::cmp::Reverse(leading[axis]));
         }
         let (row_axis, outer) = (axes.first().copied(), axes.get(1..).unwrap_or_default());
@@ -83,17 +87,24 @@ impl Kernel {
             }
             transposes |= row_step != 0 && row_step.unsigned_abs() < column_step.unsigned_abs();
         }
+        let rows = row_axis.map_or(1, |axis| leading[axis]);
         Ok(BoundKernel {
             kernel: self.clone(),
             outer: outer.iter().map(|&axis| leading[axis]).collect(),
-            rows: row_axis.map_or(1, |axis| leading[axis]),
+            rows,
             columns,
             layouts,
-            tasks: self.divide(all_rows, columns.max(1), tile, transposes),
+            tasks: self.divide([all_rows, rows], columns.max(1), tile, transposes),
         })
     }
 
-    fn divide(&self, all_rows: usize, columns: usize, tile: Option<usize>, transposes: bool) -> Tasks {
+    fn divide(
+        &self,
+        [all_rows, rows]: [usize; 2],
+        columns: usize,
+        tile: Option<usize>,
+        transposes: bool,
+    ) -> Tasks {
         // Whole cache lines of any element type, and whole turns of an unrolled loop.
         const GRAIN: usize = 64;
         let Some(points) = tile else { return Tasks { all_rows, rows: all_rows.max(1), columns } };
@@ -101,7 +112,7 @@ impl Kernel {
             columns
         } else if transposes {
             // A narrow task uses all of each cache line that it reads across.
-            columns.min(GRAIN)
+            columns.min((points / rows.max(1) / GRAIN).max(1) * GRAIN)
         } else {
             let parts = columns.div_ceil(points.max(GRAIN));
             columns.div_ceil(parts).next_multiple_of(GRAIN).min(columns)
@@ -165,10 +176,27 @@ impl BoundKernel {
             let count = rows.len().min(self.rows - row);
             let cursors = self.place(&mut cursors, addresses, [matrix, row, columns.start], None);
             // SAFETY: the caller's promise.
-            unsafe { self.kernel.code.run(Block { cursors, rows: count, columns: columns.len() })? };
+            unsafe { self.run_block(Block { cursors, rows: count, columns: columns.len() })? };
             rows.start += count;
         }
         Ok(())
+    }
+
+    /// # Safety
+    /// As for [`BoundKernel::run`].
+    #[inline]
+    unsafe fn run_block(&self, block: Block<'_>) -> Result<(), Fault> {
+        let mut moved = [MaybeUninit::uninit(); MAX_STREAMS];
+        // SAFETY: the caller's promise, and `bind` chose the rows that staging asks for.
+        unsafe {
+            match &self.kernel.staging {
+                Some(staging) => {
+                    let moved = moved[..block.cursors.len()].write_copy_of_slice(block.cursors);
+                    staging.run(&self.kernel.code, block, moved)
+                }
+                None => self.kernel.code.run(block),
+            }
+        }
     }
 
     /// Points a cursor for each stream at a block's first point. `matrix` counts through the outer axes.

@@ -33,6 +33,7 @@ pub(super) fn unary<A: Arith>(a: &A, op: Unary, x: A::V) -> A::V {
         Unary::Sigmoid => math::sigmoid(a, x),
         Unary::Sin => math::sin(a, x),
         Unary::Cos => math::cos(a, x),
+        Unary::Atan => math::atan(a, x),
         Unary::Not => a.xor(x, a.splat(1.0)),
         Unary::IsNan => a.select(a.eq(x, x), a.splat(0.0), a.splat(1.0)),
     }

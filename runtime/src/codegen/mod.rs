@@ -11,13 +11,14 @@ mod float;
 #[cfg(target_arch = "x86_64")]
 mod jit;
 mod schedule;
+mod staging;
 mod streams;
 mod strip;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use eggfuse_dialects::loops::{Body, BufferId};
+use eggfuse_dialects::loops::{Body, BufferId, Nest};
 use eggfuse_ir::Elem;
 use eggfuse_kernels::Isa;
 
@@ -27,6 +28,7 @@ pub(crate) use bound::BoundKernel;
 #[cfg(target_arch = "x86_64")]
 use jit::MachineCode;
 use schedule::Schedule;
+use staging::Staging;
 use streams::{Graph, Placement};
 use strip::Strips;
 
@@ -46,6 +48,7 @@ pub struct Kernel {
     /// Whether a row must stay within one block.
     whole_rows: bool,
     reduces: bool,
+    staging: Option<Staging>,
     /// About how many vector operations a thousand points take.
     cost: usize,
 }
@@ -65,6 +68,17 @@ impl Compiler {
     /// `elem_of` gives each buffer's element type.
     pub fn compile(&mut self, body: &Body, elem_of: &dyn Fn(BufferId) -> Elem) -> Kernel {
         let (graph, placements) = Graph::of(body, elem_of);
+        self.kernel(graph, placements, body.reduces())
+    }
+
+    /// The same for a nest, whose blocks may have any shape.
+    pub fn compile_nest(&mut self, nest: &Nest, elem_of: &dyn Fn(BufferId) -> Elem) -> Kernel {
+        let (mut graph, placements) = Graph::of(&nest.body, elem_of);
+        let staging = Staging::apply(nest, &mut graph, &placements, self.isa);
+        Kernel { staging, ..self.kernel(graph, placements, nest.body.reduces()) }
+    }
+
+    fn kernel(&mut self, graph: Graph, placements: Vec<Placement>, reduces: bool) -> Kernel {
         let schedule = Schedule::of(graph);
         let whole_rows = schedule.needs_whole_rows();
         let cost = 1000 * schedule.cost() / self.isa.lanes();
@@ -76,7 +90,8 @@ impl Compiler {
             code: Arc::clone(code),
             placements: placements.into(),
             whole_rows,
-            reduces: body.reduces(),
+            reduces,
+            staging: None,
             cost,
         }
     }

@@ -7,7 +7,6 @@ use eggfuse_ir::{Attrs, Elem, Eval, OpKind, Semantics, Sizes, TensorMut, TensorR
 use smallvec::SmallVec;
 
 use super::{Fitted, Loading, Prepared, Site};
-use crate::machine::Machine;
 use crate::memory::Frame;
 
 #[derive(Clone)]
@@ -38,10 +37,6 @@ impl Prepared for Callee {
 }
 
 impl Fitted for FittedCall {
-    fn scratch_bytes(&self, _: &Machine) -> usize {
-        0
-    }
-
     unsafe fn run(&self, frame: &Frame<'_>, _: &mut [MaybeUninit<u8>]) -> eggfuse_ir::Result<()> {
         let Callee { kind, attrs } = &self.callee;
         let Semantics::Eval(eval) = kind.semantics else { unreachable!("only primitives are called") };

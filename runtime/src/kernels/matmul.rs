@@ -3,28 +3,21 @@
 use std::borrow::Cow;
 use std::mem::MaybeUninit;
 
-use eggfuse_dialects::loops::{Inst, KernelCall, MAX_SIDES, View, loop_sizes};
+use eggfuse_dialects::loops::{KernelCall, View, loop_sizes};
 use eggfuse_dialects::quant::{BLOCK, BlockFormat};
 use eggfuse_ir::Sizes;
-use eggfuse_kernels::{
-    Activations, Gemm, GemmShape, Meaning, Method, NumberType, Output, Precision, QuantizedGemm,
-    QuantizedRhs, Rhs, Tile, Weights,
-};
-use smallvec::SmallVec;
+use eggfuse_kernels::{Activations, GemmShape, Method, NumberType, Output, Precision, Tile};
 
+use super::product::{Few, Multiplier, Product, Side, plain_target};
 use super::{Fitted, Loading, Operand, Prepared, Site};
 use crate::codegen::{BoundKernel, Kernel};
 use crate::machine::Machine;
 use crate::memory::{Frame, Memory};
 use crate::packing::Packed;
 
-/// One for each side at most, so that a run allocates nothing.
-type Few<T> = SmallVec<[T; MAX_SIDES]>;
-
 /// A call, as one part for each width.
 struct Matmul<Part> {
-    /// `None` for floats alone.
-    method: Option<Method>,
+    multiplier: Multiplier,
     parts: Vec<Part>,
 }
 
@@ -43,12 +36,6 @@ struct FittedPart {
     finish: Finish<Operand, BoundKernel>,
 }
 
-struct Side {
-    /// The matrix, and then its zero point, or its scale and its zero point.
-    operands: Vec<Operand>,
-    packed: Option<Packed>,
-}
-
 enum Finish<Target, Code> {
     /// The epilogue only stores the product, which the GEMM does itself.
     Store(Target),
@@ -56,8 +43,7 @@ enum Finish<Target, Code> {
 }
 
 pub(super) fn prepare_floats(call: &KernelCall, loading: &Loading<'_>) -> Box<dyn Prepared> {
-    let is_rounded = loading.packed.iter().any(|packed| matches!(packed, Some(Packed::Bytes(_))));
-    prepare(call, loading, is_rounded.then_some(Method::Rounded { block: usize::MAX }))
+    prepare(call, loading, Multiplier::of_floats(loading).0)
 }
 
 pub(super) fn prepare_integers(call: &KernelCall, loading: &Loading<'_>) -> Box<dyn Prepared> {
@@ -70,6 +56,10 @@ pub(super) fn prepare_weights(call: &KernelCall, loading: &Loading<'_>) -> Box<d
     prepare(call, loading, Some(if rounds { Method::Rounded { block } } else { Method::Widened { block } }))
 }
 
+pub(super) fn is_packed(_: &KernelCall, loading: &Loading<'_>) -> bool {
+    loading.packed.iter().any(Option::is_some)
+}
+
 pub(super) fn prepare_blocks(call: &KernelCall, loading: &Loading<'_>) -> Box<dyn Prepared> {
     let (block, rounds) = (BlockFormat::of(&call.attrs).group, loading.machine.rounds_for_blocks);
     prepare(call, loading, Some(if rounds { Method::Rounded { block } } else { Method::Widened { block } }))
@@ -80,24 +70,20 @@ fn prepare(call: &KernelCall, loading: &Loading<'_>, method: Option<Method>) -> 
     let mut packed = loading.packed[def.views.len()..].iter().step_by(def.side.len()).cloned();
     let prepare = |call: KernelCall| {
         let body = call.epilogue.as_ref().expect("a matmul has an epilogue");
-        let finish = match (&body.stores[..], call.sides().len()) {
-            ([store], 1)
-                if body[store.value].inst == Inst::Accumulator(0)
-                    && elem(store.view.buffer) == def.accumulator =>
-            {
-                Finish::Store(store.view.clone())
-            }
-            _ => Finish::Epilogue(loading.machine.compile(body, &elem)),
-        };
+        let finish = plain_target(&call, loading)
+            .map_or_else(|| Finish::Epilogue(loading.machine.compile(body, &elem)), Finish::Store);
         PreparedPart { packed: packed.by_ref().take(call.sides().len()).collect(), finish, call }
     };
-    Box::new(Matmul { method, parts: call.parts().into_iter().map(Cow::into_owned).map(prepare).collect() })
+    Box::new(Matmul {
+        multiplier: Multiplier(method),
+        parts: call.parts().into_iter().map(Cow::into_owned).map(prepare).collect(),
+    })
 }
 
 impl Prepared for Matmul<PreparedPart> {
     fn fit(&self, site: &Site<'_>) -> Result<Box<dyn Fitted>, String> {
         let parts = self.parts.iter().map(|part| part.fit(&Site { call: &part.call, ..*site }));
-        Ok(Box::new(Matmul { method: self.method, parts: parts.collect::<Result<_, _>>()? }))
+        Ok(Box::new(Matmul { multiplier: self.multiplier, parts: parts.collect::<Result<_, _>>()? }))
     }
 }
 
@@ -151,86 +137,32 @@ impl FittedPart {
             Finish::Epilogue(_) => Output::Epilogue(epilogue),
         }
     }
-
-    fn rhs<'a, T>(&'a self, memory: &Memory, of: fn(&'a Side, &Memory) -> T) -> Few<T> {
-        self.sides.iter().map(|side| of(side, memory)).collect()
-    }
-}
-
-impl Side {
-    fn floats(&self, memory: &Memory) -> Rhs<'_> {
-        match &self.packed {
-            Some(Packed::Floats(matrix)) => Rhs::Packed(matrix),
-            Some(_) => unreachable!("all of a call's sides are rounded, or none"),
-            None => Rhs::View(self.operands[0].floats(memory)),
-        }
-    }
-
-    fn quantized(&self, memory: &Memory) -> QuantizedRhs<'_> {
-        let packed = match &self.packed {
-            Some(Packed::Blocks(matrix)) => {
-                return QuantizedRhs { values: Weights::Blocks(matrix), meaning: Meaning::Own };
-            }
-            Some(Packed::Bytes(matrix)) => Some(matrix),
-            _ => None,
-        };
-        let meaning = match &self.operands[1..] {
-            [zero] => Meaning::Integer { zero: zero.bytes(memory) },
-            [scale, zero] => Meaning::Scaled { scale: scale.floats(memory), zero: zero.floats(memory) },
-            _ => {
-                return packed.and_then(|matrix| matrix.with_own_scales()).expect("floats have been rounded");
-            }
-        };
-        let values = packed.map_or_else(|| Weights::View(self.operands[0].bytes(memory)), Weights::Packed);
-        QuantizedRhs { values, meaning }
-    }
 }
 
 impl Fitted for Matmul<FittedPart> {
     fn scratch_bytes(&self, machine: &Machine) -> usize {
-        let bytes = |part: &FittedPart| match self.method {
-            Some(method) => method.scratch_bytes(&part.shape(), part.sides.len(), machine.threads()),
-            None => part.shape().scratch_bytes(part.sides.len(), machine.precision, machine.threads()),
+        let bytes = |part: &FittedPart| {
+            self.multiplier.scratch_bytes(&part.shape(), part.sides.len(), machine, machine.threads())
         };
         self.parts.iter().map(bytes).max().unwrap_or(0)
     }
 
     fn number_type(&self, _: &Machine) -> Option<NumberType> {
-        Some(match (self.method, &self.parts[0].sides[0].packed) {
-            (Some(Method::Exact | Method::Rounded { .. }), _) => NumberType::Int8,
-            (None, Some(Packed::Floats(matrix))) => matrix.number_type(),
-            _ => NumberType::F32,
-        })
+        Some(self.multiplier.number_type(&self.parts[0].sides[0]))
     }
 
     unsafe fn run(&self, frame: &Frame<'_>, scratch: &mut [MaybeUninit<u8>]) -> eggfuse_ir::Result<()> {
-        let Frame { machine: Machine { cpu, pool, .. }, memory, .. } = frame;
+        let memory = frame.memory;
         // SAFETY: the caller's promise, and each epilogue goes to its own product.
         let epilogues: Few<_> = self.parts.iter().map(|part| unsafe { part.epilogue(memory) }).collect();
-        let parts =
-            self.parts.iter().zip(&epilogues).map(|(part, epilogue)| (part, part.output(memory, epilogue)));
-        if let Some(method) = self.method {
-            let rhs: Few<_> = self.parts.iter().map(|part| part.rhs(memory, Side::quantized)).collect();
-            let gemms = parts.zip(&rhs).map(|((part, output), rhs)| QuantizedGemm {
-                shape: part.shape(),
-                method,
-                a: part.activations(memory),
-                rhs,
-                output,
-            });
-            // SAFETY: the caller's promise; the parts of a call have one left-hand side.
-            unsafe { QuantizedGemm::run_together(&gemms.collect::<Few<_>>(), cpu, pool, scratch) };
-        } else {
-            let rhs: Few<_> = self.parts.iter().map(|part| part.rhs(memory, Side::floats)).collect();
-            let gemms = parts.zip(&rhs).map(|((part, output), rhs)| Gemm {
-                shape: part.shape(),
-                a: part.lhs[0].floats(memory),
-                rhs,
-                output,
-            });
-            // SAFETY: as above.
-            unsafe { Gemm::run_together(&gemms.collect::<Few<_>>(), cpu, pool, scratch) };
-        }
+        let products = self.parts.iter().zip(&epilogues).map(|(part, epilogue)| Product {
+            shape: part.shape(),
+            lhs: part.activations(memory),
+            sides: &part.sides,
+            output: part.output(memory, epilogue),
+        });
+        // SAFETY: the caller's promise; the parts of a call have one left-hand side.
+        unsafe { self.multiplier.run(&products.collect::<Few<_>>(), frame, &frame.machine.pool, scratch) };
         Ok(())
     }
 }

@@ -3,9 +3,14 @@
 
 mod attention;
 mod call;
+mod columns;
 mod matmul;
+mod product;
+mod repeat;
 mod site;
+mod sliding;
 mod top_k;
+mod wide;
 
 use std::mem::MaybeUninit;
 
@@ -17,20 +22,30 @@ use crate::memory::Frame;
 use crate::packing::Packed;
 pub(crate) use site::{Operand, Site};
 
-static NATIVE: [(&KernelDef, Prepare); kernels::ALL.len()] = [
-    (&kernels::MATMUL, matmul::prepare_floats),
-    (&kernels::INT_MATMUL, matmul::prepare_integers),
-    (&kernels::WEIGHT_MATMUL, matmul::prepare_weights),
-    (&kernels::BLOCK_MATMUL, matmul::prepare_blocks),
-    (&kernels::ATTENTION, attention::prepare),
-    (&kernels::SCORED_ATTENTION, attention::prepare),
-    (&kernels::POINTWISE_ATTENTION, attention::prepare),
-    (&kernels::PACKED_ATTENTION, attention::prepare),
-    (&kernels::TOP_K, top_k::prepare),
-    (&kernels::CALL, call::prepare),
+static NATIVE: [(&KernelDef, Suits, Prepare); kernels::ALL.len()] = [
+    (&kernels::MATMUL, ALWAYS, matmul::prepare_floats),
+    (&kernels::INT_MATMUL, ALWAYS, matmul::prepare_integers),
+    (&kernels::WEIGHT_MATMUL, ALWAYS, matmul::prepare_weights),
+    (&kernels::BLOCK_MATMUL, matmul::is_packed, matmul::prepare_blocks),
+    (&kernels::WIDE_MATMUL, wide::suits, wide::prepare),
+    (&kernels::CONV, sliding::suits, sliding::prepare_conv),
+    (&kernels::INT_CONV, sliding::suits, sliding::prepare_conv),
+    (&kernels::MAX_POOL, sliding::suits, sliding::prepare_pool),
+    (&kernels::ATTENTION, ALWAYS, attention::prepare),
+    (&kernels::SCORED_ATTENTION, ALWAYS, attention::prepare),
+    (&kernels::POINTWISE_ATTENTION, ALWAYS, attention::prepare),
+    (&kernels::PACKED_ATTENTION, ALWAYS, attention::prepare),
+    (&kernels::TOP_K, ALWAYS, top_k::prepare),
+    (&kernels::REPEAT, repeat::suits, repeat::prepare),
+    (&kernels::DOWN_COLUMNS, columns::suits, columns::prepare),
+    (&kernels::CALL, ALWAYS, call::prepare),
 ];
 
+/// Whether the native code takes a call. Any other is left to the interpreter.
+type Suits = fn(&KernelCall, &Loading<'_>) -> bool;
 type Prepare = fn(&KernelCall, &Loading<'_>) -> Box<dyn Prepared>;
+
+const ALWAYS: Suits = |_, _| true;
 
 /// What a kernel has at load.
 pub(crate) struct Loading<'a> {
@@ -48,7 +63,9 @@ pub(crate) trait Prepared: Send + Sync {
 
 /// A call at one set of sizes.
 pub(crate) trait Fitted: Send + Sync {
-    fn scratch_bytes(&self, machine: &Machine) -> usize;
+    fn scratch_bytes(&self, _: &Machine) -> usize {
+        0
+    }
 
     /// What it multiplies in, if it is a product.
     fn number_type(&self, _: &Machine) -> Option<NumberType> {
@@ -62,9 +79,13 @@ pub(crate) trait Fitted: Send + Sync {
     unsafe fn run(&self, frame: &Frame<'_>, scratch: &mut [MaybeUninit<u8>]) -> eggfuse_ir::Result<()>;
 }
 
-/// `None` for blocks that are not packed, which only the interpreter reads.
 pub(crate) fn prepare(call: &KernelCall, loading: &Loading<'_>) -> Option<Box<dyn Prepared>> {
-    let (_, prepare) = NATIVE.iter().find(|(def, _)| call.is(def)).expect("every kernel has native code");
-    (!call.is(&kernels::BLOCK_MATMUL) || loading.packed.iter().any(Option::is_some))
-        .then(|| prepare(call, loading))
+    let (_, suits, prepare) =
+        NATIVE.iter().find(|(def, ..)| call.is(def)).expect("every kernel has native code");
+    suits(call, loading).then(|| prepare(call, loading))
+}
+
+/// Whether a constant matrix may be packed, and its buffer let go.
+pub(crate) fn reads_packed(call: &KernelCall) -> bool {
+    call.def.has_matrix_sides() || sliding::multiplies_patches(call)
 }

@@ -2,7 +2,7 @@
 
 use eggfuse_dialects::loops::{BufferId, Buffers, KernelCall, View, loop_sizes};
 use eggfuse_ir::{Bindings, Elem, MAX_TENSOR_BYTES, Sizes};
-use eggfuse_kernels::{self as kernels, ByteView, FloatType, Rows, Strides};
+use eggfuse_kernels::{self as kernels, ByteView, FloatType, Matrices, Rows, Strides};
 
 use crate::memory::Memory;
 
@@ -80,6 +80,15 @@ impl Operand {
             self.elem
         );
         ByteView { data: self.start(memory), is_signed: self.elem == Elem::I8, strides: self.strides }
+    }
+
+    pub(super) fn matrices(&self, memory: &Memory) -> Matrices {
+        Matrices { data: self.start(memory), strides: self.strides }
+    }
+
+    /// The matrix whose row-major index among the `batch` axes is `index`.
+    pub(super) fn at(&self, batch: &[usize], index: usize) -> Operand {
+        Operand { offset: self.offset + self.strides.batch_offset(batch, index), ..*self }
     }
 
     pub(super) fn rows(&self, memory: &Memory) -> Rows {

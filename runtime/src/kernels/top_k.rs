@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use eggfuse_dialects::loops::{KernelCall, loop_sizes};
 use eggfuse_dialects::prim::TopK;
 use eggfuse_ir::{Elem, Sizes};
-use eggfuse_kernels::top_k::{Encoding, Lines, Selection};
+use eggfuse_kernels::top_k::{Encoding, Selection};
 
 use super::{Fitted, Loading, Operand, Prepared, Site};
 use crate::machine::Machine;
@@ -54,10 +54,7 @@ impl Fitted for FittedTopK {
     }
 
     unsafe fn run(&self, frame: &Frame<'_>, scratch: &mut [MaybeUninit<u8>]) -> eggfuse_ir::Result<()> {
-        let [values, indices, x] = [0, 1, 2].map(|view| {
-            let operand = &self.operands[view];
-            Lines { data: operand.start(frame.memory), strides: operand.strides }
-        });
+        let [values, indices, x] = [0, 1, 2].map(|view| self.operands[view].matrices(frame.memory));
         // SAFETY: the caller's promise. The verifier gave `values` the type of `x`, and `fit` checked `k`.
         unsafe { self.selection().run(x, values, indices, &frame.machine.cpu, &frame.machine.pool, scratch) };
         Ok(())

@@ -64,9 +64,9 @@ struct Generator {
     plants_fault: bool,
 }
 
-const FUNCTIONS: [Unary; 8] = {
+const FUNCTIONS: [Unary; 9] = {
     use Unary::*;
-    [Exp, Log, Log1p, Erf, Tanh, Sigmoid, Sin, Cos]
+    [Exp, Log, Log1p, Erf, Tanh, Sigmoid, Sin, Cos, Atan]
 };
 
 pub(crate) fn case(seed: u64, mix: Mix) -> Case {

@@ -96,6 +96,17 @@ impl Mutator<'_> {
             Work::Nest(nest) => self.body(&mut nest.body),
             Work::Kernel(call) => self.kernel(call),
             Work::Bind { size, .. } => *size = self.buffer(),
+            Work::Yield(buffers) => *buffers.choose_mut(self.random).unwrap() = self.buffer(),
+            Work::Loop(repeated) => match self.random.random_range(0..6) {
+                0 => repeated.turns.count = self.size(&repeated.turns.count).minimum(&64.into()),
+                1 => repeated.turns.conditional ^= true,
+                2 => repeated.index = self.buffer(),
+                3 => *repeated.states.choose_mut(self.random).unwrap() = self.buffer(),
+                _ => {
+                    let step = repeated.body.choose_mut(self.random).unwrap();
+                    self.work(&mut step.work);
+                }
+            },
             Work::Branch(branch) => {
                 match branch.arms.choose_mut(self.random).unwrap().choose_mut(self.random) {
                     Some(step) if self.random.random() => self.work(&mut step.work),

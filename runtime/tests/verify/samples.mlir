@@ -98,3 +98,44 @@ func @without_padding(%x: tensor<2*n x 8 x f32>, %present: tensor<2 x n x i1>) {
   %y = nn.packed_attention %q, %q, %q, %present, %present, %is_seen {scale = 0.25, score = "select(x0, s, -inf)"}
   return %y
 }
+
+func @conv(%x: tensor<2 x n x 5 x 3 x f32>, %w: tensor<2 x 18 x 9 x f32>, %each: tensor<4 x 9 x f32>) {
+  %y = nn.conv %x, %w {taps = [3, 2], steps = [1, 2], dilations = [1, 1], before = [2, 0], after = [1, 1]}
+  %z = nn.conv %y, %each {taps = [2, 2], steps = [1, 1], dilations = [2, 1], before = [1, 1], after = [1, 0], depthwise = true}
+  %pooled = nn.max_pool %z {taps = [2, 2], steps = [2, 1], dilations = [1, 1], before = [1, 1], after = [1, 0]}
+  return %pooled
+}
+
+func @planes(%x: tensor<3 x n x 25 x f32>, %each: tensor<4 x 3 x f32>) {
+  %image = prim.transpose %x {perm = [1, 2, 0]}
+  %y = nn.conv %image, %each {taps = [2, 2], steps = [1, 1], dilations = [1, 3], before = [1, 2], after = [1, 1], depthwise = true}
+  %z = nn.max_pool %y {taps = [2, 3], steps = [1, 2], dilations = [1, 1], before = [1, 1], after = [0, 1]}
+  return %z
+}
+
+func @int_conv(%x: tensor<n x 3 x ui8>, %zero: tensor<1 x ui8>, %zeros: tensor<4 x i8>) {
+  %w = prim.constant {value = -3} : tensor<6 x 4 x i8>
+  %y = quant.int_conv %x, %zero, %w, %zeros {taps = [2], steps = [1], dilations = [1], before = [1], after = [1]}
+  return %y
+}
+
+func @columns(%x: tensor<n x 19 x f32>, %a: tensor<n x 3 x f64>, %b: tensor<3 x 5 x f64>) {
+  %sums = prim.cumsum %x {axis = 0}
+  %most = prim.reduce_max %sums {axes = [0]}
+  %wide = prim.matmul %a, %b
+  %spaced = prim.reshape %x : tensor<n x 19 x 1 x f32>
+  %twice = prim.broadcast %spaced : tensor<n x 19 x 2 x f32>
+  %repeated = prim.reshape %twice : tensor<n x 38 x f32>
+  %across = prim.transpose %repeated {perm = [1, 0]}
+  return %most, %wide, %across
+}
+
+func @recurrent(%x: tensor<n x 1 x 4 x f32>, %first: tensor<1 x 4 x f32>, %w: tensor<4 x 4 x f32>) {
+  %last, %all = prim.loop %first {count = n} (%turn: tensor<i64>, %state: tensor<1 x 4 x f32>) {
+    %own = prim.matmul %state, %w
+    %row = prim.gather %x, %turn {axis = 0}
+    %next = prim.add %own, %row
+    yield %next, %next
+  }
+  return %last, %all
+}

@@ -70,3 +70,15 @@ func.func @blocks(%ids: tensor<n x i64>) {
   %y = prim.matmul %x, %right
   return %y
 }
+
+// The padding is the zero point, as an integer.
+func.func @convolution(%x: tensor<n x 5 x 3 x ui8>) {
+  %w = prim.constant {value = [-128, 127, 3, -4, 0, 77, 1, 2, 3, 4, 5, 6]} : tensor<6 x 2 x i8>
+  %zero = prim.constant {value = 2} : tensor<ui8>
+  %s = prim.constant {value = 0.03} : tensor<f32>
+  %t = prim.constant {value = [0.5, 0.01]} : tensor<2 x f32>
+  %image = quant.dequantize %x, %s, %zero
+  %filters = quant.dequantize %w, %t
+  %y = nn.conv %image, %filters {taps = [2], steps = [1], dilations = [1], before = [1], after = [0]}
+  return %y
+}

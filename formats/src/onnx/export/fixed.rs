@@ -57,7 +57,11 @@ impl<'a> Fixed<'a> {
         let is_symbolic = constant_ops::is_symbolic(function, op);
         let has_meaning =
             is_stored || (matches!(op.kind.semantics, Semantics::Eval(_)) && op.results.len() == 1);
-        if !has_meaning || is_symbolic || !op.operands.iter().all(|&operand| self.contains(operand)) {
+        if !has_meaning
+            || op.kind.has_effects
+            || is_symbolic
+            || !op.operands.iter().all(|&operand| self.contains(operand))
+        {
             return None;
         }
         let count = |value: Value| function.ty(value).element_count().as_usize();

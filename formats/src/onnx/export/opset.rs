@@ -25,7 +25,10 @@ const WHOLE: &str = "ArgMax ArgMin AveragePool BatchNormalization Conv ConvInteg
     DequantizeLinear DynamicQuantizeLinear DynamicQuantizeMatMul Elu FusedConv GatherBlockQuantized GatherElements \
     GatherND GlobalAveragePool GlobalMaxPool GridSample GRU HardSigmoid HardSwish LeakyRelu LSTM MatMulInteger \
     MatMulIntegerToFloat MatMulNBits MaxPool Mish OneHot Pad PRelu QAttention QGemm QLinearMatMul QuantizeLinear \
-    Resize RNN ScatterElements ScatterND Selu Softplus Softsign SpaceToDepth TopK";
+    Resize RNN ScatterElements ScatterND Selu Softplus Softsign SpaceToDepth TopK \
+    Acos Acosh AffineGrid Asin Asinh Atanh BitShift BlackmanWindow Celu CenterCropPad Cosh CumProd DFT GlobalLpPool \
+    HammingWindow HannWindow Hardmax LogCumSumExp LpPool LRN MeanVarianceNormalization MelWeightMatrix \
+    NegativeLogLikelihoodLoss QLinearConv ReverseSequence Shrink Sinh SoftmaxCrossEntropyLoss STFT ThresholdedRelu";
 
 /// Those of [`WHOLE`] that exporters also use as a step of a norm or a softmax, and the activations, which an op that
 /// a user declares may be made of.

@@ -75,7 +75,7 @@ fn runs_on(model: &Model, inputs: &IndexMap<String, Tensor>) -> Option<()> {
     let (mut divisors, mut indices) = (Vec::new(), Vec::new());
     let mut b = Builder::new(&mut function);
     for op in &ops {
-        if op.is(&prim::OPAQUE) || op.is(&prim::IF) {
+        if op.is(&prim::OPAQUE) || !op.regions.is_empty() {
             return None;
         } else if op.is(&prim::CHECK_INDEX) {
             indices.push(op.result());
@@ -91,7 +91,7 @@ fn runs_on(model: &Model, inputs: &IndexMap<String, Tensor>) -> Option<()> {
     }
     function[Function::BODY].yields = [&divisors[..], &indices].concat();
     function.remove_dead_ops();
-    let costly = [&prim::MATMUL, &prim::EINSUM, &nn::ATTENTION, &nn::POINTWISE_ATTENTION];
+    let costly = [&prim::MATMUL, &prim::EINSUM, &nn::CONV, &nn::ATTENTION, &nn::POINTWISE_ATTENTION];
     if function.all_ops().any(|op| {
         costly.contains(&op.kind) && !function.ty(op.result()).element_count().is_at_most(&MAX_SIZE.into())
     }) {

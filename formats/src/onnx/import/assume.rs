@@ -100,7 +100,10 @@ impl Importer<'_> {
         if a.is_below(&b) || b.is_below(&a) {
             return None;
         }
-        if self.equate(&a, &b) {
+        // What involves a size that the run finds cannot be assumed from the start.
+        let mut is_found = false;
+        (&a - &b).visit_symbols(&mut |symbol| is_found |= self.found.contains(symbol));
+        if self.equate(&a, &b) && !is_found {
             let lesson = (a.clone(), b.clone(), self.b.loc.clone());
             self.lessons.entry(self.assumptions.place.clone()).or_default().push(lesson);
             self.has_learned = true;

@@ -111,13 +111,13 @@ impl<'a> Importer<'a> {
         // The caller goes on to import one branch alone. If the `If`s in that were tried again too, the work would
         // double with each level of nesting.
         let id = std::ptr::from_ref(graphs[0]);
-        if self.one_sided.contains(&id) {
+        if self.inlined.contains(&id) {
             return None;
         }
         let guards = self.b.function.guards.len();
         let results = self.if_op(condition, when, graphs);
         if results.is_none() {
-            self.one_sided.insert(id);
+            self.inlined.insert(id);
             self.b.function.guards.truncate(guards);
             self.need = None;
         }

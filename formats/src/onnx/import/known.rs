@@ -4,9 +4,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 
 use eggfuse_dialects::prim::{self, Prim};
-use eggfuse_ir::{
-    Dim, Function, MAX_SYMBOLS, NoWeights, Operation, Result, Scalar, Semantics, Tensor, Value,
-};
+use eggfuse_dialects::reference;
+use eggfuse_ir::{Dim, NoWeights, Operation, Result, Scalar, Semantics, Tensor, Value};
 
 use super::Importer;
 use super::symbolic::Provisos;
@@ -85,7 +84,8 @@ impl Importer<'_> {
     pub(super) fn tracked_producer(&self, value: Value) -> Option<&Operation> {
         let ty = self.b.function.ty(value);
         let is_small = ty.static_sizes()?.iter().product::<usize>() <= MAX_TRACKED_ELEMENTS;
-        let op = self.b.function.producer(value).filter(|op| op.results.len() == 1)?;
+        let op =
+            self.b.function.producer(value).filter(|op| op.results.len() == 1 && !op.kind.has_effects)?;
         // An einsum can do far more work than its operands have elements.
         (is_small && matches!(op.kind.semantics, Semantics::Eval(_)) && !op.is(&prim::EINSUM)).then_some(op)
     }
@@ -136,9 +136,15 @@ impl Importer<'_> {
         if ops.iter().any(|op| op.is(&prim::OPAQUE)) {
             return Err("a shape or an axis depends on an unsupported operator".into());
         }
+        if ops.iter().any(|op| op.is(&prim::SEED)) {
+            return Err("a size or an axis that must be known ahead depends on chance".into());
+        }
         if !inputs.is_empty() {
             let names = inputs.iter().map(|&index| function.params[index].name.to_string()).collect();
             return Err(self.needs(ImportError::NeedsValue(names)));
+        }
+        if ops.len() < ancestors.len() {
+            return Err("a size or an axis that must be known ahead depends on a loop's turn".into());
         }
         if ops.iter().any(|op| constant_ops::is_symbolic(function, op)) {
             return Err(self.needs(ImportError::NeedsShapes));
@@ -154,31 +160,19 @@ impl Importer<'_> {
         Ok(tensor)
     }
 
-    /// The one integer in `value` as a size. `None` unless it may differ between calls, and so is a symbol that
-    /// the run binds.
-    pub(super) fn found_size(&mut self, value: Value, name: &str) -> Result<Option<Dim>> {
-        let can_bind =
-            self.finds_sizes && self.b.region == Function::BODY && self.symbols.len() < MAX_SYMBOLS;
-        let ((ancestors, _), function) = (self.ancestors(value), &*self.b.function);
-        let varies =
-            |&x: &Value| function.producer(x).is_none_or(|op| constant_ops::is_symbolic(function, op));
-        if !can_bind || !ancestors.iter().any(varies) {
-            return Ok(None);
-        }
-        let size = self.b.bind(value, name)?;
-        self.symbols.extend(size.as_symbol().cloned());
-        Ok(Some(size))
-    }
-
     /// `value` and all that it is computed from, in order, and the positions of the parameters among them.
-    fn ancestors(&mut self, value: Value) -> (BTreeSet<Value>, Vec<usize>) {
+    pub(super) fn ancestors(&mut self, value: Value) -> (BTreeSet<Value>, Vec<usize>) {
         self.tracked(value);
         let function = &*self.b.function;
         let mut ancestors = BTreeSet::new();
         let mut pending = vec![value];
         while let Some(next) = pending.pop() {
             if ancestors.insert(next) && self.constant(next).is_none() {
-                pending.extend(function.producer(next).into_iter().flat_map(|op| function.uses_within(op)));
+                // A loop is evaluated whole, and a branch value by value.
+                let needs = |op: &Operation| {
+                    if op.is(&prim::LOOP) { function.captured_by(op) } else { function.uses_within(op) }
+                };
+                pending.extend(function.producer(next).into_iter().flat_map(needs));
             }
         }
         let parameters = &function.body().args;
@@ -194,11 +188,21 @@ impl Importer<'_> {
         let function = &*self.b.function;
         let op = function.producer(value).expect("no parameter is among the ancestors");
         let operands = op.operands.iter().map(|x| computed[x].clone()).collect::<Result<Vec<_>>>()?;
+        let index = op.results.iter().position(|&result| result == value).expect("the op gives it");
+        if op.is(&prim::LOOP) {
+            let captured = function.captured_by(op).into_iter().map(|x| Ok((x, computed[&x].clone()?)));
+            let results = reference::evaluate_loop(
+                function,
+                op,
+                captured.collect::<Result<_>>()?,
+                &*self.model.storage.files,
+            );
+            return Ok(results?.swap_remove(index));
+        }
         if let [condition] = &operands[..]
             && op.is(&prim::IF)
         {
             let taken = op.regions[usize::from(!condition.get(0).is_true())];
-            let index = op.results.iter().position(|&result| result == value).expect("the op gives it");
             return computed[&function[taken].yields[index]].clone();
         }
         constant_ops::evaluate(function, value, &operands, &*self.model.storage.files)

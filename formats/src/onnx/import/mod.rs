@@ -6,12 +6,14 @@
 
 mod assume;
 mod branch;
+mod found;
 mod known;
 mod narrow;
 mod node;
 mod opaque;
 mod order;
 mod patterns;
+mod repeat;
 mod symbolic;
 
 use std::collections::{HashMap, HashSet};
@@ -19,8 +21,8 @@ use std::collections::{HashMap, HashSet};
 use eggfuse_dialects::prim::{self, Prim};
 use eggfuse_dialects::quant::Format;
 use eggfuse_ir::{
-    Builder, Diagnostic, Dim, Function, Interrupt, Location, MAX_SYMBOLS, RegionId, Result, Symbol, Tensor,
-    Type, Value, WeightRef, attrs, show_shape,
+    Builder, Cause, Diagnostic, Dim, Function, Interrupt, Location, MAX_SYMBOLS, RegionId, Result, Symbol,
+    Tensor, Type, Value, WeightRef, attrs, show_shape,
 };
 use indexmap::IndexSet;
 
@@ -31,6 +33,7 @@ use known::Known;
 use patterns::{alternation, is_pattern};
 
 pub(super) use node::Node;
+pub(super) use repeat::Turn;
 
 /// A tensor with more elements stays in its file.
 pub(super) const MAX_INLINED_ELEMENTS: usize = 64;
@@ -55,7 +58,13 @@ fn import_in_passes(model: &Model, given: &Specialization) -> Result<Function, I
         let mut importer = Importer::new(model, &mut function, lessons);
         if let Err(error) = importer.main(given) {
             let is_too_symbolic = given.shapes.is_empty() && Dim::is_past_limits(&error.message);
-            let own = if is_too_symbolic { ImportError::NeedsShapes } else { ImportError::Invalid(error) };
+            let has_found = !importer.found.is_empty() && !is_unsupported(&error);
+            let own = match error {
+                _ if is_too_symbolic => ImportError::NeedsShapes,
+                // The node may fit the values that the sizes were to be found from.
+                error if has_found && error.cause == Cause::Model => ImportError::Misguessed(error),
+                error => ImportError::Invalid(error),
+            };
             return Err(importer.need.unwrap_or(own));
         }
         if !importer.has_learned || pass == MAX_PASSES {
@@ -102,6 +111,8 @@ pub(super) struct Importer<'a> {
     scopes: Vec<Scope<'a>>,
     /// The inputs' symbols, in order of appearance.
     symbols: IndexSet<Symbol>,
+    /// Those that the run binds.
+    found: HashSet<Symbol>,
     assumptions: Assumptions,
     lessons: Lessons,
     /// Whether this pass added to `lessons`.
@@ -112,8 +123,10 @@ pub(super) struct Importer<'a> {
     doubtful: HashSet<Value>,
     /// The values whose declared shapes are taken as a guess: those of the main graph that a node reads.
     guessable: HashSet<&'a str>,
-    /// The `If`s whose two branches do not fit in one function, each by the address of its first.
-    one_sided: HashSet<*const GraphProto>,
+    /// The `If`s and `Loop`s whose graphs cannot be regions, each by the address of its first.
+    inlined: HashSet<*const GraphProto>,
+    /// The nodes that the bodies of loops have come to, counted each time that one is imported.
+    repeated_nodes: usize,
     /// The values whose integers are narrower than a byte.
     narrow: HashMap<String, &'static Format>,
     /// Whether a size may be left for the run to find.
@@ -141,13 +154,15 @@ impl<'a> Importer<'a> {
             b: Builder::new(function),
             scopes: Vec::new(),
             symbols: IndexSet::new(),
+            found: HashSet::new(),
             assumptions: Assumptions::unconditional(),
             lessons,
             has_learned: false,
             known: HashMap::new(),
             doubtful: HashSet::new(),
             guessable: readers.flat_map(order::reads).collect(),
-            one_sided: HashSet::new(),
+            inlined: HashSet::new(),
+            repeated_nodes: 0,
             narrow: HashMap::new(),
             finds_sizes: false,
             need: None,
@@ -237,7 +252,10 @@ impl<'a> Importer<'a> {
 
     fn results(&mut self, proto: &'a NodeProto) -> Result<Vec<Value>> {
         let opset = self.model.opset(proto);
-        let Some(operator) = ops::find(domain(&proto.domain), &proto.op_type, opset) else {
+        let operator = ops::find(domain(&proto.domain), &proto.op_type, opset);
+        let Some(operator) =
+            operator.filter(|operator| !(operator.is_only_run && self.model.export_opset.is_some()))
+        else {
             return self.opaque(proto);
         };
         let lookup = |name: &'a String| (!name.is_empty()).then(|| self.lookup(name)).transpose();

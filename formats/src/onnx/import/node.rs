@@ -11,14 +11,14 @@ use eggfuse_ir::{
 use super::Importer;
 use crate::onnx::ImportError;
 use crate::onnx::ops::{Build, Operator, position};
-use crate::onnx::proto::{AttributeProto, NodeProto, attribute_type};
+use crate::onnx::proto::{AttributeProto, GraphProto, NodeProto, attribute_type};
 
 /// A file of a few bytes can describe a list of any length, and no operator has a use for one this long.
 const MAX_LIST_LENGTH: usize = 1 << 20;
 
 /// A node being imported. An input or an attribute that its operator does not read is an error.
 pub(in crate::onnx) struct Node<'n, 'a> {
-    importer: &'n mut Importer<'a>,
+    pub(super) importer: &'n mut Importer<'a>,
     proto: &'a NodeProto,
     pub opset: i64,
     inputs: Vec<Option<Value>>,
@@ -41,6 +41,10 @@ impl<'n, 'a> Node<'n, 'a> {
     /// False if an assumption would leave the node opaque.
     pub(in crate::onnx) fn may_guess(&self) -> bool {
         !self.importer.model.is_exact
+    }
+
+    pub(in crate::onnx) fn is_for_export(&self) -> bool {
+        self.importer.model.export_opset.is_some()
     }
 
     pub(super) fn build(mut self, operator: &Operator) -> Result<Vec<Value>> {
@@ -96,6 +100,10 @@ impl Node<'_, '_> {
         }
         self.importer.narrow.extend(self.proto.output.iter().map(|name| (name.clone(), format)));
         Ok(format.elem())
+    }
+
+    pub(crate) fn input_count(&self) -> usize {
+        self.inputs.len()
     }
 
     pub(crate) fn output_count(&self) -> usize {
@@ -163,6 +171,16 @@ impl<'a> Node<'_, 'a> {
         Ok(attribute.map(|attribute| String::from_utf8_lossy(attribute.s()).into()))
     }
 
+    pub(crate) fn strings(&self, name: &str) -> Result<Option<Vec<String>>> {
+        let list = self.attribute(name, attribute_type::STRINGS, "a list of strings")?;
+        Ok(list.map(|list| list.strings.iter().map(|bytes| String::from_utf8_lossy(bytes).into()).collect()))
+    }
+
+    pub(super) fn graph(&self, name: &str) -> Result<&'a GraphProto> {
+        let attribute = self.attribute(name, attribute_type::GRAPH, "a graph")?;
+        attribute.and_then(|attribute| attribute.g.as_ref()).ok_or_else(|| missing(name))
+    }
+
     /// One of `choices`, of which the first is the default.
     pub(crate) fn choice(&self, name: &str, choices: &[&'static str]) -> Result<&'static str> {
         let Some(found) = self.string(name)? else { return Ok(choices[0]) };
@@ -180,10 +198,7 @@ impl<'a> Node<'_, 'a> {
 
     /// The results of the graph attribute that `condition` picks: the first if it holds.
     pub(crate) fn branch(&mut self, condition: Value, names: [&str; 2]) -> Result<Vec<Value>> {
-        let [first, second] = names.map(|name| {
-            let attribute = self.attribute(name, attribute_type::GRAPH, "a graph")?;
-            attribute.and_then(|attribute| attribute.g.as_ref()).ok_or_else(|| missing(name))
-        });
+        let [first, second] = names.map(|name| self.graph(name));
         self.importer.branch(condition, [first?, second?])
     }
 
@@ -214,7 +229,16 @@ impl Node<'_, '_> {
         Some(self.importer.known(value)?.dims()?.iter().map(|dim| self.importer.simplified(dim)).collect())
     }
 
+    /// A list of sizes. Those that depend on values are found during the run, where they can be.
     pub(crate) fn dims_of(&mut self, value: Value) -> Result<Vec<Dim>> {
+        if self.known_dims(value).is_none() {
+            self.importer.find_sizes(value)?;
+        }
+        self.dims_ahead(value)
+    }
+
+    /// A list that does not wait for the run.
+    fn dims_ahead(&mut self, value: Value) -> Result<Vec<Dim>> {
         if self.known_dims(value).is_none() {
             self.list_of(value)?;
         }
@@ -226,6 +250,17 @@ impl Node<'_, '_> {
             [dim] => Ok(dim.clone()),
             _ => Err(format!("expected one integer, found {}", self.ty(value)).into()),
         }
+    }
+
+    /// The number in `value` as a size that the run finds, if it may differ between calls and the run can.
+    pub(crate) fn found_size(&mut self, value: Value) -> Result<Option<Dim>> {
+        self.importer.found_size(value, "size")
+    }
+
+    /// One integer that cannot be symbolic, such as an axis.
+    pub(crate) fn int_of(&mut self, value: Value) -> Result<i64> {
+        self.dims_ahead(value)?;
+        self.dim_of(value).and_then(|dim| self.fixed(&dim))
     }
 
     /// The row-major positions of the true elements.
@@ -245,6 +280,7 @@ impl Node<'_, '_> {
 
     /// As [`Node::dim_list`], for a list that cannot be symbolic.
     pub(crate) fn int_list(&mut self, attribute: &str, input: usize) -> Result<Option<Vec<i64>>> {
+        self.optional(input).map(|list| self.dims_ahead(list)).transpose()?;
         let Some(dims) = self.dim_list(attribute, input)? else { return Ok(None) };
         dims.iter().map(|dim| self.fixed(dim)).collect::<Result<_>>().map(Some)
     }

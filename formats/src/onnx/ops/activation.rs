@@ -2,9 +2,10 @@
 
 use eggfuse_dialects::nn;
 use eggfuse_dialects::prim::{Binary, Prim, Unary};
-use eggfuse_ir::{Attrs, Result, Value, attrs};
+use eggfuse_ir::{Attrs, Elem, Result, Value, attrs};
 
 use super::elementwise::unary;
+use super::trigonometry::exp_minus_one;
 use super::{Node, Operator, op};
 
 pub(super) const OPERATORS: &[Operator] = &[
@@ -29,12 +30,16 @@ pub(super) const OPERATORS: &[Operator] = &[
     }),
     op("HardSwish", |n| gated(n, |n, x| hard_sigmoid(n, x, 1.0 / 6.0, 0.5))),
     op("Softplus", |n| n.widened(n.input(0)?, softplus)),
-    op("Softsign", |n| {
+    op("Softsign", |n| n.widened(n.input(0)?, softsign)),
+    op("ThresholdedRelu", |n| thresholded(n, n.input(0)?, n.float("alpha")?.unwrap_or(1.0))),
+    op("Celu", |n| {
+        let alpha = n.float("alpha")?.unwrap_or(1.0);
         n.widened(n.input(0)?, |n, x| {
-            let magnitude = n.unary(Unary::Abs, x)?;
-            n.binary_scalar(Binary::Add, magnitude, 1.0).and_then(|divisor| n.div(x, divisor))
+            let decayed = n.binary_scalar(Binary::Div, x, alpha).and_then(|x| exp_minus_one(n, x))?;
+            n.scaled(decayed, alpha).and_then(|scaled| below_zero(n, x, scaled))
         })
     }),
+    op("Shrink", shrink),
     op("Mish", |n| gated(n, |n, x| softplus(n, x).and_then(|soft| n.unary(Unary::Tanh, soft)))),
     op("Gelu", |n| {
         let kind =
@@ -81,11 +86,33 @@ pub(super) fn leaky_relu(n: &mut Node, x: Value, alpha: f64) -> Result<Value> {
     below_zero(n, x, leaked)
 }
 
-fn elu(n: &mut Node, x: Value, alpha: f64) -> Result<Value> {
+pub(super) fn elu(n: &mut Node, x: Value, alpha: f64) -> Result<Value> {
     let exp = n.exp(x)?;
     let decayed = n.binary_scalar(Binary::Sub, exp, 1.0)?;
     let scaled = n.scaled(decayed, alpha)?;
     below_zero(n, x, scaled)
+}
+
+pub(super) fn softsign(n: &mut Node, x: Value) -> Result<Value> {
+    let magnitude = n.unary(Unary::Abs, x)?;
+    n.binary_scalar(Binary::Add, magnitude, 1.0).and_then(|divisor| n.div(x, divisor))
+}
+
+/// `x` where it is above `threshold`, and otherwise 0.
+pub(super) fn thresholded(n: &mut Node, x: Value, threshold: f64) -> Result<Value> {
+    let (threshold, zero) = (n.scalar_like(x, threshold)?, n.scalar_like(x, 0)?);
+    n.binary(Binary::Lt, threshold, x).and_then(|is_above| n.select(is_above, x, zero))
+}
+
+fn shrink(n: &mut Node) -> Result<Value> {
+    let (input, bias, limit) =
+        (n.input(0)?, n.float("bias")?.unwrap_or(0.0), n.float("lambd")?.unwrap_or(0.5));
+    let x = n.cast(input, if n.elem(input).is_float() { n.elem(input).widened() } else { Elem::F64 })?;
+    let (raised, lowered) = (n.binary_scalar(Binary::Add, x, bias)?, n.binary_scalar(Binary::Sub, x, bias)?);
+    let (is_low, limit, zero) =
+        (n.binary_scalar(Binary::Lt, x, -limit)?, n.scalar_like(x, limit)?, n.scalar_like(x, 0)?);
+    let rest = n.binary(Binary::Lt, limit, x).and_then(|is_high| n.select(is_high, lowered, zero))?;
+    n.select(is_low, raised, rest).and_then(|y| n.cast_like(y, input))
 }
 
 fn selu(n: &mut Node) -> Result<Value> {
@@ -99,15 +126,14 @@ pub(super) fn hard_sigmoid(n: &mut Node, x: Value, alpha: f64, beta: f64) -> Res
 }
 
 /// As `max(x, 0) + log1p(e^-|x|)`, which cannot overflow. Nor can `log1p(e^x)`, if `x` is itself some `-|y|`.
-fn softplus(n: &mut Node, x: Value) -> Result<Value> {
-    let chain = |n: &mut Node, ops: &[Unary]| ops.iter().try_fold(x, |y, &op| n.unary(op, y));
+pub(super) fn softplus(n: &mut Node, x: Value) -> Result<Value> {
     let function = &n.builder().function;
     let source =
         |y, op: Unary| function.producer(y).filter(|own| own.is(op.kind())).map(|own| own.operands[0]);
     if source(x, Unary::Neg).and_then(|y| source(y, Unary::Abs)).is_some() {
-        return chain(n, &[Unary::Exp, Unary::Log1p]);
+        return n.through(x, &[Unary::Exp, Unary::Log1p]);
     }
-    let bend = chain(n, &[Unary::Abs, Unary::Neg, Unary::Exp, Unary::Log1p])?;
+    let bend = n.through(x, &[Unary::Abs, Unary::Neg, Unary::Exp, Unary::Log1p])?;
     let ramp = n.binary_scalar(Binary::Max, x, 0.0)?;
     n.add(ramp, bend)
 }

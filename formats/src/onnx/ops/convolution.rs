@@ -1,148 +1,223 @@
-//! Convolution, as products of patches and filters.
+//! Convolution. `nn.conv` has its channels last; the transposes around it cancel, or cost nothing once lowered.
 
-use eggfuse_dialects::prim::{Prim, Reduction};
+use eggfuse_dialects::nn::{self, Sliding};
+use eggfuse_dialects::prim::Prim;
+use eggfuse_dialects::quant;
 use eggfuse_ir::{Dim, Elem, Result, Shape, Value};
 
-use super::quantize::integer_matmul;
-use super::windows::{FEW_TAPS, sweeps, windows};
+use super::quantize::{integer_matmul, requantized, scaled_sums};
+use super::transposed::transposed_convolution;
+use super::windows::{sliding, sweeps};
 use super::{Node, Operator, op};
 
-pub(super) const OPERATORS: &[Operator] = &[op("Conv", convolution), op("ConvInteger", integer_convolution)];
+pub(super) const OPERATORS: &[Operator] = &[
+    op("Conv", convolution),
+    op("ConvTranspose", transposed_convolution),
+    op("ConvInteger", |n| integer_convolution(n, [n.input(0)?, n.input(1)?], [n.optional(2), n.optional(3)])),
+    op("QLinearConv", linear_convolution),
+];
 
-/// A product of matrices.
-type Product<'a> = &'a dyn Fn(&mut Node, Value, Value) -> Result<Value>;
+/// With this many groups, one lane for each makes a good vector.
+pub(super) const LEAST_GROUPS: usize = 8;
+/// With this many filters in a group, one lane for each makes a better one.
+const MANY_FILTERS: usize = 16;
 
-/// The input's windows.
-struct Patches {
-    /// `[N, C, windows.., kernel..]`.
-    values: Value,
-    groups: Dim,
-    /// How many windows hold each element of the input.
-    overlap: usize,
+/// With no more taps and one channel, a convolution takes as long as writing its result.
+const FEW_TAPS: usize = 16;
+
+/// A convolution of `[batch, channels, spatial..]` with `[filters, channels of a group, taps..]`.
+pub(super) struct Convolution {
+    pub x: Value,
+    pub weight: Value,
+    pub groups: Dim,
+    pub sliding: Sliding,
 }
 
 pub(super) fn convolution(n: &mut Node) -> Result<Value> {
-    let patches = patches(n, n.input(0)?)?;
-    let (weight, bias) = (n.input(1)?, n.optional(2));
-    if is_depthwise(n, weight, &patches.groups) {
-        return depthwise(n, patches.values, weight, bias);
-    }
-    patches_times_filters(n, &patches, weight, bias, &|n, a, b| n.matmul(a, b))
+    let sums = Convolution::of(n, n.inputs()?)?.apply(n, None)?;
+    with_bias(n, sums, n.optional(2))
 }
 
-fn integer_convolution(n: &mut Node) -> Result<Value> {
-    let [x, weight] = n.inputs()?;
+/// Adds a number to each channel.
+pub(super) fn with_bias(n: &mut Node, x: Value, bias: Option<Value>) -> Result<Value> {
+    let bias = bias.map(|bias| n.along(bias, 1, n.rank(x))).transpose()?;
+    n.biased(x, bias)
+}
+
+fn integer_convolution(
+    n: &mut Node,
+    [x, weight]: [Value; 2],
+    [zero, weight_zero]: [Option<Value>; 2],
+) -> Result<Value> {
     if n.elem(x).bytes() != 1 || n.elem(weight).bytes() != 1 {
         return Err(format!("expected 8-bit integers, found {} and {}", n.ty(x), n.ty(weight)).into());
     }
-    let zero = match n.optional(2) {
-        Some(zero) => n.regrouped(zero, &[])?,
-        None => n.scalar_like(x, 0)?,
+    let convolution = Convolution::of(n, [x, weight])?;
+    let filters = n.shape(convolution.weight)[0].clone();
+    let mut spread = |zero: Option<Value>, like: Value, count: Dim| {
+        let list = zero.map_or_else(|| n.scalar_like(like, 0), Ok).and_then(|zero| n.along(zero, 0, 1))?;
+        n.fitted(list, std::slice::from_ref(&count)).and_then(|list| n.broadcast(list, &[count]))
     };
-    // The padding is to hold the zero point. Both steps wrap, so they change no other element.
-    let mut patches = n.sub(x, zero).and_then(|x| patches(n, x))?;
-    patches.values = n.add(patches.values, zero)?;
-    let weight_zero = match n.optional(3) {
-        Some(zero) => n.along(zero, 0, n.rank(weight)).and_then(|zero| n.fitted(zero, &n.shape(weight)))?,
-        None => n.scalar_like(weight, 0)?,
+    let zeros = [spread(zero, x, Dim::ONE)?, spread(weight_zero, weight, filters)?];
+    if !convolution.is_by_groups(n) {
+        return convolution.apply(n, Some(zeros));
+    }
+    // Up to 256 products of bytes add up exactly in f32.
+    let depth: Dim = n.shape(weight)[1..].iter().product();
+    let elem = if depth.is_at_most(&256.into()) { Elem::F32 } else { Elem::I32 };
+    let mut centred = |x: Value, zero: Value| {
+        let (x, zero) = (n.cast(x, elem)?, n.cast(zero, elem)?);
+        n.along(zero, 0, n.rank(x)).and_then(|zero| n.sub(x, zero))
     };
-    if is_depthwise(n, weight, &patches.groups) {
-        let mut centred = |x, zero| {
-            let (x, zero) = (n.cast(x, Elem::I32)?, n.cast(zero, Elem::I32)?);
-            n.sub(x, zero)
+    let (x, weight) = (centred(convolution.x, zeros[0])?, centred(convolution.weight, zeros[1])?);
+    Convolution { x, weight, ..convolution }.apply(n, None).and_then(|sums| n.cast(sums, Elem::I32))
+}
+
+fn linear_convolution(n: &mut Node) -> Result<Value> {
+    let [x, x_scale, x_zero, weight, weight_scale, weight_zero, scale, zero] = n.inputs()?;
+    let sums = integer_convolution(n, [x, weight], [Some(x_zero), Some(weight_zero)])?;
+    let sums = with_bias(n, sums, n.optional(8))?;
+    let scales = [n.regrouped(x_scale, &[])?, n.along(weight_scale, 1, n.rank(sums))?];
+    scaled_sums(n, sums, scales).and_then(|y| requantized(n, y, scale, zero))
+}
+
+/// The attribute `group`, once the input and the weight are known to have the axes that it needs.
+pub(super) fn groups(n: &Node, [x, weight]: [Value; 2]) -> Result<Dim> {
+    let groups = n.int("group")?.unwrap_or(1);
+    if n.rank(weight) != n.rank(x) || n.rank(x) < 3 || groups < 1 {
+        return Err(format!("cannot convolve {} with {} in {groups} groups", n.ty(x), n.ty(weight)).into());
+    }
+    Ok(groups.into())
+}
+
+impl Convolution {
+    fn of(n: &mut Node, [x, weight]: [Value; 2]) -> Result<Convolution> {
+        let (groups, filters) = (groups(n, [x, weight])?, n.shape(weight));
+        let taps = filters[2..].iter().map(|size| n.fixed(size)).collect::<Result<_>>()?;
+        let sliding = sliding(&sweeps(n, x, Some(taps))?, filters.len() - 2);
+        let x = n.expect_shape("the input's shape", x, n.ty(x).with_dim(1, &filters[1] * &groups).shape())?;
+        let own = [filters[0].floor_div(&groups) * &groups, filters[1].clone()];
+        let expected: Shape = own.into_iter().chain(sliding.taps.iter().map(|&taps| taps.into())).collect();
+        Ok(Convolution {
+            x,
+            weight: n.expect_shape("the weight's shape", weight, &expected)?,
+            groups,
+            sliding,
+        })
+    }
+
+    /// Whether vectors run across the groups, since each has too few filters to fill one.
+    fn is_by_groups(&self, n: &Node) -> bool {
+        let filters = n.shape(self.weight);
+        let (each, is_depthwise) = (filters[0].floor_div(&self.groups), filters[1] == 1);
+        let has_room = is_depthwise || (filters[1].as_usize() > Some(0) && self.sliding.taps.len() < 3);
+        let least = if is_depthwise && each == 1 { 2 } else { LEAST_GROUPS };
+        has_room && each.is_below(&MANY_FILTERS.into()) && Dim::from(least).is_at_most(&self.groups)
+    }
+
+    /// `[batch, filters, windows..]`. `zeros` are those of integers: one for `x`, and one for each filter.
+    pub(super) fn apply(&self, n: &mut Node, zeros: Option<[Value; 2]>) -> Result<Value> {
+        let (shape, filters) = (n.shape(self.x), n.shape(self.weight));
+        if zeros.is_none() && shape[1] == 1 && self.sliding.tap_count().is_at_most(&FEW_TAPS.into()) {
+            return self.of_one_channel(n);
+        }
+        let grouped = [shape[0].clone(), self.groups.clone(), filters[1].clone()];
+        let x = n.reshape(self.x, &[&grouped, &shape[2..]].concat())?;
+        let weight = n.reshape(
+            self.weight,
+            &[&[self.groups.clone(), filters[0].floor_div(&self.groups)], &filters[1..]].concat(),
+        )?;
+        let sums = match zeros {
+            None if self.is_by_groups(n) => self.across_groups(n, x, weight)?,
+            _ => self.across_filters(n, x, weight, zeros)?,
         };
-        let (patches, weight) = (centred(patches.values, zero)?, centred(weight, weight_zero)?);
-        return depthwise(n, patches, weight, None);
+        let (own, last) = (n.shape(sums), shape.len() - 1);
+        let channels_last = n.reshape(sums, &[&own[..last], &filters[..1]].concat())?;
+        n.move_axis(channels_last, last, 1)
     }
-    patches_times_filters(n, &patches, weight, None, &|n, rows, columns| {
-        let each_column = n.ty(columns).with_dim(n.rank(columns) - 2, 1);
-        let is_one = n.ty(weight_zero).element_count() == 1;
-        let column_zero = if is_one { weight_zero } else { n.regrouped(weight_zero, each_column.shape())? };
-        integer_matmul(n, (rows, Some(zero)), (columns, Some(column_zero)))
-    })
-}
 
-/// The windows of `x` for the node's weight.
-fn patches(n: &mut Node, x: Value) -> Result<Patches> {
-    let weight = n.input(1)?;
-    let groups = Dim::from(n.int("group")?.unwrap_or(1));
-    let filters = n.shape(weight);
-    if filters.len() != n.rank(x) || filters.len() < 3 || groups.is_at_most(&Dim::ZERO) {
-        let (x, weight) = (n.ty(n.input(0)?), n.ty(weight));
-        return Err(format!("cannot convolve {x} with {weight} in {groups} groups").into());
+    /// The patches are small beside the result, which the filters on the left then give in the order that is wanted.
+    fn of_one_channel(&self, n: &mut Node) -> Result<Value> {
+        let (filters, last, zero) = (n.shape(self.weight), n.rank(self.x) - 1, n.scalar_like(self.x, 0)?);
+        let image = n.move_axis(self.x, 1, last)?;
+        let patches = self.sliding.patches(n.builder(), image, zero)?;
+        let (shape, taps) = (n.shape(patches), self.sliding.tap_count());
+        let rows = n.reshape(patches, &[shape[0].clone(), shape[1..last].iter().product(), taps.clone()])?;
+        let (matrix, columns) =
+            (n.reshape(self.weight, &[filters[0].clone(), taps])?, n.move_axis(rows, 2, 1)?);
+        n.matmul(matrix, columns)
+            .and_then(|sums| n.reshape(sums, &[&shape[..1], &filters[..1], &shape[1..last]].concat()))
     }
-    let kernel = filters[2..].iter().map(|size| n.fixed(size)).collect::<Result<_>>()?;
-    let sweeps = sweeps(n, x, Some(kernel))?;
-    let x = n.expect_shape("the input's shape", x, n.ty(x).with_dim(1, &filters[1] * &groups).shape())?;
-    let patches = windows(n, x, &sweeps, 0)?;
-    let expected = [&filters[..2], &n.shape(patches)[filters.len()..]].concat();
-    n.expect_shape("the weight's shape", weight, &expected)?;
-    let overlaps = sweeps.iter().map(|sweep| sweep.window.size.div_ceil(sweep.window.step));
-    Ok(Patches { values: patches, groups, overlap: overlaps.fold(1, usize::saturating_mul) })
+
+    /// From `[batch, groups, channels, spatial..]` and `[groups, filters, channels, taps..]` to
+    /// `[batch, windows.., groups, filters]`.
+    fn across_filters(
+        &self,
+        n: &mut Node,
+        x: Value,
+        weight: Value,
+        zeros: Option<[Value; 2]>,
+    ) -> Result<Value> {
+        let (filters, last) = (n.shape(weight), n.rank(x) - 1);
+        let (groups, count, depth) = (&filters[0], &filters[1], filters[2..].iter().product::<Dim>());
+        // One group needs no axis.
+        let lead = &filters[..usize::from(*groups != 1)];
+        let x = n.reshape(x, &[&n.shape(x)[..1], lead, &n.shape(x)[2..]].concat())?;
+        let image = n.move_axis(x, lead.len() + 1, n.rank(x) - 1)?;
+        let rows = n
+            .move_axis(weight, 2, last)
+            .and_then(|rows| n.reshape(rows, &[lead, &[count.clone(), depth]].concat()))?;
+        let matrix = n.move_axis(rows, lead.len(), lead.len() + 1)?;
+        let zeros = zeros
+            .map(|[zero, each]| {
+                n.reshape(each, &[lead, &[Dim::ONE, count.clone()]].concat()).map(|each| [zero, each])
+            })
+            .transpose()?;
+        let sums = if self.sliding == Sliding::still(last - 2) {
+            pointwise(n, image, matrix, zeros, lead.len() + 1)?
+        } else if let Some([zero, each]) = zeros {
+            n.op(&quant::INT_CONV, &[image, zero, matrix, each], self.sliding.attrs())?
+        } else {
+            n.op(&nn::CONV, &[image, matrix], self.sliding.attrs())?
+        };
+        if lead.is_empty() { Ok(sums) } else { n.move_axis(sums, 1, last - 1) }
+    }
+
+    /// The same as a depthwise convolution. A group's filters are a batch axis, and its channels one more that it slides along.
+    fn across_groups(&self, n: &mut Node, x: Value, weight: Value) -> Result<Value> {
+        let (shape, filters) = (n.shape(x), n.shape(weight));
+        let (count, channels) = (&filters[1..2], n.fixed(&filters[2])? as usize);
+        let sliding = if channels == 1 { self.sliding.clone() } else { self.sliding.clone().under(channels) };
+        let lead = &count[..usize::from(count[0] != 1)];
+        let spatial = &shape[shape.len() - sliding.taps.len()..];
+        let image = n.move_axis(x, 1, shape.len() - 1)?;
+        let image =
+            n.reshape(image, &[&shape[..1], &vec![Dim::ONE; lead.len()], spatial, &shape[1..2]].concat())?;
+        let matrix = n.move_axis(weight, 0, filters.len() - 1)?;
+        let matrix = n.reshape(matrix, &[lead, &[sliding.tap_count(), self.groups.clone()]].concat())?;
+        let sums = n.op(&nn::CONV, &[image, matrix], sliding.attrs().with_flag("depthwise", true))?;
+        let windows = &n.shape(sums)[n.rank(sums) - 1 - self.sliding.taps.len()..];
+        let sums = n.reshape(sums, &[&shape[..1], lead, windows].concat())?;
+        if lead.is_empty() { Ok(sums) } else { n.move_axis(sums, 1, n.rank(sums) - 1) }
+    }
 }
 
-fn is_depthwise(n: &Node, weight: Value, groups: &Dim) -> bool {
-    n.shape(weight)[..2] == [groups.clone(), Dim::ONE] && *groups != 1
-}
-
-/// One row for each patch, times one column for each filter. The weight is on the right, where it is packed once.
-fn patches_times_filters(
+/// A window of one tap makes a plain product, which every rule for those then applies to.
+fn pointwise(
     n: &mut Node,
-    patches: &Patches,
-    weight: Value,
-    bias: Option<Value>,
-    multiply: Product<'_>,
+    image: Value,
+    matrix: Value,
+    zeros: Option<[Value; 2]>,
+    batch: usize,
 ) -> Result<Value> {
-    // The rows are a copy, so a kernel that would repeat the input more often than this is applied a band at a time.
-    const MAX_COPIES: usize = 64;
-    const MAX_BANDS: usize = 64;
-    let (shape, filters, groups) = (n.shape(patches.values), n.shape(weight), &patches.groups);
-    let rank = filters.len();
-    let batch = &shape[0];
-    let grid = &shape[2..rank];
-    let per_group = filters[0].floor_div(groups);
-    let group_axis: Shape = (*groups != 1).then(|| groups.clone()).into_iter().collect();
-    let lead = [&shape[..1], &group_axis].concat();
-
-    let height = n.fixed(&filters[2])? as usize;
-    let band_height = height.div_ceil(patches.overlap.div_ceil(MAX_COPIES).min(MAX_BANDS));
-    let band = |n: &mut Node, start: usize| {
-        let size = band_height.min(height - start);
-        let (patches, weight) =
-            (n.slice(patches.values, rank, start, size)?, n.slice(weight, 2, start, size)?);
-        let depth: Dim = n.shape(weight)[1..].iter().product();
-        let grouped = n.reshape(patches, &[&lead, &filters[1..2], &n.shape(patches)[2..]].concat())?;
-        let channels_last = n.move_axis(grouped, lead.len(), lead.len() + grid.len())?;
-        let rows =
-            n.reshape(channels_last, &[&lead[..], &[grid.iter().product(), depth.clone()]].concat())?;
-        let columns = n.regrouped(weight, &[&group_axis[..], &[per_group.clone(), depth]].concat())?;
-        let columns = n.move_axis(columns, group_axis.len(), group_axis.len() + 1)?;
-        multiply(n, rows, columns)
+    let (shape, last) = (n.shape(image), n.rank(image) - 1);
+    let rows = n.reshape(
+        image,
+        &[&shape[..batch], &[shape[batch..last].iter().product()], &shape[last..]].concat(),
+    )?;
+    let product = match zeros {
+        Some([zero, each]) => integer_matmul(n, (rows, Some(zero)), (matrix, Some(each)))?,
+        None => n.matmul(rows, matrix)?,
     };
-    let first = band(n, 0)?;
-    let mut starts = (band_height..height).step_by(band_height);
-    let product =
-        starts.try_fold(first, |sum, start| band(n, start).and_then(|product| n.add(sum, product)))?;
-    let bias_shape = if *groups == 1 { vec![per_group] } else { vec![groups.clone(), Dim::ONE, per_group] };
-    let bias = bias.map(|bias| n.regrouped(bias, &bias_shape)).transpose()?;
-    let biased = n.biased(product, bias)?;
-    let channels_first = n.move_axis(biased, lead.len() + 1, lead.len())?;
-    n.reshape(channels_first, &[&[batch.clone(), filters[0].clone()], grid].concat())
-}
-
-/// Each channel has a filter of its own, which would make every matrix one column wide.
-fn depthwise(n: &mut Node, patches: Value, weight: Value, bias: Option<Value>) -> Result<Value> {
-    let filters = n.shape(weight);
-    let (rank, kernel) = (filters.len(), &filters[2..]);
-    let spread = n.reshape(weight, &[&filters[..1], &vec![Dim::ONE; kernel.len()], kernel].concat())?;
-    let axes: Vec<usize> = (rank..n.rank(patches)).collect();
-    let is_small = kernel.iter().product::<Dim>().is_at_most(&FEW_TAPS.into());
-    let sums = n.widened(patches, |n, patches| {
-        let products = n.cast_like(spread, patches).and_then(|spread| n.mul(patches, spread))?;
-        let mut stages = axes.rchunks(if is_small { axes.len() } else { 1 });
-        let sums = stages.try_fold(products, |terms, axes| n.reduce(Reduction::Sum, terms, axes))?;
-        n.reshape(sums, &n.shape(patches)[..rank])
-    })?;
-    let bias = bias.map(|bias| n.along(bias, 1, rank)).transpose()?;
-    n.biased(sums, bias)
+    n.reshape(product, &[&shape[..last], &n.shape(product)[batch + 1..]].concat())
 }

@@ -3,6 +3,7 @@
 use eggfuse_dialects::prim::{Binary, Prim, Unary};
 use eggfuse_ir::{Elem, Result, Value};
 
+use super::trigonometry::exp_minus_one;
 use super::{Node, Operator, op};
 use crate::onnx::elem_of;
 
@@ -20,9 +21,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     op("Erf", |n| unary(n, Unary::Erf)),
     op("Erfc", |n| n.widened(n.input(0)?, complement_of_erf))
         .note("is not ONNX's, but tf2onnx writes it for Keras's GELU. It is computed as `1 - erf(x)`."),
-    op("Sin", |n| unary(n, Unary::Sin)),
-    op("Cos", |n| unary(n, Unary::Cos)),
-    op("Tan", tangent),
+    op("Expm1", |n| n.widened(n.input(0)?, exp_minus_one)),
     op("Not", |n| unary(n, Unary::Not)).since(1),
     op("BitwiseNot", |n| unary(n, Unary::Not)),
     op("IsNaN", |n| unary(n, Unary::IsNan)),
@@ -40,6 +39,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     op("BitwiseAnd", |n| binary(n, Binary::And)),
     op("BitwiseOr", |n| binary(n, Binary::Or)),
     op("BitwiseXor", |n| binary(n, Binary::Xor)),
+    op("BitShift", shift),
     op("Equal", |n| binary(n, Binary::Eq)),
     op("Less", |n| binary(n, Binary::Lt)),
     op("LessOrEqual", |n| binary(n, Binary::Le)),
@@ -74,13 +74,6 @@ fn variadic(n: &mut Node, op: Binary) -> Result<Value> {
 pub(super) fn reciprocal(n: &mut Node, x: Value) -> Result<Value> {
     let one = n.scalar_like(x, 1.0)?;
     n.div(one, x)
-}
-
-fn tangent(n: &mut Node) -> Result<Value> {
-    n.widened(n.input(0)?, |n, x| {
-        let (sine, cosine) = (n.unary(Unary::Sin, x)?, n.unary(Unary::Cos, x)?);
-        n.div(sine, cosine)
-    })
 }
 
 fn complement_of_erf(n: &mut Node, x: Value) -> Result<Value> {
@@ -128,6 +121,23 @@ pub(super) fn floored_remainder(n: &mut Node, a: Value, b: Value) -> Result<Valu
     let has_wrong_sign = n.select(is_negative, above, below)?;
     let wrapped = n.add(remainder, b)?;
     n.select(has_wrong_sign, wrapped, remainder)
+}
+
+/// By a power of two, which is 0 for a count that shifts every bit out.
+fn shift(n: &mut Node) -> Result<Value> {
+    let [x, count] = n.inputs()?;
+    if !n.elem(x).is_integer() {
+        return Err(format!("expected integers, found {}", n.ty(x)).into());
+    }
+    let two = n.scalar_like(x, 2)?;
+    let factor = n.binary(Binary::Pow, two, count)?;
+    if n.choice("direction", &["LEFT", "RIGHT"])? == "LEFT" {
+        return n.mul(x, factor);
+    }
+    // Division rounds towards zero, so a negative number is shifted as its complement.
+    let (is_negative, flipped) = (n.binary_scalar(Binary::Lt, x, 0)?, n.not(x)?);
+    let shifted = n.select(is_negative, flipped, x).and_then(|magnitude| n.div(magnitude, factor))?;
+    n.not(shifted).and_then(|flipped| n.select(is_negative, flipped, shifted))
 }
 
 fn clip(n: &mut Node) -> Result<Value> {

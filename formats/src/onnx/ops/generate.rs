@@ -1,6 +1,6 @@
 //! Operators that make tensors from attributes and shapes.
 
-use eggfuse_dialects::prim::{Binary, Prim};
+use eggfuse_dialects::prim::{Binary, Prim, Unary};
 use eggfuse_ir::{Dim, Elem, Result, Tensor, Value};
 
 use super::{Node, Operator, op, position};
@@ -75,6 +75,16 @@ fn range(n: &mut Node) -> Result<Value> {
 fn range_length(n: &mut Node, operands: [Value; 3]) -> Result<Dim> {
     let zero_step = || "expected a step other than 0".into();
     if n.elem(operands[0]).is_float() && operands.iter().any(|&x| n.known_dims(x).is_none()) {
+        let [start, limit, delta] = operands.map(|x| n.regrouped(x, &[]).and_then(|x| n.cast(x, Elem::F64)));
+        let (delta, span) = (delta?, n.sub(limit?, start?)?);
+        let count = n.div(span, delta).and_then(|steps| n.unary(Unary::Ceil, steps))?;
+        let count = n.binary_scalar(Binary::Max, count, 0)?;
+        // A step of 0 gives no size, which sends the call to the check below.
+        let (is_stuck, none) = (n.binary_scalar(Binary::Eq, delta, 0)?, n.scalar(Elem::F64, -1)?);
+        let count = n.select(is_stuck, none, count)?;
+        if let Some(count) = n.found_size(count)? {
+            return Ok(count);
+        }
         let mut number = |x: Value| -> Result<f64> {
             let scalar = n.regrouped(x, &[])?;
             Ok(n.tensor_of(scalar)?.get(0).to_f64())
@@ -90,8 +100,9 @@ fn range_length(n: &mut Node, operands: [Value; 3]) -> Result<Dim> {
     }
     let start = n.dim_of(operands[0])?;
     let limit = n.dim_of(operands[1])?;
-    let delta = n.dim_of(operands[2])?;
-    let (span, stride) = match n.fixed(&delta)? {
+    let step = n.int_of(operands[2])?;
+    let delta = Dim::from(step);
+    let (span, stride) = match step {
         0 => return Err(zero_step()),
         1.. => (limit - start, delta),
         _ => (start - limit, -&delta),

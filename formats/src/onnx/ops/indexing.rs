@@ -1,10 +1,10 @@
 //! Gathers and scatters. All but `Gather` merge the indexed axes into one, and compute positions in that.
 
-use eggfuse_dialects::prim::{self, Prim};
+use eggfuse_dialects::prim::{self, Binary, Prim};
 use eggfuse_ir::{Attrs, Dim, Elem, Result, Value, attrs};
 
 use super::elementwise::floored_remainder;
-use super::{Node, Operator, op};
+use super::{Node, Operator, op, position};
 
 pub(super) const OPERATORS: &[Operator] = &[
     op("Gather", |n| {
@@ -20,6 +20,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     op("ScatterElements", scatter_elements),
     op("ScatterND", scatter_nd),
     op("TensorScatter", tensor_scatter),
+    op("ReverseSequence", reverse_sequence),
     op("NonZero", non_zero),
     op("Compress", compress),
 ];
@@ -59,7 +60,7 @@ fn positions_along(n: &mut Node, sizes: &[Dim], indices: Value, axis: usize) -> 
     flat_position(n, &coordinates, sizes)
 }
 
-fn take_along(n: &mut Node, x: Value, indices: Value, axis: usize) -> Result<Value> {
+pub(super) fn take_along(n: &mut Node, x: Value, indices: Value, axis: usize) -> Result<Value> {
     let positions = positions_along(n, &n.shape(x), indices, axis)?;
     let flat = merged(n, x, n.rank(x))?;
     n.gather(flat, positions, 0)
@@ -156,6 +157,21 @@ fn tensor_scatter(n: &mut Node) -> Result<Value> {
     }
     let positions = positions_along(n, &sizes[..=axis], indices, axis)?;
     scatter(n, cache, positions, axis + 1, update)
+}
+
+fn reverse_sequence(n: &mut Node) -> Result<Value> {
+    let [x, lengths] = n.inputs()?;
+    let (shape, time) = (n.shape(x), position(n.int("time_axis")?.unwrap_or(0), 2)?);
+    n.expect_equal("`batch_axis`", &n.int("batch_axis")?.unwrap_or(1).into(), &(1 - time).into())?;
+    let plane =
+        shape.get(..2).ok_or_else(|| format!("expected a batch and a time axis, found {}", n.ty(x)))?;
+    let (steps, lengths) = (n.coordinate(plane, time)?, n.along(lengths, 1 - time, 2)?);
+    let mirrored = n.sub(lengths, steps).and_then(|left| n.binary_scalar(Binary::Sub, left, 1))?;
+    let sources =
+        n.binary(Binary::Lt, steps, lengths).and_then(|is_inside| n.select(is_inside, mirrored, steps))?;
+    let sources = n.broadcast(sources, plane)?;
+    let (positions, rows) = (positions_along(n, plane, sources, time)?, merged(n, x, 2)?);
+    n.gather(rows, positions, 0)
 }
 
 fn non_zero(n: &mut Node) -> Result<Value> {

@@ -9,7 +9,6 @@ use super::{Node, Operator, many, op, position, positions};
 pub(super) const OPERATORS: &[Operator] = &[
     op("Identity", |n| n.input(0)),
     many("Dropout", dropout).note("not in training mode, unless the ratio is 0."),
-    many("If", |n| n.branch(n.input(0)?, ["then_branch", "else_branch"])),
     op("Reshape", reshape),
     op("Flatten", flatten),
     op("Squeeze", squeeze),
@@ -27,7 +26,7 @@ fn dropout(n: &mut Node) -> Result<Vec<Value>> {
     let x = n.input(0)?;
     let ratio = n.optional(1);
     if let Some(training) = n.optional(2)
-        && n.dim_of(training)? != 0
+        && n.int_of(training)? != 0
     {
         let ratio = ratio.map(|ratio| n.tensor_of(ratio)).transpose()?;
         // The default ratio is 0.5.

@@ -5,30 +5,38 @@ mod attention;
 mod contrib;
 mod contrib_attention;
 mod contrib_quantize;
+mod control;
 mod convolution;
 mod elementwise;
+mod fourier;
 mod generate;
+mod grid;
 mod group_query;
 mod indexing;
 mod layout;
 mod linear;
+mod loss;
 mod norm;
 mod pooling;
 mod quantize;
+mod random;
+mod recurrent;
 mod reduce;
 mod resize;
 mod rotary;
 mod slicing;
+mod transposed;
+mod trigonometry;
 mod windows;
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
-use eggfuse_dialects::prim::{Binary, Prim};
+use eggfuse_dialects::prim::{Binary, Prim, Unary};
 use eggfuse_ir::{Dim, Elem, Result, Scalar, Shape, Value};
 
 use super::elem_of;
-use super::import::Node;
+use super::import::{Node, Turn};
 
 /// The versions of ONNX's own operator set whose meanings are known.
 pub(super) const OPSETS: std::ops::RangeInclusive<i64> = 7..=29;
@@ -36,6 +44,7 @@ pub(super) const OPSETS: std::ops::RangeInclusive<i64> = 7..=29;
 /// Each topic's title, domain and operators.
 const TABLES: &[(&str, &str, &[Operator])] = &[
     ("Arithmetic and logic", "", elementwise::OPERATORS),
+    ("Trigonometry", "", trigonometry::OPERATORS),
     ("Activations", "", activation::OPERATORS),
     ("Normalisation", "", norm::OPERATORS),
     ("Attention", "", attention::OPERATORS),
@@ -44,10 +53,16 @@ const TABLES: &[(&str, &str, &[Operator])] = &[
     ("Convolution", "", convolution::OPERATORS),
     ("Pooling", "", pooling::OPERATORS),
     ("Resampling", "", resize::OPERATORS),
+    ("Sampling on a grid", "", grid::OPERATORS),
+    ("Signals", "", fourier::OPERATORS),
+    ("Recurrent layers", "", recurrent::OPERATORS),
+    ("Losses", "", loss::OPERATORS),
     ("Quantisation", "", quantize::OPERATORS),
     ("Reductions", "", reduce::OPERATORS),
     ("Constants and shapes", "", generate::OPERATORS),
-    ("Layout and control", "", layout::OPERATORS),
+    ("Random numbers", "", random::OPERATORS),
+    ("Layout", "", layout::OPERATORS),
+    ("Control", "", control::OPERATORS),
     ("Slices", "", slicing::OPERATORS),
     ("Indexing", "", indexing::OPERATORS),
     ("ONNX Runtime's fused operators (`com.microsoft`)", "com.microsoft", contrib::OPERATORS),
@@ -61,6 +76,8 @@ pub(super) struct Operator {
     since: i64,
     /// For the manual: what is not supported, or is otherwise worth knowing.
     note: &'static str,
+    /// Whether an export hands its nodes on without looking into them.
+    pub is_only_run: bool,
 }
 
 /// By the number of outputs.
@@ -71,17 +88,21 @@ pub(super) enum Build {
 
 /// An operator with one output.
 const fn op(name: &'static str, build: fn(&mut Node) -> Result<Value>) -> Operator {
-    Operator { name, build: Build::One(build), since: *OPSETS.start(), note: "" }
+    Operator { name, build: Build::One(build), since: *OPSETS.start(), note: "", is_only_run: false }
 }
 
 /// An operator with several outputs.
 const fn many(name: &'static str, build: fn(&mut Node) -> Result<Vec<Value>>) -> Operator {
-    Operator { name, build: Build::Many(build), since: *OPSETS.start(), note: "" }
+    Operator { name, build: Build::Many(build), since: *OPSETS.start(), note: "", is_only_run: false }
 }
 
 impl Operator {
     const fn since(self, since: i64) -> Operator {
         Operator { since, ..self }
+    }
+
+    const fn only_run(self) -> Operator {
+        Operator { is_only_run: true, ..self }
     }
 
     const fn note(self, note: &'static str) -> Operator {
@@ -191,6 +212,16 @@ impl Node<'_, '_> {
         steps.iter().try_fold(x, |x, &(op, constant)| self.binary_scalar(op, x, constant))
     }
 
+    /// `x` after some functions, in turn.
+    fn through(&mut self, x: Value, functions: &[Unary]) -> Result<Value> {
+        functions.iter().try_fold(x, |x, &function| self.unary(function, x))
+    }
+
+    /// The type that an attribute names.
+    fn elem_attribute(&self, name: &str, default: Elem) -> Result<Elem> {
+        Ok(self.int(name)?.filter(|&code| code != 0).map_or(Ok(default), elem_of)?)
+    }
+
     /// `x` plus an optional input.
     fn biased(&mut self, x: Value, bias: Option<Value>) -> Result<Value> {
         let Some(bias) = bias else { return Ok(x) };
@@ -199,7 +230,7 @@ impl Node<'_, '_> {
     }
 
     /// A reshape that has to keep the number of elements.
-    fn regrouped(&mut self, x: Value, shape: &[Dim]) -> Result<Value> {
+    pub(super) fn regrouped(&mut self, x: Value, shape: &[Dim]) -> Result<Value> {
         let ty = self.ty(x);
         let target = ty.with_shape(shape);
         target.check_limits()?;

@@ -1,11 +1,13 @@
 //! Softmax and the normalisations.
 
 use eggfuse_dialects::nn;
-use eggfuse_dialects::prim::{Binary, Prim, Reduction, Unary};
+use eggfuse_dialects::prim::{self, Binary, Prim, Reduction, TopK, Unary, Window};
 use eggfuse_ir::{Dim, Elem, OpKind, Result, Value, attrs};
 
 use super::elementwise::reciprocal;
-use super::{Node, Operator, many, op};
+use super::reduce::top_along;
+use super::slicing::padded;
+use super::{Node, Operator, many, op, position, positions};
 
 pub(super) const OPERATORS: &[Operator] = &[
     op("Softmax", |n| along_axis(n, |n, x, axis| n.op(&nn::SOFTMAX, &[x], attrs! { axis: axis }))),
@@ -16,6 +18,9 @@ pub(super) const OPERATORS: &[Operator] = &[
     op("InstanceNormalization", |n| group_norm(n, channels(n)?, true)),
     op("GroupNormalization", |n| group_norm(n, n.required_int("num_groups")?.into(), n.opset < 21)),
     many("BatchNormalization", batch_norm).note("no `saved_mean` or `saved_var`."),
+    op("Hardmax", |n| along_axis(n, hardmax)),
+    op("MeanVarianceNormalization", |n| n.widened(n.input(0)?, standardized)),
+    op("LRN", |n| n.widened(n.input(0)?, local_response)),
     op("LpNormalization", lp_norm),
 ];
 
@@ -35,7 +40,7 @@ fn along_axis(n: &mut Node, apply: fn(&mut Node, Value, usize) -> Result<Value>)
     n.reshape(result, &shape)
 }
 
-fn log_softmax(n: &mut Node, x: Value, axis: usize) -> Result<Value> {
+pub(super) fn log_softmax(n: &mut Node, x: Value, axis: usize) -> Result<Value> {
     let max = n.reduce(Reduction::Max, x, &[axis])?;
     let shifted = n.sub(x, max)?;
     let exp = n.exp(shifted)?;
@@ -200,4 +205,39 @@ fn lp_norm(n: &mut Node) -> Result<Value> {
         let divisor = n.select(is_zero, one, norm)?;
         n.div(x, divisor)
     })
+}
+
+fn hardmax(n: &mut Node, x: Value, axis: usize) -> Result<Value> {
+    let first = top_along(n, x, axis, TopK { k: Dim::ONE, smallest: false })?[1];
+    let is_first = n.coordinate(&n.shape(x), axis).and_then(|places| n.binary(Binary::Eq, places, first))?;
+    n.cast_like(is_first, x)
+}
+
+fn standardized(n: &mut Node, x: Value) -> Result<Value> {
+    let axes = positions(n.ints("axes")?.unwrap_or(&[0, 2, 3]), n.rank(x))?;
+    let (mean, variance) = moments(n, x, &axes)?;
+    let epsilon = n.float("epsilon")?.unwrap_or(1e-9);
+    let deviation =
+        n.sqrt(variance).and_then(|deviation| n.binary_scalar(Binary::Add, deviation, epsilon))?;
+    n.sub(x, mean).and_then(|centred| n.div(centred, deviation))
+}
+
+/// Divides by a power of the energy in neighbouring channels.
+fn local_response(n: &mut Node, x: Value) -> Result<Value> {
+    let (axis, size) = (position(1, n.rank(x))?, n.required_int("size")?);
+    if !(1..1 << 16).contains(&size) {
+        return Err(format!("expected `size` to be from 1 to 65535, found {size}").into());
+    }
+    let (squares, zero) = (n.mul(x, x)?, n.scalar_like(x, 0)?);
+    let squares = padded(n, squares, axis, [&((size - 1) / 2).into(), &(size / 2).into()], zero)?;
+    let neighbours =
+        n.op(&prim::WINDOW, &[squares], Window { axis, size: size as usize, step: 1, dilation: 1 }.attrs())?;
+    let energy =
+        n.reduce(Reduction::Sum, neighbours, &[n.rank(x)]).and_then(|sums| n.reshape(sums, &n.shape(x)))?;
+    let steps = [
+        (Binary::Mul, n.float("alpha")?.unwrap_or(1e-4) / size as f64),
+        (Binary::Add, n.float("bias")?.unwrap_or(1.0)),
+        (Binary::Pow, n.float("beta")?.unwrap_or(0.75)),
+    ];
+    n.chain(energy, &steps).and_then(|divisor| n.div(x, divisor))
 }

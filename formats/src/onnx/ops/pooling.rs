@@ -1,14 +1,23 @@
 //! Pooling.
 
+use eggfuse_dialects::nn;
 use eggfuse_dialects::prim::{Binary, Prim, Reduction, Unary};
 use eggfuse_ir::{Dim, Elem, Result, Shape, Value};
 
-use super::windows::{FEW_TAPS, Sweep, sweeps, windows};
+use super::convolution::LEAST_GROUPS;
+use super::windows::{FEW_TAPS, Sweep, sliding, sweeps, windows};
 use super::{Node, Operator, many, op};
 
 pub(super) const OPERATORS: &[Operator] = &[
     many("MaxPool", max_pool),
     op("AveragePool", average_pool).note(DIVISOR),
+    op("LpPool", |n| {
+        lp_pool(n, |n, x| {
+            let sweeps = sweeps(n, x, None)?;
+            empty(n, x, &sweeps)?.map_or_else(|| pooled(n, x, &sweeps, Reduction::Sum), Ok)
+        })
+    }),
+    op("GlobalLpPool", |n| lp_pool(n, |n, x| n.reduce(Reduction::Sum, x, &Vec::from_iter(2..n.rank(x))))),
     op("GlobalAveragePool", |n| global_pool(n, Reduction::Mean)),
     op("GlobalMaxPool", |n| global_pool(n, Reduction::Max)),
 ];
@@ -40,8 +49,33 @@ fn empty(n: &mut Node, x: Value, sweeps: &[Sweep]) -> Result<Option<Value>> {
     n.scalar_like(x, 0).and_then(|zero| n.broadcast(zero, &shape)).map(Some)
 }
 
+/// Windows over padding would take a copy, which the kernels do without. They need channels enough for a vector.
+fn suits_kernel(n: &Node, x: Value, stage: &[Sweep]) -> bool {
+    let is_padded = stage.iter().any(|sweep| &sweep.before + &sweep.after + &sweep.overhang != 0);
+    let is_small = stage.iter().all(|sweep| sweep.window.size <= FEW_TAPS);
+    let has_vectors = n.elem(x).widened() == Elem::F32 && Dim::from(LEAST_GROUPS).is_at_most(&n.shape(x)[1]);
+    is_padded && is_small && has_vectors && !n.is_for_export()
+}
+
+fn by_channel(n: &mut Node, x: Value, stage: &[Sweep], reduction: Reduction) -> Result<Value> {
+    let last = n.rank(x) - 1;
+    let (image, sliding) = (n.move_axis(x, 1, last)?, sliding(stage, last - 1));
+    let result = if reduction == Reduction::Max {
+        n.op(&nn::MAX_POOL, &[image], sliding.attrs())?
+    } else {
+        let ones = n
+            .scalar_like(x, 1)
+            .and_then(|one| n.broadcast(one, &[sliding.tap_count(), n.shape(x)[1].clone()]))?;
+        n.op(&nn::CONV, &[image, ones], sliding.attrs().with_flag("depthwise", true))?
+    };
+    n.move_axis(result, last, 1)
+}
+
 fn pooled(n: &mut Node, x: Value, sweeps: &[Sweep], reduction: Reduction) -> Result<Value> {
     stages(sweeps).try_fold(x, |x, stage| {
+        if suits_kernel(n, x, stage) {
+            return by_channel(n, x, stage, reduction);
+        }
         let patches = windows(n, x, stage, reduction.identity(n.elem(x)))?;
         let (axes, shape) = tap_axes(n, patches, stage);
         n.reduce(reduction, patches, &axes).and_then(|reduced| n.reshape(reduced, &shape))
@@ -114,6 +148,15 @@ fn counted_taps(n: &mut Node, sweep: &Sweep, counts_padding: bool) -> Result<Val
     let (end, first) = (sweep.taps_before(n, length)?, sweep.taps_before(n, &Dim::ZERO)?);
     // A window that is all padding gives 0.
     n.sub(end, first).and_then(|taps| n.binary_scalar(Binary::Max, taps, 1))
+}
+
+fn lp_pool(n: &mut Node, sum: fn(&mut Node, Value) -> Result<Value>) -> Result<Value> {
+    let power = n.int("p")?.unwrap_or(2) as f64;
+    n.widened(n.input(0)?, |n, x| {
+        let terms =
+            n.unary(Unary::Abs, x).and_then(|magnitudes| n.binary_scalar(Binary::Pow, magnitudes, power))?;
+        sum(n, terms).and_then(|sums| n.binary_scalar(Binary::Pow, sums, 1.0 / power))
+    })
 }
 
 fn global_pool(n: &mut Node, reduction: Reduction) -> Result<Value> {

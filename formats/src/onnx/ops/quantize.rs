@@ -6,7 +6,6 @@ use eggfuse_ir::{Attrs, Dim, Elem, Result, Shape, Value};
 
 use super::linear::with_vectors_as_matrices;
 use super::{Node, Operator, many, op};
-use crate::onnx::elem_of;
 use crate::onnx::tensors::format_of;
 
 pub(super) const OPERATORS: &[Operator] = &[
@@ -45,10 +44,6 @@ fn each_of_block(n: &mut Node, parameter: Value, shape: &[Dim], axis: usize, blo
 }
 
 /// The element type that the attribute `name` asks for, or else `default`.
-fn elem_attribute(n: &Node, name: &str, default: Elem) -> Result<Elem> {
-    Ok(n.int(name)?.filter(|&data_type| data_type != 0).map_or(Ok(default), elem_of)?)
-}
-
 fn quantize(n: &mut Node) -> Result<Value> {
     // It concerns 8-bit floats alone.
     n.accept(&["saturate"]);
@@ -57,12 +52,12 @@ fn quantize(n: &mut Node) -> Result<Value> {
     let format = n.int("output_dtype")?.and_then(format_of).or(n.format_of_input(2));
     let elem = match format {
         Some(format) => n.gives_narrow(format)?,
-        None => elem_attribute(n, "output_dtype", zero.map_or(Elem::U8, |zero| n.elem(zero)))?,
+        None => n.elem_attribute("output_dtype", zero.map_or(Elem::U8, |zero| n.elem(zero)))?,
     };
     if !elem.is_integer() || elem.bytes() > 2 {
         return Err(format!("unsupported output type {elem}: expected an integer of up to 16 bits").into());
     }
-    let precision = elem_attribute(n, "precision", n.elem(scale))?;
+    let precision = n.elem_attribute("precision", n.elem(scale))?;
     let (x, scale) = (n.cast(x, precision)?, n.cast(scale, precision)?);
     let scale = spread(n, scale, x)?;
     let zero = zero.map(|zero| spread(n, zero, x)).transpose()?;
@@ -90,7 +85,7 @@ pub(super) fn saturated(
 
 fn dequantize(n: &mut Node) -> Result<Value> {
     let ([x, scale], zero) = (n.inputs()?, n.optional(2));
-    let elem = elem_attribute(n, "output_dtype", n.elem(scale))?;
+    let elem = n.elem_attribute("output_dtype", n.elem(scale))?;
     let scale = if elem == n.elem(scale) { scale } else { n.cast(scale, Elem::F32)? };
     let result = match n.int("block_size")?.filter(|&block| block > 0 && n.ty(scale).element_count() != 1) {
         Some(block) => dequantized_blocks(n, Quantized { x, scale, zero }, n.axis(x, 1)?, block)?,

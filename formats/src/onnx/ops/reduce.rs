@@ -4,7 +4,7 @@ use eggfuse_dialects::prim::{self, Binary, Prim, Reduction, TopK, Unary};
 use eggfuse_ir::{Dim, Elem, Result, Shape, Value, attrs};
 
 use super::slicing::reversed;
-use super::{Node, Operator, many, op, position, positions};
+use super::{Node, Operator, Turn, many, op, position, positions};
 
 pub(super) const OPERATORS: &[Operator] = &[
     op("ReduceSum", |n| reduction(n, |n, x, axes| n.reduce(Reduction::Sum, x, axes))),
@@ -19,7 +19,14 @@ pub(super) const OPERATORS: &[Operator] = &[
     op("ReduceLogSumExp", |n| reduction(n, |n, x, axes| in_floats(n, x, axes, log_sum_exp))),
     op("ArgMax", |n| arg_extreme(n, Reduction::Max)),
     op("ArgMin", |n| arg_extreme(n, Reduction::Min)),
-    op("CumSum", cumulative_sum),
+    op("CumSum", |n| cumulative(n, 0, |n, x, axis| n.op(&prim::CUMSUM, &[x], attrs! { axis: axis }))),
+    op("CumProd", |n| {
+        cumulative(n, 1, |n, x, axis| n.widened(x, |n, x| running(n, x, axis, 1.0, |n, a, b| n.mul(a, b))))
+    }),
+    op("LogCumSumExp", |n| {
+        let axis = n.axis(n.input(0)?, 0)?;
+        n.widened(n.input(0)?, |n, x| running(n, x, axis, f64::NEG_INFINITY, log_add_exp))
+    }),
     many("TopK", top_k),
 ];
 
@@ -119,7 +126,7 @@ fn arg_extreme(n: &mut Node, extreme: Reduction) -> Result<Value> {
 }
 
 /// The values and the indices that `top` takes along `axis`.
-fn top_along(n: &mut Node, x: Value, axis: usize, top: TopK) -> Result<Vec<Value>> {
+pub(super) fn top_along(n: &mut Node, x: Value, axis: usize, top: TopK) -> Result<Vec<Value>> {
     let last = n.rank(x).saturating_sub(1);
     let rows = n.move_axis(x, axis, last)?;
     let op = n.builder().build(&prim::TOP_K, &[rows], top.attrs(), &[], &[])?;
@@ -127,22 +134,51 @@ fn top_along(n: &mut Node, x: Value, axis: usize, top: TopK) -> Result<Vec<Value
     results.into_iter().map(|result| n.move_axis(result, last, axis)).collect()
 }
 
-fn cumulative_sum(n: &mut Node) -> Result<Value> {
+/// The result of `combine` over each element and all before it along `axis`, from `start`.
+fn running(
+    n: &mut Node,
+    x: Value,
+    axis: usize,
+    start: f64,
+    combine: fn(&mut Node, Value, Value) -> Result<Value>,
+) -> Result<Value> {
+    let shape = n.shape(x);
+    let initial =
+        n.scalar_like(x, start).and_then(|start| n.broadcast(start, &without_axes(&shape, &[axis])))?;
+    let results = n.repeated(&shape[axis], &[initial], |n, index, states| {
+        let total = n.gather(x, index, axis).and_then(|row| combine(n, states[0], row))?;
+        Ok(Turn { states: vec![total], rows: vec![total], is_conditional: false })
+    })?;
+    n.move_axis(results[1], 0, axis)
+}
+
+fn log_add_exp(n: &mut Node, a: Value, b: Value) -> Result<Value> {
+    // Equal infinities are no distance apart.
+    let (is_equal, zero, gap) = (n.binary(Binary::Eq, a, b)?, n.scalar_like(a, 0)?, n.sub(a, b)?);
+    let gap = n.select(is_equal, zero, gap)?;
+    let rest = n.through(gap, &[Unary::Abs, Unary::Neg, Unary::Exp, Unary::Log1p])?;
+    n.binary(Binary::Max, a, b).and_then(|greater| n.add(greater, rest))
+}
+
+fn cumulative(
+    n: &mut Node,
+    identity: i64,
+    scan: fn(&mut Node, Value, usize) -> Result<Value>,
+) -> Result<Value> {
     let [mut x, axis] = n.inputs()?;
-    let axis = n.dim_of(axis)?;
-    let axis = position(n.fixed(&axis)?, n.rank(x))?;
+    let axis = position(n.int_of(axis)?, n.rank(x))?;
     let is_reversed = n.flag("reverse", false)?;
     if is_reversed {
         x = reversed(n, x, axis)?;
     }
     if n.flag("exclusive", false)? {
         let ty = n.ty(x);
-        let zero = n.scalar_like(x, 0)?;
-        let first = n.broadcast(zero, ty.with_dim(axis, 1).shape())?;
+        let identity = n.scalar_like(x, identity)?;
+        let first = n.broadcast(identity, ty.with_dim(axis, 1).shape())?;
         let delayed = n.concat(&[first, x], axis)?;
         x = n.slice(delayed, axis, 0, &ty.shape()[axis])?;
     }
-    let sums = n.op(&prim::CUMSUM, &[x], attrs! { axis: axis })?;
+    let sums = scan(n, x, axis)?;
     if is_reversed { reversed(n, sums, axis) } else { Ok(sums) }
 }
 

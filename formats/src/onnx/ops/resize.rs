@@ -3,8 +3,10 @@
 //! Sizes and positions are rounded to f32 at the steps where ONNX Runtime rounds them. A scale of 0.7 is a little less
 //! as an f32, so exact arithmetic would take 10 elements to 6, which is not what its author meant.
 
+use std::collections::HashMap;
+
 use eggfuse_dialects::prim::{Binary, Prim, Reduction, Unary};
-use eggfuse_ir::{Dim, Elem, Result, Value};
+use eggfuse_ir::{Dim, Elem, Result, Shape, Value};
 
 use super::reduce::without_axes;
 use super::{Node, Operator, op, positions};
@@ -67,7 +69,7 @@ fn resize(n: &mut Node) -> Result<Value> {
     if sampling.mode != "nearest" && !n.elem(x).is_float() {
         return Err(format!("unsupported: {} interpolation of {}", sampling.mode, n.ty(x)).into());
     }
-    let stretches = stretches(n, x, sampling.transform == "tf_crop_and_resize")?;
+    let mut stretches = stretches(n, x, sampling.transform == "tf_crop_and_resize")?;
     if stretches.iter().all(|s| s.from == s.to && s.region == [0.0, 1.0]) {
         return Ok(x);
     }
@@ -77,9 +79,31 @@ fn resize(n: &mut Node) -> Result<Value> {
     }
     let changes =
         |s: &&Stretch| s.from != s.to || s.scale.is_some_and(|scale| scale != 1.0) || s.region != [0.0, 1.0];
+    if let Some(counts) =
+        stretches.iter().filter(changes).map(|s| Some((s.axis, sampling.repeats(s)?))).collect()
+    {
+        return repeated(n, x, counts);
+    }
+    // The last axis is the costliest to resample, so it gets the smallest tensor.
+    if stretches.iter().all(|s| s.from.is_at_most(&s.to)) {
+        stretches.sort_by_key(|s| std::cmp::Reverse(s.axis));
+    }
     n.widened(x, |n, x| {
         stretches.iter().filter(changes).try_fold(x, |x, stretch| sampling.apply(n, x, stretch))
     })
+}
+
+/// `x` with each element repeated along some axes, so many times.
+fn repeated(n: &mut Node, x: Value, counts: HashMap<usize, usize>) -> Result<Value> {
+    let (mut spaced, mut spread, mut merged) = (Shape::new(), Shape::new(), Shape::new());
+    for (axis, size) in n.shape(x).into_iter().enumerate() {
+        let count = counts.get(&axis).map(|&count| Dim::from(count));
+        merged.push(count.iter().fold(size.clone(), |size, count| size * count));
+        spaced.extend([size.clone()].into_iter().chain(count.as_ref().map(|_| Dim::ONE)));
+        spread.extend([size].into_iter().chain(count));
+    }
+    let copies = n.reshape(x, &spaced).and_then(|x| n.broadcast(x, &spread))?;
+    n.reshape(copies, &merged)
 }
 
 fn stretches(n: &mut Node, x: Value, crops: bool) -> Result<Vec<Stretch>> {
@@ -137,6 +161,8 @@ fn scaled_size(n: &mut Node, size: &Dim, scale: f64) -> Result<Dim> {
     } else if numerator.fract() == 0.0 && scale.floor() != 1.0 {
         let common = 1 << (numerator as i64).trailing_zeros();
         Ok((size * (numerator as i64 / common)).floor_div(&(DENOMINATOR / common).into()))
+    } else if let Some(scaled) = found_size(n, size, scale)? {
+        Ok(scaled)
     } else {
         let size = n.fixed(size)?;
         let scaled = (size as f32 * scale as f32) as i64;
@@ -146,6 +172,15 @@ fn scaled_size(n: &mut Node, size: &Dim, scale: f64) -> Result<Dim> {
         }
         Ok(scaled.into())
     }
+}
+
+/// The same as a size that the run finds, which is taken to differ from `size`.
+fn found_size(n: &mut Node, size: &Dim, scale: f64) -> Result<Option<Dim>> {
+    let product = n.dim(Elem::F32, size).and_then(|size| n.scaled(size, scale))?;
+    let Some(scaled) = n.found_size(product)? else { return Ok(None) };
+    let (less, more) = if scale < 1.0 { (&scaled, size) } else { (size, &scaled) };
+    n.expect_at_most("the lesser size", &(less + 1), more)?;
+    Ok(Some(scaled))
 }
 
 impl Sampling {
@@ -170,6 +205,18 @@ impl Sampling {
         let is_inside = n.along(is_inside, stretch.axis, n.rank(x))?;
         let outside = n.scalar_like(x, self.extrapolation)?;
         n.select(is_inside, resized, outside)
+    }
+
+    /// How often each element is repeated, if that is all that happens. A power of two has no rounding to imitate.
+    fn repeats(&self, stretch: &Stretch) -> Option<usize> {
+        let times = stretch.to.exact_div(&stretch.from)?.as_usize()?;
+        let is_exact = stretch.scale.map_or(times.is_power_of_two(), |scale| scale == times as f64);
+        let takes_own = match self.transform {
+            "asymmetric" | "tf_half_pixel_for_nn" => matches!(self.rounding, "floor" | "by_direction"),
+            "half_pixel" | "pytorch_half_pixel" => self.rounding.starts_with("round"),
+            _ => false,
+        };
+        (self.mode == "nearest" && is_exact && takes_own).then_some(times)
     }
 
     /// Where in the input each output lies, computed in `elem`.
@@ -250,13 +297,26 @@ impl Sampling {
         let first = n.binary_scalar(Binary::Sub, below, radius - 1.0)?;
         let taps = n.add(first, offsets)?;
         let distances = n.sub(taps, source).and_then(|signed| n.unary(Unary::Abs, signed))?;
-        let mut weights = n.scaled(distances, narrowing).and_then(|distances| self.filter(n, distances))?;
+        let mut weights = n.scaled(distances, narrowing)?;
+        weights = filter(n, weights, (self.mode == "cubic").then_some(self.cubic_coefficient))?;
         if self.excludes_outside {
             let is_inside = within(n, taps, last).and_then(|is_inside| n.cast(is_inside, Elem::F64))?;
             weights = n.mul(weights, is_inside)?;
         }
         let total = n.reduce(Reduction::Sum, weights, &[1])?;
         let weights = n.div(weights, total).and_then(|weights| n.cast_like(weights, x))?;
+        // A few neighbours are gathered straight into their sum.
+        if radius <= 2.0 {
+            let mut sum = None;
+            for tap in 0..2 * radius as usize {
+                let mut column = |x: Value| n.slice(x, 1, tap, 1).and_then(|column| n.along(column, 0, 1));
+                let (at, weight) = (column(taps)?, column(weights)?);
+                let (neighbour, weight) =
+                    (take(n, x, at, last, stretch.axis)?, n.along(weight, stretch.axis, n.rank(x))?);
+                sum = Some(n.mul(neighbour, weight).and_then(|term| n.biased(term, sum))?);
+            }
+            return Ok(sum.expect("the radius is at least 1"));
+        }
         let spread = [&n.shape(weights)[..], &vec![Dim::ONE; n.rank(x) - stretch.axis - 1]].concat();
         let weights = n.reshape(weights, &spread)?;
         let neighbours = take(n, x, taps, last, stretch.axis)?;
@@ -264,33 +324,32 @@ impl Sampling {
         let sums = n.reduce(Reduction::Sum, terms, &[stretch.axis + 1])?;
         n.reshape(sums, &without_axes(&n.shape(sums), &[stretch.axis + 1]))
     }
-
-    /// The weight of a neighbour at each distance.
-    fn filter(&self, n: &mut Node, distances: Value) -> Result<Value> {
-        if self.mode == "linear" {
-            return n.chain(distances, &[(Binary::Mul, -1.0), (Binary::Add, 1.0), (Binary::Max, 0.0)]);
-        }
-        // The outer piece is 0 at a distance of 2.
-        let a = self.cubic_coefficient;
-        let distances = n.binary_scalar(Binary::Min, distances, 2.0)?;
-        let mut cubic = |coefficients: [f64; 4]| {
-            let leading = n.scalar(Elem::F64, coefficients[0])?;
-            coefficients[1..].iter().try_fold(leading, |sum, &coefficient| {
-                n.mul(sum, distances).and_then(|sum| n.binary_scalar(Binary::Add, sum, coefficient))
-            })
-        };
-        let inner = cubic([a + 2.0, -a - 3.0, 0.0, 1.0])?;
-        let outer = cubic([a, -5.0 * a, 8.0 * a, -4.0 * a])?;
-        let is_inner = n.binary_scalar(Binary::Le, distances, 1.0)?;
-        n.select(is_inner, inner, outer)
-    }
 }
 
-fn clamped(n: &mut Node, positions: Value, last: Value) -> Result<Value> {
+/// The weight of a neighbour at each distance: linear, or cubic with a coefficient.
+pub(super) fn filter(n: &mut Node, distances: Value, cubic: Option<f64>) -> Result<Value> {
+    let Some(a) = cubic else {
+        return n.chain(distances, &[(Binary::Mul, -1.0), (Binary::Add, 1.0), (Binary::Max, 0.0)]);
+    };
+    // The outer piece is 0 at a distance of 2.
+    let distances = n.binary_scalar(Binary::Min, distances, 2.0)?;
+    let mut cubic = |coefficients: [f64; 4]| {
+        let leading = n.scalar_like(distances, coefficients[0])?;
+        coefficients[1..].iter().try_fold(leading, |sum, &coefficient| {
+            n.mul(sum, distances).and_then(|sum| n.binary_scalar(Binary::Add, sum, coefficient))
+        })
+    };
+    let inner = cubic([a + 2.0, -a - 3.0, 0.0, 1.0])?;
+    let outer = cubic([a, -5.0 * a, 8.0 * a, -4.0 * a])?;
+    let is_inner = n.binary_scalar(Binary::Le, distances, 1.0)?;
+    n.select(is_inner, inner, outer)
+}
+
+pub(super) fn clamped(n: &mut Node, positions: Value, last: Value) -> Result<Value> {
     n.binary_scalar(Binary::Max, positions, 0.0).and_then(|positions| n.binary(Binary::Min, positions, last))
 }
 
-fn within(n: &mut Node, positions: Value, last: Value) -> Result<Value> {
+pub(super) fn within(n: &mut Node, positions: Value, last: Value) -> Result<Value> {
     clamped(n, positions, last).and_then(|clamped| n.binary(Binary::Eq, clamped, positions))
 }
 

@@ -6,7 +6,8 @@ use eggfuse_ir::{Dim, Elem, Result, Value};
 use super::elementwise::floored_remainder;
 use super::{Node, Operator, many, op, positions};
 
-pub(super) const OPERATORS: &[Operator] = &[op("Slice", slice), many("Split", split), op("Pad", pad)];
+pub(super) const OPERATORS: &[Operator] =
+    &[op("Slice", slice), many("Split", split), op("Pad", pad), op("CenterCropPad", centred)];
 
 /// No axis is this long, so a bound beyond it means "to the end".
 const ENDLESS: i64 = i32::MAX as i64;
@@ -136,6 +137,22 @@ fn pad(n: &mut Node) -> Result<Value> {
     Ok(x)
 }
 
+fn centred(n: &mut Node) -> Result<Value> {
+    let [mut x, sizes] = n.inputs()?;
+    let axes = n.ints("axes")?.map_or(Ok((0..n.rank(x)).collect()), |axes| positions(axes, n.rank(x)))?;
+    let (sizes, zero) = (n.dims_of(sizes)?, n.scalar_like(x, 0)?);
+    n.expect_equal("the number of sizes", &sizes.len().into(), &axes.len().into())?;
+    for (axis, size) in axes.into_iter().zip(sizes) {
+        n.expect_size("each size", &size)?;
+        let length = n.shape(x)[axis].clone();
+        let (missing, spare) = ((&size - &length).maximum(&Dim::ZERO), (&length - &size).maximum(&Dim::ZERO));
+        let before = missing.floor_div(&2.into());
+        let long = padded(n, x, axis, [&before, &(&missing - &before)], zero)?;
+        x = n.slice(long, axis, spare.floor_div(&2.into()), size)?;
+    }
+    Ok(x)
+}
+
 /// How many elements a pad adds, and how many it cuts. One that may do either is taken to add.
 fn added_and_cut(n: &mut Node, pad: &Dim) -> (Dim, Dim) {
     let adds = (*pad == 0 || !pad.is_at_most(&Dim::ZERO)) && n.assume_at_most(&Dim::ZERO, pad);
@@ -155,6 +172,26 @@ pub(super) fn padded(n: &mut Node, x: Value, axis: usize, pads: [&Dim; 2], fill:
 /// `x` continued with its own elements.
 fn extended(n: &mut Node, x: Value, axis: usize, [before, after]: [&Dim; 2], mode: &str) -> Result<Value> {
     let length = n.shape(x)[axis].clone();
+    // Where each margin is a part of the input, the rest is one plain copy.
+    if before.maximum(after).is_below(&length) {
+        let mut margin = |size: &Dim, is_before: bool| {
+            let (start, step) = match (mode, is_before) {
+                ("reflect", true) => (size.clone(), -1),
+                ("reflect", false) => (&length - 2, -1),
+                ("wrap", true) => (&length - size, 1),
+                ("edge", false) => (&length - 1, 1),
+                _ => (Dim::ZERO, 1),
+            };
+            let taken = if mode == "edge" { Dim::ONE } else { size.clone() };
+            let part = n.strided_slice(x, &Slice { axis, start, size: taken, step })?;
+            n.broadcast(part, n.ty(x).with_dim(axis, size).shape())
+        };
+        let [first, last] = [(before, true), (after, false)]
+            .map(|(size, is_before)| (*size != 0).then(|| margin(size, is_before)));
+        let parts: Vec<Value> =
+            [first.transpose()?, Some(x), last.transpose()?].into_iter().flatten().collect();
+        return n.concat(&parts, axis);
+    }
     let outputs = n.iota(before + &length + after)?;
     let offset = n.dim(Elem::I64, before)?;
     let unbounded = n.sub(outputs, offset)?;

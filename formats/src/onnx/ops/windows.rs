@@ -1,5 +1,6 @@
 //! How the kernel of a convolution or a pool slides over its input.
 
+use eggfuse_dialects::nn::Sliding;
 use eggfuse_dialects::prim::{self, Binary, Prim, Window};
 use eggfuse_ir::{Dim, Elem, Result, Scalar, Value};
 
@@ -22,10 +23,6 @@ pub(super) struct Sweep {
     pub count: Dim,
     /// Whether `ceil_mode` is in effect.
     pub rounds_up: bool,
-    /// `None` if the padding would cost too much to store, so that each tap is looked up instead.
-    view: Option<View>,
-    /// Whether the taps in the padding may be left out. A convolution's have weights to line up with.
-    is_pool: bool,
 }
 
 /// Windows over a padded copy of the input.
@@ -76,17 +73,19 @@ pub(super) fn sweeps(n: &mut Node, x: Value, kernel: Option<Vec<i64>>) -> Result
             n.expect_at_most("the kernel's extent", &span, &(&total + &overhang))?;
             count = window.count(&(total + &overhang));
         }
-        let mut sweep =
-            Sweep { window, length, before, after, overhang, count, rounds_up, view: None, is_pool };
-        // A convolution pads all its axes at once, and often by more than a short input's length.
-        sweep.view = sweep.view(n, if is_pool { FEW_TAPS } else { 1 << (16 / rank) })?;
-        Ok(sweep)
+        Ok(Sweep { window, length, before, after, overhang, count, rounds_up })
     };
     (0..rank).map(sweep).collect()
 }
 
 /// An attribute that must hold `length` sizes of `least` or more.
-fn size_list(n: &Node, name: &str, default: Vec<i64>, length: usize, least: i64) -> Result<Vec<usize>> {
+pub(super) fn size_list(
+    n: &Node,
+    name: &str,
+    default: Vec<i64>,
+    length: usize,
+    least: i64,
+) -> Result<Vec<usize>> {
     let list = n.ints(name)?.filter(|list| !list.is_empty()).map_or(default, <[i64]>::to_vec);
     if list.len() != length || !list.iter().all(|entry| (least..1 << 31).contains(entry)) {
         return Err(
@@ -100,43 +99,55 @@ fn span(window: &Window) -> Dim {
     Dim::from((window.size - 1) * window.dilation + 1)
 }
 
-/// `x` with each sweep's axis counting its windows, and a new last axis for its taps. The padding holds `fill`.
+/// The attributes of an `nn` op that slides along `sweeps`, and leaves the rest of `rank` spatial axes as they are.
+pub(super) fn sliding(sweeps: &[Sweep], rank: usize) -> Sliding {
+    let mut all = Sliding::still(rank);
+    for Sweep { window, before, after, overhang, .. } in sweeps {
+        let axis = window.axis - 2;
+        (all.taps[axis], all.steps[axis], all.dilations[axis]) = (window.size, window.step, window.dilation);
+        (all.before[axis], all.after[axis]) = (before.clone(), after + overhang);
+    }
+    all
+}
+
+/// A pool's input, with each sweep's axis counting its windows, and a new last axis for its taps. The padding holds `fill`.
 pub(super) fn windows(n: &mut Node, x: Value, sweeps: &[Sweep], fill: impl Into<Scalar>) -> Result<Value> {
     let fill = n.scalar_like(x, fill)?;
     // Padding comes first, while the tensor is small.
-    let mut views = sweeps.iter().filter_map(|sweep| sweep.view.as_ref());
-    let x = views.try_fold(x, |x, view| padded(n, x, view.window.axis, view.pads.each_ref(), fill))?;
-    sweeps.iter().try_fold(x, |x, sweep| match &sweep.view {
+    let views = sweeps.iter().map(|sweep| sweep.view(n)).collect::<Result<Vec<_>>>()?;
+    let x = views
+        .iter()
+        .flatten()
+        .try_fold(x, |x, view| padded(n, x, view.window.axis, view.pads.each_ref(), fill))?;
+    sweeps.iter().zip(views).try_fold(x, |x, (sweep, view)| match view {
         Some(view) => n.op(&prim::WINDOW, &[x], view.window.attrs()),
         None => sweep.gathered(n, x, fill),
     })
 }
 
 impl Sweep {
-    /// A view, if its padding is in proportion to the input, or no more than `cheap`.
-    fn view(&self, n: &mut Node, cheap: usize) -> Result<Option<View>> {
+    /// A view, if its padding is small, or in proportion to the input. Otherwise each tap is looked up.
+    fn view(&self, n: &mut Node) -> Result<Option<View>> {
         const PROPORTION: i64 = 4;
         // The type of a view counts every tap, even if the input turns out to be short.
         const VAST: usize = 1 << 16;
         let (mut window, mut pads) = (self.window, [self.before.clone(), &self.after + &self.overhang]);
-        if self.is_pool && window.size > VAST {
+        if window.size > VAST {
             n.fixed(&self.length)?;
         }
-        if self.is_pool {
-            // Taps that even the last window has before the input, or the first after it, see only padding.
-            let travel = (&self.count - 1) * window.step;
-            let margins = [&self.before - travel, span(&window) - &self.before - &self.length];
-            for (pad, margin) in pads.iter_mut().zip(margins) {
-                let idle = margin.as_usize().unwrap_or(0) / window.dilation;
-                let idle = idle.min(window.size - 1);
-                window.size -= idle;
-                *pad = &*pad - idle * window.dilation;
-            }
+        // Taps that even the last window has before the input, or the first after it, see only padding.
+        let travel = (&self.count - 1) * window.step;
+        let margins = [&self.before - travel, span(&window) - &self.before - &self.length];
+        for (pad, margin) in pads.iter_mut().zip(margins) {
+            let idle = margin.as_usize().unwrap_or(0) / window.dilation;
+            let idle = idle.min(window.size - 1);
+            window.size -= idle;
+            *pad = &*pad - idle * window.dilation;
         }
         let padding = &pads[0] + &pads[1];
         let most = if padding.as_constant().is_some() { padding } else { span(&window) };
         let is_worth_storing =
-            most.is_at_most(&cheap.into()) || n.assume_at_most(&most, &(&self.length * PROPORTION));
+            most.is_at_most(&FEW_TAPS.into()) || n.assume_at_most(&most, &(&self.length * PROPORTION));
         Ok(is_worth_storing.then_some(View { window, pads }))
     }
 
@@ -155,19 +166,14 @@ impl Sweep {
         n.sub(end, starts).and_then(|room| n.chain(room, &steps))
     }
 
-    /// The windows, without storing the padding. A pool's have no more taps than fit in the input.
+    /// The windows, without storing the padding. They have no more taps than fit in the input.
     fn gathered(&self, n: &mut Node, x: Value, fill: Value) -> Result<Value> {
         let Window { axis, size, dilation, .. } = self.window;
         let fitting = self.length.ceil_div(&dilation.into()).minimum(&size.into());
-        let mut taps = n.iota(if self.is_pool { fitting } else { size.into() })?;
         let first = self.taps_before(n, &Dim::ZERO).and_then(|first| n.unsqueeze(first, 1))?;
         let end = self.taps_before(n, &self.length).and_then(|end| n.unsqueeze(end, 1))?;
-        if self.is_pool {
-            taps = n.add(taps, first)?;
-        }
-        let (has_begun, has_not_ended) =
-            (n.binary(Binary::Le, first, taps)?, n.binary(Binary::Lt, taps, end)?);
-        let is_inside = n.binary(Binary::And, has_begun, has_not_ended)?;
+        let taps = n.iota(fitting).and_then(|taps| n.add(taps, first))?;
+        let is_inside = n.binary(Binary::Lt, taps, end)?;
         let starts = self.starts(n).and_then(|starts| n.unsqueeze(starts, 1))?;
         let offsets = n.binary_scalar(Binary::Mul, taps, dilation as i64)?;
         let positions = n.add(starts, offsets)?;

@@ -1,9 +1,10 @@
 //! Products with quantised weights.
 
 use egg::Id;
+use eggfuse_dialects::nn;
 use eggfuse_dialects::prim::{self, Binary};
-use eggfuse_dialects::quant::{BLOCK_MATMUL, BLOCK_MULTIPLE, DECODE, INT_MATMUL, WEIGHT_MATMUL};
-use eggfuse_ir::{Attrs, Dim, Elem};
+use eggfuse_dialects::quant::{BLOCK_MATMUL, BLOCK_MULTIPLE, DECODE, INT_CONV, INT_MATMUL, WEIGHT_MATMUL};
+use eggfuse_ir::{Attrs, Dim, Elem, OpKind};
 
 use super::{Rule, rule};
 use crate::fusion::graph::{Graph, Node};
@@ -16,6 +17,7 @@ const EXACT_DEPTH: usize = i32::MAX as usize / (255 * 255);
 #[rustfmt::skip]
 pub(super) static RULES: &[Rule] = &[
     rule("int-matmul", Rounding, "((a - y) s) @ ((b - z) t) = int_matmul(a, y, b, z) s t, for 8-bit a and constant b", &[&prim::MATMUL], int_matmul),
+    rule("int-conv", Rounding, "conv((x - y) s, (w - z) t) = int_conv(x, y, w, z) s t, for 8-bit x and constant w", &[&nn::CONV], int_conv),
     rule("weight-matmul", Rounding, "x @ ((w - z) t) = weight_matmul(x, w, t, z), for constant 8-bit w", &[&prim::MATMUL], weight_matmul),
     rule("block-matmul", Rounding, "x @ transpose(decode(w)) = block_matmul(x, w), for a constant matrix w", &[&prim::MATMUL], block_matmul),
 ];
@@ -33,21 +35,32 @@ fn size_along(g: &Graph, parameter: Id, back: usize) -> Dim {
 
 fn int_matmul(g: &mut Graph, product: &Node) -> Option<Id> {
     let (b, a) = (weights(g, product)?, Quantized::of(g, product.operands[0])?);
-    let (anchor, depth) = (product.operands[0], size_along(g, a.values, 0));
+    integer_product(g, product, &INT_MATMUL, [a, b])
+}
+
+/// A window sums over positions too, so the whole image must have one scale and one zero point.
+fn int_conv(g: &mut Graph, conv: &Node) -> Option<Id> {
+    let w = weights(g, conv).filter(|_| !nn::DEPTHWISE.of(&conv.attrs))?;
+    let mut x = Quantized::of(g, conv.operands[0])?;
+    for parameter in [&mut x.scale, &mut x.zero].into_iter().flatten() {
+        (g.ty(*parameter).element_count() == 1).then_some(())?;
+        *parameter = g.reshape(*parameter, &[])?;
+    }
+    (g.shape(conv.operands[1]).len() == 2).then(|| integer_product(g, conv, &INT_CONV, [x, w]))?
+}
+
+fn integer_product(g: &mut Graph, product: &Node, kind: OpKind, [a, b]: [Quantized; 2]) -> Option<Id> {
+    let (anchor, depth) = (product.operands[0], size_along(g, b.values, 1));
     let varies =
         |x: Quantized, back| [x.scale, x.zero].into_iter().flatten().any(|own| size_along(g, own, back) != 1);
     if varies(a, 0) || varies(b, 1) {
-        return g.decline(anchor, &INT_MATMUL, "a scale or a zero point varies within the sum");
+        return g.decline(anchor, kind, "a scale or a zero point varies within the sum");
     }
     if !depth.is_at_most(&EXACT_DEPTH.into()) {
-        return g.decline(
-            anchor,
-            &INT_MATMUL,
-            format!("a sum of more than {EXACT_DEPTH} products could overflow"),
-        );
+        return g.decline(anchor, kind, format!("a sum of more than {EXACT_DEPTH} products could overflow"));
     }
     let operands = [a.values, a.integer_zero(g)?, b.values, b.integer_zero(g)?];
-    let sums = g.op(&INT_MATMUL, &operands, Attrs::default()).and_then(|sums| g.cast(sums, Elem::F32))?;
+    let sums = g.op(kind, &operands, product.attrs.clone()).and_then(|sums| g.cast(sums, Elem::F32))?;
     let mut scales: Vec<Id> = [b.scale, a.scale]
         .into_iter()
         .flatten()

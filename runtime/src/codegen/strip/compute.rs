@@ -59,8 +59,11 @@ pub(super) unsafe fn unary<S: Simd>(simd: S, op: Unary, x: Slot, count: usize, o
     // SAFETY: the caller's promise.
     unsafe {
         if x.is_f32() {
-            specialize!(op: Unary [Neg Abs Sign Floor Ceil Round Sqrt Exp Log Log1p Erf Tanh Sigmoid Sin Cos Not IsNan]
+            specialize!(op: Unary [Neg Abs Sign Floor Ceil Round Sqrt Exp Log Log1p Erf Tanh Sigmoid Sin Cos Atan Not IsNan]
                 => vectors!(simd, count, out, |x| float::unary(&simd, op, x)))
+        } else if x.elem == Elem::F64 && op != Unary::IsNan {
+            specialize!(op: Unary [Neg Abs Sign Floor Ceil Round Sqrt Exp Log Log1p Erf Tanh Sigmoid Sin Cos Atan]
+                => elements!(count, out, |x: f64| op.apply(Elem::F64, x.into()).to_f64()), _ => unreachable!("{op:?} gives no f64"))
         } else {
             one_by_one(count, out, &|at| op.apply(x.elem, x.get(at)))
         }

@@ -80,9 +80,13 @@ impl Bounds {
             Unary::Neg => Bounds { low: -self.high, high: -self.low },
             Unary::Abs => self.around_zero(f64::abs),
             Unary::Sign | Unary::Floor | Unary::Ceil | Unary::Round | Unary::Sqrt => self.map(each),
-            Unary::Exp | Unary::Log | Unary::Log1p | Unary::Erf | Unary::Tanh | Unary::Sigmoid => {
-                self.map(each).loosened()
-            }
+            Unary::Exp
+            | Unary::Atan
+            | Unary::Log
+            | Unary::Log1p
+            | Unary::Erf
+            | Unary::Tanh
+            | Unary::Sigmoid => self.map(each).loosened(),
             Unary::Sin | Unary::Cos if self.is_finite() => Bounds::within(1.0).loosened(),
             Unary::Sin | Unary::Cos => Bounds::ANY,
         };

@@ -1,6 +1,7 @@
-//! `If` nodes.
+//! `If` and `Loop` nodes.
 
-use eggfuse_ir::{Elem, Operation, Result, Type};
+use eggfuse_dialects::prim::Turns;
+use eggfuse_ir::{Dim, Elem, Operation, Result, Type};
 
 use super::Writer;
 use super::graph::{Name, Scope};
@@ -22,6 +23,38 @@ impl Writer<'_> {
         let arms = [arm(0)?, arm(1)?];
         self.loc = op.loc.clone();
         Ok(self.choice(condition, arms))
+    }
+
+    /// ONNX's loop has a condition beside its states, which a conditional one takes from its first.
+    pub(super) fn repeat(&mut self, op: &Operation, states: Vec<Name>) -> Result<Vec<Name>> {
+        self.opsets.require("Loop", 11)?;
+        let (function, Turns { count, conditional }) = (self.frame.function, Turns::of(&op.attrs));
+        let (region, flag) = (&function[op.regions[0]], Type::tensor(Elem::Bool, [Dim::ONE; 0]));
+        let as_flag =
+            |w: &mut Self, states: &[Name]| w.reshape(states[0].clone(), function.ty(op.results[0]), &flag);
+        let own = [self.scalar(&count)?, if conditional { as_flag(self, &states)? } else { Name::new() }];
+
+        let (mut input, going) = (Vec::new(), self.names.fresh("going"));
+        for &arg in &region.args {
+            let name = self.names.fresh("state");
+            input.push(self.info(&name, function.ty(arg)));
+            self.frame.values.insert(arg, name);
+        }
+        input.insert(1, self.info(&going, &flag));
+        let types = [std::slice::from_ref(&flag), &function.types(&region.yields)].concat();
+        let body = self.arm("body", &types, |w| {
+            let mut yields = w.region(op.regions[0])?;
+            yields.insert(0, if conditional { as_flag(w, &yields)? } else { going });
+            Ok(yields)
+        })?;
+        self.loc = op.loc.clone();
+        Ok(self.push(NodeProto {
+            op_type: "Loop".into(),
+            input: own.into_iter().chain(states).collect(),
+            output: vec!["wanted".into(); op.results.len()],
+            attribute: vec![graph_attribute(("body", GraphProto { input, ..body }))],
+            ..NodeProto::default()
+        }))
     }
 
     /// A graph of the nodes that `fill` writes. It gives the graph's outputs, which have `types`.
@@ -46,13 +79,7 @@ impl Writer<'_> {
     /// The outputs of the first arm if `condition` holds, and otherwise those of the second.
     pub(super) fn choice(&mut self, condition: Name, arms: [GraphProto; 2]) -> Vec<Name> {
         let output = vec!["wanted".into(); arms[0].output.len()];
-        let branch = |(name, graph): (&str, GraphProto)| AttributeProto {
-            name: name.into(),
-            g: Some(graph),
-            r#type: attribute_type::GRAPH,
-            ..AttributeProto::default()
-        };
-        let attribute = BRANCHES.into_iter().zip(arms).map(branch).collect();
+        let attribute = BRANCHES.into_iter().zip(arms).map(graph_attribute).collect();
         self.push(NodeProto {
             op_type: "If".into(),
             input: vec![condition],
@@ -60,5 +87,14 @@ impl Writer<'_> {
             attribute,
             ..NodeProto::default()
         })
+    }
+}
+
+fn graph_attribute((name, graph): (&str, GraphProto)) -> AttributeProto {
+    AttributeProto {
+        name: name.into(),
+        g: Some(graph),
+        r#type: attribute_type::GRAPH,
+        ..AttributeProto::default()
     }
 }

@@ -8,6 +8,7 @@ use eggfuse_ir::{Attr, Attrs, Dim, Elem, Operation, Result, SYMBOL, Tensor, Type
 use super::Writer;
 use super::graph::Name;
 use super::kernels::carrier;
+use crate::onnx::data_type_of;
 use crate::onnx::export::select::NODE;
 
 impl Writer<'_> {
@@ -16,6 +17,7 @@ impl Writer<'_> {
         match op.kind {
             kind if let Some(declared) = Declared::of(kind) => Ok(vec![self.call(declared, op, &operands)?]),
             kind if kind == &prim::IF => self.branch(op, operands),
+            kind if kind == &prim::LOOP => self.repeat(op, operands),
             kind if kind == &prim::OPAQUE => self.opaque(op, operands),
             kind if kind == &prim::BIND => {
                 self.frame.found.insert(SYMBOL.of(&op.attrs), operands[0].clone());
@@ -73,6 +75,13 @@ impl Writer<'_> {
                     self.reshape(vector, &to.with_shape([dims.len()]), to)
                 }
             },
+            "seed" => {
+                let attrs = attrs! { shape: &[1usize][..], high: 2f64.powi(63), dtype: i64::from(data_type_of(Elem::F64)) };
+                let drawn = self
+                    .node("RandomUniform", &inputs, attrs)
+                    .and_then(|drawn| self.cast(drawn, Elem::U64))?;
+                self.reshape(drawn, &to.with_shape([1]), to)
+            }
             "iota" => {
                 let bounds =
                     [self.scalar(&Dim::ZERO)?, self.scalar(attrs.dim("size"))?, self.scalar(&Dim::ONE)?];
@@ -188,7 +197,7 @@ impl Writer<'_> {
         self.plain(op_type, &[x, axes])
     }
 
-    fn reshape(&mut self, x: Name, from: &Type, to: &Type) -> Result<Name> {
+    pub(super) fn reshape(&mut self, x: Name, from: &Type, to: &Type) -> Result<Name> {
         if from == to {
             return Ok(x);
         }

@@ -1,0 +1,77 @@
+//! `loop.down_columns`.
+
+use std::mem::MaybeUninit;
+
+use eggfuse_dialects::loops::{KernelCall, kernels, loop_sizes};
+use eggfuse_dialects::prim::{self, Reduction};
+use eggfuse_ir::{Elem, Sizes};
+use eggfuse_kernels::{Columns, Fold};
+
+use super::{Fitted, Loading, Operand, Prepared, Site};
+use crate::machine::Machine;
+use crate::memory::Frame;
+
+#[derive(Clone, Copy)]
+enum Task {
+    Fold(Fold),
+    RunningSum,
+}
+
+struct FittedColumns {
+    task: Task,
+    batch: Sizes,
+    sizes: [usize; 2],
+    operands: Vec<Operand>,
+}
+
+fn task(call: &KernelCall, loading: &Loading<'_>) -> Option<Task> {
+    let (kind, _) =
+        kernels::callee(&call.attrs).ok().filter(|(_, attrs)| attrs.axes()[..] == [call.batch().len()])?;
+    let elem = loading.buffers[call.views[1].buffer].ty.elem();
+    if kind == &prim::CUMSUM {
+        return (elem.bytes() >= 4).then_some(Task::RunningSum);
+    }
+    Some(Task::Fold(match Reduction::of(kind).filter(|_| elem == Elem::F32)? {
+        Reduction::Sum => Fold::Sum,
+        Reduction::Mean => Fold::Mean,
+        Reduction::Prod => Fold::Product,
+        Reduction::Max => Fold::Max,
+        Reduction::Min => Fold::Min,
+    }))
+}
+
+pub(super) fn suits(call: &KernelCall, loading: &Loading<'_>) -> bool {
+    task(call, loading).is_some()
+}
+
+pub(super) fn prepare(call: &KernelCall, loading: &Loading<'_>) -> Box<dyn Prepared> {
+    Box::new(task(call, loading).expect("it suits"))
+}
+
+impl Prepared for Task {
+    fn fit(&self, site: &Site<'_>) -> Result<Box<dyn Fitted>, String> {
+        // The kernel multiplies these sizes together.
+        loop_sizes(&site.call.shape(&["n"]), site.bindings)?;
+        let (batch, [rows, _, cols]) = site.sizes()?;
+        Ok(Box::new(FittedColumns { task: *self, batch, sizes: [rows, cols], operands: site.operands()? }))
+    }
+}
+
+impl Fitted for FittedColumns {
+    unsafe fn run(&self, frame: &Frame<'_>, _: &mut [MaybeUninit<u8>]) -> eggfuse_ir::Result<()> {
+        let Machine { cpu, pool, .. } = frame.machine;
+        let [result, x] = [0, 1].map(|view| self.operands[view].matrices(frame.memory));
+        let columns = Columns { batch: &self.batch, rows: self.sizes[0], cols: self.sizes[1] };
+        // SAFETY: the caller's promise. The verifier gave the result the type that the op does.
+        unsafe {
+            match (self.task, self.operands[1].elem) {
+                (Task::Fold(fold), _) => columns.fold(fold, x, result, cpu, pool),
+                (_, Elem::F32) => columns.accumulate::<f32>(x, result, cpu, pool),
+                (_, Elem::F64) => columns.accumulate::<f64>(x, result, cpu, pool),
+                (_, Elem::I32 | Elem::U32) => columns.accumulate::<i32>(x, result, cpu, pool),
+                _ => columns.accumulate::<i64>(x, result, cpu, pool),
+            }
+        }
+        Ok(())
+    }
+}
