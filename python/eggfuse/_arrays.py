@@ -33,7 +33,7 @@ def to_native(name: str, value: ArrayLike, expected: str | None) -> _native.Inpu
     array = np.asarray(value)
     if expected is not None and _name_of(array.dtype) != expected:
         wanted = dtype_named(expected)
-        is_plain_python = not hasattr(value, "dtype") and np.can_cast(array.dtype, wanted, "same_kind")
+        is_plain_python = not hasattr(value, "__array__") and np.can_cast(array.dtype, wanted, "same_kind")
         is_widening = array.dtype.kind in "iu" and wanted.kind in "iu" and np.can_cast(array.dtype, wanted)
         if is_plain_python or is_widening:
             array = np.asarray(value, wanted)

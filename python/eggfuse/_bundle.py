@@ -68,7 +68,7 @@ def model_files(path: Path) -> list[Path]:
         return own + [path / name for name in shards]
     if split := re.fullmatch(r"(.*)-\d{5}(-of-(\d{5})\.gguf)", path.name):
         return [path.with_name(f"{split[1]}-{part + 1:05}{split[2]}") for part in range(int(split[3]))]
-    external = _native.external_data(path) if path.suffix.lower() == ".onnx" else []
+    external = _native.external_data(path) if path.is_file() else []
     return [path, *(path.parent / name for name in external)]
 
 

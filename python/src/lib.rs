@@ -2,6 +2,7 @@
 
 mod fuse;
 mod generate;
+mod ports;
 mod sentences;
 mod session;
 mod stopping;
@@ -10,7 +11,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use eggfuse::ErrorKind;
-use pyo3::exceptions::{PyMemoryError, PyOSError, PyRuntimeError, PyValueError};
+use pyo3::exceptions::PyMemoryError;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 
@@ -21,14 +22,30 @@ enum PathOrBytes {
     Path(PathBuf),
 }
 
+mod errors {
+    pyo3::import_exception!(eggfuse._errors, Fail);
+    pyo3::import_exception!(eggfuse._errors, InvalidArgument);
+    pyo3::import_exception!(eggfuse._errors, InvalidGraph);
+    pyo3::import_exception!(eggfuse._errors, InvalidProtobuf);
+    pyo3::import_exception!(eggfuse._errors, NoSuchFile);
+    pyo3::import_exception!(eggfuse._errors, NotImplemented);
+}
+
 fn raise(error: eggfuse::Error) -> PyErr {
+    let message = error.to_string();
     match error.kind() {
-        ErrorKind::Io => PyOSError::new_err(error.to_string()),
-        ErrorKind::Input | ErrorKind::Usage => PyValueError::new_err(error.to_string()),
-        ErrorKind::OutOfMemory => PyMemoryError::new_err(error.to_string()),
-        _ => PyRuntimeError::new_err(error.to_string()),
+        ErrorKind::Io => errors::NoSuchFile::new_err(message),
+        ErrorKind::Input | ErrorKind::Usage => errors::InvalidArgument::new_err(message),
+        ErrorKind::OutOfMemory => PyMemoryError::new_err(message),
+        ErrorKind::Model if NO_MODEL.iter().any(|words| message.contains(words)) => errors::InvalidProtobuf::new_err(message),
+        ErrorKind::Model if message.contains("unsupported") => errors::NotImplemented::new_err(message),
+        ErrorKind::Model => errors::InvalidGraph::new_err(message),
+        _ => errors::Fail::new_err(message),
     }
 }
+
+/// What the errors say for bytes that are in no model's format.
+const NO_MODEL: [&str; 2] = ["expected an ONNX model", "expected IR text in UTF-8"];
 
 /// The name and the contents of each rule file.
 type Rules = Vec<(String, String)>;

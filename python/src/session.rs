@@ -3,13 +3,15 @@
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
-use eggfuse::{Dimension, TensorInfo, TensorView};
+use eggfuse::TensorView;
 use eggfuse_formats::checkpoint;
 use pyo3::buffer::PyBuffer;
-use pyo3::exceptions::{PyRuntimeError, PyValueError};
+use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 
+use crate::errors::InvalidArgument;
+use crate::ports::{self, Metadata, Port};
 use crate::stopping::{interruptible, terminable};
 use crate::{Choices, PathOrBytes};
 
@@ -17,24 +19,6 @@ use crate::{Choices, PathOrBytes};
 pub struct Model {
     model: eggfuse::Model,
     runs_in_progress: AtomicUsize,
-}
-
-#[derive(IntoPyObject)]
-enum Size {
-    Fixed(usize),
-    Named(String),
-}
-
-/// A name, NumPy's name for the element type, and the shape.
-type Port = (String, String, Option<Vec<Size>>);
-
-fn ports(infos: &[TensorInfo]) -> Vec<Port> {
-    let size = |dimension: &Dimension| match dimension {
-        Dimension::Fixed(size) => Size::Fixed(*size),
-        symbolic => Size::Named(symbolic.to_string()),
-    };
-    let shape = |info: &TensorInfo| info.shape().map(|shape| shape.iter().map(size).collect());
-    infos.iter().map(|info| (info.name().into(), info.dtype().to_string(), shape(info))).collect()
 }
 
 #[pymethods]
@@ -50,11 +34,19 @@ impl Model {
     }
 
     fn inputs(&self) -> Vec<Port> {
-        ports(self.model.inputs())
+        ports::described(self.model.inputs(), self.model.onnx().map(|model| &model.graph().input[..]))
     }
 
     fn outputs(&self) -> Vec<Port> {
-        ports(self.model.outputs())
+        ports::described(self.model.outputs(), self.model.onnx().map(|model| &model.graph().output[..]))
+    }
+
+    fn defaults(&self) -> Vec<Port> {
+        self.model.onnx().map_or(Vec::new(), ports::defaults)
+    }
+
+    fn metadata(&self) -> Option<Metadata<'_>> {
+        self.model.onnx().map(Metadata::of)
     }
 
     fn warnings(&self) -> Vec<&str> {
@@ -77,7 +69,7 @@ impl Model {
             let view = dtype.parse().and_then(|dtype| TensorView::from_bytes(dtype, shape, bytes_of(buffer)));
             views.push((
                 &**name,
-                view.map_err(|error| PyValueError::new_err(format!("input {name:?}: {error}")))?,
+                view.map_err(|error| InvalidArgument::new_err(format!("input {name:?}: {error}")))?,
             ));
         }
         self.runs_in_progress.fetch_add(1, SeqCst);
@@ -87,9 +79,12 @@ impl Model {
     }
 }
 
-/// The files that an ONNX model keeps weights in, relative to its folder. None of them lies outside it.
+/// The files that a model keeps weights in if it is ONNX, relative to its folder. None of them lies outside it.
 #[pyfunction]
 pub fn external_data(path: PathBuf) -> PyResult<Vec<String>> {
+    if !eggfuse_formats::onnx::is_model(&path) {
+        return Ok(Vec::new());
+    }
     let model = eggfuse_formats::onnx::Model::open(&path)
         .map_err(|error| PyRuntimeError::new_err(error.to_string()))?;
     Ok(model.readable_external_files().into_iter().map(str::to_owned).collect())

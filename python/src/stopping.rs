@@ -4,7 +4,6 @@ use std::cell::{Cell, OnceCell};
 use std::time::{Duration, Instant};
 
 use eggfuse_ir::Interrupt;
-use pyo3::exceptions::PyRuntimeError;
 use pyo3::intern;
 use pyo3::prelude::*;
 
@@ -72,7 +71,7 @@ fn look(py: Python<'_>, run_options: Option<&Py<PyAny>>) -> PyResult<()> {
     py.check_signals()?;
     let Some(run_options) = run_options else { return Ok(()) };
     match run_options.bind(py).getattr_opt(intern!(py, "terminate"))? {
-        Some(terminate) if terminate.is_truthy()? => Err(PyRuntimeError::new_err(
+        Some(terminate) if terminate.is_truthy()? => Err(crate::errors::Fail::new_err(
             "the run was stopped, since the terminate flag of its RunOptions is set",
         )),
         _ => Ok(()),
