@@ -72,8 +72,8 @@ func.func @blocks(%ids: tensor<n x i64>) {
 }
 
 // The padding is the zero point, as an integer.
-func.func @convolution(%x: tensor<n x 5 x 3 x ui8>) {
-  %w = prim.constant {value = [-128, 127, 3, -4, 0, 77, 1, 2, 3, 4, 5, 6]} : tensor<6 x 2 x i8>
+func.func @convolution(%x: tensor<n x 5 x 32 x ui8>) {
+  %w = prim.constant {value = -77} : tensor<64 x 2 x i8>
   %zero = prim.constant {value = 2} : tensor<ui8>
   %s = prim.constant {value = 0.03} : tensor<f32>
   %t = prim.constant {value = [0.5, 0.01]} : tensor<2 x f32>

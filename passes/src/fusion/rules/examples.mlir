@@ -858,8 +858,8 @@ func.func @product_factor(%x: tensor<64 x 8 x $T>, %a: tensor<8 x $C x $T>, %b: 
   return %r
 }
 
-func.func @int_conv(%x: tensor<$A x 5 x 3 x ui8>) {
-  %w = prim.constant {value = [-128, 127, 3, -4, 0, 77, 1, 2, 3, 4, 5, 6]} : tensor<6 x 2 x i8>
+func.func @int_conv(%x: tensor<$A x 5 x 32 x ui8>) {
+  %w = prim.constant {value = -77} : tensor<64 x 2 x i8>
   %zero = prim.constant {value = 2} : tensor<ui8>
   %s = prim.constant {value = 0.03} : tensor<f32>
   %t = prim.constant {value = [0.5, 0.01]} : tensor<2 x f32>
