@@ -136,3 +136,27 @@ fn work_across_rows_agrees_with_its_definition() {
     );
     assert_eq!(lowered.matches("loop.down_columns").count(), 4, "{lowered}");
 }
+
+#[test]
+fn short_rows_and_wide_types_are_reduced_as_defined() {
+    for (elem, width) in [("f32", 3), ("f64", 4), ("i64", 24), ("i32", 70)] {
+        let lowered = assert_back_ends_agree(
+            &format!(
+                "func @main(%x: tensor<5 x n x {width} x f32>) {{
+                   %nine = prim.constant {{value = 9.0}} : tensor<f32>
+                   %scaled = prim.mul %x, %nine
+                   %wide = prim.cast %scaled : tensor<5 x n x {width} x {elem}>
+                   %most = prim.reduce_max %wide {{axes = [1]}}
+                   %sum = prim.reduce_sum %wide {{axes = [1]}}
+                   %least = prim.reduce_min %wide {{axes = [1, 2]}}
+                   %both = prim.add %most, %sum
+                   %all = prim.max %both, %least
+                   %y = prim.cast %all : tensor<5 x 1 x {width} x f32>
+                   return %y
+                 }}"
+            ),
+            &[1, 21, 600],
+        );
+        assert_eq!(lowered.matches("loop.down_columns").count(), 2, "{lowered}");
+    }
+}

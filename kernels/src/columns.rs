@@ -1,14 +1,18 @@
 //! Reductions and running sums down the columns of matrices. They read whole rows, and keep a total for each column.
 
+use std::marker::PhantomData;
 use std::ops::Range;
 
-use crate::copy::ReadAsF32;
 use crate::simd::{Kernel, MAX_LANES, Simd};
 use crate::view::AssertSync;
 use crate::{Cpu, Matrices, Number, Pool};
 
 /// The columns of one task, whose totals stay in the L1 cache.
 const TASK_COLS: usize = 1024;
+/// Small matrices share a task, up to about this many elements.
+const TASK_ELEMENTS: usize = 8192;
+/// A row below this length leaves too much of a vector loop to its tail.
+const SHORT_ROW: usize = 64;
 /// The rows that are combined in registers before they join the totals.
 const BAND: usize = 8;
 /// The rows that make one term of the result, which keeps the rounding of a long sum small.
@@ -32,151 +36,165 @@ pub enum Fold {
     Min,
 }
 
-/// Some columns of one matrix. Whoever makes one vouches for the memory.
-struct Strip<T> {
-    from: *const T,
-    to: *mut T,
-    /// Between the rows of each.
-    strides: [isize; 2],
-    rows: usize,
-    cols: usize,
+/// Some columns of some matrices. Whoever makes one vouches for the memory.
+struct Strip<'a, T> {
+    /// The operand and the result, from the strip's first column.
+    views: [Matrices; 2],
+    shape: Columns<'a>,
+    matrices: Range<usize>,
+    elem: PhantomData<T>,
 }
 
 impl Columns<'_> {
-    /// Writes one row of f32 for each matrix.
+    /// Writes one row for each matrix.
     ///
     /// # Safety
-    /// Every element of `x` is readable, and `result` is writable and overlaps nothing.
-    pub unsafe fn fold(&self, fold: Fold, x: Matrices, result: Matrices, cpu: &Cpu, pool: &Pool) {
-        self.each_strip([x, result], pool, &|strip| cpu.isa.dispatch((strip, fold)));
+    /// Every element of `x` is a readable `T`, and `result` is writable and overlaps nothing.
+    pub unsafe fn fold<T: Number>(&self, fold: Fold, x: Matrices, result: Matrices, cpu: &Cpu, pool: &Pool) {
+        self.each_strip([x, result], pool, &|strip: Strip<'_, T>| cpu.isa.dispatch((strip, fold)));
     }
 
     /// Writes the running sums, each element included.
     ///
     /// # Safety
-    /// As for [`Columns::fold`], with elements of `T`.
+    /// As for [`Columns::fold`].
     pub unsafe fn accumulate<T: Number>(&self, x: Matrices, result: Matrices, cpu: &Cpu, pool: &Pool) {
         if self.rows > 0 {
-            self.each_strip([x, result], pool, &|strip: Strip<T>| cpu.isa.dispatch(strip));
+            self.each_strip([x, result], pool, &|strip: Strip<'_, T>| cpu.isa.dispatch(strip));
         }
     }
 
-    fn each_strip<T>(&self, views: [Matrices; 2], pool: &Pool, work: &(dyn Fn(Strip<T>) + Sync)) {
-        let (matrices, across) = (self.batch.iter().product::<usize>(), self.cols.div_ceil(TASK_COLS));
-        let operations = (matrices * self.cols.div_ceil(MAX_LANES)).saturating_mul(self.rows);
+    fn each_strip<T>(&self, views: [Matrices; 2], pool: &Pool, work: &(dyn Fn(Strip<'_, T>) + Sync)) {
+        let (count, across) = (self.batch.iter().product::<usize>(), self.cols.div_ceil(TASK_COLS));
+        let operations = (count * self.cols.div_ceil(MAX_LANES)).saturating_mul(self.rows);
+        let together = TASK_ELEMENTS.div_ceil(self.rows.saturating_mul(self.cols).max(1));
         // SAFETY: tasks write disjoint columns.
         let views = unsafe { AssertSync::new(views) };
-        pool.run_sized(matrices * across, operations, &|task, _| {
-            let col = task % across * TASK_COLS;
-            let [from, to] =
-                views.get().map(|view| view.matrix::<T>(self.batch, task / across).wrapping_add(col));
-            let strides = views.get().map(|view| view.strides.row);
-            work(Strip { from, to, strides, rows: self.rows, cols: TASK_COLS.min(self.cols - col) });
+        pool.run_sized(count.div_ceil(together) * across, operations, &|task, _| {
+            let (first, col) = (task / across * together, task % across * TASK_COLS);
+            let moved =
+                |view: Matrices| Matrices { data: view.data.wrapping_add(col * size_of::<T>()), ..view };
+            work(Strip {
+                views: views.get().map(moved),
+                shape: Columns { cols: TASK_COLS.min(self.cols - col), ..*self },
+                matrices: first..count.min(first + together),
+                elem: PhantomData,
+            });
         });
     }
 }
 
-impl<T: Number> Kernel for Strip<T> {
+impl<T> Strip<'_, T> {
+    /// Where each matrix starts, in the operand and in the result.
+    #[inline(always)]
+    fn starts(&self) -> impl Iterator<Item = [*mut T; 2]> {
+        self.matrices
+            .clone()
+            .map(|index| self.views.each_ref().map(|view| view.matrix(self.shape.batch, index)))
+    }
+}
+
+impl<T: Number> Kernel for Strip<'_, T> {
     type Output = ();
 
     #[inline(always)]
     fn run<S: Simd>(self, _: S) {
-        let step = |row: usize, col: usize, total: &mut T::Total| {
-            let [from, to] = self.strides.map(|stride| row as isize * stride + col as isize);
-            // SAFETY: the element lies in the strip.
-            unsafe {
-                self.to.offset(to).write_unaligned(self.from.offset(from).read_unaligned().accumulate(total))
-            }
-        };
-        if self.cols == 1 {
-            let mut total = T::Total::default();
-            return (0..self.rows).for_each(|row| step(row, 0, &mut total));
-        }
+        let (Columns { rows, cols, .. }, strides) = (self.shape, self.views.map(|view| view.strides.row));
         let mut totals = [T::Total::default(); TASK_COLS];
-        for row in 0..self.rows {
-            for (col, total) in totals[..self.cols].iter_mut().enumerate() {
-                step(row, col, total);
+        for [from, to] in self.starts() {
+            let step = |row: usize, col: usize, total: &mut T::Total| {
+                let [read, written] = strides.map(|stride| row as isize * stride + col as isize);
+                // SAFETY: the element lies in the strip.
+                unsafe {
+                    to.offset(written).write_unaligned(from.offset(read).read_unaligned().accumulate(total))
+                }
+            };
+            if cols == 1 {
+                let mut total = T::Total::default();
+                (0..rows).for_each(|row| step(row, 0, &mut total));
+                continue;
+            }
+            totals[..cols].fill(T::Total::default());
+            for row in 0..rows {
+                for (col, total) in totals[..cols].iter_mut().enumerate() {
+                    step(row, col, total);
+                }
             }
         }
     }
 }
 
-impl Kernel for (Strip<f32>, Fold) {
+impl<T: Number> Kernel for (Strip<'_, T>, Fold) {
     type Output = ();
 
     #[inline(always)]
-    fn run<S: Simd>(self, simd: S) {
+    fn run<S: Simd>(self, _: S) {
         // Each is a loop of its own.
         match self {
-            (strip, Fold::Sum) => strip.fold(simd, Fold::Sum),
-            (strip, Fold::Mean) => strip.fold(simd, Fold::Mean),
-            (strip, Fold::Product) => strip.fold(simd, Fold::Product),
-            (strip, Fold::Max) => strip.fold(simd, Fold::Max),
-            (strip, Fold::Min) => strip.fold(simd, Fold::Min),
+            (strip, fold @ (Fold::Sum | Fold::Mean)) => strip.fold(Fold::Sum, fold == Fold::Mean),
+            (strip, Fold::Product) => strip.fold(Fold::Product, false),
+            (strip, Fold::Max) => strip.fold(Fold::Max, false),
+            (strip, Fold::Min) => strip.fold(Fold::Min, false),
         }
     }
 }
 
-impl Fold {
-    fn identity(self) -> f32 {
-        match self {
-            Fold::Sum | Fold::Mean => 0.0,
-            Fold::Product => 1.0,
-            Fold::Max => f32::NEG_INFINITY,
-            Fold::Min => f32::INFINITY,
-        }
-    }
-
+impl<T: Number> Strip<'_, T> {
     #[inline(always)]
-    fn combine<S: Simd>(self, simd: S, x: S::V, total: S::V) -> S::V {
-        match self {
-            Fold::Sum | Fold::Mean => simd.add(x, total),
-            Fold::Product => simd.mul(x, total),
-            Fold::Max => simd.select(simd.eq(x, x), simd.max(x, total), x),
-            Fold::Min => simd.select(simd.eq(x, x), simd.min(x, total), x),
-        }
-    }
-}
-
-impl Strip<f32> {
-    #[inline(always)]
-    fn fold<S: Simd>(&self, simd: S, fold: Fold) {
-        let (mut block, mut all) = ([fold.identity(); TASK_COLS], [fold.identity(); TASK_COLS]);
-        let (block, all) = (block.as_mut_ptr(), all.as_mut_ptr());
-        let divisor = simd.splat(if fold == Fold::Mean { self.rows as f32 } else { 1.0 });
-        // SAFETY: the arrays hold whole vectors of the strip's columns.
-        unsafe {
-            for first in (0..self.rows).step_by(BAND) {
-                let rows = first..self.rows.min(first + BAND);
-                for col in (0..self.cols).step_by(S::LANES) {
-                    let mut total = fold.combine(
-                        simd,
-                        self.band(simd, fold, rows.clone(), col),
-                        simd.load(block.add(col)),
-                    );
-                    if rows.end.is_multiple_of(BLOCK) || rows.end == self.rows {
-                        simd.store(all.add(col), fold.combine(simd, total, simd.load(all.add(col))));
-                        total = simd.splat(fold.identity());
+    fn fold(&self, fold: Fold, divides: bool) {
+        let (Columns { rows, cols, .. }, stride) = (self.shape, self.views[0].strides.row);
+        // Short rows that lie end to end are read several at a time, as one row of whole vectors.
+        let is_short = stride == cols as isize && cols < SHORT_ROW;
+        let joined = if is_short {
+            (SHORT_ROW >> cols.trailing_zeros()).min(TASK_COLS / cols).min(rows.max(1))
+        } else {
+            1
+        };
+        let (mut block, mut all) = ([T::default(); TASK_COLS], [T::default(); TASK_COLS]);
+        let (block, all) = (&mut block[..joined * cols], &mut all[..joined * cols]);
+        for [from, to] in self.starts() {
+            let row = |row: usize| from.wrapping_offset((row * joined) as isize * stride).cast_const();
+            let whole = rows / joined;
+            all.fill(T::identity(fold));
+            // SAFETY: each row lies in the strip, as does the result.
+            unsafe {
+                for first in (0..whole).step_by(BLOCK) {
+                    let end = whole.min(first + BLOCK);
+                    let banded = end - (end - first) % BAND;
+                    block.fill(T::identity(fold));
+                    for first in (first..banded).step_by(BAND) {
+                        join::<T, BAND>(fold, block, std::array::from_fn(|at| row(first + at)));
                     }
-                    simd.store(block.add(col), total);
+                    for at in banded..end {
+                        join(fold, block, [row(at)]);
+                    }
+                    join(fold, all, [block.as_ptr()]);
+                }
+                join(fold, &mut all[..rows % joined * cols], [row(whole)]);
+                let mut parts = joined;
+                while parts > 1 {
+                    let (kept, rest) = all[..parts * cols].split_at_mut(parts.div_ceil(2) * cols);
+                    join(fold, &mut kept[..rest.len()], [rest.as_ptr()]);
+                    parts = parts.div_ceil(2);
+                }
+                for (col, total) in all[..cols].iter().enumerate() {
+                    to.add(col).write_unaligned(if divides { total.mean(rows) } else { *total });
                 }
             }
-            for col in (0..self.cols).step_by(S::LANES) {
-                let result = simd.div(simd.load(all.add(col)), divisor);
-                simd.store_partial(self.to.add(col), S::LANES.min(self.cols - col), result);
-            }
         }
     }
+}
 
-    /// One vector's total over some rows.
-    #[inline(always)]
-    unsafe fn band<S: Simd>(&self, simd: S, fold: Fold, rows: Range<usize>, col: usize) -> S::V {
-        let (mut total, lanes) = (simd.splat(fold.identity()), S::LANES.min(self.cols - col));
-        for row in rows {
-            let from = self.from.wrapping_offset(row as isize * self.strides[0] + col as isize);
-            // SAFETY: the caller's rows and column lie in the strip.
-            total = fold.combine(simd, unsafe { f32::load_lanes(simd, from, lanes) }, total);
+/// Combines `rows`, which are as long as `totals`, into those.
+#[inline(always)]
+unsafe fn join<T: Number, const N: usize>(fold: Fold, totals: &mut [T], rows: [*const T; N]) {
+    for (col, total) in totals.iter_mut().enumerate() {
+        // SAFETY: the caller's promise.
+        let element = |row: *const T| unsafe { row.add(col).read_unaligned() };
+        let mut band = element(rows[0]);
+        for &row in &rows[1..] {
+            band = band.combine(fold, element(row));
         }
-        total
+        *total = total.combine(fold, band);
     }
 }

@@ -358,11 +358,16 @@ pub static REPEAT: KernelDef = KernelDef {
 const CALLEE: [AttrDef; 2] =
     [AttrDef::required("op", AttrKind::Str), AttrDef::optional("attrs", AttrKind::Any)];
 
+/// Whether [`DOWN_COLUMNS`] has native code for a reduction of this type.
+pub fn folds_columns(elem: Elem) -> bool {
+    matches!(elem, Elem::F32 | Elem::F64 | Elem::I32 | Elem::I64)
+}
+
 pub static DOWN_COLUMNS: KernelDef = KernelDef {
     op: OpDef {
         name: "loop.down_columns",
-        doc: "As `loop.call`, a row at a time. It has native code for `prim.cumsum` and the reductions of f32, along the \
-              axis before the last.",
+        doc: "As `loop.call`, a row at a time. It has native code for `prim.cumsum` and the reductions of f32, f64, \
+              i32 and i64, along the axis before the last.",
         attrs: &[EXTENTS, OFFSETS, STRIDE_LISTS, CALLEE[0], CALLEE[1]],
         ..KERNEL
     },

@@ -137,11 +137,14 @@ fn eval_scatter(op: &Eval<'_>, out: &mut TensorMut<'_>) -> Result<(), String> {
     let rows = Rows { indices, updates: updates.data, length, run };
     match (combine, elem) {
         (None, _) => rows.each(out.data, |old, new| old.copy_from_slice(new)),
-        (Some(Binary::Add), Elem::F32) => rows.each(out.data, |old, new| {
-            for (old, new) in old.as_chunks_mut().0.iter_mut().zip(new.as_chunks().0) {
-                *old = (f32::from_le_bytes(*old) + f32::from_le_bytes(*new)).to_le_bytes();
-            }
-        }),
+        (Some(Binary::Add), Elem::F32) => rows.each_float(out.data, |old, new| old + new),
+        (Some(Binary::Mul), Elem::F32) => rows.each_float(out.data, |old, new| old * new),
+        (Some(Binary::Max), Elem::F32) => {
+            rows.each_float(out.data, |old, new| if old.is_nan() || old > new { old } else { new })
+        }
+        (Some(Binary::Min), Elem::F32) => {
+            rows.each_float(out.data, |old, new| if old.is_nan() || old < new { old } else { new })
+        }
         (Some(combine), _) => rows.each(out.data, |old, new| {
             (0..inner)
                 .for_each(|at| elem.write(old, at, combine.apply(elem.read(old, at), elem.read(new, at))));
@@ -158,6 +161,14 @@ struct Rows<'a> {
 }
 
 impl Rows<'_> {
+    fn each_float(&self, out: &mut [u8], combine: impl Fn(f32, f32) -> f32) -> Result<(), String> {
+        self.each(out, |old, new| {
+            for (old, new) in old.as_chunks_mut().0.iter_mut().zip(new.as_chunks().0) {
+                *old = combine(f32::from_le_bytes(*old), f32::from_le_bytes(*new)).to_le_bytes();
+            }
+        })
+    }
+
     fn each(&self, out: &mut [u8], update: impl Fn(&mut [u8], &[u8])) -> Result<(), String> {
         for row in 0..self.indices.len() {
             let place = check_index(self.indices.get(row), self.length)?;

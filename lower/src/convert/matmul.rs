@@ -77,7 +77,9 @@ impl Converter<'_> {
 
     /// For the types that the GEMM lacks.
     pub(super) fn wide_matmul(&mut self, a: &Operand, b: &Operand, ty: &Type) -> Operand {
-        if ty.elem().bytes() < 4 || ty.rank() > MAX_BATCH_RANK + 2 {
+        // The kernel's vectors run along the result's rows.
+        let is_column = ty.shape()[ty.rank() - 1] == 1;
+        if is_column || ty.elem().bytes() < 4 || ty.rank() > MAX_BATCH_RANK + 2 {
             return self.matmul_as_loops(a, b, ty);
         }
         let [a, b] = [a, b].map(|x| self.in_memory(x).broadcast_batch(&ty.shape()[..ty.rank() - 2]));

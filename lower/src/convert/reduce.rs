@@ -1,6 +1,6 @@
 //! Reductions and running sums. Each follows memory: along rows as a nest, and across them a row at a time.
 
-use eggfuse_dialects::loops::kernels::{DOWN_COLUMNS, call_attrs};
+use eggfuse_dialects::loops::kernels::{DOWN_COLUMNS, call_attrs, folds_columns};
 use eggfuse_dialects::loops::{Access, Body, Inst, MAX_BATCH_RANK, Node, NodeId, Work};
 use eggfuse_dialects::prim::{self, Binary, Reduction};
 use eggfuse_ir::{Attrs, Dim, Elem, OpKind, Shape, Type, attrs};
@@ -26,7 +26,14 @@ impl Converter<'_> {
         let ordered = x.transpose(&[&kept, axes].concat());
         let in_rows = ordered.reshape(&extents);
         let is_across = inner.is_some() && in_rows.is_some();
-        let is_long = is_across && !count.is_at_most(&MAX_UNROLLED_COLUMN.into());
+        // The kernel joins rows that are too short for a nest.
+        let is_narrow =
+            kept.iter().rfind(|&&axis| x.shape()[axis] != 1).is_some_and(|&axis| x.access.strides[axis] == 1);
+        let is_long = if is_across {
+            !count.is_at_most(&MAX_UNROLLED_COLUMN.into())
+        } else {
+            is_narrow && !count.is_at_most(&MAX_UNROLLED.into())
+        };
         if is_long && in_rows.as_ref().is_some_and(|x| self.reduce_columns(reduction, x, &rows)) {
             return result;
         }
@@ -63,8 +70,9 @@ impl Converter<'_> {
             let rows = columns.transpose(&ending_with(Some(batch.len()), batch.len() + 2));
             Some([result.reshape(&[batch, &[Dim::ONE, width]].concat())?, rows])
         };
-        let is_f32 = [x, result].iter().all(|x| self.stored_elem(x) == Some(Elem::F32));
-        let Some(views) = (0..kept.len().min(MAX_BATCH_RANK)).find_map(as_matrices).filter(|_| is_f32) else {
+        let elem = result.ty.elem();
+        let suits = folds_columns(elem) && [x, result].iter().all(|x| self.stored_elem(x) == Some(elem));
+        let Some(views) = (0..kept.len().min(MAX_BATCH_RANK)).find_map(as_matrices).filter(|_| suits) else {
             return false;
         };
         self.down_columns(reduction.kind(), attrs! { axes: &[views[0].ty.rank() - 2][..] }, &views);

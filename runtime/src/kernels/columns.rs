@@ -31,7 +31,7 @@ fn task(call: &KernelCall, loading: &Loading<'_>) -> Option<Task> {
     if kind == &prim::CUMSUM {
         return (elem.bytes() >= 4).then_some(Task::RunningSum);
     }
-    Some(Task::Fold(match Reduction::of(kind).filter(|_| elem == Elem::F32)? {
+    Some(Task::Fold(match Reduction::of(kind).filter(|_| kernels::folds_columns(elem))? {
         Reduction::Sum => Fold::Sum,
         Reduction::Mean => Fold::Mean,
         Reduction::Prod => Fold::Product,
@@ -65,7 +65,10 @@ impl Fitted for FittedColumns {
         // SAFETY: the caller's promise. The verifier gave the result the type that the op does.
         unsafe {
             match (self.task, self.operands[1].elem) {
-                (Task::Fold(fold), _) => columns.fold(fold, x, result, cpu, pool),
+                (Task::Fold(fold), Elem::F32) => columns.fold::<f32>(fold, x, result, cpu, pool),
+                (Task::Fold(fold), Elem::F64) => columns.fold::<f64>(fold, x, result, cpu, pool),
+                (Task::Fold(fold), Elem::I32) => columns.fold::<i32>(fold, x, result, cpu, pool),
+                (Task::Fold(fold), _) => columns.fold::<i64>(fold, x, result, cpu, pool),
                 (_, Elem::F32) => columns.accumulate::<f32>(x, result, cpu, pool),
                 (_, Elem::F64) => columns.accumulate::<f64>(x, result, cpu, pool),
                 (_, Elem::I32 | Elem::U32) => columns.accumulate::<i32>(x, result, cpu, pool),

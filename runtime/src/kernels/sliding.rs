@@ -215,8 +215,8 @@ impl Fitted for FittedConv {
 
     unsafe fn run(&self, frame: &Frame<'_>, scratch: &mut [MaybeUninit<u8>]) -> eggfuse_ir::Result<()> {
         let Frame { machine: Machine { cpu, pool, alone, .. }, memory, .. } = frame;
-        // SAFETY: the caller's promise, and the tiles lie within the extents.
         let finish = |tile: &Tile| {
+            // SAFETY: the caller's promise, and the tiles lie within the extents.
             unsafe { self.epilogue.run_tile(memory.addresses(), tile) }.expect("an epilogue cannot fail")
         };
         let image = self.lhs[0].matrices(memory);

@@ -8,6 +8,7 @@
 use eggfuse_dialects::prim::{self, Binary, Unary};
 use eggfuse_ir::{Elem, Scalar};
 use eggfuse_kernels::simd::Simd;
+use eggfuse_kernels::{Fold, Number};
 
 use super::slot::{LINE, Slot};
 use crate::codegen::float;
@@ -79,6 +80,21 @@ pub(super) unsafe fn binary<S: Simd>(simd: S, op: Binary, [a, b]: [Slot; 2], cou
             return specialize!(op: Binary [Add Sub Mul Div Pow Max Min And Or Xor Eq Lt Le]
                 => vectors!(simd, count, out, |a, b| float::binary(&simd, op, a, b)), _ => by_definition());
         }
+        if a.elem == Elem::F64 {
+            return match op {
+                Binary::Add => elements!(count, out, |a: f64, b: f64| a + b),
+                Binary::Sub => elements!(count, out, |a: f64, b: f64| a - b),
+                Binary::Mul => elements!(count, out, |a: f64, b: f64| a * b),
+                Binary::Div => elements!(count, out, |a: f64, b: f64| a / b),
+                Binary::Max => elements!(count, out, |a: f64, b: f64| a.combine(Fold::Max, b)),
+                Binary::Min => elements!(count, out, |a: f64, b: f64| a.combine(Fold::Min, b)),
+                Binary::Eq => elements!(count, out, |a: f64, b: f64| f32::from(a == b)),
+                Binary::Lt => elements!(count, out, |a: f64, b: f64| f32::from(a < b)),
+                Binary::Le => elements!(count, out, |a: f64, b: f64| f32::from(a <= b)),
+                Binary::Pow => elements!(count, out, |a: f64, b: f64| a.powf(b)),
+                _ => by_definition(),
+            };
+        }
         let is_signed = a.elem.is_integer() && !a.elem.is_unsigned();
         let unused_bits = 64 - 8 * a.elem.bytes();
         let wrap = |n: i64| n << unused_bits >> unused_bits;
@@ -91,10 +107,6 @@ pub(super) unsafe fn binary<S: Simd>(simd: S, op: Binary, [a, b]: [Slot; 2], cou
             Binary::Eq if a.is_i64() => elements!(count, out, |a: i64, b: i64| f32::from(a == b)),
             Binary::Lt if a.is_i64() => elements!(count, out, |a: i64, b: i64| f32::from(a < b)),
             Binary::Le if a.is_i64() => elements!(count, out, |a: i64, b: i64| f32::from(a <= b)),
-            Binary::Add if a.elem == Elem::F64 => elements!(count, out, |a: f64, b: f64| a + b),
-            Binary::Sub if a.elem == Elem::F64 => elements!(count, out, |a: f64, b: f64| a - b),
-            Binary::Mul if a.elem == Elem::F64 => elements!(count, out, |a: f64, b: f64| a * b),
-            Binary::Div if a.elem == Elem::F64 => elements!(count, out, |a: f64, b: f64| a / b),
             _ => by_definition(),
         }
     }
@@ -123,6 +135,8 @@ pub(super) unsafe fn cast<S: Simd>(simd: S, x: Slot, count: usize, out: Slot) {
             Elem::Bool if x.is_i64() => elements!(count, out, |x: i64| f32::from(x != 0)),
             Elem::I64 if x.is_i64() => elements!(count, out, |x: i64| x),
             Elem::I64 if x.is_f32() => elements!(count, out, |x: f32| x as i64),
+            Elem::F64 if x.is_i64() => elements!(count, out, |x: i64| x as f64),
+            Elem::I64 if x.elem == Elem::F64 => elements!(count, out, |x: f64| x as i64),
             Elem::F64 if x.is_f32() => elements!(count, out, |x: f32| f64::from(x)),
             _ => one_by_one(count, out, &|at| x.get(at)),
         }

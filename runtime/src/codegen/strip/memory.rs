@@ -100,9 +100,10 @@ pub(super) unsafe fn index(cursor: Cursor, area: Area, out: Slot) {
 #[inline(always)]
 pub(super) fn borrow((cursor, elem): (Cursor, Elem), area: Area) -> Option<*mut u8> {
     let (area, cursor) = area.straighten(cursor);
-    let is_dense = elem == Elem::F32 && area.rows == 1 && cursor.column_step == size_of::<f32>() as isize;
-    (is_dense && area.columns.is_multiple_of(LINE) && cursor.at.cast::<f32>().is_aligned())
-        .then_some(cursor.at)
+    // Only floats are read in whole lines.
+    let is_as_held = if elem == Elem::F32 { area.columns.is_multiple_of(LINE) } else { elem.bytes() == 8 };
+    let is_dense = area.rows == 1 && cursor.column_step == elem.bytes() as isize;
+    (is_as_held && is_dense && cursor.at.addr().is_multiple_of(elem.bytes())).then_some(cursor.at)
 }
 
 #[inline(always)]

@@ -3,10 +3,12 @@
 //! For each function, the operand holds its value for the area, and the result has room for its own.
 
 use eggfuse_dialects::prim::{Binary, Reduction};
+use eggfuse_ir::Elem;
 use eggfuse_kernels::simd::Simd;
+use eggfuse_kernels::{Fold, Number};
 
 use super::memory::Area;
-use super::slot::Slot;
+use super::slot::{LINE, Slot};
 use crate::codegen::float;
 
 /// Repeats each element of `x` along a row.
@@ -38,6 +40,8 @@ pub(super) unsafe fn fold<S: Simd>(simd: S, reduction: Reduction, x: Slot, area:
     // SAFETY: the caller's promise.
     unsafe {
         match op {
+            _ if x.elem == Elem::F64 => fold_numbers::<f64>(op, x, area, totals),
+            _ if x.elem == Elem::I64 => fold_numbers::<i64>(op, x, area, totals),
             _ if !x.is_f32() => fold_by_definition(op, x, area, totals),
             Binary::Add => fold_floats(simd, Binary::Add, identity, x, area, totals),
             Binary::Max => fold_floats(simd, Binary::Max, identity, x, area, totals),
@@ -64,7 +68,7 @@ pub(in crate::codegen) fn fold_row(
         #[inline(always)]
         fn run<S: Simd>(self, simd: S) {
             let Row(reduction, strips, total) = self;
-            let slot = |data: *mut f32| Slot { data: data.cast(), elem: eggfuse_ir::Elem::F32 };
+            let slot = |data: *mut f32| Slot { data: data.cast(), elem: Elem::F32 };
             for strip in strips {
                 let area = Area { row: 0, column: 0, rows: 1, columns: strip.len() };
                 // SAFETY: a fold reads only the area, and writes only the total.
@@ -81,6 +85,35 @@ unsafe fn fold_by_definition(op: Binary, x: Slot, area: Area, totals: Slot) {
         let elements = row * area.columns..(row + 1) * area.columns;
         // SAFETY: the caller's promise.
         unsafe { totals.set(row, elements.fold(totals.get(row), |total, at| op.apply(total, x.get(at)))) };
+    }
+}
+
+#[inline(always)]
+unsafe fn fold_numbers<T: Number>(op: Binary, x: Slot, area: Area, totals: Slot) {
+    #[inline(always)]
+    fn fold_row<T: Number>(fold: Fold, row: &[T], total: &mut T) {
+        let (lines, rest) = row.as_chunks::<LINE>();
+        if let Some((&first, others)) = lines.split_first() {
+            let mut lanes = first;
+            for line in others {
+                lanes = std::array::from_fn(|lane| lanes[lane].combine(fold, line[lane]));
+            }
+            *total = lanes.iter().fold(*total, |total, &x| total.combine(fold, x));
+        }
+        *total = rest.iter().fold(*total, |total, &x| total.combine(fold, x));
+    }
+
+    for row in 0..area.rows {
+        // SAFETY: the caller's promise.
+        let (row, total) = unsafe {
+            (std::slice::from_raw_parts(x.at::<T>(row * area.columns), area.columns), &mut *totals.at(row))
+        };
+        match op {
+            Binary::Add => fold_row(Fold::Sum, row, total),
+            Binary::Max => fold_row(Fold::Max, row, total),
+            Binary::Min => fold_row(Fold::Min, row, total),
+            _ => fold_row(Fold::Product, row, total),
+        }
     }
 }
 
