@@ -74,6 +74,20 @@ fn seeded_inputs_respect_guards_and_flags() {
 }
 
 #[test]
+fn inspect_says_as_json_whether_a_model_will_run() {
+    let folder = tempfile::tempdir().unwrap();
+    let inspect = |text: &str| eggfuse(&["inspect", &write(folder.path(), "m.mlir", text), "--json"]);
+    let report: serde_json::Value = serde_json::from_str(&inspect(LOOKUP).success()).unwrap();
+    assert_eq!((&report["runs"], &report["assumes"][0]), (&true.into(), &"n <= 4".into()));
+    assert_eq!(report["inputs"][1], serde_json::json!({ "name": "ids", "dtype": "int64", "shape": ["n"] }));
+
+    let outcome = inspect(&LOOKUP.replace("gather", "garner"));
+    assert_eq!(outcome.code, 1);
+    let report: serde_json::Value = serde_json::from_str(&outcome.stdout).unwrap();
+    assert!(report["runs"] == false && report["reason"].as_str().unwrap().contains("prim.garner"));
+}
+
+#[test]
 fn bench_reports_its_figures_as_json() {
     let printed = eggfuse(&["bench", "examples/llama_block.mlir", "--runs", "3", "--json"]).success();
     let figures: serde_json::Value = serde_json::from_str(&printed).unwrap();

@@ -11,8 +11,56 @@ from ._fuse import FuseWarning, fuse
 from ._generate import Generator, generate
 from ._patch import patch_onnxruntime
 from ._sentences import Embedder, Reranker
-from .capi.onnxruntime_inference_collection import ExecutionMode, ExecutionOrder, GraphOptimizationLevel, IOBinding, InferenceSession, ModelMetadata, NodeArg, OrtValue, RunOptions, SessionOptions, disable_telemetry_events, enable_telemetry_events, get_all_providers, get_available_providers, get_device, preload_dlls, set_default_logger_severity, set_default_logger_verbosity, set_seed
+from .capi.onnxruntime_inference_collection import (
+    ExecutionMode,
+    ExecutionOrder,
+    GraphOptimizationLevel,
+    InferenceSession,
+    IOBinding,
+    ModelMetadata,
+    NodeArg,
+    OrtValue,
+    RunOptions,
+    SessionOptions,
+    disable_telemetry_events,
+    enable_telemetry_events,
+    get_all_providers,
+    get_available_providers,
+    get_device,
+    preload_dlls,
+    set_default_logger_severity,
+    set_default_logger_verbosity,
+    set_seed,
+)
 
 __version__: str = _native.VERSION
 
-__all__ = ['Embedder', 'ExecutionMode', 'ExecutionOrder', 'FuseWarning', 'Generator', 'GraphOptimizationLevel', 'IOBinding', 'InferenceSession', 'ModelMetadata', 'NodeArg', 'OrtValue', 'Reranker', 'RunOptions', 'SessionOptions', 'capi', 'disable_telemetry_events', 'enable_telemetry_events', 'fuse', 'generate', 'get_all_providers', 'get_available_providers', 'get_device', 'patch_onnxruntime', 'preload_dlls', 'set_default_logger_severity', 'set_default_logger_verbosity', 'set_seed']
+__all__ = [
+    "Embedder",
+    "ExecutionMode",
+    "ExecutionOrder",
+    "FuseWarning",
+    "Generator",
+    "GraphOptimizationLevel",
+    "IOBinding",
+    "InferenceSession",
+    "ModelMetadata",
+    "NodeArg",
+    "OrtValue",
+    "Reranker",
+    "RunOptions",
+    "SessionOptions",
+    "capi",
+    "disable_telemetry_events",
+    "enable_telemetry_events",
+    "fuse",
+    "generate",
+    "get_all_providers",
+    "get_available_providers",
+    "get_device",
+    "patch_onnxruntime",
+    "preload_dlls",
+    "set_default_logger_severity",
+    "set_default_logger_verbosity",
+    "set_seed",
+]

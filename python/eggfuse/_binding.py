@@ -40,7 +40,8 @@ def _array_at(address: int, element_type: int | DTypeLike, shape: Sequence[int])
     size = math.prod(shape) * dtype.itemsize
     if size and not address:
         raise InvalidArgument(f"expected the address of {size} bytes, found {address}")
-    return np.frombuffer((ctypes.c_byte * size).from_address(address) if size else bytearray(), dtype).reshape(shape)
+    memory = memoryview((ctypes.c_byte * size).from_address(address) if size else bytearray())
+    return np.frombuffer(memory, dtype).reshape(shape)
 
 
 class OrtValue:
@@ -197,5 +198,8 @@ class IOBinding:
             elif (place.numpy().dtype, place.numpy().shape) == (output.dtype, output.shape):
                 place.update_inplace(output)
             else:
-                expected, found = f"{output.dtype}{list(output.shape)}", f"{place.numpy().dtype}{place.shape()}"
+                expected, found = (
+                    f"{output.dtype}{list(output.shape)}",
+                    f"{place.numpy().dtype}{place.shape()}",
+                )
                 raise InvalidArgument(f"output {name!r}: expected memory for {expected}, found {found}")

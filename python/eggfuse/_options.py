@@ -115,7 +115,9 @@ class SessionOptions:
         """Without effect, since none is ever set."""
 
     add_external_initializers = _ignored("add_external_initializers")
-    add_external_initializers_from_files_in_memory = _ignored("add_external_initializers_from_files_in_memory")
+    add_external_initializers_from_files_in_memory = _ignored(
+        "add_external_initializers_from_files_in_memory"
+    )
     add_free_dimension_override_by_denotation = _ignored("add_free_dimension_override_by_denotation")
     add_initializer = _ignored("add_initializer")
     add_provider_for_devices = _ignored("add_provider_for_devices")

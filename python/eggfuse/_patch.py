@@ -50,9 +50,9 @@ class _Installed:
 
 
 def patch_onnxruntime(precision: Precision | None = None, skip_padding: bool = False) -> None:
-    """Makes `import onnxruntime` give eggfuse for the rest of this process. Call it before importing what uses that.
+    """Makes `import onnxruntime` give eggfuse for the rest of this process. Call it before other imports.
 
-    The arguments are those of every session that is made through it. If ONNX Runtime is installed, its Python tools,
+    The arguments are those of every session made through it. If ONNX Runtime is installed, its own tools,
     such as `onnxruntime.quantization`, can still be imported.
     """
     if precision not in (None, *get_args(Precision)):
@@ -61,7 +61,9 @@ def patch_onnxruntime(precision: Precision | None = None, skip_padding: bool = F
     module = sys.modules.get(_NAME)
     if module is None or getattr(module, "capi", None) is not capi:
         if module is not None:
-            warnings.warn("onnxruntime was imported before the patch, and those who did so keep it", stacklevel=2)
+            warnings.warn(
+                "onnxruntime was imported before the patch, and those who did so keep it", stacklevel=2
+            )
         module = _stand_in()
     vars(module)["InferenceSession"] = _PatchedSession if precision or skip_padding else InferenceSession
 
@@ -69,7 +71,7 @@ def patch_onnxruntime(precision: Precision | None = None, skip_padding: bool = F
 def _stand_in() -> ModuleType:
     real = importlib.machinery.PathFinder.find_spec(_NAME)
     spec = importlib.machinery.ModuleSpec(_NAME, None, origin=__file__)
-    spec.submodule_search_locations = [*(real and real.submodule_search_locations or []), str(_TOOLS)]
+    spec.submodule_search_locations = [*((real and real.submodule_search_locations) or []), str(_TOOLS)]
     module, interface = importlib.util.module_from_spec(spec), capi.onnxruntime_inference_collection
     vars(module).update({name: getattr(interface, name) for name in interface.__all__})
     vars(module).update(capi=capi, __version__=_INTERFACE_VERSION, __file__=__file__)

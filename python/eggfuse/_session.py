@@ -61,7 +61,10 @@ class InferenceSession:
         else:
             self._source = Path(path_or_bytes).absolute()
         threads = getattr(sess_options, "intra_op_num_threads", 0)
-        precision, skip_padding = precision or self._defaults.precision, skip_padding or self._defaults.skip_padding
+        precision, skip_padding = (
+            precision or self._defaults.precision,
+            skip_padding or self._defaults.skip_padding,
+        )
         self._choices = Choices(threads, precision, read_rules(rules), skip_padding)
         self._sess_options = sess_options or SessionOptions()
         self._load()
@@ -142,7 +145,10 @@ class InferenceSession:
         iobinding._receive(self.run(list(iobinding._places), iobinding._inputs, run_options))
 
     def run_with_ort_values(
-        self, output_names: Sequence[str] | None, input_dict_ort_values: Mapping[str, OrtValue], run_options: Any = None
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: Any = None,
     ) -> list[OrtValue]:
         return [OrtValue(output) for output in self.run(output_names, input_dict_ort_values, run_options)]
 
@@ -154,7 +160,7 @@ class InferenceSession:
         user_data: Any,
         run_options: Any = None,
     ) -> None:
-        """Runs on another thread, and calls `callback` with the outputs, `user_data` and any error's message."""
+        """Runs on another thread, and gives `callback` the outputs, `user_data` and any error's message."""
 
         def finish() -> None:
             try:
@@ -170,7 +176,9 @@ class InferenceSession:
     ) -> list[NDArray[Any]]:
         """Gives the named outputs, or all of them for None. No thread may write to an input meanwhile."""
         if unknown := [name for name in output_names or [] if name not in self._output_indices]:
-            raise _errors.InvalidArgument(f"expected outputs among {list(self._output_indices)}, found {unknown[0]!r}")
+            raise _errors.InvalidArgument(
+                f"expected outputs among {list(self._output_indices)}, found {unknown[0]!r}"
+            )
         if self._process != os.getpid():
             self._recover_from_fork()
         types = self._input_types

@@ -37,7 +37,9 @@ fn raise(error: eggfuse::Error) -> PyErr {
         ErrorKind::Io => errors::NoSuchFile::new_err(message),
         ErrorKind::Input | ErrorKind::Usage => errors::InvalidArgument::new_err(message),
         ErrorKind::OutOfMemory => PyMemoryError::new_err(message),
-        ErrorKind::Model if NO_MODEL.iter().any(|words| message.contains(words)) => errors::InvalidProtobuf::new_err(message),
+        ErrorKind::Model if NO_MODEL.iter().any(|words| message.contains(words)) => {
+            errors::InvalidProtobuf::new_err(message)
+        }
         ErrorKind::Model if message.contains("unsupported") => errors::NotImplemented::new_err(message),
         ErrorKind::Model => errors::InvalidGraph::new_err(message),
         _ => errors::Fail::new_err(message),

@@ -36,7 +36,11 @@ impl Metadata<'_> {
             description: &proto.doc_string,
             graph_description: &graph.doc_string,
             version: proto.model_version,
-            custom_metadata_map: proto.metadata_props.iter().map(|entry| (&*entry.key, &*entry.value)).collect(),
+            custom_metadata_map: proto
+                .metadata_props
+                .iter()
+                .map(|entry| (&*entry.key, &*entry.value))
+                .collect(),
         }
     }
 }
@@ -57,7 +61,11 @@ pub fn described(infos: &[TensorInfo], declared: Option<&[proto::ValueInfoProto]
 
 /// The inputs that have initialisers. Before version 4 of the format, every initialiser had to be an input.
 pub fn defaults(model: &onnx::Model) -> Vec<Port> {
-    let inputs = model.graph().input.iter().filter(|info| model.proto().ir_version >= 4 && model.has_default_for(&info.name));
+    let inputs = model
+        .graph()
+        .input
+        .iter()
+        .filter(|info| model.proto().ir_version >= 4 && model.has_default_for(&info.name));
     let port = |info: &proto::ValueInfoProto| {
         let dtype = eggfuse::DType::of(onnx::declared_elem(info).ok()?);
         Some((info.name.clone(), dtype.to_string(), declared_shape(info)))

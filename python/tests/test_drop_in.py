@@ -103,7 +103,9 @@ def test_bindings_read_and_write_the_callers_memory(layer, feed):
 
 def test_an_asynchronous_run_calls_back(layer, feed):
     answers = queue.Queue()
-    eggfuse.InferenceSession(layer.SerializeToString()).run_async(["twice"], feed, lambda *a: answers.put(a), 9)
+    eggfuse.InferenceSession(layer.SerializeToString()).run_async(
+        ["twice"], feed, lambda *a: answers.put(a), 9
+    )
     (twice,), data, message = answers.get(timeout=60)
     assert (twice.tolist(), data, message) == ([0, 2, 4], 9, "")
 
@@ -112,7 +114,7 @@ PATCHED = """
 import importlib.machinery, importlib.metadata, importlib.util, pickle, sys
 if sys.argv[2] == "absent":
     find = importlib.machinery.PathFinder.find_spec
-    importlib.machinery.PathFinder.find_spec = lambda name, *rest: None if name == "onnxruntime" else find(name, *rest)
+    importlib.machinery.PathFinder.find_spec = lambda n, *rest: None if n == "onnxruntime" else find(n, *rest)
 import eggfuse, numpy as np
 eggfuse.patch_onnxruntime(precision="bf16")
 import onnxruntime
@@ -121,9 +123,11 @@ assert importlib.util.find_spec("onnxruntime") and importlib.metadata.version("o
 assert bool(importlib.util.find_spec("onnxruntime.quantization")) == (sys.argv[2] != "absent")
 feed = {"x": np.linspace(0, 1, 24, dtype=np.float32)[None], "ids": np.arange(1)}
 patched = pickle.loads(pickle.dumps(onnxruntime.InferenceSession(sys.argv[1])))
-exact, rounded = (eggfuse.InferenceSession(sys.argv[1], precision=p).run(["y"], feed)[0] for p in (None, "bf16"))
+sessions = [eggfuse.InferenceSession(sys.argv[1], precision=p) for p in (None, "bf16")]
+exact, rounded = (own.run(["y"], feed)[0] for own in sessions)
 assert (patched.run(["y"], feed)[0] == rounded).all() and (exact != rounded).any()
-assert not any("pybind11_state." in str(getattr(m, "__file__", "")).removesuffix(".py") for m in sys.modules.values())
+files = [str(getattr(module, "__file__", "")) for module in sys.modules.values()]
+assert not any("pybind11_state." in file.removesuffix(".py") for file in files)
 """
 
 

@@ -59,7 +59,17 @@ class Draw:
 
     def groups(self):
         """The groups, and the channels and the filters of each."""
-        return self.one((1, 1, 20), (1, 3, 70), (1, 17, 5), (1, 64, 65), (2, 9, 18), (3, 1, 1), (70, 1, 1), (9, 1, 2), (8, 3, 2))
+        return self.one(
+            (1, 1, 20),
+            (1, 3, 70),
+            (1, 17, 5),
+            (1, 64, 65),
+            (2, 9, 18),
+            (3, 1, 1),
+            (70, 1, 1),
+            (9, 1, 2),
+            (8, 3, 2),
+        )
 
 
 # The pointwise convolution first leaves the channels innermost.
@@ -100,7 +110,13 @@ def test_pools_and_what_follows_them(seed):
     draw = Draw(seed)
     (attributes, kernel, sizes), channels = draw.sliding(), draw.one(3, 8, 37, 70)
     pool = f"{draw.one('MaxPool', 'AveragePool')}<{attributes}, kernel_shape={kernel}>"
-    after = draw.one("Softmax<axis=1>(p)", "ReduceMean(p, axes)", "ReduceMax(p, axes)", "CumSum(p, axis)", "Concat<axis=1>(p, p)")
+    after = draw.one(
+        "Softmax<axis=1>(p)",
+        "ReduceMean(p, axes)",
+        "ReduceMax(p, axes)",
+        "CumSum(p, axis)",
+        "Concat<axis=1>(p, p)",
+    )
     mode = draw.one("nearest", "linear") if len(kernel) == 2 else "nearest"
     after = draw.one(after, f'Resize<mode="{mode}">(p, , scales)')
     weights = {
@@ -110,13 +126,17 @@ def test_pools_and_what_follows_them(seed):
         "scales": np.array([1, 1, *draw.ints(len(kernel), 1, 4)], np.float32),
     }
     body = f"{draw.one(*LAYOUTS)} p = {pool}(i) y = {after}"
-    agree(body, {"x": draw.floats(2, channels, *sizes)}, weights, outputs="p y", symbolic=draw.one(False, True))
+    agree(
+        body, {"x": draw.floats(2, channels, *sizes)}, weights, outputs="p y", symbolic=draw.one(False, True)
+    )
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_recurrent_layers(seed):
     draw = Draw(seed)
-    cell, gates, switch = draw.one(("RNN", 1, ""), ("GRU", 3, "linear_before_reset=1,"), ("LSTM", 4, "input_forget=1,"))
+    cell, gates, switch = draw.one(
+        ("RNN", 1, ""), ("GRU", 3, "linear_before_reset=1,"), ("LSTM", 4, "input_forget=1,")
+    )
     direction, ways = draw.one(("forward", 1), ("reverse", 1), ("bidirectional", 2))
     steps, batch, width, hidden = draw.one(1, 2, 9), draw.one(1, 3), 5, draw.one(4, 19)
     rows = gates * hidden
@@ -127,7 +147,9 @@ def test_recurrent_layers(seed):
     optional = ["b", "lengths", "h", *(["c", "p"] if cell == "LSTM" else [])]
     inputs = ", ".join(draw.one(name, name, '""') for name in optional)
     outputs = ["y", "yh", *(["yc"] if cell == "LSTM" else [])]
-    attributes = f'{draw.one("", switch)} {draw.one("", "clip=0.8,")} direction="{direction}", hidden_size={hidden}'
+    attributes = (
+        f'{draw.one("", switch)} {draw.one("", "clip=0.8,")} direction="{direction}", hidden_size={hidden}'
+    )
     body = f"{', '.join(outputs)} = {cell}<{attributes}>(x, w, r, {inputs})"
     agree(body, feed, weights, outputs=" ".join(outputs), symbolic=draw.one(False, True))
 
@@ -142,7 +164,8 @@ LOOPS = {
         => (bool on, float[3] s) { s = Add(p, w) on = Less(i, n) }>""",
     "a growing state": """z = Identity(x) y = Loop(n, yes, x) <body = b (int64 i, bool go, float[k] p)
         => (bool on, float[m] s) { on = Identity(go) s = Concat<axis=0>(p, w) }>""",
-    "a loop in a loop": """y, z = Loop(n, , x) <body = b (int64 i, bool go, float[3] p) => (bool on, float[3] s, float[3] row) {
+    "a loop in a loop": """y, z = Loop(n, , x)
+        <body = b (int64 i, bool go, float[3] p) => (bool on, float[3] s, float[3] row) {
         on = Identity(go) early = Tanh(p)
         s = Loop(n, , w) <body = c (int64 j, bool more, float[3] u) => (bool still, float[3] v) {
             still = Identity(more) half = Sin(u) v = Add(half, early) }>
@@ -160,7 +183,8 @@ def test_loops(name, turns):
 
 def test_random_numbers_are_new_in_each_call_and_have_their_distribution():
     body = """y = RandomNormalLike<mean=3.0, scale=2.0>(x) z = RandomNormalLike<mean=3.0, scale=2.0>(x)
-        u = RandomUniformLike<low=-1.0, high=5.0>(x) coin = Bernoulli(x) fixed = RandomUniformLike<seed=7.0>(x)"""
+        u = RandomUniformLike<low=-1.0, high=5.0>(x) coin = Bernoulli(x)
+        fixed = RandomUniformLike<seed=7.0>(x)"""
     feed = {"x": np.full((300, 400), 0.25, np.float32)}
     session = eggfuse.InferenceSession(model(body, feed, outputs="y z u coin fixed"))
     (y, z, u, coin, fixed), again = session.run(None, feed), session.run(None, feed)
@@ -174,9 +198,13 @@ def test_random_numbers_are_new_in_each_call_and_have_their_distribution():
 
 @pytest.mark.parametrize("name", ["Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh"])
 def test_trigonometry_keeps_its_precision_over_the_whole_range(name):
-    sizes = np.concatenate([np.logspace(-30, 38, 3000), 1 - np.logspace(-7, 0, 300), [0, 1, 89.4, np.inf, np.nan]])
+    sizes = np.concatenate(
+        [np.logspace(-30, 38, 3000), 1 - np.logspace(-7, 0, 300), [0, 1, 89.4, np.inf, np.nan]]
+    )
     feed = {"x": np.concatenate([sizes, -sizes, 1 + sizes]).astype(np.float32)}
     with np.errstate(all="ignore"):
-        exact = getattr(np, name.lower().replace("a", "arc", name[0] == "A"))(feed["x"].astype(np.float64)).astype(np.float32)
+        exact = getattr(np, name.lower().replace("a", "arc", name[0] == "A"))(
+            feed["x"].astype(np.float64)
+        ).astype(np.float32)
     (found,) = eggfuse.InferenceSession(model(f"y = {name}(x)", feed)).run(None, feed)
     np.testing.assert_allclose(found, exact, rtol=2e-6)
