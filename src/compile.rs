@@ -1,7 +1,7 @@
 //! From a function to something that runs it, on the chosen back end.
 
-use std::collections::HashMap;
-use std::sync::Arc;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use eggfuse_dialects::loops::{Program, Verified};
 use eggfuse_dialects::prim;
@@ -55,13 +55,17 @@ impl Compiler {
             Precision::Bf16 => eggfuse_runtime::Precision::Bf16,
             Precision::Int8 => eggfuse_runtime::Precision::Int8,
         });
-        let machine = Arc::new(Machine::new(engine, cpu, precision, threads));
+        let mut machine =
+            Machine::new(engine, cpu, precision, if options.shares_threads { 1 } else { threads });
+        if options.shares_threads {
+            machine.pool = shared_pool(threads);
+        }
         Ok(Compiler {
             backend: options.backend,
             passes: pipeline::fuse(options.fusion_options()?),
             padding: options.padding(),
             pairs_windows: options.pairs_windows(),
-            machine,
+            machine: Arc::new(machine),
             weights,
             spares: Arc::default(),
         })
@@ -123,6 +127,16 @@ impl Compiler {
     pub(crate) fn load(&self, program: Verified) -> eggfuse_ir::Result<Executable> {
         Executable::load(program, &*self.weights, Arc::clone(&self.machine))
     }
+}
+
+/// The one pool of this size for the models that share theirs. A forked process has none of its parent's threads.
+fn shared_pool(threads: usize) -> Arc<Pool> {
+    static POOLS: Mutex<BTreeMap<(u32, usize), Weak<Pool>>> = Mutex::new(BTreeMap::new());
+    let mut pools = POOLS.lock().unwrap_or_else(PoisonError::into_inner);
+    let known = pools.entry((std::process::id(), threads)).or_default();
+    let pool = known.upgrade().unwrap_or_else(|| Pool::new(threads).into());
+    *known = Arc::downgrade(&pool);
+    pool
 }
 
 /// The weights that an input picks rows of, as of an embedding, which every call reads as they are.

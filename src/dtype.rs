@@ -29,7 +29,7 @@ macro_rules! dtypes {
 
         impl DType {
             #[doc(hidden)]
-    pub fn of(elem: Elem) -> DType {
+            pub fn of(elem: Elem) -> DType {
                 match elem { $(Elem::$name => DType::$name,)* }
             }
 

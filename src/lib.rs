@@ -3,7 +3,7 @@
 //! - [`Model`] loads an ONNX file, a Hugging Face checkpoint or IR text, and runs it on [`TensorView`]s.
 //! - [`Generator`] generates tokens from a checkpoint.
 //! - `Embedder` and `Reranker` give a vector or a score for each text.
-//! - [`ir::Module`] parses, transforms and prints the IR, and writes it as ONNX.
+//! - [`ir::Module`] parses, transforms and prints the IR, and writes it as ONNX. [`ir::Builder`] builds one.
 //! - [`Cancellation`] stops any of them from another thread.
 //!
 //! ```

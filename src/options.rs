@@ -34,6 +34,7 @@ pub struct Options {
     pub(crate) backend: Backend,
     pub(crate) precision: Option<Precision>,
     pub(crate) threads: usize,
+    pub(crate) shares_threads: bool,
     /// Of two switches for one fusion, the later holds.
     fusions: Vec<(String, bool)>,
     /// The sizes that symbols typically have.
@@ -63,6 +64,13 @@ impl Options {
     /// that the process may use. More than 4096 count as 4096. The results do not depend on it.
     pub fn threads(self, threads: usize) -> Options {
         Options { threads: threads.min(MAX_THREADS.into()), ..self }
+    }
+
+    /// For the Python package, and no part of the API. Small models that run in turns share their threads, or those of
+    /// one would spin while the next needs the cores.
+    #[doc(hidden)]
+    pub fn shares_threads(self, shares_threads: bool) -> Options {
+        Options { shares_threads, ..self }
     }
 
     /// Switches one fusion on or off, whatever a checkpoint's `config.json` says. `name` is that of an `nn` op,
@@ -151,29 +159,34 @@ impl Options {
 
     pub(crate) fn fusion_options(&self) -> Result<FusionOptions> {
         let mut options = FusionOptions { sizes: self.sizes.clone(), ..self.with_every_fusion() };
-        let fused =
-            nn::DIALECT.ops().filter(|op| ![&nn::PACKED_ATTENTION, &nn::CONV, &nn::MAX_POOL].contains(op));
-        let known: Vec<OpKind> = fused.chain(quant::PRODUCTS).chain(options.declared_ops()).collect();
-        for (name, is_on) in &self.fusions {
-            let ops = match &**name {
-                ALL => known.clone(),
-                PRODUCTS | PADDING => Vec::new(),
-                name if name == nn::ATTENTION.short_name() => nn::ATTENTIONS.into(),
-                name => vec![fused_op(name, &known)?],
-            };
-            if matches!(&**name, ALL | PRODUCTS) {
-                options.keeps_products = !is_on;
-            }
-            options.disabled.retain(|op| !ops.contains(op));
-            options.disabled.extend(ops.into_iter().filter(|_| !is_on));
+        for (name, is_on) in self.fusions.iter().filter(|(name, _)| name != PADDING) {
+            switch(&mut options, name, *is_on, PADDING)?;
         }
         Ok(options)
     }
 }
 
-fn fused_op(name: &str, known: &[OpKind]) -> Result<OpKind> {
-    let names = || known.iter().map(|op| op.short_name()).chain([PRODUCTS, PADDING, ALL]).collect::<Vec<_>>();
-    known.iter().copied().find(|op| op.short_name() == name).ok_or_else(|| unknown(name, &names()))
+/// Turns a fusion on or off. `other` is one more name that the caller knows, for the message.
+pub(crate) fn switch(options: &mut FusionOptions, name: &str, is_on: bool, other: &str) -> Result<()> {
+    // No rule introduces these.
+    let fused =
+        nn::DIALECT.ops().filter(|op| ![&nn::PACKED_ATTENTION, &nn::CONV, &nn::MAX_POOL].contains(op));
+    let known: Vec<OpKind> = fused.chain(quant::PRODUCTS).chain(options.declared_ops()).collect();
+    let names = || Vec::from_iter(known.iter().map(|op| op.short_name()).chain([PRODUCTS, other, ALL]));
+    let ops = match name {
+        ALL => known.clone(),
+        PRODUCTS => Vec::new(),
+        name if name == nn::ATTENTION.short_name() => nn::ATTENTIONS.into(),
+        name => {
+            vec![*known.iter().find(|op| op.short_name() == name).ok_or_else(|| unknown(name, &names()))?]
+        }
+    };
+    if matches!(name, ALL | PRODUCTS) {
+        options.keeps_products = !is_on;
+    }
+    options.disabled.retain(|op| !ops.contains(op));
+    options.disabled.extend(ops.into_iter().filter(|_| !is_on));
+    Ok(())
 }
 
 /// An enum whose variants read and display as the command line's words for them.

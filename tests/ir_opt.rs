@@ -148,3 +148,15 @@ fn a_full_disk_is_an_error() {
     assert_eq!(output.status.code(), Some(1));
     assert!(String::from_utf8_lossy(&output.stderr).contains("cannot write standard output"));
 }
+
+#[test]
+fn a_pass_takes_options_for_itself_alone() {
+    let gelu = |pipeline: &str| ir_opt(&["examples/gelu.mlir", "--pass-pipeline", pipeline], "");
+    assert!(!gelu("func.func(fuse{approximate, gelu=off}),dce").success().contains("nn.gelu"));
+    assert!(gelu("fuse{all=false gelu=true}").success().contains("nn.gelu"));
+    assert!(gelu("saturate{gelu=false},fuse").success().contains("nn.gelu"));
+    gelu("cse{approximate=true}").fails(2, "`cse` has no options");
+    gelu("saturate{approximate=maybe}").fails(2, "expected `true` or `false` for `approximate`");
+    gelu("saturate{aproximate=true}").fails(2, "approximate, all, found \"aproximate\"");
+    gelu("saturate{gelu=off,cse").fails(2, "expected `}`");
+}

@@ -3,6 +3,7 @@
 mod backends;
 mod blame;
 mod blocks;
+mod building;
 mod cancellation;
 mod changing_files;
 mod check;

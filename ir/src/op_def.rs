@@ -212,6 +212,18 @@ impl OpDef {
         if self.is_declared() { self.name } else { self.mnemonic() }
     }
 
+    /// An attribute as somebody wrote it, with an integer made a float where that is wanted.
+    pub fn attribute(&self, name: &str, value: Attr) -> Result<(&'static str, Attr), String> {
+        let Some(def) = self.attrs.iter().find(|def| def.name == name) else {
+            let hint = crate::closest(name, self.attrs.iter().map(|def| def.name));
+            return Err(format!("{}: unknown attribute `{name}`{hint}", self.name));
+        };
+        Ok(match value.as_int() {
+            Some(integer) if def.kind == AttrKind::Float => (def.name, Attr::from(integer as f64)),
+            _ => (def.name, value),
+        })
+    }
+
     /// The one check of an op's signature: operand count, attributes, inference and size limits.
     pub fn result_types(&self, op: &Infer<'_>) -> Result<Types, String> {
         let types = self.check_signature(op).and_then(|()| self.inferred(op)).and_then(|types| {

@@ -1,7 +1,7 @@
 //! What all the executables of one model share: the CPU, the threads, generated code and weights.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use bytes::Bytes;
 use eggfuse_dialects::loops::{Body, BufferId, Nest};
@@ -29,7 +29,7 @@ pub struct Machine {
     pub(crate) precision: Precision,
     /// Whether the activations that meet a matrix of blocks are rounded to 8 bits, as their formats intend.
     pub(crate) rounds_for_blocks: bool,
-    pub pool: Pool,
+    pub pool: Arc<Pool>,
     /// For work within one of the pool's tasks.
     pub(crate) alone: Pool,
     pub(crate) held: HeldWeights,
@@ -56,7 +56,7 @@ impl Machine {
             cpu,
             precision,
             rounds_for_blocks: matches!(chosen, None | Some(Precision::Int8)),
-            pool: Pool::new(if engine == Engine::Interpreter { 1 } else { threads }),
+            pool: Pool::new(if engine == Engine::Interpreter { 1 } else { threads }).into(),
             alone: Pool::new(1),
             held: HeldWeights::default(),
             compiler: Mutex::new(Compiler::new(cpu.isa, engine == Engine::Jit)),

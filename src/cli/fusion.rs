@@ -4,8 +4,8 @@ use std::sync::{Arc, Mutex};
 
 use clap::Args;
 
-use eggfuse_ir::Pass;
-use eggfuse_passes::{FusionOptions, FusionReport, Rule};
+use eggfuse_ir::{Function, Pass};
+use eggfuse_passes::{FusionOptions, FusionReport, PaddingReport, Rule};
 
 use super::{output, usage};
 use crate::pipeline::Configured;
@@ -66,20 +66,20 @@ impl Fusion {
 
     pub(super) fn passes(&self, switches: &Options) -> Result<Configured> {
         let (reports, notes, explains) = (self.reports.clone(), self.notes.clone(), self.options.explain);
-        let fusion = pipeline::reporting_fusion(self.options(switches)?, move |function, report| {
+        let on_fusion = Arc::new(move |function: &Function, report| {
             reports.lock().expect("passes run on one thread").push((function.name.clone(), report));
         });
-        let padding = switches.padding().pass(move |_, (report, warning)| {
+        let on_padding = Arc::new(move |_: &Function, (report, warning): (PaddingReport, Option<String>)| {
             let mut notes = notes.lock().expect("passes run on one thread");
             notes.extend(explains.then(|| report.to_string()));
             notes.extend(warning.map(|warning| format!("warning: {warning}\n")));
         });
-        Ok(Configured { fusion, padding, pairs_windows: switches.pairs_windows() })
+        Ok(Configured { fusion: self.options(switches)?, on_fusion, on_padding, ..Configured::of(switches)? })
     }
 
     /// The pass that says what a run would make of the padding, if that is to be explained and `passes` do not say it.
     pub(super) fn foresight(&self, configured: Configured, passes: &[Pass]) -> Option<Pass> {
-        (self.options.explain && !has(passes, pipeline::PADDING)).then_some(configured.padding)
+        (self.options.explain && !has(passes, pipeline::PADDING)).then(|| configured.padding_pass())
     }
 
     /// Refuses a flag that would do nothing under `passes`.

@@ -22,10 +22,7 @@ pub(super) enum Style {
 /// The plan is for one thread, so that it is the same on every machine. Each further one adds to the scratch.
 pub(super) fn render(mut loaded: Loaded, padding: Padding, dims: &DimArgs, style: Style) -> Result<String> {
     let failure = |error| loaded.source.error(ErrorKind::Model, error);
-    let configured = Configured {
-        padding: Padding { is_zeroed: false, ..padding }.pass(|_, _| ()),
-        ..Configured::default()
-    };
+    let configured = Configured { padding: Padding { is_zeroed: false, ..padding }, ..Configured::default() };
     loaded.module.run_passes(&pipeline::lower(&configured), |_| ()).map_err(failure)?;
     let function = loaded.entry()?;
     let compiler = Compiler::new(&Options::new().threads(1), Arc::clone(&loaded.weights))?;

@@ -10,8 +10,8 @@ use super::literal::commas;
 use super::position::Positions;
 use super::{Read, TextError, names};
 use crate::{
-    Attr, AttrKind, Attrs, Builder, Dialect, Function, Guard, Location, Module, OpKind, Output, Param,
-    RegionId, Result, Type, Types, Value, Values, closest,
+    Attr, Attrs, Builder, Dialect, Function, Guard, Location, Module, OpKind, Output, Param, RegionId,
+    Result, Type, Types, Value, Values, closest,
 };
 
 pub(super) fn module(
@@ -203,17 +203,7 @@ fn param(name: &str, properties: Dictionary<Property<'_>>) -> Read<Param> {
 
 fn attrs(kind: OpKind, written: Dictionary<Attr>) -> Read<Attrs> {
     let resolve = |(key, value): (At<String>, Attr)| {
-        let Some(def) = kind.attrs.iter().find(|def| def.name == key.item) else {
-            let hint = closest(&key.item, kind.attrs.iter().map(|def| def.name));
-            return Err(TextError::new(
-                key.at,
-                format!("{}: unknown attribute `{}`{hint}", kind.name, key.item),
-            ));
-        };
-        Ok(match value.as_int() {
-            Some(integer) if def.kind == AttrKind::Float => (def.name, Attr::from(integer as f64)),
-            _ => (def.name, value),
-        })
+        kind.attribute(&key.item, value).map_err(|message| TextError::new(key.at, message))
     };
     distinct(written)?.into_iter().map(resolve).collect()
 }

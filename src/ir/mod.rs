@@ -1,17 +1,26 @@
-//! Parsing, transforming and printing the IR, as `ir-opt` does.
+//! Building, parsing, walking, transforming and printing the IR.
+
+mod builder;
+mod op;
+mod pass;
+mod size;
 
 use std::fmt;
 use std::path::Path;
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 
 use eggfuse_formats::onnx::{self, ImportError};
-use eggfuse_ir::Pass;
 use eggfuse_passes::FusionOptions;
 
 use crate::export::Exportable;
 use crate::host::shielded;
 use crate::load::{self, Loaded, NamedText};
-use crate::{ErrorKind, OnnxOptions, OnnxReport, Options, Result, pipeline};
+use crate::pipeline::{self, Configured};
+use crate::{Error, ErrorKind, OnnxOptions, OnnxReport, Options, Result};
+pub use builder::Builder;
+pub use op::{Attribute, Op, Value};
+pub use pass::Pass;
+pub use size::Size;
 
 /// A verified module, at any level. It displays as IR text that [`Module::parse`] reads back.
 ///
@@ -39,7 +48,7 @@ pub struct Module {
 #[derive(Clone)]
 struct Origin {
     model: onnx::Model,
-    passes: Vec<Pass>,
+    passes: Vec<eggfuse_ir::Pass>,
     /// What the fusions among them were given.
     fusion: FusionOptions,
 }
@@ -89,7 +98,7 @@ impl Module {
         })
     }
 
-    /// Runs passes, named as for `ir-opt --pass-pipeline`: `"canonicalize,cse"`, `"fuse,lower"`.
+    /// Runs passes, named as for `ir-opt --pass-pipeline`: `"canonicalize,cse"`, `"fuse{approximate=true},lower"`.
     /// After an error the module is as it was.
     pub fn run_passes(&mut self, pipeline: &str) -> Result<()> {
         self.run_passes_with(pipeline, &Options::new())
@@ -97,19 +106,28 @@ impl Module {
 
     /// As [`Module::run_passes`], with the rules and the fusion switches of `options`.
     pub fn run_passes_with(&mut self, pipeline: &str, options: &Options) -> Result<()> {
-        let fusion = options.over(&self.loaded.module)?.fusion_options()?;
-        let used = fusion.clone();
+        self.run_passes_among(pipeline, options, &[])
+    }
+
+    /// As [`Module::run_passes_with`], and the pipeline may name passes of one's `own`. It must name each.
+    pub fn run_passes_among(&mut self, pipeline: &str, options: &Options, own: &[Pass]) -> Result<()> {
         let (sender, warnings) = mpsc::channel();
         let of_padding = sender.clone();
         // Nobody listens when the passes run again for an export.
-        let configured = pipeline::Configured {
-            fusion: pipeline::reporting_fusion(fusion, move |function, report| {
-                let _ = sender.send(pipeline::warning(&function.name, &report));
+        let configured = Configured {
+            on_fusion: Arc::new(move |function, report| {
+                drop(sender.send(pipeline::warning(&function.name, &report)))
             }),
-            padding: options.padding().pass(move |_, (_, warning)| drop(of_padding.send(warning))),
-            pairs_windows: options.pairs_windows(),
+            on_padding: Arc::new(move |_, (_, warning)| drop(of_padding.send(warning))),
+            own: own.iter().map(|pass| pass.0.clone()).collect(),
+            ..Configured::of(&options.over(&self.loaded.module)?)?
         };
         let passes = pipeline::parse(pipeline, &configured)?;
+        if let Some(idle) = own.iter().find(|own| passes.iter().all(|pass| pass.name != own.0.name)) {
+            let message = format!("the pass pipeline `{pipeline}` does not name `{}`", idle.0.name);
+            return Err(Error::new(ErrorKind::Usage, message));
+        }
+        let used = configured.fusion;
         self.loaded.module = transformed(&self.loaded, &passes)?;
         self.warnings.extend(warnings.try_iter().flatten());
         if let Some(origin) = &mut self.origin {
@@ -120,6 +138,25 @@ impl Module {
             origin.passes.extend(passes);
         }
         Ok(())
+    }
+
+    /// Every op of every function, those in regions too.
+    pub fn ops(&self) -> impl Iterator<Item = Op> {
+        self.loaded.module.functions.iter().flat_map(|function| {
+            let owner = op::Owner::new();
+            function.all_ops().map(move |op| owner.op(function, op))
+        })
+    }
+
+    /// What `ir-opt --fuse --explain` would say: what fuses, by which rules, and why near misses do not.
+    /// The text is for people, and may change.
+    pub fn explain(&self, options: &Options) -> Result<String> {
+        let (sender, reports) = mpsc::channel();
+        let mut configured = Configured::of(&options.over(&self.loaded.module)?)?;
+        configured.fusion.explain = true;
+        configured.on_fusion = Arc::new(move |_, report| drop(sender.send(report.explanation)));
+        transformed(&self.loaded, &pipeline::parse("fuse", &configured)?)?;
+        Ok(reports.try_iter().flatten().map(|explanation| explanation.to_string()).collect())
     }
 
     /// The module as a self-contained ONNX model. It is an error if that takes more than 2 GB, or if the module has
@@ -187,7 +224,7 @@ impl Module {
     }
 }
 
-fn transformed(loaded: &Loaded, passes: &[Pass]) -> Result<eggfuse_ir::Module> {
+fn transformed(loaded: &Loaded, passes: &[eggfuse_ir::Pass]) -> Result<eggfuse_ir::Module> {
     let mut module = loaded.module.clone();
     shielded(|| module.run_passes(passes, |_| ()))
         .map_err(|error| loaded.source.error(ErrorKind::Model, error))?;
