@@ -9,6 +9,8 @@ outputs = session.run(None, {"input_ids": ids})
 from . import _native, capi
 from ._fuse import FuseWarning, fuse
 from ._generate import Generator, generate
+from ._jit import TraceError, jit
+from ._module import Module
 from ._patch import patch_onnxruntime
 from ._sentences import Embedder, Reranker
 from .capi.onnxruntime_inference_collection import (
@@ -45,11 +47,13 @@ __all__ = [
     "IOBinding",
     "InferenceSession",
     "ModelMetadata",
+    "Module",
     "NodeArg",
     "OrtValue",
     "Reranker",
     "RunOptions",
     "SessionOptions",
+    "TraceError",
     "capi",
     "disable_telemetry_events",
     "enable_telemetry_events",
@@ -58,6 +62,7 @@ __all__ = [
     "get_all_providers",
     "get_available_providers",
     "get_device",
+    "jit",
     "patch_onnxruntime",
     "preload_dlls",
     "set_default_logger_severity",

@@ -15,7 +15,7 @@ from . import _errors, _native
 from ._arrays import from_native, to_native
 from ._binding import IOBinding, OrtValue
 from ._bundle import Bundle, Stamps, model_files
-from ._choices import Choices, Precision
+from ._choices import Choices, Fusion, Precision, read_fusion
 from ._environment import CPU_PROVIDER
 from ._fuse import fuse
 from ._metadata import ModelMetadata, NodeArg, describe
@@ -35,9 +35,10 @@ class InferenceSession:
     """A compiled model. Any number of threads may run it at once, and it pickles with its weights.
 
     `path_or_bytes` is an ONNX file or its contents, a checkpoint, IR text, or an `hf:` name.
-    The other arguments are ONNX Runtime's, apart from three. With `precision="bf16"` or `"int8"`, products
+    The other arguments are ONNX Runtime's, apart from four. With `precision="bf16"` or `"int8"`, products
     with weights may round their operands. `rules` is a rule file, as a path or as text, or a list of them.
     With `skip_padding`, outputs get zeros at the tokens that the attention mask hides, which saves time.
+    `fusion` switches fused ops off or on, as in `{"attention": False}`.
     """
 
     _defaults: ClassVar[Choices] = Choices()
@@ -50,6 +51,7 @@ class InferenceSession:
         provider_options: Sequence[Mapping[str, Any]] | None = None,
         *,
         precision: Precision | None = None,
+        fusion: Fusion = None,
         rules: Rules = (),
         skip_padding: bool = False,
         **kwargs: Any,
@@ -65,7 +67,7 @@ class InferenceSession:
             precision or self._defaults.precision,
             skip_padding or self._defaults.skip_padding,
         )
-        self._choices = Choices(threads, precision, read_rules(rules), skip_padding)
+        self._choices = Choices(threads, precision, read_rules(rules), skip_padding, read_fusion(fusion))
         self._sess_options = sess_options or SessionOptions()
         self._load()
         # A patch's choice is for whichever models it suits.

@@ -1,7 +1,9 @@
 //! `eggfuse._native`: a thin layer over the Rust library. The interface that users see is written in Python.
 
+mod call;
 mod fuse;
 mod generate;
+mod ir;
 mod ports;
 mod sentences;
 mod session;
@@ -62,12 +64,16 @@ struct Choices {
     precision: Option<String>,
     rules: Rules,
     skip_padding: bool,
+    fusion: Vec<(String, bool)>,
+    shares_threads: bool,
 }
 
 impl Choices {
     fn options(&self) -> PyResult<eggfuse::Options> {
         let options =
             with_rules(&self.rules).map_err(raise)?.threads(self.threads).skip_padding(self.skip_padding);
+        let options = self.fusion.iter().fold(options, |options, (name, is_on)| options.fusion(name, *is_on));
+        let options = options.shares_threads(self.shares_threads);
         let precision = self.precision.as_deref().map(str::parse).transpose().map_err(raise)?;
         Ok(precision.into_iter().fold(options, eggfuse::Options::precision))
     }
@@ -87,9 +93,11 @@ fn ir_opt_main(py: Python<'_>, args: Vec<OsString>) -> u8 {
 mod _native {
     #[pymodule_export]
     use super::{
+        call::Call,
         eggfuse_main,
         fuse::fuse_model,
         generate::{Generator, Text},
+        ir::{Builder, Module, Size, Value},
         ir_opt_main,
         sentences::{Embedder, Reranker, text_model_files},
         session::{Model, Tensor, external_data, shards},

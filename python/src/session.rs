@@ -5,19 +5,20 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use eggfuse::TensorView;
 use eggfuse_formats::checkpoint;
-use pyo3::buffer::PyBuffer;
+use pyo3::buffer::{PyBuffer, PyUntypedBuffer};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 
 use crate::errors::InvalidArgument;
+use crate::ir::Module;
 use crate::ports::{self, Metadata, Port};
 use crate::stopping::{interruptible, terminable};
 use crate::{Choices, PathOrBytes};
 
 #[pyclass(frozen, module = "eggfuse._native")]
 pub struct Model {
-    model: eggfuse::Model,
+    pub(crate) model: eggfuse::Model,
     runs_in_progress: AtomicUsize,
 }
 
@@ -30,6 +31,13 @@ impl Model {
             PathOrBytes::Path(path) => eggfuse::Model::load_with(path, &options),
             PathOrBytes::Onnx(bytes) => eggfuse::Model::from_onnx_bytes(&*bytes, &options),
         })?;
+        Ok(Model { model, runs_in_progress: AtomicUsize::new(0) })
+    }
+
+    #[staticmethod]
+    fn of_module(py: Python<'_>, module: &Module, choices: Choices) -> PyResult<Model> {
+        let options = choices.options()?;
+        let model = interruptible(py, || eggfuse::Model::from_module(&module.0, &options))?;
         Ok(Model { model, runs_in_progress: AtomicUsize::new(0) })
     }
 
@@ -99,7 +107,7 @@ pub fn shards(folder: PathBuf) -> PyResult<Vec<String>> {
 
 /// Empty unless the buffer is contiguous, which the length check that follows then refuses.
 #[expect(unsafe_code)]
-fn bytes_of(buffer: &PyBuffer<u8>) -> &[u8] {
+pub fn bytes_of(buffer: &PyUntypedBuffer) -> &[u8] {
     if buffer.len_bytes() == 0 || !buffer.is_c_contiguous() {
         return &[];
     }
