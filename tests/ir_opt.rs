@@ -27,15 +27,21 @@ fn the_examples_read_back_at_each_level() {
     for flags in [&[][..], &["--print-locations"]] {
         for printed in examples_printed(flags) {
             assert_eq!(ir_opt(flags, &printed).success(), printed);
+            let generic = ir_opt(&[flags, &["--print-generic"]].concat(), &printed).success();
+            assert_eq!(ir_opt(flags, &generic).success(), printed);
         }
     }
 }
 
 #[test]
 #[ignore = "needs mlir-opt-19, from Debian's mlir-19-tools"]
-fn mlir_accepts_the_generic_form() {
+fn the_examples_survive_a_trip_through_mlir() {
     for printed in examples_printed(&["--print-generic", "--print-locations"]) {
-        run("mlir-opt-19", &["--allow-unregistered-dialect"], printed).success();
+        let expected = ir_opt(&[], &printed).success();
+        for style in [&[][..], &["--mlir-print-op-generic"], &["--mlir-print-debuginfo"]] {
+            let flags = [&["--allow-unregistered-dialect"], style].concat();
+            assert_eq!(ir_opt(&[], run("mlir-opt-19", &flags, &printed).success()).success(), expected);
+        }
     }
 }
 

@@ -1,8 +1,9 @@
 //! Each `.mlir` file under `tests/ir/` is a test. Its first line is `// RUN: ` and the flags for `ir-opt`.
 //!
-//! What `ir-opt` prints must read back as itself and match the `.snap` file beside the test. Write or update
-//! that with `INSTA_UPDATE=always cargo test --test main snapshots`, and read it before you commit it. A test
-//! with `--verify-diagnostics` states what it expects in its own comments and has no snapshot.
+//! What `ir-opt` prints must read back as itself, through the generic syntax too, and match the `.snap` file
+//! beside the test. Write or update that with `INSTA_UPDATE=always cargo test --test main snapshots`, and read
+//! it before you commit it. A test with `--verify-diagnostics` states what it expects in its own comments and has
+//! no snapshot.
 
 use std::path::Path;
 
@@ -25,9 +26,15 @@ fn check(path: &Path) {
     if flags.contains(&"--verify-diagnostics") {
         return;
     }
-    if !flags.contains(&"--print-generic") {
-        let of_form = |flag: &&str| matches!(*flag, "--print-locations" | "--split-input-file");
-        let again = ir_opt(&flags.into_iter().filter(of_form).collect::<Vec<_>>(), &outcome.stdout);
+    let of_form =
+        |flag: &&str| matches!(*flag, "--print-locations" | "--split-input-file" | "--print-generic");
+    let form: Vec<_> = flags.into_iter().filter(of_form).collect();
+    let mut texts = vec![outcome.stdout.clone()];
+    if !form.contains(&"--print-generic") {
+        texts.push(ir_opt(&[&form[..], &["--print-generic"]].concat(), &outcome.stdout).success());
+    }
+    for text in texts {
+        let again = ir_opt(&form, &text);
         assert_eq!(again.stdout, outcome.stdout, "{} does not read back\n{}", path.display(), again.stderr);
     }
 

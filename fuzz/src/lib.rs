@@ -3,7 +3,7 @@
 use eggfuse::{Model, Options, Tensor, ir};
 use eggfuse_dialects::DIALECTS;
 use eggfuse_dialects::loops::Program;
-use eggfuse_ir::{Bindings, Dim};
+use eggfuse_ir::{Bindings, Dim, PrintOptions};
 
 /// The size of every symbol in a run.
 const SYMBOL: usize = 3;
@@ -45,6 +45,11 @@ fn reads_back(module: &ir::Module) -> String {
     let text = module.to_string();
     let again = ir::Module::parse(&text).unwrap_or_else(|error| panic!("{}\n{text}", error.report()));
     assert_eq!(again.to_string(), text);
+    let read = |text: &str| {
+        eggfuse_ir::parse(text, "printed", DIALECTS).unwrap_or_else(|error| panic!("{error}\n{text}"))
+    };
+    let generic = eggfuse_ir::print(&read(&text), PrintOptions { locations: false, generic: true });
+    assert_eq!(read(&generic).to_string(), text);
     text
 }
 

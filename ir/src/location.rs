@@ -19,7 +19,7 @@ pub enum Location {
 
 impl Location {
     /// Merging stops here, so that folding a long chain into one op stays linear.
-    const MAX_PARTS: usize = 64;
+    pub(crate) const MAX_PARTS: usize = 64;
 
     /// The locations merged in order, without repeats.
     pub fn fuse<'a>(locations: impl IntoIterator<Item = &'a Location>) -> Location {

@@ -26,7 +26,7 @@ Examples:
   ir-opt model.onnx --fuse --explain -o /dev/null
   ir-opt examples/gelu.mlir --fuse --lower --print-ir-after-all
   ir-opt --pass-pipeline='builtin.module(canonicalize,cse)' < in.mlir
-  ir-opt in.mlir --print-generic | mlir-opt --allow-unregistered-dialect
+  ir-opt in.mlir --print-generic | mlir-opt --allow-unregistered-dialect | ir-opt -
 
 The exit code is 0 on success, 1 for bad input and 2 for bad usage.";
 

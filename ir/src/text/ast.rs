@@ -1,15 +1,18 @@
 //! What the grammar builds: the text's structure, with its names not yet looked up.
 
+use std::borrow::Cow;
+
 use crate::{Attr, Guard, Location, Type};
 
 /// Something with the byte offset at which it was written.
+#[derive(Clone, Copy)]
 pub(super) struct At<T> {
     pub at: usize,
     pub item: T,
 }
 
-/// A value's name, without its `%`.
-pub(super) type Name<'t> = At<&'t str>;
+/// A value's name, without its `%`. One of MLIR's result groups has names that are not in the text.
+pub(super) type Name<'t> = At<Cow<'t, str>>;
 pub(super) type Dictionary<T> = Vec<(At<String>, T)>;
 
 pub(super) struct Module<'t> {

@@ -140,11 +140,7 @@ impl<'t> Lexer<'t> {
             }
             _ => {}
         }
-        if self.depth > MAX_NESTING {
-            let message = format!("brackets nest deeper than the limit of {MAX_NESTING}");
-            return Some(Err(TextError::new(span.start, message)));
-        }
-        Some(Ok((span.start, token, span.end)))
+        Some(check_nesting(span.start, self.depth).map(|()| (span.start, token, span.end)))
     }
 
     /// Reads a token ahead, or a whole list of values, whose first becomes a result if `=` follows the list.
@@ -181,8 +177,15 @@ impl<'t> Iterator for Lexer<'t> {
     }
 }
 
+pub(super) fn check_nesting(at: usize, depth: usize) -> Result<(), TextError> {
+    if depth > MAX_NESTING {
+        return Err(TextError::new(at, format!("brackets nest deeper than the limit of {MAX_NESTING}")));
+    }
+    Ok(())
+}
+
 /// Says why no token starts `rest`.
-fn unexpected(rest: &str) -> String {
+pub(super) fn unexpected(rest: &str) -> String {
     match rest.chars().next().unwrap_or_default() {
         '"' => "this string does not end on its line".into(),
         '?' => {

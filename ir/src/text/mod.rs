@@ -2,6 +2,7 @@
 //!
 //! Reading has three steps: `lexer` makes tokens and bounds their nesting, the grammar makes an `ast` that
 //! knows no op, and `resolve` builds functions from it by looking each op up in the dialects' tables.
+//! `generic` makes the same `ast` from MLIR's generic syntax.
 
 mod ast;
 mod generic;
@@ -25,22 +26,35 @@ pub(crate) use literal::SymbolName;
 pub(crate) use position::without_bom;
 
 use crate::{Dialect, Module, Result};
-use lexer::{Lexer, Token};
+use lexer::Lexer;
 use position::Positions;
 
 /// The version of the text format that is printed, and the newest that is read.
 const VERSION: u64 = 1;
 
-/// Parses and verifies a module. `file` names the text in locations.
+/// Parses and verifies a module, in either syntax. `file` names the text in locations.
 pub fn parse(text: &str, file: &str, dialects: &[&Dialect]) -> Result<Module> {
     let text = without_bom(text);
     let mut positions = Positions::new(file, text);
-    let module = grammar::ModuleParser::new()
-        .parse(Lexer::new(text))
-        .map_err(|error| positions.diagnostic(explain(error, text)))?;
+    let module = read(text).map_err(|error| positions.diagnostic(error))?;
     let module = resolve::module(module, dialects, &mut positions)?;
     module.verify()?;
     Ok(module)
+}
+
+/// The two syntaxes may start alike, so the generic one is tried when the ordinary one fails.
+fn read(text: &str) -> Read<ast::Module<'_>> {
+    let ordinary = match grammar::ModuleParser::new().parse(Lexer::new(text)) {
+        Ok(module) => return Ok(module),
+        Err(error) => explain(error, text),
+    };
+    if !generic::is_generic(text) {
+        return Err(ordinary);
+    }
+    // If both fail, the text was meant as the one that got further.
+    generic::convert(
+        generic::parse(text).map_err(|error| if error.at < ordinary.at { ordinary } else { error })?,
+    )
 }
 
 /// How to print. `Display` on a module or a function uses the default.
@@ -48,12 +62,12 @@ pub fn parse(text: &str, file: &str, dialects: &[&Dialect]) -> Result<Module> {
 pub struct PrintOptions {
     /// End each op with its `loc(...)`.
     pub locations: bool,
-    /// Use MLIR's generic syntax, which MLIR's tools read and [`parse`] does not.
+    /// Use MLIR's generic syntax, which MLIR's tools read, as does [`parse`].
     pub generic: bool,
 }
 
 pub fn print(module: &Module, options: PrintOptions) -> String {
-    let write = if options.generic { generic::module } else { printer::module };
+    let write = if options.generic { generic::print } else { printer::module };
     std::fmt::from_fn(|f| write(f, module, options.locations)).to_string()
 }
 
@@ -72,7 +86,7 @@ impl TextError {
     }
 }
 
-fn explain(error: ParseError<usize, Token<'_>, TextError>, text: &str) -> TextError {
+fn explain<T>(error: ParseError<usize, T, TextError>, text: &str) -> TextError {
     const LONGEST_QUOTE: usize = 40;
     let (at, found, expected) = match error {
         ParseError::User { error } => return error,

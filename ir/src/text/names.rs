@@ -13,9 +13,10 @@ fn is_number(name: &str) -> bool {
     name.bytes().all(|byte| byte.is_ascii_digit())
 }
 
-/// The name of output `index` when the text gives none: that of the returned value, unless it is a number.
+/// The name of output `index` when the text gives none: that of the returned value, unless it is a number or,
+/// as in MLIR's `%0#1`, has one.
 pub(super) fn default_output(index: usize, value: &str) -> Arc<str> {
-    if is_number(value) { format!("output_{index}").into() } else { value.into() }
+    if is_number(value) || value.contains('#') { format!("output_{index}").into() } else { value.into() }
 }
 
 /// Parameters keep their names where they can. All other values are numbered in the order they are printed.

@@ -67,7 +67,9 @@ impl<'a> Printer<'a> {
     fn function(&self, f: &mut Formatter<'_>, indent: Indent) -> fmt::Result {
         let function = self.function;
         self.signature(f, indent)?;
-        function.guards.iter().try_for_each(|guard| self.guard(f, guard, indent.deeper()))?;
+        for guard in &function.guards {
+            writeln!(f, "{}guard {}", indent.deeper(), condition(guard, self.locations))?;
+        }
         self.block(f, Function::BODY, indent.deeper())?;
         writeln!(f, "{indent}}}{}", self.location(&function.loc))
     }
@@ -122,14 +124,6 @@ impl<'a> Printer<'a> {
             .collect()
     }
 
-    /// A failed guard names the model's node at run time, so nodes are printed even without locations.
-    fn guard(&self, f: &mut Formatter<'_>, guard: &Guard, indent: Indent) -> fmt::Result {
-        let nodes = Location::fuse(guard.loc.parts().iter().filter(|part| matches!(part, Location::Node(_))));
-        let loc =
-            if self.locations { Some(&guard.loc) } else { (nodes != Location::Unknown).then_some(&nodes) };
-        writeln!(f, "{indent}guard {guard}{}", trailing_location(loc))
-    }
-
     fn block(&self, f: &mut Formatter<'_>, region: RegionId, indent: Indent) -> fmt::Result {
         self.function.ops(region).try_for_each(|op| self.op(f, op, indent))?;
         match (region == Function::BODY, &self.function[region].yields[..]) {
@@ -170,6 +164,13 @@ impl<'a> Printer<'a> {
     fn location(&self, loc: &'a Location) -> impl Display {
         trailing_location(self.locations.then_some(loc))
     }
+}
+
+/// A failed guard names the model's node at run time, so nodes are printed even without `locations`.
+pub(super) fn condition(guard: &Guard, locations: bool) -> String {
+    let nodes = Location::fuse(guard.loc.parts().iter().filter(|part| matches!(part, Location::Node(_))));
+    let loc = if locations { Some(&guard.loc) } else { (nodes != Location::Unknown).then_some(&nodes) };
+    format!("{guard}{}", trailing_location(loc))
 }
 
 /// A parameter or an output, followed by its name unless that is the default, and by `others`.

@@ -1,5 +1,6 @@
 //! From syntax to IR: looks up ops, attributes and values, and builds each op through its inference.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 use std::sync::Arc;
 
@@ -51,14 +52,14 @@ struct Resolver<'a, 'p, 't> {
     positions: &'a mut Positions<'p>,
     function: Function,
     /// The values in scope, in order of definition, so that leaving a region is a truncation.
-    scope: IndexMap<&'t str, Value>,
+    scope: IndexMap<Cow<'t, str>, Value>,
 }
 
 impl<'t> Resolver<'_, '_, 't> {
     fn function(mut self, function: ast::Function<'t>) -> Read<Function> {
         self.function.loc = self.location(function.loc, function.name.at);
         for (argument, properties) in function.params {
-            self.function.params.push(param(argument.name.item, properties)?);
+            self.function.params.push(param(&argument.name.item, properties)?);
             self.argument(Function::BODY, argument)?;
         }
         for At { at, item: (guard, loc) } in function.guards {
@@ -77,7 +78,7 @@ impl<'t> Resolver<'_, '_, 't> {
             return Err(TextError::new(returned.at, message));
         }
         for (index, ((_, properties), value)) in outputs.into_iter().zip(&returned.values).enumerate() {
-            let output = self.output(names::default_output(index, value.item), properties)?;
+            let output = self.output(names::default_output(index, &value.item), properties)?;
             self.function.outputs.push(output);
         }
         Ok(self.function)
@@ -91,7 +92,7 @@ impl<'t> Resolver<'_, '_, 't> {
                 ("tied", Property::Value(name)) => {
                     // The parameters are the first values in scope.
                     let index =
-                        self.scope.get_index_of(name.item).filter(|&i| i < self.function.params.len());
+                        self.scope.get_index_of(&name.item).filter(|&i| i < self.function.params.len());
                     let mistake = || TextError::new(name.at, format!("%{} is not a parameter", name.item));
                     output.tied = Some(index.ok_or_else(mistake)?);
                 }
@@ -166,16 +167,14 @@ impl<'t> Resolver<'_, '_, 't> {
     }
 
     fn define(&mut self, name: Name<'t>, value: Value) -> Read<()> {
-        match self.scope.insert(name.item, value) {
+        match self.scope.insert(name.item.clone(), value) {
             Some(_) => Err(TextError::new(name.at, format!("%{} is already defined", name.item))),
             None => Ok(()),
         }
     }
 
     fn values(&self, names: &[Name<'t>]) -> Read<Values> {
-        let unknown =
-            |name: &Name<'_>| TextError::new(name.at, format!("%{} is not defined here", name.item));
-        names.iter().map(|name| self.scope.get(name.item).copied().ok_or_else(|| unknown(name))).collect()
+        names.iter().map(|name| self.scope.get(&name.item).copied().ok_or_else(|| undefined(name))).collect()
     }
 
     fn location(&mut self, written: Option<Location>, at: usize) -> Location {
@@ -208,7 +207,11 @@ fn attrs(kind: OpKind, written: Dictionary<Attr>) -> Read<Attrs> {
     distinct(written)?.into_iter().map(resolve).collect()
 }
 
-fn distinct<T>(dictionary: Dictionary<T>) -> Read<Dictionary<T>> {
+pub(super) fn undefined(name: &Name<'_>) -> TextError {
+    TextError::new(name.at, format!("%{} is not defined here", name.item))
+}
+
+pub(super) fn distinct<T>(dictionary: Dictionary<T>) -> Read<Dictionary<T>> {
     let mut seen = HashSet::new();
     match dictionary.iter().find(|(key, _)| !seen.insert(key.item.as_str())) {
         Some((key, _)) => Err(TextError::new(key.at, format!("`{}` is given twice", key.item))),

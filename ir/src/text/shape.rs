@@ -59,7 +59,7 @@ pub(super) fn ranked(
     Ok(ty)
 }
 
-fn elem(at: usize, name: &str) -> Read<Elem> {
+pub(super) fn elem(at: usize, name: &str) -> Read<Elem> {
     Elem::from_name(name).ok_or_else(|| {
         let names = Elem::ALL.map(Elem::name).join(", ");
         TextError::new(at, format!("expected an element type ({names}), found `{name}`"))

@@ -1,17 +1,21 @@
-//! MLIR's generic syntax, for `mlir-opt --allow-unregistered-dialect` and other tools built on MLIR.
-//!
-//! MLIR's types have no symbols, so a symbolic dimension is `?` and an `eggfuse.` attribute spells it out.
+//! Printing the generic syntax.
 
 use std::fmt::{self, Display, Formatter};
 
-use super::VERSION;
-use super::literal::{Hex, Quoted, commas, trailing_location};
-use super::names::Names;
-use super::printer::Indent;
-use crate::{Attr, Dim, Form, Function, Module, Operation, RegionId, Type, Value};
+use super::op_names::prefix;
+use super::types::erased;
+use super::{
+    ARGUMENTS, ATTRS, DEFAULTS, FUNCTION, GUARDS, MODULE, OPS, OUTPUTS, PARAMS, RETURN, SHAPES, VERSION_KEY,
+    YIELD,
+};
+use crate::text::VERSION;
+use crate::text::literal::{Hex, Quoted, commas, trailing_location};
+use crate::text::names::Names;
+use crate::text::printer::{Indent, condition};
+use crate::{Attr, Dim, Function, Module, Operation, RegionId, Type, Value};
 
-pub(super) fn module(f: &mut Formatter<'_>, module: &Module, locations: bool) -> fmt::Result {
-    writeln!(f, "\"builtin.module\"() ({{")?;
+pub(in crate::text) fn module(f: &mut Formatter<'_>, module: &Module, locations: bool) -> fmt::Result {
+    writeln!(f, "\"{MODULE}\"() ({{")?;
     if module.functions.is_empty() {
         writeln!(f, "^bb0:")?;
     }
@@ -21,10 +25,9 @@ pub(super) fn module(f: &mut Formatter<'_>, module: &Module, locations: bool) ->
     }
     // Pairs, because a dictionary could not hold an empty key.
     let attrs = module.attrs.iter().map(|(key, value)| Attr::list([key.as_str().into(), value.clone()]));
-    let mut attrs =
-        vec![("eggfuse.version", Attr::from(VERSION as i64)), ("eggfuse.attrs", Attr::list(attrs))];
+    let mut attrs = vec![(VERSION_KEY, Attr::from(VERSION as i64)), (ATTRS, Attr::list(attrs))];
     if let declarations @ [_, ..] = &module.declarations()[..] {
-        attrs.push(("eggfuse.ops", Attr::list(declarations.iter().map(String::as_str))));
+        attrs.push((OPS, Attr::list(declarations.iter().map(String::as_str))));
     }
     writeln!(f, "}}){} : () -> ()", dictionary(&attrs))
 }
@@ -39,7 +42,7 @@ impl Printer<'_> {
     fn function(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let (function, body) = (self.function, self.function.body());
         let (ty, name) = (self.function_type(&body.args, &body.yields), Quoted(&function.name));
-        write!(f, "  \"func.func\"() <{{function_type = {ty}, sym_name = {name}}}> (")?;
+        write!(f, "  \"{FUNCTION}\"() <{{function_type = {ty}, sym_name = {name}}}> (")?;
         self.region(f, Function::BODY, Indent(1))?;
 
         let params = function.typed_params().map(|(param, ty)| {
@@ -49,12 +52,17 @@ impl Printer<'_> {
         let outputs = function.outputs.iter().map(|output| {
             Attr::list(std::iter::once(output.name.clone().into()).chain(output.tied.map(Attr::from)))
         });
-        let guards = function.guards.iter().map(|guard| Attr::from(guard.to_string().as_str()));
-        let attrs = [
-            ("eggfuse.params", Attr::list(params)),
-            ("eggfuse.outputs", Attr::list(outputs)),
-            ("eggfuse.guards", Attr::list(guards)),
-        ];
+        let guards =
+            function.guards.iter().map(|guard| Attr::from(condition(guard, self.locations).as_str()));
+        let mut attrs =
+            vec![(PARAMS, Attr::list(params)), (OUTPUTS, Attr::list(outputs)), (GUARDS, Attr::list(guards))];
+        let defaults = function.params.iter().enumerate();
+        let defaults: Vec<_> = defaults
+            .filter_map(|(index, param)| Some(Attr::list([index.into(), param.default.clone()?])))
+            .collect();
+        if !defaults.is_empty() {
+            attrs.push((DEFAULTS, Attr::list(defaults)));
+        }
         let loc = trailing_location(self.locations.then_some(&function.loc));
         writeln!(f, "){} : () -> (){loc}", dictionary(&attrs))
     }
@@ -64,59 +72,45 @@ impl Printer<'_> {
         writeln!(f, "{{")?;
         if !region.args.is_empty() {
             let argument =
-                |&value: &Value| format!("{}: {}", self.names.of(value), ty(self.function.ty(value)));
+                |&value: &Value| format!("{}: {}", self.names.of(value), erased(self.function.ty(value)));
             writeln!(f, "{indent}^bb0({}):", commas(region.args.iter().map(argument)))?;
         }
         self.function.ops(id).try_for_each(|op| self.op(f, op, indent.deeper()))?;
-        let terminator = if id == Function::BODY { "func.return" } else { "eggfuse.yield" };
+        let terminator = if id == Function::BODY { RETURN } else { YIELD };
         let (values, ty) = (self.names.list(&region.yields), self.function_type(&region.yields, &[]));
         write!(f, "{}\"{terminator}\"({values}) : {ty}\n{indent}}}", indent.deeper())
     }
 
     fn op(&self, f: &mut Formatter<'_>, op: &Operation, indent: Indent) -> fmt::Result {
         let (results, operands) = (self.names.results(&op.results), self.names.list(&op.operands));
-        write!(f, "{indent}{results}\"{}\"({operands})", op.kind.name)?;
+        write!(f, "{indent}{results}\"{}{}\"({operands})", prefix(op.kind.name), op.kind.name)?;
         if !op.regions.is_empty() {
             let regions =
                 op.regions.iter().map(|&region| fmt::from_fn(move |f| self.region(f, region, indent)));
             write!(f, " ({})", commas(regions))?;
         }
         let mut attrs: Vec<_> = op.attrs.iter().map(|(key, value)| (key, value.clone())).collect();
-        let types = self.function.types(&op.results);
-        if types.iter().any(|ty| ty.static_sizes().is_none()) {
-            attrs.push(("eggfuse.shapes", Attr::list(types.iter().map(Type::shape))));
+        let args: Vec<_> =
+            op.regions.iter().flat_map(|&region| &self.function[region].args).copied().collect();
+        for (key, values) in [(ARGUMENTS, &args[..]), (SHAPES, &op.results)] {
+            let types = self.function.types(values);
+            if types.iter().any(|ty| ty.static_sizes().is_none()) {
+                attrs.push((key, Attr::list(types.iter().map(Type::shape))));
+            }
         }
         let loc = trailing_location(self.locations.then_some(&op.loc));
         writeln!(f, "{} : {}{loc}", dictionary(&attrs), self.function_type(&op.operands, &op.results))
     }
 
     fn function_type(&self, from: &[Value], to: &[Value]) -> String {
-        let types =
-            |values: &[Value]| commas(values.iter().map(|&value| ty(self.function.ty(value)))).to_string();
+        let types = |values: &[Value]| {
+            commas(values.iter().map(|&value| erased(self.function.ty(value)))).to_string()
+        };
         match to {
             [_] => format!("({}) -> {}", types(from), types(to)),
             _ => format!("({}) -> ({})", types(from), types(to)),
         }
     }
-}
-
-fn ty(ty: &Type) -> impl Display {
-    fmt::from_fn(move |f| {
-        match ty.form() {
-            Form::Scalar => return ty.elem().fmt(f),
-            Form::Opaque | Form::Scratch => return write!(f, "!eggfuse.{ty}"),
-            Form::Unranked => f.write_str("tensor<*x")?,
-            Form::Tensor => f.write_str("tensor<")?,
-            Form::Buffer => f.write_str("memref<")?,
-        }
-        for dim in ty.shape() {
-            match dim.as_constant() {
-                Some(size) => write!(f, "{size}x")?,
-                None => f.write_str("?x")?,
-            }
-        }
-        write!(f, "{}>", ty.elem())
-    })
 }
 
 /// ` {key = value, ...}`, or nothing for no entries.
