@@ -120,6 +120,14 @@ def test_structures_and_layouts_come_and_go():
     assert np.array_equal(result["pair"].same, x) and not np.shares_memory(result["pair"].same, x)
 
 
+def test_the_array_api_picks_rows_of_weights():
+    table, ids = floats(5, 3), np.array([[4, 0]])
+    look_up = eggfuse.jit(lambda ids: ids.__array_namespace__().take(table, ids, axis=0))
+    np.testing.assert_array_equal(look_up(ids), table[ids])
+    with pytest.raises(ValueError, match=r"test_jit\.py:\d+"):
+        look_up(ids + 1)
+
+
 def test_the_array_api_traces():
     def function(x):
         xp = x.__array_namespace__()

@@ -38,6 +38,8 @@ a[[[0], [1]], None, [0, 1]]; a[:, [0], 1]; a[np.array([True, False, True])]; a[(
 np.take(a, [1, 0], k); np.take_along_axis(a, a.argsort(k, stable=True), k); put(a, 0, 1)
 put(a, np.s_[..., ::2], 2); put(a, a > 0, 0); put(a, np.s_[1:], a[:-1]); put(a, [1, 0], b)
 bump(a, np.s_[..., 1:]); bump(a, 0)
+np.ptp(a, k); np.nansum(a); np.select([a > 0, b > 0], [a, b], 1); np.append(a, b); np.flipud(a); np.fliplr(a)
+np.broadcast_arrays(a, b)[1]; np.matvec(a, b); np.add.accumulate(a); np.maximum.outer(a, b)
 """
 # These round, so they come last.
 ROUNDED = """
@@ -47,6 +49,7 @@ np.arcsin(a); np.arccos(a); np.arcsinh(a); np.arccosh(a); np.arctanh(a); np.arct
 np.hypot(a, b); np.logaddexp(a, b); np.cbrt(a); special.erf(a); special.expit(a); special.log_expit(a)
 a.mean(k); np.mean(a); a.var(k); np.std(a, ddof=1); a.prod(k); np.linalg.norm(a)
 np.linalg.norm(a, 1, k, True); np.radians(a); np.float_power(a, 2); np.round(a, 2)
+np.average(a, k); np.average(a, k, abs(b) + 1); np.sinc(a); special.logit(a / 4)
 """
 EXACT, ROUNDED = (
     [part.strip() for part in text.strip().replace("\n", ";").split(";")] for text in (EXACT, ROUNDED)
@@ -80,7 +83,7 @@ def outcome(steps, inputs):
     try:
         with np.errstate(all="ignore"):
             results = run(steps, inputs)
-    except (ValueError, TypeError, IndexError, OverflowError, AttributeError):
+    except (ValueError, TypeError, IndexError, ArithmeticError, AttributeError):
         return None
     for x in results[: len(steps) - (steps[-1][0] in ROUNDED)]:
         limit = 30 if x.dtype == np.float16 else 2000

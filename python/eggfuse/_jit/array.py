@@ -68,13 +68,14 @@ def _dispatch(name: str, *args: Any, **kwargs: Any) -> Any:
     function, is_view = _TRACEABLE[name]
     out = kwargs.pop("out", None)
     try:
-        inspect.signature(function).bind(*args, **kwargs)
+        bound = inspect.signature(function).bind(*args, **kwargs)
     except TypeError as error:
+        name = args[0].__name__ if isinstance(next(iter(args), None), np.ufunc) else name
         raise refusal(f"`{name}` is not supported with these arguments: {error}") from None
     result = function(*args, **kwargs)
     if out is not None:
         return _write(out, result)
-    return _fresh(result, args[0] if is_view else None)
+    return _fresh(result, bound.args[0] if is_view else None)
 
 
 def _fresh(result: Any, base: Any) -> Any:
@@ -101,10 +102,13 @@ def _needs_values(what: str) -> Callable[..., NoReturn]:
 
 
 class _Namespace:
-    """The Array API is NumPy's own, but that `asarray` leaves a traced array as it is."""
+    """The Array API is NumPy's own, but for two functions that do not dispatch there."""
 
     def __getattr__(self, name: str) -> Any:
         return getattr(np, name)
+
+    def take(self, x: Any, indices: Any, /, *, axis: int | None = None) -> Any:
+        return _dispatch("take", x, indices, axis)
 
     def asarray(self, x: Any, /, dtype: Any = None, *, copy: bool | None = None, device: Any = None) -> Any:
         if not isinstance(x, Traced):
@@ -239,6 +243,8 @@ class Traced(NDArrayOperatorsMixin):
         # What has no axes is as a rule a NumPy scalar, for which `+=` gives a new one.
         if out is not None and not (out is inputs[0] and out.ndim == 0):
             kwargs["out"] = out
+        if method == "outer":
+            return _dispatch("outer of a ufunc", ufunc, *inputs, **kwargs)
         if method != "__call__":
             return _dispatch(f"{ufunc.__name__}.{method}", *inputs, **kwargs)
         if ufunc.signature:
@@ -246,10 +252,13 @@ class Traced(NDArrayOperatorsMixin):
         return _dispatch("ufunc", ufunc, *inputs, **kwargs)
 
     __bool__ = _needs_values("a branch cannot depend on a traced value: use np.where")
-    __float__ = __int__ = __index__ = __complex__ = _needs_values(
+    __float__ = __int__ = __index__ = __complex__ = __round__ = _needs_values(
         "a traced value cannot become a Python number: use NumPy's functions, and not those of `math`"
     )
-    __array__ = _needs_values("a traced value cannot become an ordinary array, as by np.asarray")
+    __array__ = _needs_values(
+        "a traced value cannot become an ordinary array, nor index one; `x.__array_namespace__()` has an "
+        "`asarray` and a `take` that trace"
+    )
 
 
 def prim(name: str, *operands: Traced, result: tuple[DType, Dims] | None = None, **attributes: Any) -> Traced:

@@ -140,6 +140,7 @@ _WIDENED: dict[str, _Formula] = {
     "arctanh": lambda x: (np.log1p(x) - np.log1p(-x)) / 2,
     **dict.fromkeys(["deg2rad", "radians"], lambda x: x * (math.pi / 180)),
     **dict.fromkeys(["rad2deg", "degrees"], lambda x: x * (180 / math.pi)),
+    "logit": lambda x: np.where(abs(x - 0.5) < 0.25, 2 * np.arctanh(2 * x - 1), np.log(x / (1 - x))),
     "log_expit": lambda x: np.minimum(x, 0) - np.log1p(np.exp(-abs(x))),
 }
 _COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}

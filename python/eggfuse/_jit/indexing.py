@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .array import Traced, axes_of, lift, prim, traces
-from .layout import broadcast_dims, count, cut, moveaxis, ravel, spread, swapaxes, with_dims
+from .layout import broadcast_dims, count, cut, moveaxis, ravel, spread, squeeze, swapaxes, with_dims
 from .place import refusal
 from .sizes import Dim
 from .trace import active
@@ -128,6 +128,11 @@ def read(x: Traced, key: tuple[Any, ...]) -> Traced:
     return _gathered(x, arrays, destination) if arrays else x
 
 
+def _filling(new: Traced, place: Traced) -> Traced:
+    """An assignment broadcasts, and also drops leading axes of one element."""
+    return spread(squeeze(new, range(new.ndim - place.ndim)), place.dims)
+
+
 @traces("__setitem__")
 def written(x: Traced, key: tuple[Any, ...], value: Any) -> Any:
     new = lift(value, x.dtype)
@@ -137,9 +142,9 @@ def written(x: Traced, key: tuple[Any, ...], value: Any) -> Any:
             raise IndexError("the boolean index does not match the array")
         return np.where(with_dims(mask, mask.dims + (1,) * (x.ndim - mask.ndim)), new, x)
     if all(part is ... or (isinstance(part, slice) and part == slice(None)) for part in key):
-        return spread(new, read(x, key).dims)
+        return _filling(new, read(x, key))
     numbers = read(with_dims(prim("iota", size=count(x.dims)), x.dims), key)
-    updates = ravel(spread(new, numbers.dims))
+    updates = ravel(_filling(new, numbers))
     return with_dims(prim("scatter", ravel(x), ravel(numbers), updates), x.dims)
 
 

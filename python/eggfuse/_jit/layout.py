@@ -274,7 +274,7 @@ def triu(m: Traced, k: int = 0) -> Any:
 
 
 @traces()
-def copy(a: Traced) -> Traced:
+def copy(a: Traced, order: str = "K") -> Traced:
     return a
 
 
