@@ -1,0 +1,132 @@
+"""Parts a graph into what eggfuse computes and the views that PyTorch takes of that.
+
+So outputs share memory with inputs and with each other, and have strides, as they do in eager mode.
+"""
+
+from __future__ import annotations
+
+import operator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.fx import Graph, GraphModule, Node
+from torch.fx.experimental.symbolic_shapes import optimization_hint
+from torch.utils._pytree import tree_leaves
+
+from ._refusal import Refusal
+
+aten = torch.ops.aten
+
+
+@dataclass(frozen=True)
+class Parts:
+    #: Takes the arguments at `positions`, and gives `results` contiguous tensors.
+    core: GraphModule
+    positions: list[int]
+    results: int
+    #: Takes all the arguments and then the core's results, and gives the graph's outputs.
+    views: GraphModule
+
+
+def _check(node: Node) -> None:
+    for value in tree_leaves(node.meta.get("val")):
+        if isinstance(value, torch.Tensor):
+            if value.device.type != "cpu":
+                raise Refusal(f"it has a tensor on the device {value.device}")
+            if value.layout != torch.strided or value.is_nested or value.is_complex():
+                raise Refusal("it has a sparse, nested or complex tensor")
+    if isinstance(node.target, torch._ops.HigherOrderOperator):
+        raise Refusal(f"it has the higher-order operator {node.target}")
+    if not isinstance(node.target, torch._ops.OpOverload):
+        return
+    # Attention has the tag for its dropout, and is only kept whole without that.
+    is_attention = node.target is aten.scaled_dot_product_attention.default
+    if torch.Tag.nondeterministic_seeded in node.target.tags and not is_attention:
+        raise Refusal(f"{node.target} draws from PyTorch's random numbers")
+    if not node.target._schema.returns and node.target is not aten._assert_tensor_metadata.default:
+        raise Refusal(f"{node.target} is called for its effect")
+
+
+def _is_free(node: Node) -> bool:
+    """Whether the node reads no elements."""
+    if node.op != "call_function":
+        return False
+    if node.target is operator.getitem:
+        return _is_free(node.all_input_nodes[0])
+    if isinstance(node.target, torch._ops.OpOverload):
+        return node.target.is_view or node.target in (aten._unsafe_view.default, aten.sym_size.int)
+    return isinstance(node.meta.get("val"), torch.SymInt | torch.SymFloat | torch.SymBool)
+
+
+def _call(graph: Graph, value: Any, target: Any, *arguments: Any) -> Node:
+    node = graph.call_function(target, arguments)
+    node.meta["val"] = value
+    return node
+
+
+def _memory_order(value: torch.Tensor) -> list[int]:
+    return sorted(range(value.ndim), key=lambda axis: -optimization_hint(value.stride(axis)))
+
+
+def _core(module: GraphModule, results: list[Node]) -> tuple[GraphModule, list[int]]:
+    graph, arguments = Graph(), module.graph.find_nodes(op="placeholder")
+    copies = {node: graph.node_copy(node) for node in arguments}
+    # Sizes are read from tensors, since eggfuse knows more of a shape than of a number that it is given.
+    sizes: dict[Any, Node] = {}
+    for node in arguments:
+        for axis, size in enumerate(getattr(node.meta.get("val"), "shape", ())):
+            if isinstance(size, torch.SymInt) and size.node.expr not in sizes:
+                sizes[size.node.expr] = _call(graph, size, aten.sym_size.int, copies[node], axis)
+    for node in module.graph.nodes:
+        value = node.meta.get("val")
+        if isinstance(value, torch.SymInt) and value.node.expr in sizes:
+            copies[node] = sizes[value.node.expr]
+        elif node.op not in ("placeholder", "output"):
+            copies[node] = graph.node_copy(node, copies.__getitem__)
+    outputs = []
+    for node in results:
+        value = node.meta["val"]
+        if not isinstance(value, torch.Tensor):
+            raise Refusal("it gives a Python number that depends on a tensor's elements")
+        order = _memory_order(value)
+        with value.fake_mode:  # type: ignore[attr-defined]
+            outputs.append(_call(graph, value.permute(order), aten.permute.default, copies[node], order))
+    graph.output(outputs)
+    graph.eliminate_dead_code(lambda node: node.op in ("placeholder", "output"))
+    positions = []
+    for position, node in enumerate(graph.find_nodes(op="placeholder")):
+        if node.users:
+            positions.append(position)
+        else:
+            graph.erase_node(node)
+    return GraphModule(module, graph), positions
+
+
+def _views(module: GraphModule, results: list[Node], free: set[Node]) -> GraphModule:
+    graph = Graph()
+    copies = {node: graph.placeholder(node.name) for node in module.graph.find_nodes(op="placeholder")}
+    copies |= {node: graph.placeholder(node.name) for node in results}
+    for node in results:
+        order = _memory_order(node.meta["val"])
+        if order != sorted(order):
+            inverse = [order.index(axis) for axis in sorted(order)]
+            copies[node] = graph.call_function(torch.permute, (copies[node], inverse))
+    for node in module.graph.nodes:
+        if node in free:
+            copies[node] = graph.node_copy(node, copies.__getitem__)
+    return GraphModule(module, graph)
+
+
+def split(module: GraphModule) -> Parts:
+    for node in module.graph.nodes:
+        _check(node)
+    free, results = {module.graph.output_node()}, []
+    for node in reversed(module.graph.nodes):
+        if node.op != "placeholder" and not free.isdisjoint(node.users):
+            if _is_free(node):
+                free.add(node)
+            else:
+                results.append(node)
+    core, positions = _core(module, results)
+    return Parts(core, positions, len(results), _views(module, results, free))
