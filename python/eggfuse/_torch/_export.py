@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -12,12 +13,13 @@ import onnx_ir as ir
 import torch
 from onnx_ir.passes.common import InlinePass, NameFixPass, RemoveUnusedNodesPass
 from onnxscript.version_converter import convert_version
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node
 from torch.onnx._internal.exporter import _core, _fx_passes, _ir_passes
 
 from ._memory import as_array
 from ._operators import OPSET, registry
 from ._refusal import Refusal
+from ._split import add_call
 
 aten = torch.ops.aten
 
@@ -25,15 +27,45 @@ aten = torch.ops.aten
 _STRIDED = (aten.as_strided.default, aten.as_strided_scatter.default, aten.as_strided_copy.default)
 
 
-def translate(core: GraphModule) -> onnx.ModelProto:
-    """A model with an input for each of the graph's, be it a weight or not."""
+# Where the index is among the arguments. ONNX counts a negative one from the end, and to these it is an error.
+_INDICES = {
+    aten.embedding.default: 1,
+    aten.gather.default: 2,
+    aten.index_select.default: 2,
+    aten.scatter.src: 2,
+    aten.scatter.value: 2,
+    aten.scatter_add.default: 2,
+    aten.scatter_reduce.two: 2,
+}
+
+
+def _forbid_negative_index(node: Node, position: int) -> None:
+    index: Any = node.args[position]
+    value = index.meta["val"]
+    with node.graph.inserting_before(node), value.fake_mode:
+        negative = add_call(node.graph, value < 0, aten.lt.Scalar, index, 0)
+        beyond = torch.iinfo(value.dtype).max
+        node.update_arg(
+            position, add_call(node.graph, value, aten.masked_fill.Scalar, index, negative, beyond)
+        )
+
+
+def _prepared(core: GraphModule) -> GraphModule:
     module = GraphModule(core, copy.deepcopy(core.graph))
     _fx_passes.insert_type_promotion_nodes(module)
-    for node in module.graph.nodes:
+    for node in list(module.graph.nodes):
         if node.target in _STRIDED:
             raise Refusal(f"{node.target} depends on the layout in memory")
         if node.op == "get_attr":
             node.meta["val"] = getattr(module, node.target)
+        if node.target in _INDICES:
+            _forbid_negative_index(node, _INDICES[node.target])
+    return module
+
+
+def translate(core: GraphModule) -> onnx.ModelProto:
+    """A model with an input for each of the graph's, be it a weight or not."""
+    module = _prepared(core)
     graph = ir.Graph([], [], nodes=[], name="graph")
     model = ir.Model(graph, ir_version=11)
     with torch._subclasses.fake_tensor.unset_fake_temporarily():
@@ -45,7 +77,13 @@ def translate(core: GraphModule) -> onnx.ModelProto:
         convert_version(model, OPSET)
         RemoveUnusedNodesPass()(model)
         NameFixPass()(model)
-        return ir.to_proto(model)
+        proto: onnx.ModelProto = ir.to_proto(model)
+    # A symbol that tracing has fixed is written as a name.
+    for port in proto.graph.input:
+        for size in port.type.tensor_type.shape.dim:
+            if size.dim_param.isdigit():
+                size.dim_value = int(size.dim_param)
+    return proto
 
 
 def save(model: onnx.ModelProto, weights: Mapping[str, torch.Tensor], folder: Path) -> Path:

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import functools
-import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from onnxscript import opset23
 from torch import Tensor
 from torch.onnx._internal.exporter import _decomp
 from torch.onnx._internal.exporter._registration import ONNXRegistry
+
+from ._decompose import DECOMPOSITIONS
+from ._refusal import Refusal
 
 aten = torch.ops.aten
 
@@ -33,16 +37,33 @@ def _attention(
     query: Tensor,
     key: Tensor,
     value: Tensor,
-    attn_mask: Any = None,
+    attn_mask: Tensor | None = None,
     dropout_p: float = 0.0,
-    *rest: Any,
-    **keywords: Any,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
 ) -> Any:
-    if dropout_p == 0 and query.ndim == key.ndim == value.ndim == 4:
-        return NotImplemented
-    return aten._scaled_dot_product_attention_math(
-        query, key, value, attn_mask, dropout_p, *rest, **keywords
-    )[0]
+    """ONNX's has four axes and broadcasts less."""
+    if dropout_p:
+        raise Refusal("attention with dropout draws from PyTorch's random numbers")
+    operands, mask = (query, key, value), attn_mask
+    if all(x.ndim == 4 for x in operands):
+        # This fixes the heads and their width, which a model hardly varies and the kernels want to know.
+        heads, _ = zip(*((int(x.shape[1]), int(x.shape[3])) for x in operands), strict=True)
+        fits = heads[1] == heads[2] and (enable_gqa or heads[0] == heads[1])
+        fits = fits and query.shape[0] == key.shape[0] == value.shape[0]
+        if fits and (mask is None or (mask.ndim >= 2 and mask.shape[-1] == key.shape[2])):
+            return NotImplemented
+    if enable_gqa:
+        key, value = (x.repeat_interleave(query.shape[-3] // x.shape[-3], -3) for x in (key, value))
+    scores = query @ key.transpose(-1, -2) * (int(query.shape[-1]) ** -0.5 if scale is None else scale)
+    if is_causal:
+        mask = scores.new_ones(scores.shape[-2:], dtype=torch.bool).tril()
+    if mask is None:
+        return scores.softmax(-1) @ value
+    scores = scores.masked_fill(~mask, -math.inf) if mask.dtype == torch.bool else scores + mask
+    return aten._safe_softmax(scores, -1).to(value.dtype) @ value
 
 
 #: Composite operators that eggfuse does better with than with their pieces.
@@ -64,35 +85,39 @@ WHOLE: dict[Any, Callable[..., Any]] = {
 }
 
 
-def _split_with_sizes(tensor: Tensor, sizes: Sequence[int], dim: int = 0) -> list[Tensor]:
-    edges = itertools.pairwise(itertools.accumulate(sizes, initial=0))
-    return [aten.slice.Tensor(tensor, dim, start, end) for start, end in edges]
-
-
-def _split(tensor: Tensor, size: int, dim: int = 0) -> list[Tensor]:
-    count = max(int((tensor.shape[dim] + size - 1) // size), 1)
-    return [aten.slice.Tensor(tensor, dim, index * size, (index + 1) * size) for index in range(count)]
-
-
-def _unbind(tensor: Tensor, dim: int = 0) -> list[Tensor]:
-    return [tensor.select(dim, index) for index in range(tensor.shape[dim])]
-
-
-# The exporter's own forms of these use sequences, which eggfuse lacks.
-_DECOMPOSED = {
-    aten.split.Tensor: _split,
-    aten.split_with_sizes.default: _split_with_sizes,
-    aten.unbind.int: _unbind,
+# The exporter's forms of these mean something else, so PyTorch's decomposition is taken, or the graph refused.
+_MISTRANSLATED = {
+    aten._native_batch_norm_legit_functional.default,
+    aten._safe_softmax.default,
 }
+
+
+def _onnx_attention(
+    query: Any,
+    key: Any,
+    value: Any,
+    attn_mask: Any = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Any:
+    """The exporter's own cannot compare numbers of heads that began as symbols."""
+    return opset23.Attention(query, key, value, attn_mask, scale=scale, is_causal=is_causal)[0]
 
 
 @functools.cache
 def registry() -> ONNXRegistry:
-    return ONNXRegistry.from_torchlib(OPSET)
+    translations = ONNXRegistry.from_torchlib(OPSET)
+    translations.register_op(aten.scaled_dot_product_attention.default, _onnx_attention)
+    translations.register_op(aten.sym_numel.default, lambda tensor: opset23.Size(tensor))
+    return translations
 
 
 @functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
-    translated = set(_decomp.get_onnx_implemented_overloads(registry()))
+    translated = set(_decomp.get_onnx_implemented_overloads(registry())) - _MISTRANSLATED
     table: dict[Any, Any] = {**torch._decomp.decomposition_table, **torch._decomp.core_aten_decompositions()}
-    return {op: way for op, way in table.items() if op not in translated and op not in WHOLE} | _DECOMPOSED
+    # A constant enters a graph by `lift_fresh`, and cannot be traced without it.
+    kept = {*translated, *WHOLE, aten.lift_fresh.default}
+    return {op: way for op, way in table.items() if op not in kept} | DECOMPOSITIONS

@@ -68,7 +68,8 @@ def _for_inference(graph: GraphModule, examples: Sequence[Any]) -> Callable[[lis
     runner = Runner(parts, weights) if parts.results else None
 
     def run(arguments: list[Any]) -> Any:
-        return parts.views.forward(*arguments, *(runner(arguments) if runner else ()))
+        results = runner([*arguments, *parts.numbers.forward(*arguments)]) if runner else []
+        return parts.views.forward(*arguments, *results)
 
     run._boxed_call = True  # type: ignore[attr-defined]
     return run
