@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """`torch.compile(backend="eggfuse")` beside eager PyTorch and Inductor.
 
-Each model is compiled once, with dynamic shapes, and run on three. It is an error if eggfuse leaves a graph to
-PyTorch or gives other outputs. A compile time is that of the first calls, and Inductor starts with no cache.
+Each model is compiled once, with dynamic shapes, and run on three. It is an error if eggfuse leaves a graph
+to PyTorch or gives other outputs. A compile time is that of the first calls. Inductor starts with no cache.
 """
 
 from __future__ import annotations
@@ -82,7 +82,7 @@ def tensors(output: Any) -> list[torch.Tensor]:
     """Those of a cache too."""
     found = []
     for leaf in tree_leaves(output):
-        if isinstance(leaf, transformers.Cache):
+        if not isinstance(leaf, torch.Tensor):
             found += [tensor for keys, values, *_ in leaf for tensor in (keys, values)]
         else:
             found.append(leaf)

@@ -87,6 +87,8 @@ FUNCTIONS = {
     "floors": lambda x: (x.round() // 0.1, x.round() % 0.1),
     "angles": lambda x: torch.atan2(x.round(), x.flip(-1).round()),
     "the sign of NaN": lambda x: x.log().sign(),
+    "a squeeze of nothing": lambda x: x[:1].squeeze(-1).squeeze((0, 2)) + 1,
+    "a sum without its start": lambda x: torch.baddbmm(x.log()[..., :1], x, x.mT, beta=0, alpha=0.5),
     "an assertion": lambda x: F.one_hot(x.argmax(-1), 8),
     "causal attention": lambda x: attention(x[:, None], is_causal=True),
     "grouped attention": lambda x: F.scaled_dot_product_attention(
@@ -246,6 +248,8 @@ def assert_falls_back(function, x, cause):
         (lambda x: F.dropout(x, 0.5), "random"),
         (lambda x: torch.fft.fft(x).abs(), "complex"),
         (lambda x: torch.linalg.det(x), "Det"),
+        (lambda x: F.avg_pool2d(x[None], 2, divisor_override=1), "divisor_override"),
+        (lambda x: x.double() * 0.1, "double precision"),
         (lambda x: x.to("meta") + 1, "meta"),
         (lambda x: (x + 1).t().as_strided((2, 2), (1, 2)) * 2, "layout"),
     ],

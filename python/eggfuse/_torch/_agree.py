@@ -1,4 +1,4 @@
-"""Compares a model's first results with PyTorch's, since the exporter does not keep every operator's meaning."""
+"""Compares a model's first results with PyTorch's, since the exporter may change an operator's meaning."""
 
 from __future__ import annotations
 

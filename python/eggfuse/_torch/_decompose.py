@@ -14,6 +14,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ._refusal import Refusal
+
 aten = torch.ops.aten
 
 DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {}
@@ -42,6 +44,34 @@ def _split(tensor: Tensor, size: int, dim: int = 0) -> list[Tensor]:
 @_of(aten.unbind.int)
 def _unbind(tensor: Tensor, dim: int = 0) -> list[Tensor]:
     return [tensor.select(dim, index) for index in range(tensor.shape[dim])]
+
+
+@_of(aten.squeeze.dim)
+def _squeeze(tensor: Tensor, dim: int) -> Any:
+    """An axis of another size than 1 stays, where ONNX has an error."""
+    return NotImplemented if tensor.ndim and tensor.shape[dim] == 1 else aten.alias(tensor)
+
+
+@_of(aten.squeeze.dims)
+def _squeeze_each(tensor: Tensor, dims: Sequence[int]) -> Tensor:
+    for axis in sorted((dim % max(tensor.ndim, 1) for dim in dims), reverse=True):
+        tensor = tensor.squeeze(axis)
+    return aten.alias(tensor)
+
+
+@_of(aten.avg_pool2d.default, aten.avg_pool3d.default)
+def _average_pool(
+    x: Tensor,
+    kernel: Any,
+    stride: Any = (),
+    padding: Any = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Any:
+    if divisor_override is not None:
+        raise Refusal("a pool's divisor_override is not supported")
+    return NotImplemented
 
 
 @_of(aten.sign.default)
@@ -75,6 +105,21 @@ def _floor_divide(a: Tensor, b: Any) -> Any:
 @_of(aten.div.Tensor_mode, aten.div.Scalar_mode)
 def _divide(a: Tensor, b: Any, *, rounding_mode: str | None) -> Any:
     return _floor_divide(a, b) if rounding_mode == "floor" else NotImplemented
+
+
+def _scaled_sum(product: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
+    def decompose(start: Tensor, a: Tensor, b: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
+        result = product(a, b) if alpha == 1 else product(a, b) * alpha
+        # Without a share in the sum, `start` may be uninitialised and hold NaN.
+        return result if beta == 0 else result + (start if beta == 1 else start * beta)
+
+    return decompose
+
+
+_of(aten.addmm.default)(_scaled_sum(torch.mm))
+_of(aten.addmv.default)(_scaled_sum(torch.mv))
+_of(aten.baddbmm.default)(_scaled_sum(torch.bmm))
+_of(aten.addbmm.default)(_scaled_sum(lambda a, b: a.bmm(b).sum(0)))
 
 
 @_of(aten.atan2.default)

@@ -27,7 +27,7 @@ aten = torch.ops.aten
 _STRIDED = (aten.as_strided.default, aten.as_strided_scatter.default, aten.as_strided_copy.default)
 
 
-# Where the index is among the arguments. ONNX counts a negative one from the end, and to these it is an error.
+# Which argument is the index. ONNX counts a negative one from the end, and to these it is an error.
 _INDICES = {
     aten.embedding.default: 1,
     aten.gather.default: 2,
@@ -56,6 +56,8 @@ def _prepared(core: GraphModule) -> GraphModule:
     for node in list(module.graph.nodes):
         if node.target in _STRIDED:
             raise Refusal(f"{node.target} depends on the layout in memory")
+        if isinstance(node.target, torch._ops.OpOverload) and not registry().is_registered(node.target):
+            raise Refusal(f"{node.target} is not supported")
         if node.op == "get_attr":
             node.meta["val"] = getattr(module, node.target)
         if node.target in _INDICES:

@@ -85,10 +85,11 @@ WHOLE: dict[Any, Callable[..., Any]] = {
 }
 
 
-# The exporter's forms of these mean something else, so PyTorch's decomposition is taken, or the graph refused.
+# The exporter's forms of these mean something else, so PyTorch's decompositions are taken.
 _MISTRANSLATED = {
     aten._native_batch_norm_legit_functional.default,
     aten._safe_softmax.default,
+    aten.logit.default,
 }
 
 

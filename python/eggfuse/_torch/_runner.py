@@ -25,7 +25,7 @@ from ._refusal import BadCall, Refusal, cause_of
 from ._split import Parts
 from ._watch import digests, whole
 
-# One change is a checkpoint being loaded. A weight that changes again is likely to go on, and becomes an input.
+# One change is a checkpoint being loaded. A weight that changes again becomes an input.
 _CHANGES_OF_A_WEIGHT = 2
 # After so many models have gone out of use, all weights become inputs.
 _DISCARDED_MODELS = 16

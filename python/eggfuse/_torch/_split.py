@@ -9,6 +9,7 @@ import operator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import optimization_hint, statically_known_true
@@ -72,10 +73,23 @@ def _is_inexact(node: Node) -> bool:
     """Whether ONNX could get this integer wrong: the exporter has only f32, and divides towards zero."""
     if not isinstance(node.meta.get("val"), torch.SymInt):
         return False
-    operands = [x.meta.get("val") if isinstance(x, Node) else x for x in node.args]
+    operands: list[Any] = [x.meta.get("val") if isinstance(x, Node) else x for x in node.args]
     if node.target in (operator.floordiv, operator.mod):
         return not all(statically_known_true(x >= 0) for x in operands)
     return any(isinstance(x, torch.SymFloat) for x in operands)
+
+
+def _loses_precision(node: Node) -> bool:
+    """Whether f64 elements meet a Python float, which the exporter would round to f32."""
+    values = [
+        x.meta.get("val") if isinstance(x, Node) else x for x in tree_leaves((node, node.args, node.kwargs))
+    ]
+    if node.op == "output" or all(getattr(value, "dtype", None) != torch.float64 for value in values):
+        return False
+    return any(
+        isinstance(value, torch.SymFloat) or (isinstance(value, float) and float(np.float32(value)) != value)
+        for value in values
+    )
 
 
 def _numbers(module: GraphModule, wanted: list[Node]) -> GraphModule:
@@ -100,7 +114,7 @@ def add_call(graph: Graph, value: Any, target: Any, *arguments: Any) -> Node:
 
 
 def _memory_order(value: torch.Tensor) -> list[int]:
-    return sorted(range(value.ndim), key=lambda axis: -optimization_hint(value.stride(axis)))
+    return sorted(range(value.ndim), key=lambda axis: -optimization_hint(value.stride()[axis]))
 
 
 def _core(module: GraphModule, numbers: list[Node], results: list[Node]) -> tuple[GraphModule, list[int]]:
@@ -131,10 +145,8 @@ def _core(module: GraphModule, numbers: list[Node], results: list[Node]) -> tupl
             outputs.append(add_call(graph, value.permute(order), aten.permute.default, copies[node], order))
     graph.output(outputs)
     graph.eliminate_dead_code(_is_port)
-    for node in graph.nodes:
-        is_double = getattr(node.meta.get("val"), "dtype", None) == torch.float64
-        if is_double and any(isinstance(x.meta.get("val"), torch.SymFloat) for x in node.all_input_nodes):
-            raise Refusal("it needs a float that is computed from sizes in double precision")
+    if any(map(_loses_precision, graph.nodes)):
+        raise Refusal("it needs a Python float in double precision")
     positions = []
     for position, node in enumerate(graph.find_nodes(op="placeholder")):
         if node.users:
