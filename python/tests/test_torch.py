@@ -122,9 +122,9 @@ def test_other_types_and_layouts(dtype):
 
 
 def test_python_numbers_are_not_frozen():
-    fast, x = compiled(lambda x, a, n: x * a + n, dynamic=True), torch.randn(4)
+    fast, x = compiled(lambda x, a, n: x * (a * 0.1) + n, dynamic=True), torch.randn(4)
     for a, n in (0.5, 2), (1.5, 7), (-3.0, 9):
-        assert_same(fast(x, a, n), x * a + n)
+        assert_same(fast(x, a, n), x * (a * 0.1) + n)
 
 
 def test_inputs_are_written_to_and_views_share_memory():

@@ -7,7 +7,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+import onnx_ir as ir
 import torch
+from onnx import numpy_helper
 from onnxscript import opset23
 from torch import Tensor
 from torch.onnx._internal.exporter import _decomp
@@ -107,11 +110,19 @@ def _onnx_attention(
     return opset23.Attention(query, key, value, attn_mask, scale=scale, is_causal=is_causal)[0]
 
 
+def _onnx_scalar(number: Any, dtype: int = -1, **keywords: Any) -> Any:
+    """Dynamo does arithmetic on Python floats with these, and the exporter's own rounds them to f32."""
+    if isinstance(number, int | float):
+        number = opset23.Constant(value=numpy_helper.from_array(np.asarray(number)))
+    return opset23.Cast(number, to=ir.DataType.FLOAT if dtype == -1 else dtype)
+
+
 @functools.cache
 def registry() -> ONNXRegistry:
     translations = ONNXRegistry.from_torchlib(OPSET)
     translations.register_op(aten.scaled_dot_product_attention.default, _onnx_attention)
     translations.register_op(aten.sym_numel.default, lambda tensor: opset23.Size(tensor))
+    translations.register_op(aten.scalar_tensor.default, _onnx_scalar)
     return translations
 
 

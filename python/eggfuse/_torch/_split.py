@@ -81,6 +81,8 @@ def _is_inexact(node: Node) -> bool:
 
 def _loses_precision(node: Node) -> bool:
     """Whether f64 elements meet a Python float, which the exporter would round to f32."""
+    if node.target is aten.scalar_tensor.default and not node.all_input_nodes:
+        return False
     values = [
         x.meta.get("val") if isinstance(x, Node) else x for x in tree_leaves((node, node.args, node.kwargs))
     ]
