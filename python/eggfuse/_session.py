@@ -67,7 +67,14 @@ class InferenceSession:
             precision or self._defaults.precision,
             skip_padding or self._defaults.skip_padding,
         )
-        self._choices = Choices(threads, precision, read_rules(rules), skip_padding, read_fusion(fusion))
+        self._choices = Choices(
+            threads,
+            precision,
+            read_rules(rules),
+            skip_padding,
+            read_fusion(fusion),
+            self._defaults.shares_threads,
+        )
         self._sess_options = sess_options or SessionOptions()
         self._load()
         # A patch's choice is for whichever models it suits.

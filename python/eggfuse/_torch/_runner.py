@@ -16,6 +16,7 @@ import numpy as np
 import onnx
 import torch
 
+from .._choices import Choices
 from .._options import SessionOptions
 from .._session import InferenceSession
 from ._agree import check_agreement
@@ -31,6 +32,11 @@ _CHANGES_OF_A_WEIGHT = 2
 _DISCARDED_MODELS = 16
 
 
+class _Session(InferenceSession):
+    # A module may break into many graphs, which run in turns.
+    _defaults = Choices(shares_threads=True)
+
+
 def _remove(folder: str, owner: int) -> None:
     # A forked child leaves the files to its parent.
     if os.getpid() == owner:
@@ -40,9 +46,7 @@ def _remove(folder: str, owner: int) -> None:
 def _load(model: onnx.ModelProto, weights: Mapping[str, torch.Tensor]) -> InferenceSession:
     folder = tempfile.mkdtemp(prefix="eggfuse-")
     try:
-        session = InferenceSession(
-            save(model, weights, Path(folder)), SessionOptions(torch.get_num_threads())
-        )
+        session = _Session(save(model, weights, Path(folder)), SessionOptions(torch.get_num_threads()))
     except BaseException:
         _remove(folder, os.getpid())
         raise
