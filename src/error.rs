@@ -51,7 +51,6 @@ impl Error {
         Error { report: Some(self.diagnostic.render(file, text)), ..self }
     }
 
-    #[cfg(feature = "cli")]
     pub(crate) fn diagnostic(&self) -> &Diagnostic {
         &self.diagnostic
     }
