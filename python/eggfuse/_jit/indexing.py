@@ -13,6 +13,9 @@ from .place import refusal
 from .sizes import Dim
 from .trace import active
 
+#: Longer than any axis.
+_BEYOND = 2**32
+
 
 def _is_mask(part: Any) -> bool:
     return isinstance(part, bool) or getattr(part, "dtype", None) == np.bool_
@@ -56,14 +59,15 @@ def _sliced(x: Traced, axis: int, part: slice) -> Traced:
         raise ValueError("slice step cannot be zero")
     if part.start is None and part.stop is None and step == 1:
         return x
+    step = max(-_BEYOND, min(step, _BEYOND))
     low, high = (0, length) if step > 0 else (-1, length - 1)
 
     def bound(given: Any, default: Dim) -> Dim:
         if given is None:
             return default
         if (index := operator.index(given)) >= 0:
-            return index if sizes.is_at_most(min(index, 2**32), high) else high
-        return length + index if sizes.is_at_most(low, length + max(index, -(2**32))) else low
+            return index if sizes.is_at_most(min(index, _BEYOND), high) else high
+        return length + index if sizes.is_at_most(low, length + max(index, -_BEYOND)) else low
 
     first, last = (low, high) if step > 0 else (high, low)
     start, stop = bound(part.start, first), bound(part.stop, last)
@@ -75,7 +79,7 @@ def _sliced(x: Traced, axis: int, part: slice) -> Traced:
 
 def _picked(x: Traced, axis: int, index: int) -> Traced:
     sizes, length = active().sizes, x.dims[axis]
-    if not sizes.is_at_most(max(index + 1, -index), length):
+    if not sizes.is_at_most(min(max(index + 1, -index), _BEYOND), length):
         raise IndexError(f"index {index} is out of bounds for an axis with size {sizes.example(length)}")
     return with_dims(
         cut(x, axis, length + index if index < 0 else index, 1), x.dims[:axis] + x.dims[axis + 1 :]

@@ -17,7 +17,8 @@ def evaluate(dims: Iterable[Dim], values: Mapping[str, int]) -> Shape:
 
 
 def _substitute(dim: Dim, values: Mapping[str, Dim]) -> Dim:
-    return dim if isinstance(dim, int) else dim.substitute(values)
+    known = {symbol: values[symbol] for symbol in _symbols(dim) if symbol in values}
+    return dim.substitute(known) if known and isinstance(dim, Size) else dim
 
 
 def _symbols(dim: Dim) -> list[str]:
