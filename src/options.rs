@@ -88,15 +88,17 @@ impl Options {
         Options { skips_padding, ..self }
     }
 
+    fn is_on(&self, switch: &str) -> bool {
+        self.fusions.iter().rfind(|(name, _)| name == ALL || name == switch).is_none_or(|&(_, is_on)| is_on)
+    }
+
     /// The sums that paired windows multiply would lose more to rounded operands than they save.
     pub(crate) fn pairs_windows(&self) -> bool {
-        let switch = self.fusions.iter().rfind(|(name, _)| matches!(&**name, ALL | PRODUCTS));
-        switch.is_none_or(|&(_, is_on)| is_on) && matches!(self.precision, None | Some(Precision::F32))
+        self.is_on(PRODUCTS) && matches!(self.precision, None | Some(Precision::F32))
     }
 
     pub(crate) fn padding(&self) -> Padding {
-        let switch = self.fusions.iter().rfind(|(name, _)| matches!(&**name, ALL | PADDING));
-        Padding { is_kept: switch.is_some_and(|(_, is_on)| !is_on), is_zeroed: self.skips_padding }
+        Padding { is_kept: !self.is_on(PADDING), is_zeroed: self.skips_padding }
     }
 
     #[cfg(feature = "cli")]

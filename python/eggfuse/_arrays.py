@@ -28,6 +28,11 @@ def _name_of(dtype: np.dtype[Any]) -> str:
     return dtype.name
 
 
+def as_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
+    """In row-major order. They are the array's own if it is contiguous."""
+    return array.ravel().view(np.uint8)
+
+
 def to_native(name: str, value: ArrayLike, expected: str | None) -> _native.Input:
     """An array that is contiguous and of the expected type is borrowed, not copied."""
     array = np.asarray(value)
@@ -41,7 +46,7 @@ def to_native(name: str, value: ArrayLike, expected: str | None) -> _native.Inpu
         raise TypeError(f"input {name!r}: expected numbers, found {array.dtype}")
     if not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder("="))
-    return name, _name_of(array.dtype), array.shape, array.ravel().view(np.uint8)
+    return name, _name_of(array.dtype), array.shape, as_bytes(array)
 
 
 def from_native(tensor: _native.Tensor) -> NDArray[Any]:

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use eggfuse_dialects::loops::kernels::{ATTENTION, PACKED_ATTENTION, POINTWISE_ATTENTION, SCORED_ATTENTION};
-use eggfuse_dialects::loops::{Body, Inst, MAX_BATCH_RANK, MAX_BODY_NODES, Node, NodeId, Work};
+use eggfuse_dialects::loops::{Body, Inst, MAX_BATCH_RANK, MAX_BODY_NODES, Node, NodeId};
 use eggfuse_dialects::nn::{self, Attended, Attention, packed};
 use eggfuse_dialects::prim::{self, Binary, Unary};
 use eggfuse_ir::{Dim, Elem, Function, OpKind, Operation, Result, Shape, Type, Value};
@@ -72,7 +72,7 @@ impl Converter<'_> {
             let more: Vec<Operand> = inputs[3..].iter().map(at_each_score).collect();
             call.score = Some(score_body(&scoring(self.function, op)?, &more)?);
         }
-        self.push(Work::Kernel(Box::new(call)));
+        self.push_kernel(call);
         Ok(if ty.elem() == Elem::F32 {
             result
         } else {

@@ -47,6 +47,10 @@ pub(super) fn kernel_call_over(
 }
 
 impl Converter<'_> {
+    pub(super) fn push_kernel(&mut self, call: KernelCall) {
+        self.push(Work::Kernel(Box::new(call)));
+    }
+
     /// Calls the [`direct_kernel`] of an op, or else its own `eval`.
     pub(super) fn call(&mut self, op: &Operation, inputs: &[Operand], types: &[Type]) -> Vec<Operand> {
         let (def, attrs) = match direct_kernel(self.function, op) {
@@ -60,7 +64,7 @@ impl Converter<'_> {
             let result = self.temporary(ty);
             results.push(self.as_view(view, &result));
         }
-        self.push(Work::Kernel(Box::new(kernel_call(def, attrs, &[&results[..], &inputs].concat()))));
+        self.push_kernel(kernel_call(def, attrs, &[&results[..], &inputs].concat()));
         results
     }
 

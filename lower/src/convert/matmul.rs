@@ -1,9 +1,7 @@
 //! A product as a call of one of the matmul kernels, or as loops where none can take it.
 
 use eggfuse_dialects::loops::kernels::WIDE_MATMUL;
-use eggfuse_dialects::loops::{
-    Body, Inst, KernelCall, KernelDef, MAX_BATCH_RANK, Store, UNIT_AXIS, ViewDef, Work,
-};
+use eggfuse_dialects::loops::{Body, Inst, KernelCall, KernelDef, MAX_BATCH_RANK, Store, UNIT_AXIS, ViewDef};
 use eggfuse_dialects::prim::{Binary, Reduction};
 use eggfuse_ir::{Attrs, Dim, Operation, Type};
 
@@ -72,7 +70,7 @@ impl Converter<'_> {
         // The kernel steps along a row even if that has one element, whose stride is otherwise 0.
         view.access.strides[target.ty.rank() - 1] = Dim::ONE;
         epilogue.stores.push(Store { value, view });
-        self.push(Work::Kernel(Box::new(KernelCall { epilogue: Some(epilogue), ..call })));
+        self.push_kernel(KernelCall { epilogue: Some(epilogue), ..call });
     }
 
     /// For the types that the GEMM lacks.
@@ -84,11 +82,7 @@ impl Converter<'_> {
         }
         let [a, b] = [a, b].map(|x| self.in_memory(x).broadcast_batch(&ty.shape()[..ty.rank() - 2]));
         let result = self.temporary(ty);
-        self.push(Work::Kernel(Box::new(kernel_call(
-            &WIDE_MATMUL,
-            Attrs::default(),
-            &[result.clone(), a, b],
-        ))));
+        self.push_kernel(kernel_call(&WIDE_MATMUL, Attrs::default(), &[result.clone(), a, b]));
         result
     }
 

@@ -95,11 +95,7 @@ impl Converter<'_> {
         (repeats && fits && x.inner_axis()? + 1 == last).then(|| {
             let (result, once) =
                 (self.temporary(&x.ty), x.through(x.access.clone(), x.ty.with_dim(last, 1).shape()));
-            self.push(Work::Kernel(Box::new(kernel_call(
-                &REPEAT,
-                Attrs::default(),
-                &[result.clone(), once],
-            ))));
+            self.push_kernel(kernel_call(&REPEAT, Attrs::default(), &[result.clone(), once]));
             result
         })
     }

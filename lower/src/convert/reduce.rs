@@ -1,7 +1,7 @@
 //! Reductions and running sums. Each follows memory: along rows as a nest, and across them a row at a time.
 
 use eggfuse_dialects::loops::kernels::{DOWN_COLUMNS, call_attrs, folds_columns};
-use eggfuse_dialects::loops::{Access, Body, Inst, MAX_BATCH_RANK, Node, NodeId, Work};
+use eggfuse_dialects::loops::{Access, Body, Inst, MAX_BATCH_RANK, Node, NodeId};
 use eggfuse_dialects::prim::{self, Binary, Reduction};
 use eggfuse_ir::{Attrs, Dim, Elem, OpKind, Shape, Type, attrs};
 
@@ -90,7 +90,7 @@ impl Converter<'_> {
     }
 
     fn down_columns(&mut self, kind: OpKind, attrs: Attrs, views: &[Operand; 2]) {
-        self.push(Work::Kernel(Box::new(kernel_call(&DOWN_COLUMNS, call_attrs(kind, &attrs, 1), views))));
+        self.push_kernel(kernel_call(&DOWN_COLUMNS, call_attrs(kind, &attrs, 1), views));
     }
 }
 

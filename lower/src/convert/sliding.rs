@@ -1,7 +1,7 @@
 //! Convolutions and pools as kernel calls.
 
 use eggfuse_dialects::loops::kernels::IMAGE;
-use eggfuse_dialects::loops::{KernelDef, MAX_BATCH_RANK, Role, UNIT_AXIS, ViewDef, Work};
+use eggfuse_dialects::loops::{KernelDef, MAX_BATCH_RANK, Role, UNIT_AXIS, ViewDef};
 use eggfuse_dialects::nn::{DEPTHWISE, Sliding};
 use eggfuse_dialects::shapes::inverse_permutation;
 use eggfuse_ir::{Dim, Elem, Function, Operation, Type};
@@ -105,7 +105,7 @@ impl Converter<'_> {
         // A maximum of 16-bit floats is one of them, so it may stay wide.
         let result = self.temporary(&ty.with_elem(def.accumulator));
         views.insert(0, as_image(&result));
-        self.push(Work::Kernel(Box::new(kernel_call_over(def, attrs, &views, &[]))));
+        self.push_kernel(kernel_call_over(def, attrs, &views, &[]));
         if result.ty == *ty { result } else { self.materialize(&Operand { ty: ty.clone(), ..result }) }
     }
 }

@@ -16,11 +16,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _native
+from .._arrays import as_bytes
 from .._choices import Choices, Fusion, Precision, read_fusion
 from .._rules import Rules, read_rules
 from .array import Traced, lift
 from .sizes import Shape, evaluate
-from .trace import ACTIVE, Trace, as_bytes
+from .trace import ACTIVE, Trace
 from .trees import flatten, rebuild
 
 P = ParamSpec("P")

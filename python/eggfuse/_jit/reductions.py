@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import partial, wraps
 from typing import Any
 
 import numpy as np
@@ -75,17 +75,10 @@ def var(
     return lift(variance, result)
 
 
-@traces()
-def std(
-    a: Traced,
-    axis: Any = None,
-    dtype: Any = None,
-    *,
-    ddof: float = 0,
-    keepdims: bool = False,
-    correction: float = 0,
-) -> Any:
-    return np.sqrt(var(a, axis, dtype, ddof=ddof or correction, keepdims=keepdims))
+@traces("std")
+@wraps(var)
+def std(*args: Any, **options: Any) -> Any:
+    return np.sqrt(var(*args, **options))
 
 
 @traces("linalg.vector_norm")

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _native
+from .._arrays import as_bytes
 from .place import Place, here, refusal
 from .sizes import Dims, Sizes
 
@@ -30,11 +31,6 @@ def type_name(dtype: DType) -> str:
     if not (dtype.kind in "biuf" and dtype.itemsize <= 8) and dtype.name != "bfloat16":
         raise refusal(f"the type {dtype} is not supported")
     return dtype.name
-
-
-def as_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
-    """Of an array that is contiguous."""
-    return array.reshape(-1).view(np.uint8)
 
 
 class Trace:

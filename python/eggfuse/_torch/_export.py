@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import onnx
 import onnx_ir as ir
 import torch
@@ -16,6 +15,7 @@ from onnxscript.version_converter import convert_version
 from torch.fx import GraphModule, Node
 from torch.onnx._internal.exporter import _core, _fx_passes, _ir_passes
 
+from .._arrays import as_bytes
 from ._memory import as_array
 from ._operators import OPSET, registry
 from ._refusal import Refusal
@@ -101,7 +101,7 @@ def save(model: onnx.ModelProto, weights: Mapping[str, torch.Tensor], folder: Pa
             tensor.data_location = onnx.TensorProto.EXTERNAL
             for key, value in {"location": "weights", "offset": file.tell(), "length": weight.nbytes}.items():
                 tensor.external_data.add(key=key, value=str(value))
-            file.write(as_array(weight).reshape(-1).view(np.uint8).data)
+            file.write(as_bytes(as_array(weight)).data)
     path = folder / "model.onnx"
     path.write_bytes(model.SerializeToString())
     return path

@@ -35,6 +35,8 @@ pub(super) struct Inspect {
 /// What was learned, which is still of use after a failure.
 #[derive(Default)]
 struct Report {
+    /// Whether to lower the model, which only the JSON has a use for.
+    tries_lowering: bool,
     signature: Option<Signature>,
     parameters: u64,
     unsupported: Vec<onnx::Unsupported>,
@@ -51,7 +53,7 @@ struct Report {
 impl Inspect {
     pub(super) fn run(self) -> Result<()> {
         let options = self.fusions.options()?;
-        let mut report = Report::default();
+        let mut report = Report { tries_lowering: self.json, ..Report::default() };
         let outcome = load::locate(&self.model).and_then(|model| report.model(&model, &options));
         if let Err(error) = &outcome {
             report.obstacle = Some(error.to_string());
@@ -99,10 +101,12 @@ impl Report {
             self.padding =
                 report.to_string().lines().map(|line| line.trim_start_matches("padding ").into()).collect();
             self.warning = warning;
-            let refusal =
-                eggfuse_lower::lower(fused, &Default::default()).err().map(|error| error.to_string());
-            *(if variants::is_speculative(function) { &mut self.awaits } else { &mut self.obstacle }) =
-                refusal;
+            if self.tries_lowering {
+                let refusal =
+                    eggfuse_lower::lower(fused, &Default::default()).err().map(|error| error.to_string());
+                *(if variants::is_speculative(function) { &mut self.awaits } else { &mut self.obstacle }) =
+                    refusal;
+            }
         }
         Ok(())
     }

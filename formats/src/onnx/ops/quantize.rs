@@ -43,7 +43,6 @@ fn each_of_block(n: &mut Node, parameter: Value, shape: &[Dim], axis: usize, blo
     n.gather(parameter, blocks, axis)
 }
 
-/// The element type that the attribute `name` asks for, or else `default`.
 fn quantize(n: &mut Node) -> Result<Value> {
     // It concerns 8-bit floats alone.
     n.accept(&["saturate"]);
