@@ -147,6 +147,16 @@ impl<A: Algebra> Terms<A> {
         test: impl Fn(Id, f64) -> Option<T>,
     ) -> Vec<(T, Self)> {
         let mut found = Vec::new();
+        self.search(g, max_others, &mut |class, weight, others| {
+            if let Some(result) = test(class, weight) {
+                found.push((result, others));
+            }
+        });
+        found
+    }
+
+    /// Shows `see` each term, its weight and the others. It is not generic, since every rule would get a copy.
+    fn search(&self, g: &Graph, max_others: usize, see: &mut dyn FnMut(Id, f64, Self)) {
         let mut seen = SmallVec::<[(Id, f64, usize); 16]>::new();
         let mut queue: VecDeque<_> = self.picks().map(|(term, others)| (term, others, 0)).collect();
         while let Some(((class, weight), others, path)) = queue.pop_front()
@@ -168,9 +178,8 @@ impl<A: Algebra> Terms<A> {
                     queue.extend(others.merged(g, &rest).map(|others| (term, others, path + 1)));
                 }
             }
-            found.extend(test(class, weight).map(|result| (result, others)));
+            see(class, weight, others);
         }
-        found
     }
 
     /// What is left without `class`, if it is there as a whole.
