@@ -184,15 +184,15 @@ impl Body {
     pub fn splice(
         &mut self,
         other: &Body,
-        place: impl FnMut(&mut Body, Node) -> Option<NodeId>,
+        mut place: impl FnMut(&mut Body, Node) -> Option<NodeId>,
     ) -> Option<Vec<Store>> {
-        self.splice_with_result(other, place).map(|(stores, _)| stores)
+        self.splice_with_result(other, &mut place).map(|(stores, _)| stores)
     }
 
     fn splice_with_result(
         &mut self,
         other: &Body,
-        mut place: impl FnMut(&mut Body, Node) -> Option<NodeId>,
+        place: &mut dyn FnMut(&mut Body, Node) -> Option<NodeId>,
     ) -> Option<(Vec<Store>, Option<NodeId>)> {
         let mut live = vec![false; other.len()];
         other
@@ -217,14 +217,18 @@ impl Body {
     }
 
     /// A copy without dead nodes, with each node placed by `place` as in [`Body::splice`].
-    pub fn rebuild(&self, place: impl FnMut(&mut Body, Node) -> Option<NodeId>) -> Option<Body> {
+    pub fn rebuild(&self, mut place: impl FnMut(&mut Body, Node) -> Option<NodeId>) -> Option<Body> {
         let mut body = Body::default();
-        (body.stores, body.result) = body.splice_with_result(self, place)?;
+        (body.stores, body.result) = body.splice_with_result(self, &mut place)?;
         Some(body)
     }
 
     /// The same computation with every access changed, as when the loops around it change.
     pub fn map_accesses(&self, change: impl Fn(&Access) -> Option<Access>) -> Option<Body> {
+        self.map_accesses_dyn(&change)
+    }
+
+    fn map_accesses_dyn(&self, change: &dyn Fn(&Access) -> Option<Access>) -> Option<Body> {
         let mut body = self.rebuild(|body, mut node| {
             if let Some(access) = node.inst.access_mut() {
                 *access = change(access)?;

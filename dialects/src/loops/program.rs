@@ -166,11 +166,15 @@ impl Program {
 
     /// Calls `rewrite` on the steps of each stage, and then on each arm and each loop's body. So no step leaves its stage.
     pub fn rewrite_blocks(&mut self, mut rewrite: impl FnMut(&mut Vec<Step>, &mut Buffers)) {
-        self.rewrite_placed_blocks(|steps, buffers, _| rewrite(steps, buffers));
+        self.rewrite_each_block(&mut |steps, buffers, _| rewrite(steps, buffers));
     }
 
     /// The same, and `rewrite` is told whether the block may not run.
     pub fn rewrite_placed_blocks(&mut self, mut rewrite: impl FnMut(&mut Vec<Step>, &mut Buffers, bool)) {
+        self.rewrite_each_block(&mut rewrite);
+    }
+
+    fn rewrite_each_block(&mut self, rewrite: &mut dyn FnMut(&mut Vec<Step>, &mut Buffers, bool)) {
         let mut stage = Vec::new();
         for step in std::mem::take(&mut self.steps).into_iter().map(Some).chain([None]) {
             match step {
