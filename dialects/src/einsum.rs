@@ -1,6 +1,6 @@
 //! Einsum equations, parsed to numbered labels.
 
-use eggfuse_ir::{Dim, MAX_RANK};
+use eggfuse_ir::{Dim, MAX_RANK, Sizes};
 
 /// An equation with its ellipsis spelled out. Labels are numbered from 0 in order of appearance.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,18 +21,22 @@ enum Name {
 impl Equation {
     /// Parses `text` for operands of the given ranks.
     pub fn parse(text: &str, ranks: impl ExactSizeIterator<Item = usize>) -> Result<Equation, String> {
+        Equation::parse_for(text, &ranks.collect::<Sizes>())
+    }
+
+    fn parse_for(text: &str, ranks: &[usize]) -> Result<Equation, String> {
         Equation::parse_compact(&text.replace(char::is_whitespace, ""), ranks)
             .map_err(|message| format!("in the equation {text:?}: {message}"))
     }
 
-    fn parse_compact(text: &str, ranks: impl ExactSizeIterator<Item = usize>) -> Result<Equation, String> {
+    fn parse_compact(text: &str, ranks: &[usize]) -> Result<Equation, String> {
         let (left, right) = text.split_once("->").map_or((text, None), |(left, right)| (left, Some(right)));
         if left.split(',').count() != ranks.len() {
             return Err(format!("expected {} operands, found {}", left.split(',').count(), ranks.len()));
         }
         let mut equation = Equation { inputs: Vec::new(), output: Vec::new(), names: Vec::new() };
         let mut ellipsis_rank = 0;
-        for (term, rank) in left.split(',').zip(ranks) {
+        for (term, &rank) in left.split(',').zip(ranks) {
             let letters = term.chars().filter(|&c| c != '.').count();
             let names = parse_term(term, rank.min(MAX_RANK).saturating_sub(letters))?;
             if names.len() != rank {

@@ -103,10 +103,14 @@ macro_rules! attrs {
 }
 
 impl Attrs {
-    pub fn with(mut self, name: &'static str, value: impl Into<Attr>) -> Attrs {
+    pub fn with(self, name: &'static str, value: impl Into<Attr>) -> Attrs {
+        self.with_attr(name, value.into())
+    }
+
+    fn with_attr(mut self, name: &'static str, value: Attr) -> Attrs {
         match self.0.binary_search_by_key(&name, |entry| entry.0) {
-            Ok(at) => self.0[at].1 = value.into(),
-            Err(at) => self.0.insert(at, (name, value.into())),
+            Ok(at) => self.0[at].1 = value,
+            Err(at) => self.0.insert(at, (name, value)),
         }
         self
     }

@@ -39,6 +39,10 @@ impl Module {
     /// Runs each pass on every function, verifies the result and shows it to `observe`.
     /// After an error the module may be invalid.
     pub fn run_passes(&mut self, passes: &[Pass], mut observe: impl FnMut(PassReport<'_>)) -> Result<()> {
+        self.run_observed(passes, &mut observe)
+    }
+
+    fn run_observed(&mut self, passes: &[Pass], observe: &mut dyn FnMut(PassReport<'_>)) -> Result<()> {
         for pass in passes {
             let start = Instant::now();
             for function in &mut self.functions {

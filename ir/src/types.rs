@@ -43,7 +43,7 @@ impl Type {
     }
 
     pub fn buffer(elem: Elem, shape: impl IntoIterator<Item = impl Into<Dim>>) -> Type {
-        Type::tensor(elem, shape).with_form(Form::Buffer)
+        Type { form: Form::Buffer, ..Type::tensor(elem, shape) }
     }
 
     /// A type with no axes.
@@ -125,13 +125,17 @@ impl Type {
     }
 
     pub fn with_shape(&self, shape: impl IntoIterator<Item = impl Into<Dim>>) -> Type {
-        Type::tensor(self.elem, shape).with_form(self.form)
+        Type { form: self.form, ..Type::tensor(self.elem, shape) }
     }
 
     /// The same type with one axis resized.
     pub fn with_dim(&self, axis: usize, size: impl Into<Dim>) -> Type {
+        self.resized(axis, size.into())
+    }
+
+    fn resized(&self, axis: usize, size: Dim) -> Type {
         let mut shape = Shape::from(self.shape());
-        shape[axis] = size.into();
+        shape[axis] = size;
         self.with_shape(shape)
     }
 }

@@ -78,7 +78,7 @@ fn activate(
     operands: &[Value],
     activation: fn(&mut Builder<'_>, Value) -> Result<Value>,
 ) -> Result<Values> {
-    widened(b, operands, |b, wide| {
+    widened(b, operands, &|b, wide| {
         let activated = activation(b, wide[0])?;
         wide.get(1).map_or(Ok(activated), |&up| b.mul(activated, up))
     })

@@ -144,7 +144,7 @@ type Weigh = fn(&mut Builder<'_>, Value, Option<Value>, &Attention) -> Result<Va
 
 fn attend(b: &mut Builder<'_>, operands: &[Value], attrs: &Attrs, weigh: Weigh) -> Result<Values> {
     let (attention, (split, shape)) = (Attention::of(attrs), split_grouped_heads(b, operands)?);
-    let result = widened(b, &split, |b, wide| {
+    let result = widened(b, &split, &|b, wide| {
         let (operands, last) = (Attended::of(wide, &attention), b.rank(wide[0]) - 1);
         let products = b.move_axis(operands.k, last, last - 1).and_then(|keys| b.matmul(operands.q, keys))?;
         let scaled = b.binary_scalar(Binary::Mul, products, attention.scale)?;

@@ -32,7 +32,7 @@ pub static CONV: OpDef = OpDef {
     indexing: image_indexing,
     semantics: Semantics::Means(|b, operands, attrs| {
         let (sliding, is_depthwise) = (Sliding::of(attrs), DEPTHWISE.of(attrs));
-        super::widened(b, operands, |b, wide| sliding.convolve(b, wide[0], wide[1], is_depthwise))
+        super::widened(b, operands, &|b, wide| sliding.convolve(b, wide[0], wide[1], is_depthwise))
     }),
     ..OpDef::DEFAULT
 };

@@ -42,7 +42,7 @@ pub const ATTENTIONS: [OpKind; 2] = [&ATTENTION, &POINTWISE_ATTENTION];
 fn widened(
     b: &mut Builder<'_>,
     operands: &[Value],
-    compute: impl FnOnce(&mut Builder<'_>, &[Value]) -> Result<Value>,
+    compute: &dyn Fn(&mut Builder<'_>, &[Value]) -> Result<Value>,
 ) -> Result<Values> {
     let wide = operands.iter().map(|&x| b.cast(x, b.elem(x).widened())).collect::<Result<Values>>()?;
     let result = compute(b, &wide)?;

@@ -25,7 +25,7 @@ pub static RMS_NORM: OpDef = OpDef {
     doc: "`x / √(mean(x²) + epsilon) weight`, with the mean over `axes`. `weight` broadcasts to `x`.",
     operands: Affine::OPERANDS.split_at(2).0,
     semantics: Semantics::Means(|b, operands, attrs| {
-        widened(b, operands, |b, wide| scale_by_rms(b, Affine::of(wide), attrs))
+        widened(b, operands, &|b, wide| scale_by_rms(b, Affine::of(wide), attrs))
     }),
     ..NORM
 };
@@ -36,7 +36,7 @@ pub static LAYER_NORM: OpDef = OpDef {
           `weight` and `bias` broadcast to `x`.",
     operands: Affine::OPERANDS,
     semantics: Semantics::Means(|b, operands, attrs| {
-        widened(b, operands, |b, wide| {
+        widened(b, operands, &|b, wide| {
             let mean = b.reduce(Reduction::Mean, wide[0], &AXES.of(attrs))?;
             let x = b.sub(wide[0], mean)?;
             scale_by_rms(b, Affine { x, ..Affine::of(wide) }, attrs)
@@ -58,7 +58,7 @@ pub static SOFTMAX: OpDef = OpDef {
     },
     indexing: |op| Indexing::along(op, AXIS.of(op.attrs)),
     semantics: Semantics::Means(|b, operands, attrs| {
-        widened(b, operands, |b, wide| softmax(b, wide[0], AXIS.of(attrs)))
+        widened(b, operands, &|b, wide| softmax(b, wide[0], AXIS.of(attrs)))
     }),
     ..OpDef::DEFAULT
 };

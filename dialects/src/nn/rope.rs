@@ -21,7 +21,7 @@ pub static ROPE: OpDef = OpDef {
     attrs: &[INTERLEAVED.def()],
     infer,
     indexing: |op| Indexing::along(op, op.rank() - 1),
-    semantics: Semantics::Means(|b, operands, attrs| widened(b, operands, |b, wide| rope(b, wide, attrs))),
+    semantics: Semantics::Means(|b, operands, attrs| widened(b, operands, &|b, wide| rope(b, wide, attrs))),
     ..OpDef::DEFAULT
 };
 
