@@ -9,6 +9,7 @@ mod fold;
 mod fusion;
 mod in_place;
 mod redundancy;
+mod sort;
 mod winograd;
 
 pub use canonicalize::canonicalize;

@@ -4,6 +4,7 @@ use eggfuse_dialects::prim::{self, Binary, Prim, SIZE};
 use eggfuse_ir::{Dim, Elem, Operation, Shape, Trait, Type, Value, attrs};
 
 use super::Simplifier;
+use crate::sort::sort_few;
 
 /// How many ops may be looked at on the way from a scatter to its `prim.iota`s.
 const MAX_VISITS: usize = 96;
@@ -90,7 +91,7 @@ impl Simplifier<'_> {
             }
             Some(Binary::Mul) => {
                 let mut both = [operand(0)?, operand(1)?];
-                both.sort_by_key(Grid::is_uniform);
+                sort_few(&mut both, Grid::is_uniform);
                 let [grid, by] = Some(both).filter(|[_, by]| by.is_uniform())?;
                 Grid {
                     offset: grid.offset * &by.offset,

@@ -11,6 +11,7 @@ use eggfuse_dialects::prim::{self, Prim};
 use eggfuse_ir::{Attrs, Builder, Dim, Elem, Function, Result, Rewritten, Value};
 
 use crate::estimate::Scale;
+use crate::sort::sort_few;
 pub(crate) use labelled::Labelled;
 use order::volume;
 pub(crate) use order::{Labels, Operand, Work, members, plan, set_of};
@@ -172,7 +173,9 @@ impl Einsum<'_> {
     /// The labels of `set` as the output orders them, then the others as the terms do.
     fn in_output_order(&self, left: &Labelled, right: &Labelled, set: Labels) -> Vec<usize> {
         let mut labels = [left.among(set), right.among(set & !left.set())].concat();
-        labels.sort_by_key(|label| self.output.iter().position(|other| other == label).unwrap_or(usize::MAX));
+        sort_few(&mut labels, |label| {
+            self.output.iter().position(|other| other == label).unwrap_or(usize::MAX)
+        });
         labels
     }
 }

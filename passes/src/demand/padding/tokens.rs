@@ -9,6 +9,7 @@ use indexmap::IndexSet;
 use smallvec::SmallVec;
 
 use crate::demand::coordinate::Coordinate;
+use crate::sort::sort_few;
 
 /// Each takes one walk over the function.
 const MAX_CANDIDATES: usize = 8;
@@ -84,7 +85,9 @@ impl Space {
         });
         // Of two equal axes, the first is the batch.
         let mut all: SmallVec<[Tokens; 2]> = apart.chain(merged).collect();
-        all.sort_by_key(|tokens| tokens.sequence.as_ref().is_some_and(|own| own.axis > tokens.position.axis));
+        sort_few(&mut all, |tokens| {
+            tokens.sequence.as_ref().is_some_and(|own| own.axis > tokens.position.axis)
+        });
         all.into_iter()
     }
 

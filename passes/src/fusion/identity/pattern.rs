@@ -11,6 +11,7 @@ use super::equations::{ONE, plus, power, times};
 use super::scratch::Scratch;
 use crate::fusion::budgets::FORMS;
 use crate::fusion::views::{Algebra, Cubic, Product, Sum, Terms};
+use crate::sort::sort_few;
 
 /// A position in [`Pattern::parts`].
 pub(super) type Part = usize;
@@ -169,7 +170,7 @@ impl Reader<'_> {
                 None => parts.push((self.places[&class], weight)),
             }
         }
-        parts.sort_by_key(|&(part, _)| part);
+        sort_few(&mut parts, |&(part, _)| part);
         (numbers, parts)
     }
 

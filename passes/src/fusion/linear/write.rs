@@ -9,6 +9,7 @@ use super::{Factor, Leaf, Reading, Term};
 use crate::einsum::{self, Labelled, members, set_of};
 use crate::fusion::graph::{Graph, Node};
 use crate::fusion::splice::Splice;
+use crate::sort::sort_few;
 
 struct Writer<'a, 'g> {
     splice: &'a mut Splice<'g>,
@@ -59,7 +60,7 @@ impl Writer<'_, '_> {
     fn sum(&mut self, terms: &[Term], kept: &[usize]) -> Result<Value> {
         // The largest term comes first, so that the others can be added in its epilogue.
         let mut terms: Vec<&Term> = terms.iter().collect();
-        terms.sort_by_key(|term| (set_of(kept) & !term.set()).count_ones());
+        sort_few(&mut terms, |term| (set_of(kept) & !term.set()).count_ones());
         // Constants are added up by themselves, at load.
         let mut sums = [None; 2];
         for term in terms {
@@ -121,7 +122,7 @@ impl Writer<'_, '_> {
                     _ => Vec::new(),
                 });
                 let order: Vec<usize> = own.collect();
-                labels.sort_by_key(|label| order.iter().position(|other| other == label));
+                sort_few(&mut labels, |label| order.iter().position(|other| other == label));
                 Ok(Labelled { value: self.sum(terms, &labels)?, labels })
             }
         }

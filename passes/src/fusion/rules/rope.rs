@@ -74,9 +74,8 @@ fn concat_from_scatters(g: &mut Graph, node: &Node) -> Option<Id> {
         (*g.ty(updates) == scatter.ty.with_dim(0, width / 2)).then_some((before, (indices, updates)))
     };
     let (before, later) = write(node.operands[0])?;
-    let mut writes = [write(before)?.1, later];
-    writes.sort();
-    let [(firsts, a), (seconds, b)] = writes;
+    let earlier = write(before)?.1;
+    let [(firsts, a), (seconds, b)] = if earlier <= later { [earlier, later] } else { [later, earlier] };
     let join = [Join::Halves, Join::Neighbours].into_iter().find(|&join| {
         let pairs = (0..width).map(|at| (at as i64, partner(join, width, at) as i64));
         pairs.filter(|(first, second)| first < second).eq(firsts.iter().copied().zip(seconds.iter().copied()))

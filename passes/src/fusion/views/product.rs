@@ -7,6 +7,7 @@ use super::terms::{Algebra, Terms};
 use crate::fusion::budgets::{Budget, CHAIN, FACTORS};
 use crate::fusion::graph::{Graph, Node};
 use crate::fusion::numerics::equal;
+use crate::sort::sort_few;
 
 /// `constant Π term^weight`.
 pub(in crate::fusion) type Product = Terms<Multiplicative>;
@@ -114,7 +115,7 @@ impl Product {
 
     pub(in crate::fusion) fn build(&self, g: &mut Graph) -> Option<Id> {
         let Product { constant, mut terms, .. } = self.clone().tidied(g);
-        terms.sort_by_key(|&(_, power)| power < 0.0);
+        sort_few(&mut terms, |&(_, power)| power < 0.0);
         let mut product = None;
         for (class, power) in terms {
             let factor = match power.abs() {

@@ -7,6 +7,7 @@ use super::Product;
 use super::terms::{Algebra, Terms};
 use crate::fusion::budgets::{Budget, TERMS};
 use crate::fusion::graph::{Graph, Node};
+use crate::sort::sort_few;
 
 /// `constant + Σ weight term`.
 pub(in crate::fusion) type Sum = Terms<Additive>;
@@ -37,7 +38,7 @@ impl Algebra for Additive {
 impl Sum {
     pub(in crate::fusion) fn build(&self, g: &mut Graph) -> Option<Id> {
         let mut terms = self.terms.clone();
-        terms.sort_by_key(|&(_, weight)| weight < 0.0);
+        sort_few(&mut terms, |&(_, weight)| weight < 0.0);
         let mut sum = None;
         for (class, weight) in terms {
             sum = Some(match sum {

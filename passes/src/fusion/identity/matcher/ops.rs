@@ -11,6 +11,7 @@ use crate::fusion::graph::Node;
 use crate::fusion::identity::equations::{ONE, times, unary};
 use crate::fusion::identity::found::Bindings;
 use crate::fusion::identity::pattern::Part;
+use crate::sort::sort_few;
 
 /// What a scale `s` on an operand does to the result.
 #[derive(Clone, Copy, PartialEq)]
@@ -108,7 +109,7 @@ impl<'p> Matcher<'_, 'p> {
         let outer = bindings.shape.clone();
         // A constant cannot show the scale, as it may be 0 or an attribute. So it comes after those that can.
         let mut pairs: Vec<(Part, Id)> = parts.iter().copied().zip(classes.iter().copied()).collect();
-        pairs.sort_by_key(|&(part, class)| {
+        sort_few(&mut pairs, |&(part, class)| {
             (
                 !g.elem(class).is_float(),
                 self.pattern.constant(part).is_some(),
