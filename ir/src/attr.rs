@@ -127,6 +127,11 @@ impl Attrs {
         self.with_optional(name, value.then_some(true))
     }
 
+    /// A copy with only those that `keep` accepts.
+    pub fn filtered(&self, keep: impl Fn(&str, &Attr) -> bool) -> Attrs {
+        Attrs(self.0.iter().filter(|(name, value)| keep(name, value)).cloned().collect())
+    }
+
     pub fn get(&self, name: &str) -> Option<&Attr> {
         self.0.iter().find(|entry| entry.0 == name).map(|entry| &entry.1)
     }

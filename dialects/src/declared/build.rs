@@ -105,8 +105,7 @@ impl Given {
             };
         }
         if call.kind == &prim::SLICE && attrs.get("step") == Some(&1i64.into()) {
-            attrs =
-                attrs.iter().filter(|(name, _)| *name != "step").map(|(name, x)| (name, x.clone())).collect();
+            attrs = attrs.filtered(|name, _| name != "step");
         }
         if call.kind.declares_types && declared.is_empty() {
             return Err(format!("{}: expected the attribute `{SHAPE}`", call.kind.name));

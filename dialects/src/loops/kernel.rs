@@ -255,9 +255,7 @@ impl KernelCall {
     pub fn computations(&self, buffers: &Buffers) -> Result<Vec<Computation>, String> {
         let (kind, attrs) = match self.def.computes {
             Some(kind) => {
-                let own =
-                    self.attrs.iter().filter(|(name, _)| kind.attrs.iter().any(|def| def.name == *name));
-                (kind, own.map(|(name, value)| (name, value.clone())).collect())
+                (kind, self.attrs.filtered(|name, _| kind.attrs.iter().any(|def| def.name == name)))
             }
             None => kernels::callee(&self.attrs)?,
         };

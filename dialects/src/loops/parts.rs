@@ -5,7 +5,7 @@
 use std::borrow::Cow;
 
 use cranelift_entity::EntityRef;
-use eggfuse_ir::{Attr, Attrs, Dim, Shape};
+use eggfuse_ir::{Attr, Dim, Shape};
 
 use super::{Body, Inst, KernelCall};
 
@@ -54,11 +54,10 @@ impl KernelCall {
                 Some(body.add(node))
             });
             let shared = &self.views[..self.def.views.len()];
-            let attrs = self.attrs.iter().filter(|(name, _)| *name != "widths");
             parts.push(Cow::Owned(KernelCall {
                 def: self.def,
                 extents: self.extents[..self.extents.len() - 1].iter().chain(&run[..1]).cloned().collect(),
-                attrs: attrs.map(|(name, value)| (name, value.clone())).collect::<Attrs>(),
+                attrs: self.attrs.filtered(|name, _| name != "widths"),
                 views: shared
                     .iter()
                     .chain(self.sides().skip(first).take(run.len()).flatten())

@@ -166,11 +166,10 @@ impl Reader<'_> {
         };
         let accesses = offsets.into_iter().zip(strides).map(|(offset, strides)| Access { offset, strides });
         let extents = op.attrs.get("extents").and_then(Attr::as_dims).unwrap_or_default();
-        let own = op.attrs.iter().filter(|(name, _)| !["extents", "offsets", "strides"].contains(name));
         let body = |is_wanted: bool, rank| is_wanted.then(|| self.body(op.regions[0], rank)).transpose();
         Ok(KernelCall {
             def,
-            attrs: own.map(|(name, value)| (name, value.clone())).collect(),
+            attrs: op.attrs.filtered(|name, _| !["extents", "offsets", "strides"].contains(&name)),
             views: buffers
                 .into_iter()
                 .zip(accesses)

@@ -100,11 +100,7 @@ impl Bindings<'_> {
             _ => true,
         };
         // Floats were equations.
-        let exact = |attrs: &Attrs| {
-            Attrs::from_iter(
-                attrs.iter().filter(|(_, x)| x.as_float().is_none()).map(|(name, x)| (name, x.clone())),
-            )
-        };
+        let exact = |attrs: &Attrs| attrs.filtered(|_, x| x.as_float().is_none());
         let agrees = |(call, node): &(&Call, Node)| {
             self.given.attrs_of(call, g.ty(node.operands[0])).is_ok_and(|(attrs, declared)| {
                 exact(&attrs) == exact(&node.attrs) && declared.iter().all(|ty| *ty == node.ty)
