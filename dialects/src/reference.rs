@@ -3,9 +3,8 @@
 use std::collections::{HashMap, HashSet};
 
 use eggfuse_ir::{
-    Attrs, Bindings, Builder, Cause, Diagnostic, Elem, Eval, Function, Interrupt, Location, NoWeights,
-    OpKind, Operation, RegionId, Result, SYMBOL, Semantics, Tensor, TensorRef, Type, Value, Values,
-    WeightSource,
+    Attrs, Bindings, Cause, Diagnostic, Elem, Eval, Function, Interrupt, Location, NoWeights, OpKind,
+    Operation, RegionId, Result, SYMBOL, Semantics, Tensor, TensorRef, Type, Value, WeightSource,
 };
 
 use crate::prim::{self, Turns};
@@ -46,11 +45,7 @@ pub fn evaluate_all(
                 .map_err(|error| Diagnostic { message: format!("{}: {}", kind.name, error.message), ..error })
         }
         Semantics::Means(_) | Semantics::Declared(_) => {
-            let mut expansion = Function::new(kind.name);
-            let params: Values =
-                operands.iter().map(|operand| expansion.add_param("", operand.ty())).collect();
-            let values = kind.means(&mut Builder::new(&mut expansion), &params, attrs)?;
-            values.into_iter().for_each(|value| expansion.add_output("", value));
+            let expansion = kind.expansion(&Vec::from_iter(operands.iter().map(Tensor::ty)), attrs)?;
             Evaluator::run(&expansion, operands, bindings, &NoWeights)
         }
         Semantics::Structural if kind == &prim::OPAQUE => Err(prim::cannot_run(attrs).into()),

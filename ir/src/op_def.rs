@@ -198,6 +198,16 @@ impl OpDef {
         }
     }
 
+    /// What a composite means, as a function of operands of these types.
+    pub fn expansion(&self, operands: &[Type], attrs: &Attrs) -> Result<Function> {
+        let mut function = Function::new(self.name);
+        let params: Values = operands.iter().map(|ty| function.add_param("", ty.clone())).collect();
+        for result in self.means(&mut Builder::new(&mut function), &params, attrs)? {
+            function.add_output("", result);
+        }
+        Ok(function)
+    }
+
     pub fn dialect(&self) -> &'static str {
         self.name.split_once('.').map_or("", |(dialect, _)| dialect)
     }
@@ -237,10 +247,8 @@ impl OpDef {
         if !self.is_declared() {
             return (self.infer)(op);
         }
-        let mut expansion = Function::new(self.name);
-        let params: Values = op.tensors()?.iter().map(|ty| expansion.add_param("", ty.clone())).collect();
-        let results = self.means(&mut Builder::new(&mut expansion), &params, op.attrs);
-        Ok(expansion.types(&results.map_err(|error| error.message)?))
+        let expansion = self.expansion(op.tensors()?, op.attrs).map_err(|error| error.message)?;
+        Ok(expansion.types(&expansion.body().yields))
     }
 
     fn check_signature(&self, op: &Infer<'_>) -> Result<(), String> {

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use egg::Id;
 use eggfuse_dialects::prim::Binary;
 use eggfuse_dialects::{nn, quant};
-use eggfuse_ir::{Builder, Function, OpKind, Value, Values};
+use eggfuse_ir::{Function, OpKind, Value};
 
 use crate::fusion::graph::{Graph, Node, Op, Operands};
 
@@ -52,15 +52,15 @@ fn meaning(g: &mut Graph, node: &Node) -> Option<Id> {
     {
         return None;
     }
-    let mut function = Function::new(node.kind.name);
-    let params: Values = node.operands.iter().map(|&x| function.add_param("", g.ty(x).clone())).collect();
-    let results = node.kind.means(&mut Builder::new(&mut function), &params, &node.attrs).ok()?;
+    let types = Vec::from_iter(node.operands.iter().map(|&x| g.ty(x).clone()));
+    let function = node.kind.expansion(&types, &node.attrs).ok()?;
     function.all_ops().all(|op| op.results.len() == 1 && op.regions.is_empty()).then_some(())?;
-    let mut classes: HashMap<Value, Id> = params.into_iter().zip(node.operands.iter().copied()).collect();
+    let mut classes: HashMap<Value, Id> =
+        function.body().args.iter().copied().zip(node.operands.iter().copied()).collect();
     for op in function.ops(Function::BODY) {
         let operands: Operands = op.operands.iter().map(|x| classes[x]).collect();
         let own = Op { kind: op.kind, attrs: op.attrs.clone(), ty: function.ty(op.result()).clone() };
         classes.insert(op.result(), g.insert(Node::new(own, &operands)));
     }
-    Some(classes[&results[0]])
+    Some(classes[&function.body().yields[0]])
 }
