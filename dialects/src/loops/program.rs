@@ -299,7 +299,7 @@ impl Work {
 
     /// Whether it writes a global, and so runs once, before any call.
     pub fn runs_at_load(&self, buffers: &Buffers) -> bool {
-        self.touches().iter().any(|touch| touch.writes && buffers[touch.buffer].storage == Storage::Global)
+        self.buffers(true).into_iter().any(|id| buffers[id].storage == Storage::Global)
     }
 
     /// Whether it needs nothing that only a call has: neither a symbol's value nor scratch in the arena.

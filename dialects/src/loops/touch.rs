@@ -26,7 +26,8 @@ pub enum Toucher {
 }
 
 impl Work {
-    /// The buffers that this step itself writes, or else those that it reads, each once.
+    /// The buffers that this step itself writes, or else those that it reads, each once. They are those of
+    /// [`Work::touches`], which copies every access and is too slow for a pass that asks again and again.
     pub fn buffers(&self, written: bool) -> Vec<BufferId> {
         let mut buffers = Vec::new();
         match self {
