@@ -254,8 +254,11 @@ fn result_shape(q: &Type, k: &Type, v: &Type) -> Result<Shape, String> {
 }
 
 fn infer(op: &Infer<'_>) -> Result<Types, String> {
-    op.attrs.get("score").map(|_| Score::parse(op.attrs.str("score"))).transpose()?;
     let (attention, more) = (Attention::of(op.attrs), op.operands.len() - 3);
+    // A score that does not parse is read as none.
+    if attention.score.is_none() && op.attrs.get("score").is_some() {
+        Score::parse(op.attrs.str("score"))?;
+    }
     let least = attention.last_operands();
     if !(least..=least + 2).contains(&more) {
         return Err(format!("expected {least} to {} operands after `v`, found {more}", least + 2));
