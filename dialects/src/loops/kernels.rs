@@ -229,14 +229,7 @@ pub static ATTENTION: KernelDef = KernelDef {
     op: OpDef {
         name: "loop.attention",
         doc: "`nn.attention` in blocks. Query heads share a key head by a stride of 0.",
-        attrs: &[
-            EXTENTS,
-            OFFSETS,
-            STRIDE_LISTS,
-            Attention::ATTRS[0],
-            Attention::ATTRS[1],
-            Attention::ATTRS[2],
-        ],
+        attrs: &[EXTENTS, OFFSETS, STRIDE_LISTS, Attention::SCALE, Attention::CAUSAL, Attention::ZERO_ROWS],
         ..KERNEL
     },
     computes: Some(&nn::ATTENTION),
@@ -263,10 +256,10 @@ pub static SCORED_ATTENTION: KernelDef = KernelDef {
             EXTENTS,
             OFFSETS,
             STRIDE_LISTS,
-            Attention::ATTRS[0],
-            Attention::ATTRS[1],
-            Attention::ATTRS[2],
-            Attention::ATTRS[3],
+            Attention::SCALE,
+            Attention::CAUSAL,
+            Attention::ZERO_ROWS,
+            Attention::SINK,
         ],
         ..SCORED_KERNEL
     },
@@ -280,7 +273,7 @@ pub static POINTWISE_ATTENTION: KernelDef = KernelDef {
     op: OpDef {
         name: "loop.pointwise_attention",
         doc: "As `loop.scored_attention`, for `nn.pointwise_attention`.",
-        attrs: &[EXTENTS, OFFSETS, STRIDE_LISTS, Attention::ATTRS[0]],
+        attrs: &[EXTENTS, OFFSETS, STRIDE_LISTS, Attention::SCALE],
         ..SCORED_KERNEL
     },
     views: &[RESULT, Q, K, V],
@@ -300,10 +293,10 @@ pub static PACKED_ATTENTION: KernelDef = KernelDef {
             AttrDef::required("M", AttrKind::Dim),
             OFFSETS,
             STRIDE_LISTS,
-            Attention::ATTRS[0],
-            Attention::ATTRS[1],
-            Attention::ATTRS[2],
-            Attention::ATTRS[3],
+            Attention::SCALE,
+            Attention::CAUSAL,
+            Attention::ZERO_ROWS,
+            Attention::SINK,
         ],
         ..SCORED_KERNEL
     },

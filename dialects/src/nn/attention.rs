@@ -1,7 +1,7 @@
 //! Scaled dot-product attention.
 
 use eggfuse_ir::{
-    Attrs, Builder, Dim, Elem, Function, Indexing, Infer, Instance, OpDef, OperandDef, Read, Result,
+    AttrDef, Attrs, Builder, Dim, Elem, Function, Indexing, Infer, Instance, OpDef, OperandDef, Read, Result,
     Semantics, Shape, Type, Types, Value, Values, attributes, attrs, choice,
 };
 use smallvec::{SmallVec, smallvec};
@@ -36,7 +36,7 @@ pub static POINTWISE_ATTENTION: OpDef = OpDef {
     name: "nn.pointwise_attention",
     doc: "As `nn.attention`, with no softmax: the scores are the weights.",
     operands: ATTENTION.operands,
-    attrs: &[Attention::ATTRS[0], Attention::ATTRS[4]],
+    attrs: &[Attention::SCALE, Attention::SCORE],
     infer,
     indexing,
     semantics: Semantics::Means(|b, operands, attrs| {
@@ -87,6 +87,13 @@ impl<T: Clone> Attended<T> {
 }
 
 impl Attention {
+    // For the ops and kernels that have only some of them.
+    pub(crate) const SCALE: AttrDef = Attention::ATTRS[0];
+    pub(crate) const CAUSAL: AttrDef = Attention::ATTRS[1];
+    pub(crate) const ZERO_ROWS: AttrDef = Attention::ATTRS[2];
+    pub(crate) const SINK: AttrDef = Attention::ATTRS[3];
+    const SCORE: AttrDef = Attention::ATTRS[4];
+
     /// With no mask of any kind.
     pub fn scaled(scale: f64) -> Attention {
         Attention { scale, causal: None, zero_rows: None, sink: false, score: None }
