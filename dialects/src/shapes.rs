@@ -1,6 +1,6 @@
 //! Shape arithmetic that several ops share.
 
-use eggfuse_ir::{Dim, Shape, Type, show_shape};
+use eggfuse_ir::{Dim, Shape, Sizes, Type, show_shape};
 use smallvec::SmallVec;
 
 /// Element strides of a concrete tensor.
@@ -44,6 +44,13 @@ pub fn inverse_permutation(perm: &[usize]) -> Vec<usize> {
     let mut inverse = vec![0; perm.len()];
     perm.iter().enumerate().for_each(|(to, &from)| inverse[from] = to);
     inverse
+}
+
+/// The permutation that transposes each matrix.
+pub fn last_two_swapped(rank: usize) -> Sizes {
+    let mut perm: Sizes = (0..rank).collect();
+    perm[rank.saturating_sub(2)..].reverse();
+    perm
 }
 
 pub(crate) fn expect_axis(ty: &Type, axis: usize) -> Result<&Dim, String> {

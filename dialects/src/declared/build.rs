@@ -6,6 +6,7 @@ use eggfuse_ir::{Attr, AttrKind, Attrs, Builder, Dim, Elem, OpKind, Shape, Sizes
 
 use super::{Call, Expr, Name, SHAPE};
 use crate::prim::{self, Binary, Prim, Unary};
+use crate::shapes::last_two_swapped;
 
 /// Where ops go: a function, or an e-graph. An error is a type error.
 pub trait Target {
@@ -79,9 +80,7 @@ impl Given {
     pub fn attrs_of(&self, call: &Call, x: &Type) -> Result<(Attrs, Types), String> {
         let (mut attrs, mut declared) = (Attrs::default(), Types::new());
         if call.kind == &prim::TRANSPOSE {
-            let mut perm: Sizes = (0..x.rank()).collect();
-            perm[x.rank().saturating_sub(2)..].reverse();
-            attrs = attrs.with("perm", &perm[..]);
+            attrs = attrs.with("perm", &last_two_swapped(x.rank())[..]);
         }
         if let Some(axes) = self.axes.as_ref().filter(|_| call.shares_axes()) {
             attrs = call.kind.with_axes(attrs, axes);

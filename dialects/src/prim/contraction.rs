@@ -17,10 +17,7 @@ pub static MATMUL: OpDef = OpDef {
     doc: "`[.., m, k] x [.., k, n] -> [.., m, n]`. Leading axes broadcast. 16-bit floats accumulate in f32.",
     operands: &[OperandDef::one("a"), OperandDef::one("b")],
     infer: infer_matmul,
-    indexing: |op| {
-        let ([a, b], inner) = ([0, 1].map(|at| op.operands[at].rank()), |_| Read::Reduced(op.rank()));
-        Indexing::broadcast(op).reading(0, [a - 1], inner).reading(1, [b - 2], inner)
-    },
+    indexing: |op| product_indexing(op, 1),
     semantics: Semantics::Eval(|op, out| eval_matmul(op, &mut out[0])),
     ..CONTRACTION
 };
@@ -47,6 +44,12 @@ fn number_elem(op: &Infer<'_>) -> Result<Elem, String> {
     Binary::Mul
         .result_elem(op.operands[0].elem())
         .ok_or_else(|| format!("does not apply to {}", op.operands[0]))
+}
+
+/// That of a matmul of the first operand and the one at `right`.
+pub(crate) fn product_indexing(op: &Instance<'_>, right: usize) -> Indexing {
+    let ([a, b], inner) = ([0, right].map(|at| op.operands[at].rank()), |_| Read::Reduced(op.rank()));
+    Indexing::broadcast(op).reading(0, [a - 1], inner).reading(right, [b - 2], inner)
 }
 
 fn einsum_indexing(op: &Instance<'_>) -> Indexing {

@@ -17,6 +17,7 @@ pub use build::Prim;
 pub use constants::{
     CONSTANT, DIM, IOTA, SIZE, WEIGHT, constant_attrs, constant_value, dim_values, splat, weight_ref,
 };
+pub(crate) use contraction::product_indexing;
 pub use contraction::{EINSUM, MATMUL};
 pub use control::{BIND, IF, LOOP, OPAQUE, SEED, Turns, cannot_run};
 pub use defaults::{apply_defaults, default_of, default_op};

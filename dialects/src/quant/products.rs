@@ -8,7 +8,7 @@ use smallvec::smallvec;
 
 use super::{Quantized, dequantized};
 use crate::nn::conv::{Sliding, conv_type, image_indexing};
-use crate::prim::{self, Binary, Prim};
+use crate::prim::{self, Binary, Prim, product_indexing};
 use crate::shapes::expect_broadcasts_to;
 
 /// How many neighbours in a column share a scale. If it is absent, all do.
@@ -81,12 +81,6 @@ pub static WEIGHT_MATMUL: OpDef = OpDef {
 fn centred(b: &mut Builder<'_>, operands: &[Value]) -> Result<[Value; 2]> {
     let wide = operands.iter().map(|&x| b.cast(x, Elem::I32)).collect::<Result<Values>>()?;
     Ok([b.sub(wide[0], wide[1])?, b.sub(wide[2], wide[3])?])
-}
-
-/// That of a matmul of the first operand and the one at `right`.
-fn product_indexing(op: &Instance<'_>, right: usize) -> Indexing {
-    let ([a, b], inner) = ([0, right].map(|at| op.operands[at].rank()), |_| Read::Reduced(op.rank()));
-    Indexing::broadcast(op).reading(0, [a - 1], inner).reading(right, [b - 2], inner)
 }
 
 fn weight_indexing(op: &Instance<'_>) -> Indexing {

@@ -2,6 +2,7 @@
 
 use egg::Id;
 use eggfuse_dialects::prim::{self, Binary, PERM, Slice, Unary};
+use eggfuse_dialects::shapes::last_two_swapped;
 use eggfuse_ir::{Attrs, Dim, Elem, OpKind, Shape, Sizes, Tensor, Type, attrs};
 
 use super::graph::{Graph, Node, Operands};
@@ -174,10 +175,4 @@ pub(super) fn wider(a: Elem, b: Elem) -> Elem {
         true => a,
         false => std::cmp::max_by_key(a.widened(), b.widened(), |elem| elem.bytes()),
     }
-}
-
-pub(super) fn last_two_swapped(rank: usize) -> Sizes {
-    let mut perm: Sizes = (0..rank).collect();
-    perm[rank.saturating_sub(2)..].reverse();
-    perm
 }

@@ -15,6 +15,7 @@ use table::{Field, Term};
 
 use super::products::product_type;
 use crate::prim::{Binary, Prim};
+use crate::shapes::last_two_swapped;
 
 const NAMES: [&str; BLOCK_FORMATS.len()] = {
     let (mut names, mut index) = ([""; BLOCK_FORMATS.len()], 0);
@@ -48,7 +49,7 @@ pub static BLOCK_MATMUL: OpDef = OpDef {
     indexing: block_matmul_indexing,
     semantics: Semantics::Means(|b, operands, attrs| {
         let (rows, rank) = (BlockFormat::of(attrs).decode(b, operands[1])?, b.rank(operands[1]));
-        let columns = b.transpose(rows, &Vec::from_iter((0..rank - 2).chain([rank - 1, rank - 2])))?;
+        let columns = b.transpose(rows, &last_two_swapped(rank))?;
         Ok(smallvec![b.matmul(operands[0], columns)?])
     }),
     ..OpDef::DEFAULT
