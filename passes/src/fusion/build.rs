@@ -81,6 +81,11 @@ impl Graph {
         }
     }
 
+    /// `x` in a type that holds the values of `elem` too.
+    pub(super) fn promote(&mut self, x: Id, elem: Elem) -> Option<Id> {
+        self.cast(x, wider(self.elem(x), elem))
+    }
+
     /// The 16-bit float that `x` is the f32 form of.
     pub(super) fn widened_from(&self, x: Id) -> Option<Id> {
         self.source(x, &prim::CAST).filter(|&narrow| self.elem(narrow).is_half() && self.elem(x) == Elem::F32)

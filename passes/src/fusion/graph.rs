@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use egg::{Analysis, DidMerge, EGraph, Id, Language, Symbol};
 use eggfuse_dialects::prim::{self, Binary, Unary};
-use eggfuse_ir::{Attrs, Dim, Elem, Infer, Instance, OpDef, OpKind, Tensor, Trait, Type, attrs};
+use eggfuse_ir::{AXES, Attrs, Dim, Elem, Infer, Instance, OpDef, OpKind, Tensor, Trait, Type, attrs};
 use smallvec::{SmallVec, smallvec};
 
 use super::budgets::{Budget, SPELLINGS};
@@ -289,6 +289,22 @@ impl Graph {
             Some(Known::Number(number)) => Some(number.to_f64()),
             _ => None,
         }
+    }
+
+    /// The other operand of the binary `node`, and the number that one of them is. The second is tried first.
+    pub(super) fn beside_number(&self, node: &Node) -> Option<(Id, f64)> {
+        (0..2).find_map(|at| Some((node.operands[at], self.number(node.operands[1 - at])?)))
+    }
+
+    /// How many elements the reduction `node` combines into one.
+    pub(super) fn reduced_size(&self, node: &Node) -> Dim {
+        AXES.of(&node.attrs).iter().map(|&axis| &self.shape(node.operands[0])[axis]).product()
+    }
+
+    /// The same as a number, if no symbol decides it.
+    pub(super) fn reduced_count(&self, node: &Node) -> Option<f64> {
+        let shape = self.shape(node.operands[0]);
+        AXES.of(&node.attrs).iter().map(|&axis| Some(shape[axis].as_usize()? as f64)).product()
     }
 
     /// The elements of a literal that lists them. One number for every element may stand for a tensor of any size.

@@ -36,10 +36,8 @@ pub(in crate::fusion) fn expand(g: &mut Graph, node: &Node) -> Option<Id> {
 }
 
 fn swapped_clamp(g: &mut Graph, node: &Node, [outer, inner]: [Binary; 2]) -> Option<Id> {
-    let bounded =
-        |node: &Node| (0..2).find_map(|at| Some((node.operands[at], g.number(node.operands[1 - at])?)));
-    let (clamped, last) = bounded(node)?;
-    let (x, first) = bounded(g.as_op(clamped, inner.kind())?)?;
+    let (clamped, last) = g.beside_number(node)?;
+    let (x, first) = g.beside_number(g.as_op(clamped, inner.kind())?)?;
     let is_ordered = if outer == Binary::Min { first < last } else { last < first };
     let x = g.binary_scalar(outer, is_ordered.then_some(x)?, last)?;
     g.binary_scalar(inner, x, first)

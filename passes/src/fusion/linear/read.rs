@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use egg::Id;
 use eggfuse_dialects::prim::{self, Binary, Reduction, Unary};
-use eggfuse_ir::{AXES, AXIS, Dim, Elem, Read, Trait};
+use eggfuse_ir::{AXIS, Dim, Elem, Read, Trait};
 
 use super::labels::LabelTable;
 use super::{Axis, Factor, Leaf, Reading, Term};
@@ -71,7 +71,7 @@ pub(super) fn expression(
         factors: 1,
     };
     // The mean of nothing is NaN, so the division must come last.
-    let count = node.is(Reduction::Mean.kind()).then(|| reduced_size(g, node));
+    let count = node.is(Reduction::Mean.kind()).then(|| g.reduced_size(node));
     let monomials = reader.node(node, &axes, reach);
     *has_more_sums = reader.has_more_sums;
 
@@ -84,10 +84,6 @@ pub(super) fn expression(
         labels,
         count,
     })
-}
-
-fn reduced_size(g: &Graph, node: &Node) -> Dim {
-    AXES.of(&node.attrs).iter().map(|&axis| &g.shape(node.operands[0])[axis]).product()
 }
 
 /// The points of a contraction, a sum or an outer product. Other elementwise work rides along with a neighbour.
@@ -142,7 +138,7 @@ impl Reader<'_> {
         if !node.is(Reduction::Mean.kind()) {
             return self.node(node, axes, reach);
         }
-        let count = reduced_size(self.g, node).as_usize().filter(|&count| count > 0)?;
+        let count = self.g.reduced_size(node).as_usize().filter(|&count| count > 0)?;
         product(self.g, &self.node(node, axes, reach)?, &[Monomial::number(1.0 / count as f64)])
     }
 

@@ -9,7 +9,6 @@ use eggfuse_ir::{Attrs, Elem, OpKind, attrs};
 
 use super::algebra::affine_in;
 use super::{PRODUCTS, Rule, SUMS, rule};
-use crate::fusion::build::wider;
 use crate::fusion::graph::{Graph, Node};
 use crate::fusion::numerics::Numerics::Rounding;
 use crate::fusion::numerics::{equal, is_named};
@@ -116,7 +115,7 @@ impl Gated {
             }
             // With factors both inside and outside, x sigmoid(2x) would pass for a SiLU, at no gain.
             if rest.has_unit_constant() || (scale == 1.0 && whole.is_some()) {
-                let x = g.cast(x, wider(g.elem(x), elem)).and_then(|x| rescaled(g, x, scale))?;
+                let x = g.promote(x, elem).and_then(|x| rescaled(g, x, scale))?;
                 let activated = g.op(op, &[x], Attrs::default())?;
                 return rest.times(g, activated);
             }

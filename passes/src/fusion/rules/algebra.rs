@@ -3,7 +3,7 @@
 use egg::Id;
 use eggfuse_dialects::prim::{self, Binary, PERM, Reduction, Unary};
 use eggfuse_dialects::shapes::{broadcast_alike, inverse_permutation};
-use eggfuse_ir::{AXES, Dim, Elem, Relayout, Trait, attrs};
+use eggfuse_ir::{Elem, Relayout, Trait, attrs};
 
 use super::norm::Mean;
 use super::{PRODUCTS, QUOTIENTS, Rule, SUMS, rule};
@@ -107,8 +107,7 @@ fn mean_from_sum(g: &mut Graph, node: &Node) -> Option<Id> {
     let (count, rest) = Product::of_node(g, node)?.first(g, count)?;
     let sum = |class, power| {
         let sum = g.as_op(class, Reduction::Sum.kind()).filter(|_| power == 1.0)?;
-        let sizes = AXES.of(&sum.attrs).into_iter().map(|axis| &g.shape(sum.operands[0])[axis]);
-        (sizes.product::<Dim>() == count).then(|| sum.clone())
+        (g.reduced_size(sum) == count).then(|| sum.clone())
     };
     let (sum, rest) = rest.first(g, sum)?;
     let mean = g.op(Reduction::Mean.kind(), &sum.operands, sum.attrs.clone())?;
@@ -246,8 +245,7 @@ fn narrow(g: &mut Graph, node: &Node) -> Option<Id> {
 fn epsilon_under_root(g: &mut Graph, node: &Node) -> Option<Id> {
     /// 1e-5, and what it rounds to as an f32.
     const MAX_EPSILON: f64 = 1.0001e-5;
-    let [a, b] = [node.operands[0], node.operands[1]];
-    let (root, epsilon) = g.number(b).map(|epsilon| (a, epsilon)).or_else(|| Some((b, g.number(a)?)))?;
+    let (root, epsilon) = g.beside_number(node)?;
     let (factor, root) = g.scaled(root);
     let x = g
         .source(root, Unary::Sqrt.kind())

@@ -192,7 +192,7 @@ fn unrepeated(g: &mut Graph, x: Id, axis: usize, mut fuel: Fuel) -> Option<Id> {
     let ty = g.ty(x).clone();
     fuel.spend(g)?;
     if let Some(node) = g.as_op(x, &prim::TRANSPOSE).or(g.as_op(x, &prim::CAST)).cloned() {
-        let (_, own) = node.instance([g.ty(node.operands[0])]).followers(axis)?.pop()?;
+        let (_, own) = g.instance(&node).followers(axis)?.pop()?;
         return unrepeated(g, node.operands[0], own, fuel).and_then(|inner| g.reapply(&node, inner));
     }
     // The copies are the last of the axes that a reshape merges into `axis`, or all of it.

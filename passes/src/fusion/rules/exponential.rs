@@ -7,7 +7,6 @@ use super::algebra::affine_in;
 use super::masks::Masked;
 use super::{PRODUCTS, QUOTIENTS, Rule, rule};
 use crate::fusion::budgets::FACTORS;
-use crate::fusion::build::wider;
 use crate::fusion::graph::{Graph, Node};
 use crate::fusion::numerics::Numerics::Rounding;
 use crate::fusion::numerics::equal;
@@ -37,7 +36,7 @@ fn product(g: &mut Graph, node: &Node) -> Option<Id> {
     let zero = g.scalar(node.ty.elem(), 0.0)?;
     let mut exponent = Sum::of(g, zero);
     for (x, power) in factors {
-        let x = g.cast(x, wider(g.elem(x), node.ty.elem()))?;
+        let x = g.promote(x, node.ty.elem())?;
         exponent = exponent.with(g, x, power);
     }
     exponent.build(g).and_then(|exponent| g.unary(Unary::Exp, exponent))
@@ -49,7 +48,7 @@ fn of_log(g: &mut Graph, node: &Node) -> Option<Id> {
     if offset != 0.0 || (power.fract() == 0.0 && !Range::NotNegative.holds(g, x)) {
         return None;
     }
-    let x = g.cast(x, wider(g.elem(x), node.ty.elem()))?;
+    let x = g.promote(x, node.ty.elem())?;
     if power == 1.0 { Some(x) } else { g.binary_scalar(Binary::Pow, x, power) }
 }
 

@@ -19,8 +19,8 @@ pub(super) static RULES: &[Rule] = &[
 fn idle(g: &mut Graph, node: &Node) -> Option<Id> {
     let (x, range) = match node.operands[..] {
         [x] => (x, Range::NotNegative),
-        [a, b] => {
-            let (x, limit) = beside_number(g, [a, b])?;
+        [_, _] => {
+            let (x, limit) = g.beside_number(node)?;
             match node.binary()? {
                 Binary::Max if limit <= 0.0 => (x, Range::NotNegative),
                 Binary::Min if limit >= 1.0 => (x, Range::Probability),
@@ -32,15 +32,11 @@ fn idle(g: &mut Graph, node: &Node) -> Option<Id> {
     range.holds(g, x).then_some(x)
 }
 
-fn beside_number(g: &Graph, [a, b]: [Id; 2]) -> Option<(Id, f64)> {
-    g.number(b).map(|number| (a, number)).or_else(|| Some((b, g.number(a)?)))
-}
-
 /// Whether `condition` asks for a value to be an infinity that is out of its range, as `nan_to_num` does.
 fn never_holds(g: &Graph, condition: Id) -> bool {
     let is_impossible = |test: Id| {
         let equality = g.as_op(test, Binary::Eq.kind());
-        match equality.and_then(|node| beside_number(g, [node.operands[0], node.operands[1]])) {
+        match equality.and_then(|node| g.beside_number(node)) {
             Some((x, f64::INFINITY)) => Range::Probability.holds(g, x),
             Some((x, f64::NEG_INFINITY)) => Range::NotNegative.holds(g, x),
             _ => false,

@@ -37,7 +37,7 @@ use std::sync::LazyLock;
 
 use egg::Id;
 use eggfuse_dialects::prim::Binary;
-use eggfuse_ir::{AXES, OpKind};
+use eggfuse_ir::OpKind;
 
 use super::graph::{Graph, Node};
 use super::identity::{self, Identity};
@@ -84,12 +84,6 @@ const fn rule(
         is_preferred: false,
         body: Body::Native(at, apply),
     }
-}
-
-/// How many elements the reduction `node` combines into one, if no symbol decides that.
-fn reduced_count(g: &Graph, node: &Node) -> Option<f64> {
-    let shape = g.shape(node.operands[0]);
-    AXES.of(&node.attrs).iter().map(|&axis| Some(shape[axis].as_usize()? as f64)).product()
 }
 
 impl Rule {

@@ -7,8 +7,7 @@ use eggfuse_dialects::prim::{Binary, Reduction};
 use eggfuse_dialects::shapes::broadcasts_to;
 use eggfuse_ir::{AXES, Sizes, attrs};
 
-use super::{PRODUCTS, Rule, SUMS, reduced_count, rule};
-use crate::fusion::build::wider;
+use super::{PRODUCTS, Rule, SUMS, rule};
 use crate::fusion::graph::{Graph, Node};
 use crate::fusion::numerics::Numerics::Rounding;
 use crate::fusion::numerics::{equal, shortened};
@@ -58,7 +57,7 @@ impl Mean {
 
     fn of_node(g: &Graph, node: &Node) -> Option<Mean> {
         let (x, axes) = (node.operands[0], AXES.of(&node.attrs));
-        let factor = if node.is(Reduction::Sum.kind()) { reduced_count(g, node)? } else { 1.0 };
+        let factor = if node.is(Reduction::Sum.kind()) { g.reduced_count(node)? } else { 1.0 };
         (factor > 0.0).then_some(Mean { factor, x, axes })
     }
 
@@ -197,7 +196,7 @@ fn rms_norm(g: &mut Graph, node: &Node) -> Option<Id> {
         }
         let (x, inner) = if inner > 0.0 && !equal(g.elem(x), spread, 1.0) { (base, inner) } else { (x, 1.0) };
         let epsilon = shortened(g.elem(x), padding / (spread * inner * inner));
-        let x = g.cast(x, wider(g.elem(x), node.ty.elem()))?;
+        let x = g.promote(x, node.ty.elem())?;
         let norm = g.op(&nn::RMS_NORM, &[x], attrs! { axes: &squares.axes[..], epsilon: epsilon })?;
         rest.times(g, norm)
     })
@@ -234,7 +233,7 @@ fn layer_norm(g: &mut Graph, node: &Node) -> Option<Id> {
     if mean.axes != AXES.of(&node.attrs) || g.shape(mean.x) != node.ty.shape() {
         return None;
     }
-    let x = g.cast(mean.x, wider(g.elem(mean.x), node.ty.elem()))?;
+    let x = g.promote(mean.x, node.ty.elem())?;
     let epsilon = shortened(g.elem(x), EPSILON.of(&node.attrs) / mean.factor.powi(2));
     let operands = [&[x], &node.operands[1..]].concat();
     let norm = g.op(&nn::LAYER_NORM, &operands, node.attrs.clone().with("epsilon", epsilon))?;

@@ -74,7 +74,7 @@ fn is_odd(node: &Node) -> bool {
 
 /// The operands whose pairs become the `pairs` of `node`.
 fn sources(g: &Graph, node: &Node, Pairs { axis, run }: Pairs) -> Vec<(Id, Pairs)> {
-    let map = node.instance(node.operands.iter().map(|&x| g.ty(x))).indexing();
+    let map = g.instance(node).indexing();
     let holds_pairs = |size: &Dim| size.as_usize().is_some_and(|size| size.is_multiple_of(2 * run));
     let source = |(operand, own, read): (usize, usize, &Read)| {
         let (x, (to, start, step)) = (node.operands[operand], read.affine()?);

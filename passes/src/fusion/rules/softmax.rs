@@ -5,7 +5,7 @@ use eggfuse_dialects::nn;
 use eggfuse_dialects::prim::{self, Binary, Reduction, Unary};
 use eggfuse_ir::{AXES, AXIS, Attrs, Dim, Shape, Sizes, attrs};
 
-use super::{PRODUCTS, Rule, reduced_count, rule};
+use super::{PRODUCTS, Rule, rule};
 use crate::fusion::budgets::{CHAIN, Fuel};
 use crate::fusion::graph::{Graph, Node};
 use crate::fusion::numerics::Numerics::Rounding;
@@ -61,7 +61,7 @@ impl Normalizer {
     pub(super) fn of_sum(g: &Graph, class: Id) -> Option<Normalizer> {
         let sum = g.as_op(class, Reduction::Sum.kind()).or_else(|| g.as_op(class, Reduction::Mean.kind()))?;
         let (summed, axes) = (sum.operands[0], AXES.of(&sum.attrs));
-        let count = if sum.is(Reduction::Mean.kind()) { reduced_count(g, sum)? } else { 1.0 };
+        let count = if sum.is(Reduction::Mean.kind()) { g.reduced_count(sum)? } else { 1.0 };
         let exp = |exp, power| Some((exp, g.source(exp, Unary::Exp.kind()).filter(|_| power == 1.0)?));
         let ((exp, x), rest) =
             Product::of(g, summed).find(g, exp).into_iter().find(|(_, rest)| rest.terms.is_empty())?;

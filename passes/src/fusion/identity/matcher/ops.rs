@@ -82,12 +82,7 @@ impl<'p> Matcher<'_, 'p> {
 
     /// What `node` is, divided by `kind` of the same operands.
     fn ratio(&self, kind: OpKind, node: &Node) -> Option<f64> {
-        let count = || {
-            let shape = self.g.shape(node.operands[0]);
-            let count: Option<f64> =
-                node.attrs.axes().iter().map(|&axis| Some(shape[axis].as_usize()? as f64)).product();
-            count.filter(|&count| count > 0.0)
-        };
+        let count = || self.g.reduced_count(node).filter(|&count| count > 0.0);
         match (Reduction::of(node.kind), Reduction::of(kind)) {
             _ if node.is(kind) => Some(1.0),
             (Some(Reduction::Sum), Some(Reduction::Mean)) => count(),
