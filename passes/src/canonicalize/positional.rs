@@ -3,7 +3,7 @@
 
 use eggfuse_dialects::prim::{self, Binary, Prim, Slice};
 use eggfuse_dialects::shapes::is_like_a_mask;
-use eggfuse_ir::{AXIS, Dim, Elem, OpKind, Operation, Trait, Type, Value};
+use eggfuse_ir::{AXIS, Dim, OpKind, Operation, Trait, Type, Value};
 
 use super::Simplifier;
 use crate::constants::fill;
@@ -56,15 +56,9 @@ impl Simplifier<'_> {
     fn positions(&mut self, ty: &Type, axis: usize, first: &Dim) -> Option<Value> {
         let mut shape = vec![Dim::ONE; ty.rank() - axis];
         shape[0] = ty.shape()[axis].clone();
-        let (indices, first) = (self.b.iota(&shape[0]).ok()?, self.size_as_value(first)?);
+        let (indices, first) =
+            (self.b.iota(&shape[0]).ok()?, self.b.dims(&[], std::slice::from_ref(first)).ok()?);
         self.b.add(indices, first).and_then(|positions| self.b.reshape(positions, &shape)).ok()
-    }
-
-    fn size_as_value(&mut self, size: &Dim) -> Option<Value> {
-        match size.as_constant() {
-            Some(size) => self.b.scalar(Elem::I64, size).ok(),
-            None => self.b.dims(&[], std::slice::from_ref(size)).ok(),
-        }
     }
 
     /// `before` up to `place` along `axis`, and `after` from there on.
