@@ -75,9 +75,3 @@ impl Access {
         Ok((bindings.value(&self.offset)? as isize, strides.collect::<Result<_, String>>()?))
     }
 }
-
-impl View {
-    pub fn with_access(&self, access: Access) -> View {
-        View { buffer: self.buffer, access }
-    }
-}

@@ -267,7 +267,8 @@ impl KernelCall {
             };
             let (view, ty) = match def.axes {
                 [] => {
-                    (view.with_access(Access::contiguous(declared.shape())), declared.with_form(Form::Tensor))
+                    let access = Access::contiguous(declared.shape());
+                    (View { buffer: view.buffer, access }, declared.with_form(Form::Tensor))
                 }
                 _ => (view.clone(), Type::tensor(elem, self.shape_of(def))),
             };

@@ -9,8 +9,9 @@ use eggfuse_ir::{
 };
 use smallvec::smallvec;
 
-pub use blocks::{BLOCK_FORMAT, BLOCK_FORMATS, BLOCK_MATMUL, BlockFormat, BlockReader, DECODE};
-pub use formats::{FORMATS, Format, UNPACK};
+pub(crate) use blocks::BLOCK_FORMAT;
+pub use blocks::{BLOCK_FORMATS, BLOCK_MATMUL, BlockFormat, BlockReader, DECODE};
+pub use formats::{Format, UNPACK};
 pub use products::{BLOCK, BLOCK_MULTIPLE, INT_CONV, INT_MATMUL, WEIGHT_MATMUL};
 
 use crate::prim::Prim;

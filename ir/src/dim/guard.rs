@@ -36,7 +36,7 @@ impl Guard {
     }
 
     /// Whether each of its symbols has a value.
-    pub fn is_decided_by(&self, bindings: &Bindings) -> bool {
+    pub(crate) fn is_decided_by(&self, bindings: &Bindings) -> bool {
         let mut is_decided = true;
         for side in [&self.lhs, &self.rhs] {
             side.visit_symbols(&mut |symbol| is_decided &= bindings.get(symbol).is_some());

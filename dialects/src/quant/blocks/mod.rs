@@ -25,7 +25,7 @@ const NAMES: [&str; BLOCK_FORMATS.len()] = {
     }
     names
 };
-pub const BLOCK_FORMAT: AttrDef = AttrDef::required("format", AttrKind::OneOf(&NAMES));
+pub(crate) const BLOCK_FORMAT: AttrDef = AttrDef::required("format", AttrKind::OneOf(&NAMES));
 
 pub static DECODE: OpDef = OpDef {
     name: "quant.decode",

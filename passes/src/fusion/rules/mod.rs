@@ -117,7 +117,7 @@ impl Rule {
     }
 
     /// Whether it is from a file of version 2.
-    pub fn is_algebraic(&self) -> bool {
+    pub(super) fn is_algebraic(&self) -> bool {
         matches!(&self.body, Body::Identity(identity) if identity.is_algebraic())
     }
 
