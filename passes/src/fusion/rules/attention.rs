@@ -63,7 +63,7 @@ fn sum(g: &mut Graph, node: &Node) -> Option<Id> {
 
 fn attend(g: &mut Graph, probabilities: Id, v: Id, elem: Elem) -> Option<Id> {
     let Weights { anchor, scores, sink, zero_rows, row_ops } = Weights::of(g, probabilities, elem)?;
-    let Scores { q, keys, scale, body, bias, keep } = match Descent::from(g, scores)?.scores(g, elem) {
+    let Scores { q, keys, scale, body, bias, keep } = match Descent::of(g, scores)?.scores(g, elem) {
         Ok(scores) => scores,
         Err(obstacle) => {
             let reason = format!("{} stands between the scores and the softmax", obstacle.kind.name);

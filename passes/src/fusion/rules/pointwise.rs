@@ -48,7 +48,7 @@ fn attend(
         return None;
     }
     let descent =
-        Descent::from(g, weights).filter(|own| !g.facts(own.products.node.operands[1]).is_constant)?;
+        Descent::of(g, weights).filter(|own| !g.facts(own.products.node.operands[1]).is_constant)?;
     // A linear function is better off with its products in another order.
     if descent.scores(g, elem).is_ok_and(|scores| scores.body.is_none() && scores.keep.is_none()) {
         return None;

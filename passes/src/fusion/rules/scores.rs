@@ -32,7 +32,7 @@ pub(super) struct Descent {
 }
 
 impl Descent {
-    pub(super) fn from(g: &mut Graph, mut class: Id) -> Option<Descent> {
+    pub(super) fn of(g: &mut Graph, mut class: Id) -> Option<Descent> {
         let mut steps = Vec::new();
         while g.allows(&CHAIN, steps.len()) {
             let nodes = g.readings(class);
