@@ -1,31 +1,8 @@
 //! Reading MLIR's generic syntax, as eggfuse prints it and in the styles of `mlir-opt`.
 
-use eggfuse_ir::{
-    Attr, AttrDef, AttrKind, Dialect, MAX_REGION_DEPTH, Module, OpDef, OperandDef, PrintOptions, print,
-};
+use eggfuse_ir::{Attr, MAX_REGION_DEPTH, Module, PrintOptions, print};
 
-const FREE: OpDef = OpDef {
-    operands: &[OperandDef::variadic("inputs")],
-    attrs: &[AttrDef::optional("any", AttrKind::Any)],
-    declares_types: true,
-    ..OpDef::DEFAULT
-};
-static ANY: OpDef = OpDef { name: "t.any", ..FREE };
-static ONCE: OpDef = OpDef { name: "t.once", regions: 1, ..FREE };
-static TAKEN: OpDef = OpDef { name: "quant.any", ..FREE };
-static SAME: OpDef =
-    OpDef { name: "t.same", declares_types: false, infer: |op| Ok(op.operands.into()), ..FREE };
-static TEST: Dialect =
-    Dialect { name: "t", doc: "", tables: &[&[&ANY, &ONCE, &TAKEN, &SAME]], declare: None };
-
-fn parse(text: &str) -> Module {
-    eggfuse_ir::parse(text, "in.mlir", &[&TEST])
-        .unwrap_or_else(|error| panic!("{}", error.render("in.mlir", text)))
-}
-
-fn refusal(text: &str) -> String {
-    eggfuse_ir::parse(text, "in.mlir", &[&TEST]).unwrap_err().to_string()
-}
+use crate::{TEST, parse, refusal};
 
 fn generic(module: &Module) -> String {
     print(module, PrintOptions { locations: false, generic: true })

@@ -1,34 +1,12 @@
-//! The text form, the verifier and the pass manager, on a dialect that allows anything.
+//! The ordinary text form, the verifier and the pass manager.
 
 use eggfuse_ir::{
-    Attr, AttrDef, AttrKind, Bindings, Builder, Dialect, Dim, Elem, Function, Module, OpDef, OperandDef,
-    Pass, PrintOptions, Relation, Type, attrs, print,
+    Attr, Bindings, Builder, Dim, Elem, Function, Module, Pass, PrintOptions, Relation, Type, attrs, print,
 };
 
-const FREE: OpDef = OpDef {
-    operands: &[OperandDef::variadic("inputs")],
-    attrs: &[AttrDef::optional("any", AttrKind::Any), AttrDef::optional("scale", AttrKind::Float)],
-    declares_types: true,
-    ..OpDef::DEFAULT
-};
-static ANY: OpDef = OpDef { name: "t.any", ..FREE };
-static ONCE: OpDef = OpDef { name: "t.once", regions: 1, ..FREE };
-static TWICE: OpDef = OpDef { name: "t.twice", regions: 2, ..FREE };
-static SAME: OpDef =
-    OpDef { name: "t.same", declares_types: false, infer: |op| Ok(op.operands.into()), ..FREE };
-static TEST: Dialect =
-    Dialect { name: "t", doc: "", tables: &[&[&ANY, &ONCE, &TWICE, &SAME]], declare: None };
+use crate::{SAME, TEST, parse, refusal};
 
 const WITH_LOCATIONS: PrintOptions = PrintOptions { locations: true, generic: false };
-
-fn parse(text: &str) -> Module {
-    eggfuse_ir::parse(text, "in.mlir", &[&TEST])
-        .unwrap_or_else(|error| panic!("{}", error.render("in.mlir", text)))
-}
-
-fn refusal(text: &str) -> String {
-    eggfuse_ir::parse(text, "in.mlir", &[&TEST]).unwrap_err().to_string()
-}
 
 fn param_type(ty: &str) -> String {
     let module = parse(&format!("func @f(%s: tensor<n x batch x f32>, %x: {ty}) {{ return }}"));
