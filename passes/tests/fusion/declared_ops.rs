@@ -3,13 +3,10 @@
 use std::collections::BTreeMap;
 
 use eggfuse_dialects::declared::{Given, Line, Version};
-use eggfuse_dialects::reference;
-use eggfuse_ir::{Builder, Elem, Function, Module, NoWeights, Tensor, Trait, Type};
+use eggfuse_ir::{Builder, Elem, Function, Module, Tensor, Trait, Type};
 use eggfuse_passes::{FusionOptions, fuse};
-use rand::rngs::SmallRng;
-use rand::{Rng, SeedableRng};
 
-use crate::support::{fused_with, parse};
+use crate::support::{fused_with, parse, run_with};
 
 fn options(rules: &str) -> FusionOptions {
     let mut options = FusionOptions::default();
@@ -43,14 +40,7 @@ fn spelled(text: &str, elem: Elem) -> Function {
 
 /// On ordinary values, among which are some at which `exp` overflows or is lost beside 1.
 fn results(function: &Function) -> Vec<f64> {
-    let mut rng = SmallRng::seed_from_u64(0);
-    let random = |(_, ty): (_, &Type)| {
-        let element =
-            |at| [100.0, -100.0, 20.0, -20.0].get(at).copied().unwrap_or_else(|| rng.random_range(-2.0..2.0));
-        Tensor::from_fn(ty.elem(), &ty.static_sizes().unwrap(), element).unwrap()
-    };
-    let inputs: Vec<_> = function.typed_params().map(random).collect();
-    reference::run(function, &inputs, &NoWeights).unwrap()[0].iter().map(|value| value.to_f64()).collect()
+    run_with(function, &[100.0, -100.0, 20.0, -20.0])
 }
 
 /// The ops that compute something, in alphabetical order and with their attributes.

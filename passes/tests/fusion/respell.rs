@@ -107,7 +107,7 @@ fn of_binary(b: &mut Builder<'_>, op: Binary, x: Value, y: Value) -> Result<Vec<
         (Some((first @ (Binary::Mul | Binary::Div), both)), Binary::Mul | Binary::Div)
         | (Some((first @ (Binary::Add | Binary::Sub), both)), Binary::Add | Binary::Sub) => {
             spellings.push(b.binary(op, both[0], y).and_then(|z| b.binary(first, z, both[1]))?);
-            if first.kind().has(Trait::Commutative) || matches!(first, Binary::Max | Binary::Min) {
+            if first.kind().has(Trait::Commutative) {
                 spellings.push(b.binary(op, both[1], y).and_then(|z| b.binary(first, both[0], z))?);
             }
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use eggfuse_dialects::{DIALECTS, reference};
-use eggfuse_ir::{Function, Module, NoWeights, Tensor};
+use eggfuse_ir::{Function, NoWeights, Tensor};
 use eggfuse_passes::{FusionOptions, canonicalize, cse, fold_constants, fuse};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
@@ -29,7 +29,7 @@ pub(crate) fn fused_with(mut function: Function, options: &FusionOptions) -> Fun
     }
     assert!(fuse(&mut function, options).unwrap().is_saturated);
     cse(&mut function).unwrap();
-    Module::from(function.clone()).verify().unwrap();
+    function.verify().unwrap();
     function
 }
 
@@ -44,9 +44,15 @@ pub(crate) fn counts(function: &Function) -> BTreeMap<&'static str, usize> {
 
 /// The first output, for inputs that depend only on the parameters' types.
 pub(crate) fn run(function: &Function) -> Vec<f64> {
+    run_with(function, &[])
+}
+
+/// The same, with each input starting as `first` does.
+pub(crate) fn run_with(function: &Function, first: &[f64]) -> Vec<f64> {
     let mut rng = SmallRng::seed_from_u64(0);
     let random = |(_, ty): (_, &eggfuse_ir::Type)| {
-        Tensor::from_fn(ty.elem(), &ty.static_sizes().unwrap(), |_| rng.random_range(-2.0..2.0)).unwrap()
+        let element = |at: usize| first.get(at).copied().unwrap_or_else(|| rng.random_range(-2.0..2.0));
+        Tensor::from_fn(ty.elem(), &ty.static_sizes().unwrap(), element).unwrap()
     };
     let inputs: Vec<_> = function.typed_params().map(random).collect();
     reference::run(function, &inputs, &NoWeights).unwrap()[0].iter().map(|value| value.to_f64()).collect()

@@ -34,7 +34,7 @@ fn census(mut function: Function, rules: &[Rule]) -> BTreeMap<(&'static str, usi
     for pass in [fold_constants, canonicalize, cse] {
         pass(&mut function).unwrap();
     }
-    Module::from(function.clone()).verify().unwrap();
+    function.verify().unwrap();
     let mut counts = BTreeMap::new();
     for op in function.all_ops().filter(|op| function.instance(op).workload().arithmetic != 0) {
         *counts.entry((op.kind.name, op.operands.len())).or_default() += 1;
