@@ -35,9 +35,14 @@ pub enum ErrorKind {
 
 impl Error {
     /// Whatever fails in a call that has been cancelled fails for that reason, however it was worded on the way.
+    /// Nor is a lack of memory ever the fault that `kind` names.
     pub(crate) fn new(kind: ErrorKind, diagnostic: impl Into<Diagnostic>) -> Error {
         let diagnostic = Interrupt::CURRENT.check().err().unwrap_or_else(|| diagnostic.into());
-        let kind = if diagnostic.cause == Cause::Interrupted { ErrorKind::Cancelled } else { kind };
+        let kind = match diagnostic.cause {
+            Cause::Interrupted => ErrorKind::Cancelled,
+            Cause::Memory => ErrorKind::OutOfMemory,
+            _ => kind,
+        };
         Error { kind, diagnostic, report: None }
     }
 

@@ -129,8 +129,9 @@ fn weights_that_would_not_fit_once_packed_are_refused() {
         let attrs = format!("extents = [1, 65536], depth = {depth}, strides = [[0, 0], [0, 0]]");
         text += &format!("loop.matmul %x, %w {{{attrs}}} (%product{depth}: f32) {{}}\n");
     }
-    let error = load(&(text + "return }"), &Options::new()).unwrap_err().to_string();
-    assert!(error.contains("out of memory: the packed weights"), "{error}");
+    let error = load(&(text + "return }"), &Options::new()).unwrap_err();
+    assert!(error.to_string().contains("out of memory: the packed weights"), "{error}");
+    assert_eq!(error.kind(), ErrorKind::OutOfMemory);
 }
 
 #[test]

@@ -8,14 +8,12 @@ use cranelift_entity::SecondaryMap;
 use eggfuse_dialects::loops::{BufferId, Buffers, Storage, Work, expect_within};
 use eggfuse_dialects::prim;
 use eggfuse_dialects::quant::BlockFormat;
-use eggfuse_ir::{
-    Bindings, Cause, Diagnostic, Form, Interrupt, Result, WeightRef, WeightSource, allocate_bytes,
-};
+use eggfuse_ir::{Bindings, Form, Interrupt, Result, WeightRef, WeightSource, allocate_bytes};
 use eggfuse_kernels::AlignedBytes;
 
 use crate::kernels::Operand;
 use crate::machine::{Engine, Machine};
-use crate::memory::{Extents, Frame, Memory, expect_memory};
+use crate::memory::{Extents, Frame, Memory, expect_memory, out_of_memory};
 use crate::packing::{MatrixLayout, Packed, block_source};
 use crate::step::Step;
 use crate::weights::Staging;
@@ -146,8 +144,8 @@ impl Loader<'_> {
         let fitted = step.fit(buffers, &self.extents, bindings)?;
         let bytes = fitted.scratch_bytes(machine);
         expect_memory(bytes, "a kernel's working values")?;
-        let scratch = (bytes > 0).then(|| AlignedBytes::zeroed(bytes)).transpose();
-        let mut scratch = scratch.map_err(|error| Diagnostic::new(Cause::Memory, error.to_string()))?;
+        let mut scratch =
+            (bytes > 0).then(|| AlignedBytes::zeroed(bytes)).transpose().map_err(out_of_memory)?;
         let frame = Frame { machine, buffers, bindings, memory: &self.memory };
         // SAFETY: the step touches only constant buffers. Each is in place, and a global has memory of its own.
         // Nothing reads the scratch afterwards.

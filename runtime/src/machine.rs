@@ -9,6 +9,7 @@ use eggfuse_ir::{Elem, Result, WeightRef, WeightSource};
 use eggfuse_kernels::{Cpu, NumberType, OutOfMemory, Packer, Pool, Precision};
 
 use crate::codegen::{Compiler, Kernel};
+use crate::memory::out_of_memory;
 use crate::packing::{MatrixLayout, Packed};
 use crate::weights::HeldWeights;
 
@@ -124,7 +125,7 @@ impl Machine {
         if let Some(known) = key.as_ref().and_then(|key| packing.known.get(key)) {
             return Ok(known.clone());
         }
-        let packed = make(&mut packing.packer).map_err(|error| error.to_string())?;
+        let packed = make(&mut packing.packer).map_err(out_of_memory)?;
         packing.known.extend(key.map(|key| (key, packed.clone())));
         Ok(packed)
     }

@@ -6,6 +6,7 @@ use std::mem::MaybeUninit;
 use cranelift_entity::SecondaryMap;
 use eggfuse_dialects::loops::{BufferId, Buffers, from_sizes};
 use eggfuse_ir::{Bindings, Cause, Diagnostic, Result, Sizes, Type};
+use eggfuse_kernels::OutOfMemory;
 
 use crate::codegen::Addresses;
 use crate::machine::Machine;
@@ -46,6 +47,10 @@ pub(crate) fn expect_memory(bytes: usize, purpose: &str) -> Result<()> {
         return Err(Diagnostic::new(Cause::Memory, message));
     }
     Ok(())
+}
+
+pub(crate) fn out_of_memory(refusal: OutOfMemory) -> Diagnostic {
+    Diagnostic::new(Cause::Memory, refusal.to_string())
 }
 
 pub(crate) struct Memory {

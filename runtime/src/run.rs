@@ -11,7 +11,7 @@ use eggfuse_kernels::AlignedBytes;
 
 use crate::fit::Plan;
 use crate::load::Loaded;
-use crate::memory::{Frame, Memory, expect_memory};
+use crate::memory::{Frame, Memory, expect_memory, out_of_memory};
 use crate::profile::StepProfile;
 use crate::step::Step;
 
@@ -37,10 +37,7 @@ impl Growing {
     fn reserve(&mut self, bytes: usize) -> Result<*mut u8> {
         self.0.take_if(|held| held.len() < bytes);
         let held = self.0.take().map_or_else(|| AlignedBytes::zeroed(bytes), Ok);
-        Ok(self
-            .0
-            .insert(held.map_err(|error| Diagnostic::new(Cause::Memory, error.to_string()))?)
-            .as_mut_ptr())
+        Ok(self.0.insert(held.map_err(out_of_memory)?).as_mut_ptr())
     }
 }
 

@@ -4,8 +4,10 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use bytes::Bytes;
-use eggfuse_ir::{Cause, CopyPart, Diagnostic, Result, WeightRef, WeightSource, Whereabouts};
+use eggfuse_ir::{CopyPart, Result, WeightRef, WeightSource, Whereabouts};
 use eggfuse_kernels::{AlignedBytes, Pool};
+
+use crate::memory::out_of_memory;
 
 /// What one task reads. A smaller weight goes on the heap.
 const PART_BYTES: usize = 256 << 10;
@@ -52,8 +54,7 @@ impl Staging {
     fn take(&self, length: usize) -> Result<AlignedBytes> {
         match lock(&self.0).pop() {
             Some(spare) if spare.len() >= length => Ok(spare),
-            _ => AlignedBytes::zeroed(length)
-                .map_err(|error| Diagnostic::new(Cause::Memory, error.to_string())),
+            _ => AlignedBytes::zeroed(length).map_err(out_of_memory),
         }
     }
 }

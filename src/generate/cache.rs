@@ -7,7 +7,7 @@ use memmap2::{MmapMut, MmapOptions};
 
 use super::Generator;
 use crate::run::Arguments;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// The most tokens in one step: enough rows to keep a matmul busy, and few enough to keep the arena small.
 const CHUNK: usize = 256;
@@ -29,7 +29,9 @@ impl Cache {
         let config = &generator.decoder.config;
         let bytes = 2 * config.layers() * config.cache_sizes().iter().product::<usize>() * size_of::<f32>();
         let memory = MmapOptions::new().len(bytes).no_reserve_swap().map_anon().map_err(|cause| {
-            Error::io("reserve", format!("{bytes} bytes for a context of {} tokens", config.context), cause)
+            let message =
+                format!("cannot reserve {bytes} bytes for a context of {} tokens: {cause}", config.context);
+            Error::new(ErrorKind::OutOfMemory, message)
         })?;
         // The first token would otherwise take a huge page for every head. A refusal only costs memory.
         #[cfg(target_os = "linux")]
