@@ -16,6 +16,7 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use crate::changing_files::{embedder, save};
+use crate::checkpoints::sentences::bert;
 use crate::checkpoints::tiny::Tiny;
 use crate::support::{EGGFUSE, IR_OPT, Outcome, run};
 
@@ -65,6 +66,8 @@ fn an_output_may_not_replace_an_input() {
         "ir-opt @model.onnx -o @link.txt",
         "ir-opt @model.onnx --fuse --dot -o @weights.bin",
         "ir-opt @model.mlir --print-memory-plan=svg -o @weights.bin",
+        "ir-opt @model.mlir --print-memory-plan -o @model.mlir",
+        "ir-opt @model.mlir --split-input-file --fuse --dot -o @model.mlir",
         "ir-opt @model.mlir --fuse --rules @own.rules -o @own.rules",
         "ir-opt @ -o @model.safetensors",
         "ir-opt @model.onnx -o @data.onnx",
@@ -81,6 +84,22 @@ fn an_output_may_not_replace_an_input() {
     command(folder, "ir-opt @model.mlir --fuse --lower -o @model.mlir").success();
     assert_ne!(contents(folder)["model.mlir"], before["model.mlir"]);
     command(folder, "eggfuse run @model.mlir").success();
+}
+
+#[test]
+fn an_output_may_not_replace_the_file_behind_standard_input() {
+    let folder = bert("BertModel");
+    let file = folder.path().join("text");
+    let text = "func @main(%x: tensor<4 x f32>) { return %x }";
+    fs::write(&file, text).unwrap();
+    for (program, args) in
+        [(EGGFUSE, &["embed", "."][..]), (EGGFUSE, &["embed", ".", "-"]), (IR_OPT, &["--print-memory-plan"])]
+    {
+        let mut tool = Command::new(program);
+        tool.args(args).args(["-o", "text"]).current_dir(&folder).stdin(fs::File::open(&file).unwrap());
+        Outcome::from(tool.output().unwrap()).fails(2, "it would replace the input");
+        assert_eq!(fs::read_to_string(&file).unwrap(), text);
+    }
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Command, Output, Stdio};
 
 pub(crate) const IR_OPT: &str = env!("CARGO_BIN_EXE_ir-opt");
 pub(crate) const EGGFUSE: &str = env!("CARGO_BIN_EXE_eggfuse");
@@ -11,6 +11,14 @@ pub(crate) struct Outcome {
     pub code: i32,
     pub stdout: String,
     pub stderr: String,
+}
+
+impl From<Output> for Outcome {
+    fn from(output: Output) -> Outcome {
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        let code = output.status.code().expect("the tool was killed by a signal");
+        Outcome { code, stdout: text(output.stdout), stderr: text(output.stderr) }
+    }
 }
 
 impl Outcome {
@@ -41,10 +49,7 @@ pub(crate) fn run(program: &str, args: &[&str], stdin: impl AsRef<[u8]>) -> Outc
     let mut child = command.spawn().unwrap();
     // A tool that refuses its arguments exits without reading.
     let _ = child.stdin.take().unwrap().write_all(stdin.as_ref());
-    let output = child.wait_with_output().unwrap();
-    let text = |bytes| String::from_utf8(bytes).unwrap();
-    let code = output.status.code().expect("the tool was killed by a signal");
-    Outcome { code, stdout: text(output.stdout), stderr: text(output.stderr) }
+    child.wait_with_output().unwrap().into()
 }
 
 pub(crate) fn ir_opt(args: &[&str], stdin: impl AsRef<[u8]>) -> Outcome {

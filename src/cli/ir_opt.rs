@@ -12,7 +12,7 @@ use eggfuse_ir::{Pass, PassReport, PrintOptions};
 use super::export::{ExportArgs, Original};
 use super::fusion::{Fusion, RuleArgs};
 use super::switches::FusionArgs;
-use super::{expectations, memory_plan, output, usage};
+use super::{STANDARD_INPUT, expectations, memory_plan, output, usage};
 use crate::load::{self, Loaded, NamedText};
 use crate::pipeline::Configured;
 use crate::read_files::ReadFiles;
@@ -233,8 +233,9 @@ impl Driver<'_> {
         // Fingerprints come before the passes, so that what is printed after each has them too.
         let read = || load().map(|loaded| Loaded { module: loaded.printable(), ..loaded });
         let mut loaded = self.timed("(read)", read)?;
+        let prints_ir = self.options.print_memory_plan.is_none() && !self.fusion.draws();
         let (files, is_text) = (loaded.source.files.clone(), !loaded.source.text.is_empty());
-        let files = if is_text { files.without_own() } else { files };
+        let files = if is_text && prints_ir { files.without_own() } else { files };
         self.read = std::mem::take(&mut self.read).with(files.iter());
         self.run_passes(&mut loaded)?;
         if let Some(style) = self.options.print_memory_plan {
@@ -311,7 +312,8 @@ fn read_stdin() -> Result<NamedText> {
     }
     let mut bytes = Vec::new();
     io::stdin().read_to_end(&mut bytes).map_err(|cause| Error::io("read", "standard input", cause))?;
-    NamedText::decode("<stdin>".into(), bytes)
+    let files = ReadFiles::of_model(Path::new(STANDARD_INPUT));
+    Ok(NamedText { files, ..NamedText::decode("<stdin>".into(), bytes)? })
 }
 
 /// The parts between separators, each after as many empty lines as keep its line numbers.
@@ -320,6 +322,6 @@ fn split(source: &NamedText) -> impl Iterator<Item = NamedText> {
     std::iter::from_fn(move || {
         let mut text = "\n".repeat(lines.peek()?.0);
         text.extend(lines.by_ref().map(|(_, line)| line).take_while(|line| line.trim() != SEPARATOR));
-        Some(NamedText::new(source.name.clone(), text))
+        Some(NamedText { name: source.name.clone(), text, files: source.files.clone() })
     })
 }

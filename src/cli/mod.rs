@@ -27,6 +27,9 @@ const SUCCESS: u8 = 0;
 const BAD_INPUT: u8 = 1;
 const BAD_USAGE: u8 = 2;
 
+/// Leads to the file that standard input comes from, which no output may replace.
+const STANDARD_INPUT: &str = "/dev/stdin";
+
 /// Parses `args`, of which the first is the program's name, runs `tool`, and reports a failure of either.
 fn run(
     command: Command,

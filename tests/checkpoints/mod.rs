@@ -5,7 +5,7 @@ mod families;
 mod formula;
 mod gguf;
 mod hub;
-mod sentences;
+pub(crate) mod sentences;
 mod text;
 pub(crate) mod tiny;
 mod tokens;

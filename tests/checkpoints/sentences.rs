@@ -15,7 +15,7 @@ const TEXTS: [&str; 5] = ["a b c d a", "", "B", "a b c d a b c d a b c d a b c d
 const IDS: [&[i64]; 5] =
     [&[2, 4, 5, 6, 7, 4, 3], &[2, 3], &[2, 5, 3], &[2, 4, 5, 6, 7, 4, 5, 6, 7, 4, 5, 3], &[2, 6, 1, 3]];
 
-fn bert(class: &str) -> TempDir {
+pub(crate) fn bert(class: &str) -> TempDir {
     let config = json!({
         "model_type": "bert", "architectures": [class], "vocab_size": 8, "hidden_size": WIDTH, "intermediate_size": WIDTH,
         "num_hidden_layers": 2, "num_attention_heads": 2, "max_position_embeddings": 12, "num_labels": 1,

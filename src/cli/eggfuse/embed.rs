@@ -52,10 +52,8 @@ impl Embed {
                 .through(&embedder.engine, embedder.request(), |_, values| print(values, embedder.width()));
         };
         let read =
-            embedder.engine.model.source.files.clone().with(&self.file).with(&self.model.fusions.rules);
-        output::fill_file(&path, &read.with(self.file.is_none().then_some("/dev/stdin")), |file| {
-            save(lines, &embedder, file, &path)
-        })
+            embedder.engine.model.source.files.clone().with([&lines.path]).with(&self.model.fusions.rules);
+        output::fill_file(&path, &read, |file| save(lines, &embedder, file, &path))
     }
 }
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 
-use crate::cli::output;
+use crate::cli::{STANDARD_INPUT, output};
 use crate::error::misfit;
 use crate::sentences::{Engine, Request};
 use crate::{Error, Result};
@@ -17,6 +17,7 @@ const PART_BYTES: usize = 1 << 18;
 
 pub(super) struct Lines {
     name: String,
+    pub path: PathBuf,
     reader: Box<dyn BufRead>,
     /// Drawn only on a terminal.
     progress: ProgressBar,
@@ -28,8 +29,8 @@ pub(super) struct Lines {
 impl Lines {
     /// Standard input, if there is no path or it is `-`.
     pub(super) fn open(path: Option<&PathBuf>) -> Result<Lines> {
-        let (name, reader, size): (_, Box<dyn BufRead>, _) = match path.filter(|&path| path != Path::new("-"))
-        {
+        let path = path.filter(|&path| path != Path::new("-"));
+        let (name, reader, size): (_, Box<dyn BufRead>, _) = match path {
             Some(path) => {
                 let file = File::open(path).map_err(|cause| Error::io("read", path.display(), cause))?;
                 let size = file.metadata().ok().filter(|own| own.is_file()).map(|own| own.len());
@@ -47,6 +48,7 @@ impl Lines {
         let progress = ProgressBar::with_draw_target(size, ProgressDrawTarget::stderr());
         Ok(Lines {
             name,
+            path: path.cloned().unwrap_or_else(|| STANDARD_INPUT.into()),
             reader,
             progress: progress.with_style(style).with_finish(ProgressFinish::AndClear),
             count: 0,

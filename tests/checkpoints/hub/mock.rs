@@ -82,13 +82,7 @@ impl Hub {
         self.state().requests.clear();
         let mut command = Command::new(program);
         command.args(args).env_clear().env("HF_ENDPOINT", &self.endpoint).env("HF_HOME", self.home.path());
-        let output = command.env("HF_TOKEN", TOKEN).envs(variables.iter().copied()).output().unwrap();
-        let text = |bytes| String::from_utf8(bytes).unwrap();
-        Outcome {
-            code: output.status.code().unwrap(),
-            stdout: text(output.stdout),
-            stderr: text(output.stderr),
-        }
+        command.env("HF_TOKEN", TOKEN).envs(variables.iter().copied()).output().unwrap().into()
     }
 
     pub(super) fn inspect(&self, model: &str, variables: &[(&str, &str)]) -> Outcome {
