@@ -53,6 +53,11 @@ pub(crate) fn select(extents: &[Dim], axes: &[usize]) -> Shape {
     axes.iter().map(|&axis| extents[axis].clone()).collect()
 }
 
+/// `body` in loops over `axes`, in that order. Any other axis stays at index 0.
+pub(crate) fn over_axes(body: &Body, axes: &[usize]) -> Body {
+    body.map_accesses(|access| Some(access.select_axes(axes))).expect("the change never fails")
+}
+
 /// The loops over `axes` of `extents`, in that order, with axes of size 1 dropped and neighbours merged wherever
 /// every access allows. The row of a body that reduces is left as it is.
 pub(crate) fn coalesce(body: &Body, extents: &[Dim], axes: &[usize]) -> (Body, Shape) {
@@ -77,7 +82,7 @@ pub(crate) fn coalesce(body: &Body, extents: &[Dim], axes: &[usize]) -> (Body, S
         kept.push(extents.len() - 1);
         merged.push(extents[extents.len() - 1].clone());
     }
-    (body.map_accesses(|access| Some(access.select_axes(&kept))).expect("the change never fails"), merged)
+    (over_axes(body, &kept), merged)
 }
 
 /// The indices into a row-major array of `shape` at which `access` reads, each as an access over `extents`.

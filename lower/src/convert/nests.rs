@@ -15,6 +15,10 @@ impl Converter<'_> {
     pub(super) fn fill(&mut self, target: &Operand, compute: impl FnOnce(&mut Body) -> NodeId) {
         let mut body = Body::default();
         let value = compute(&mut body);
+        self.push_nest(body, value, target);
+    }
+
+    fn push_nest(&mut self, mut body: Body, value: NodeId, target: &Operand) {
         body.stores.push(Store { value, view: target.view().expect("a target is in memory") });
         let mut extents = Shape::from(target.shape());
         if extents.is_empty() {
@@ -26,8 +30,7 @@ impl Converter<'_> {
         if let Some(inner) = target.inner_axis().filter(|&inner| inner + 1 < extents.len() && !body.reduces())
         {
             let order = ending_with(Some(inner), extents.len());
-            body =
-                body.map_accesses(|access| Some(access.select_axes(&order))).expect("the change never fails");
+            body = access::over_axes(&body, &order);
             extents = access::select(&extents, &order);
         }
         let rows = &extents[..extents.len() - usize::from(body.reduces())];
