@@ -73,11 +73,7 @@ impl Converter<'_> {
             call.score = Some(score_body(&scoring(self.function, op)?, &more)?);
         }
         self.push_kernel(call);
-        Ok(if ty.elem() == Elem::F32 {
-            result
-        } else {
-            self.materialize(&Operand { ty: ty.clone(), ..result })
-        })
+        Ok(self.narrowed(result, ty))
     }
 }
 

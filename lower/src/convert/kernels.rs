@@ -91,6 +91,15 @@ impl Converter<'_> {
         self.materialize(&wide.through(x.access.clone(), &distinct)).broadcast(x.shape())
     }
 
+    /// A kernel's `result` as `ty`, which takes a copy if that is a 16-bit float and the kernel wrote f32.
+    pub(super) fn narrowed(&mut self, result: Operand, ty: &Type) -> Operand {
+        if result.ty.elem() == ty.elem() {
+            result
+        } else {
+            self.materialize(&Operand { ty: ty.clone(), ..result })
+        }
+    }
+
     /// A buffer for a kernel's result, laid out so that a transpose that follows it leaves memory in order.
     pub(super) fn kernel_result(&mut self, op: &Operation, ty: &Type) -> Operand {
         let user = self.sole_users.get(&op.result()).copied().flatten();

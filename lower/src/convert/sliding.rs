@@ -7,7 +7,7 @@ use eggfuse_dialects::shapes::inverse_permutation;
 use eggfuse_ir::{Dim, Elem, Function, Operation, Type};
 
 use super::Converter;
-use super::kernels::kernel_call_over;
+use super::kernels::{kernel_call, kernel_call_over};
 use super::operand::Operand;
 use crate::access;
 
@@ -105,7 +105,7 @@ impl Converter<'_> {
         // A maximum of 16-bit floats is one of them, so it may stay wide.
         let result = self.temporary(&ty.with_elem(def.accumulator));
         views.insert(0, as_image(&result));
-        self.push_kernel(kernel_call_over(def, attrs, &views, &[]));
-        if result.ty == *ty { result } else { self.materialize(&Operand { ty: ty.clone(), ..result }) }
+        self.push_kernel(kernel_call(def, attrs, &views));
+        self.narrowed(result, ty)
     }
 }
