@@ -2,12 +2,12 @@
 
 use std::mem::MaybeUninit;
 
-use eggfuse_dialects::loops::{KernelCall, kernels, loop_sizes};
+use eggfuse_dialects::loops::{KernelCall, kernels};
 use eggfuse_dialects::prim::{self, Reduction};
-use eggfuse_ir::{Elem, Sizes};
+use eggfuse_ir::Elem;
 use eggfuse_kernels::{Columns, Fold};
 
-use super::{Fitted, Loading, Operand, Prepared, Site};
+use super::{Arguments, Fitted, Loading, Prepared, Site};
 use crate::machine::Machine;
 use crate::memory::Frame;
 
@@ -19,9 +19,7 @@ enum Task {
 
 struct FittedColumns {
     task: Task,
-    batch: Sizes,
-    sizes: [usize; 2],
-    operands: Vec<Operand>,
+    arguments: Arguments<3>,
 }
 
 fn task(call: &KernelCall, loading: &Loading<'_>) -> Option<Task> {
@@ -50,21 +48,18 @@ pub(super) fn prepare(call: &KernelCall, loading: &Loading<'_>) -> Box<dyn Prepa
 
 impl Prepared for Task {
     fn fit(&self, site: &Site<'_>) -> Result<Box<dyn Fitted>, String> {
-        // The kernel multiplies these sizes together.
-        loop_sizes(&site.call.shape(&["n"]), site.bindings)?;
-        let (batch, [rows, _, cols]) = site.sizes()?;
-        Ok(Box::new(FittedColumns { task: *self, batch, sizes: [rows, cols], operands: site.operands()? }))
+        Ok(Box::new(FittedColumns { task: *self, arguments: site.arguments(&site.call.shape(&["n"]))? }))
     }
 }
 
 impl Fitted for FittedColumns {
     unsafe fn run(&self, frame: &Frame<'_>, _: &mut [MaybeUninit<u8>]) -> eggfuse_ir::Result<()> {
         let Machine { cpu, pool, .. } = frame.machine;
-        let [result, x] = [0, 1].map(|view| self.operands[view].matrices(frame.memory));
-        let columns = Columns { batch: &self.batch, rows: self.sizes[0], cols: self.sizes[1] };
+        let Arguments { ref batch, sizes: [rows, _, cols], .. } = self.arguments;
+        let (columns, [result, x]) = (Columns { batch, rows, cols }, self.arguments.views(frame.memory));
         // SAFETY: the caller's promise. The verifier gave the result the type that the op does.
         unsafe {
-            match (self.task, self.operands[1].elem) {
+            match (self.task, self.arguments.elem(1)) {
                 (Task::Fold(fold), Elem::F32) => columns.fold::<f32>(fold, x, result, cpu, pool),
                 (Task::Fold(fold), Elem::F64) => columns.fold::<f64>(fold, x, result, cpu, pool),
                 (Task::Fold(fold), Elem::I32) => columns.fold::<i32>(fold, x, result, cpu, pool),

@@ -20,6 +20,7 @@ use eggfuse_kernels::NumberType;
 use crate::machine::Machine;
 use crate::memory::Frame;
 use crate::packing::Packed;
+use site::Arguments;
 pub(crate) use site::{Operand, Site};
 
 static NATIVE: [(&KernelDef, Suits, Prepare); kernels::ALL.len()] = [

@@ -1,7 +1,7 @@
 //! A kernel call's sizes and views as numbers.
 
 use eggfuse_dialects::loops::{BufferId, Buffers, KernelCall, View, loop_sizes};
-use eggfuse_ir::{Bindings, Elem, MAX_TENSOR_BYTES, Sizes};
+use eggfuse_ir::{Bindings, Dim, Elem, MAX_TENSOR_BYTES, Sizes};
 use eggfuse_kernels::{self as kernels, ByteView, FloatType, Matrices, Rows, Strides};
 
 use crate::memory::Memory;
@@ -36,6 +36,31 @@ impl Site<'_> {
     /// One for each view.
     pub(super) fn operands(&self) -> Result<Vec<Operand>, String> {
         self.call.views.iter().map(|view| self.operand(view)).collect()
+    }
+
+    /// The kernel multiplies the sizes in `points` together, so they are held to the limit on a loop.
+    pub(super) fn arguments<const N: usize>(&self, points: &[Dim]) -> Result<Arguments<N>, String> {
+        loop_sizes(points, self.bindings)?;
+        let (batch, sizes) = self.sizes()?;
+        Ok(Arguments { batch, sizes, operands: self.operands()? })
+    }
+}
+
+/// All that a kernel without a body or packed views needs of a call.
+pub(super) struct Arguments<const N: usize> {
+    pub batch: Sizes,
+    pub sizes: [usize; N],
+    operands: Vec<Operand>,
+}
+
+impl<const N: usize> Arguments<N> {
+    pub(super) fn elem(&self, view: usize) -> Elem {
+        self.operands[view].elem
+    }
+
+    /// The first views, in the order in which the kernel declares them.
+    pub(super) fn views<const VIEWS: usize>(&self, memory: &Memory) -> [Matrices; VIEWS] {
+        std::array::from_fn(|view| self.operands[view].matrices(memory))
     }
 }
 

@@ -2,21 +2,18 @@
 
 use std::mem::MaybeUninit;
 
-use eggfuse_dialects::loops::{KernelCall, loop_sizes};
+use eggfuse_dialects::loops::KernelCall;
 use eggfuse_dialects::prim::TopK;
-use eggfuse_ir::{Elem, Sizes};
+use eggfuse_ir::Elem;
 use eggfuse_kernels::top_k::{Encoding, Selection};
 
-use super::{Fitted, Loading, Operand, Prepared, Site};
+use super::{Arguments, Fitted, Loading, Prepared, Site};
 use crate::machine::Machine;
 use crate::memory::Frame;
 
 struct FittedTopK {
-    batch: Sizes,
-    length: usize,
-    k: usize,
+    arguments: Arguments<2>,
     smallest: bool,
-    operands: Vec<Operand>,
 }
 
 pub(super) fn prepare(call: &KernelCall, _: &Loading<'_>) -> Box<dyn Prepared> {
@@ -25,17 +22,16 @@ pub(super) fn prepare(call: &KernelCall, _: &Loading<'_>) -> Box<dyn Prepared> {
 
 impl Prepared for TopK {
     fn fit(&self, site: &Site<'_>) -> Result<Box<dyn Fitted>, String> {
-        // The kernel multiplies these sizes together.
-        loop_sizes(&site.call.shape(&["n"]), site.bindings)?;
-        let (batch, [length, k]) = site.sizes()?;
+        let arguments = site.arguments(&site.call.shape(&["n"]))?;
+        let [length, k] = arguments.sizes;
         TopK::check(k, length).map_err(|message| format!("prim.top_k: {message}"))?;
-        Ok(Box::new(FittedTopK { batch, length, k, smallest: self.smallest, operands: site.operands()? }))
+        Ok(Box::new(FittedTopK { arguments, smallest: self.smallest }))
     }
 }
 
 impl FittedTopK {
     fn selection(&self) -> Selection<'_> {
-        let elem = self.operands[0].elem;
+        let elem = self.arguments.elem(0);
         let encoding = match elem {
             Elem::F16 => Encoding::Float { exponent_bits: 5 },
             Elem::Bf16 | Elem::F32 => Encoding::Float { exponent_bits: 8 },
@@ -43,8 +39,8 @@ impl FittedTopK {
             Elem::I8 | Elem::I16 | Elem::I32 | Elem::I64 => Encoding::Signed,
             Elem::Bool | Elem::U8 | Elem::U16 | Elem::U32 | Elem::U64 => Encoding::Unsigned,
         };
-        let &FittedTopK { ref batch, length, k, smallest, .. } = self;
-        Selection { batch, length, k, smallest, bytes: elem.bytes(), encoding }
+        let Arguments { ref batch, sizes: [length, k], .. } = self.arguments;
+        Selection { batch, length, k, smallest: self.smallest, bytes: elem.bytes(), encoding }
     }
 }
 
@@ -54,7 +50,7 @@ impl Fitted for FittedTopK {
     }
 
     unsafe fn run(&self, frame: &Frame<'_>, scratch: &mut [MaybeUninit<u8>]) -> eggfuse_ir::Result<()> {
-        let [values, indices, x] = [0, 1, 2].map(|view| self.operands[view].matrices(frame.memory));
+        let [values, indices, x] = self.arguments.views(frame.memory);
         // SAFETY: the caller's promise. The verifier gave `values` the type of `x`, and `fit` checked `k`.
         unsafe { self.selection().run(x, values, indices, &frame.machine.cpu, &frame.machine.pool, scratch) };
         Ok(())
