@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use bytes::Bytes;
-use eggfuse_dialects::loops::{Body, BufferId, Nest};
-use eggfuse_ir::{Elem, Result, WeightRef, WeightSource};
+use eggfuse_dialects::loops::{Body, Buffers, Nest};
+use eggfuse_ir::{Result, WeightRef, WeightSource};
 use eggfuse_kernels::{Cpu, NumberType, OutOfMemory, Packer, Pool, Precision};
 
 use crate::codegen::{Compiler, Kernel};
@@ -78,12 +78,18 @@ impl Machine {
         number_type.peak(&self.cpu, &self.pool)
     }
 
-    pub(crate) fn compile(&self, body: &Body, elem: &dyn Fn(BufferId) -> Elem) -> Kernel {
-        self.compiler.lock().unwrap_or_else(PoisonError::into_inner).compile(body, elem)
+    pub(crate) fn compile(&self, body: &Body, buffers: &Buffers) -> Kernel {
+        self.compiler
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .compile(body, &|id| buffers[id].ty.elem())
     }
 
-    pub(crate) fn compile_nest(&self, nest: &Nest, elem: &dyn Fn(BufferId) -> Elem) -> Kernel {
-        self.compiler.lock().unwrap_or_else(PoisonError::into_inner).compile_nest(nest, elem)
+    pub(crate) fn compile_nest(&self, nest: &Nest, buffers: &Buffers) -> Kernel {
+        self.compiler
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .compile_nest(nest, &|id| buffers[id].ty.elem())
     }
 
     /// A weight's bytes, which are read once and kept for as long as the machine is.

@@ -60,9 +60,7 @@ impl Step {
     pub(crate) fn prepare(&mut self, machine: &Machine, buffers: &Buffers) {
         self.code = match &self.work {
             _ if machine.engine == Engine::Interpreter => Code::Interpreted,
-            Work::Nest(nest) => {
-                Code::Nest { body: machine.compile_nest(nest, &|id| buffers[id].ty.elem()), tile: nest.tile }
-            }
+            Work::Nest(nest) => Code::Nest { body: machine.compile_nest(nest, buffers), tile: nest.tile },
             Work::Kernel(call) => {
                 let packed = &self.packed[..call.views.len()];
                 kernels::prepare(call, &Loading { machine, buffers, packed })

@@ -66,12 +66,12 @@ pub(super) fn prepare_blocks(call: &KernelCall, loading: &Loading<'_>) -> Box<dy
 }
 
 fn prepare(call: &KernelCall, loading: &Loading<'_>, method: Option<Method>) -> Box<dyn Prepared> {
-    let (elem, def) = (|id| loading.buffers[id].ty.elem(), call.def);
+    let def = call.def;
     let mut packed = loading.packed[def.views.len()..].iter().step_by(def.side.len()).cloned();
     let prepare = |call: KernelCall| {
         let body = call.epilogue.as_ref().expect("a matmul has an epilogue");
         let finish = plain_target(&call, loading)
-            .map_or_else(|| Finish::Epilogue(loading.machine.compile(body, &elem)), Finish::Store);
+            .map_or_else(|| Finish::Epilogue(loading.machine.compile(body, loading.buffers)), Finish::Store);
         PreparedPart { packed: packed.by_ref().take(call.sides().len()).collect(), finish, call }
     };
     Box::new(Matmul {

@@ -78,7 +78,7 @@ pub(super) fn prepare_conv(call: &KernelCall, loading: &Loading<'_>) -> Box<dyn 
         multiplier: (!DEPTHWISE.of(&call.attrs)).then_some(multiplier),
         target: plain_target(call, loading),
         packed: loading.packed[call.def.views.len()].clone(),
-        epilogue: loading.machine.compile(body, &|id| loading.buffers[id].ty.elem()),
+        epilogue: loading.machine.compile(body, loading.buffers),
     })
 }
 

@@ -58,7 +58,7 @@ pub(super) fn prepare(call: &KernelCall, loading: &Loading<'_>) -> Box<dyn Prepa
         Some(ZeroRows::Nan) => Weighting::Softmax(kernels::ZeroRows::Nan),
     };
     let score = call.score.clone().or_else(|| body_of_masks(&call.views[FIRST_VIEWS..])).map(|body| {
-        let code = loading.machine.compile(&body, &|id| loading.buffers[id].ty.elem());
+        let code = loading.machine.compile(&body, loading.buffers);
         (Arc::new(body), code)
     });
     Box::new(PreparedAttention { attention, weighting, score })
