@@ -6,7 +6,7 @@ use std::mem::MaybeUninit;
 use eggfuse_dialects::loops::{KernelCall, View, loop_sizes};
 use eggfuse_dialects::quant::{BLOCK, BlockFormat};
 use eggfuse_ir::Sizes;
-use eggfuse_kernels::{Activations, GemmShape, Method, NumberType, Output, Precision, Tile};
+use eggfuse_kernels::{Activations, GemmShape, NumberType, Output, Precision, Tile};
 
 use super::product::{Few, Multiplier, Product, Side, plain_target};
 use super::{Fitted, Loading, Operand, Prepared, Site};
@@ -43,17 +43,17 @@ enum Finish<Target, Code> {
 }
 
 pub(super) fn prepare_floats(call: &KernelCall, loading: &Loading<'_>) -> Box<dyn Prepared> {
-    prepare(call, loading, Multiplier::of_floats(loading).0)
+    prepare(call, loading, Multiplier::of_floats(loading))
 }
 
 pub(super) fn prepare_integers(call: &KernelCall, loading: &Loading<'_>) -> Box<dyn Prepared> {
-    prepare(call, loading, Some(Method::Exact))
+    prepare(call, loading, Multiplier::EXACT)
 }
 
 pub(super) fn prepare_weights(call: &KernelCall, loading: &Loading<'_>) -> Box<dyn Prepared> {
     let block = BLOCK.of(&call.attrs).unwrap_or(usize::MAX);
     let rounds = loading.machine.precision == Precision::Int8 && loading.packed.iter().any(Option::is_some);
-    prepare(call, loading, Some(if rounds { Method::Rounded { block } } else { Method::Widened { block } }))
+    prepare(call, loading, Multiplier::of_blocks(block, rounds))
 }
 
 pub(super) fn is_packed(_: &KernelCall, loading: &Loading<'_>) -> bool {
@@ -62,10 +62,10 @@ pub(super) fn is_packed(_: &KernelCall, loading: &Loading<'_>) -> bool {
 
 pub(super) fn prepare_blocks(call: &KernelCall, loading: &Loading<'_>) -> Box<dyn Prepared> {
     let (block, rounds) = (BlockFormat::of(&call.attrs).group, loading.machine.rounds_for_blocks);
-    prepare(call, loading, Some(if rounds { Method::Rounded { block } } else { Method::Widened { block } }))
+    prepare(call, loading, Multiplier::of_blocks(block, rounds))
 }
 
-fn prepare(call: &KernelCall, loading: &Loading<'_>, method: Option<Method>) -> Box<dyn Prepared> {
+fn prepare(call: &KernelCall, loading: &Loading<'_>, multiplier: Multiplier) -> Box<dyn Prepared> {
     let def = call.def;
     let mut packed = loading.packed[def.views.len()..].iter().step_by(def.side.len()).cloned();
     let prepare = |call: KernelCall| {
@@ -75,7 +75,7 @@ fn prepare(call: &KernelCall, loading: &Loading<'_>, method: Option<Method>) -> 
         PreparedPart { packed: packed.by_ref().take(call.sides().len()).collect(), finish, call }
     };
     Box::new(Matmul {
-        multiplier: Multiplier(method),
+        multiplier,
         parts: call.parts().into_iter().map(Cow::into_owned).map(prepare).collect(),
     })
 }

@@ -19,7 +19,7 @@ pub(super) type Few<T> = SmallVec<[T; MAX_SIDES]>;
 
 /// How a call multiplies. `None` is for floats alone.
 #[derive(Clone, Copy)]
-pub(super) struct Multiplier(pub Option<Method>);
+pub(super) struct Multiplier(Option<Method>);
 
 pub(super) struct Side {
     /// The matrix, and then its zero point, or its scale and its zero point.
@@ -44,6 +44,14 @@ pub(super) fn plain_target(call: &KernelCall, loading: &Loading<'_>) -> Option<V
 }
 
 impl Multiplier {
+    /// For integers on both sides.
+    pub(super) const EXACT: Multiplier = Multiplier(Some(Method::Exact));
+
+    /// For weights with a scale for each `block` of rows. Either the activations are rounded, or the weights widened.
+    pub(super) fn of_blocks(block: usize, rounds: bool) -> Multiplier {
+        Multiplier(Some(if rounds { Method::Rounded { block } } else { Method::Widened { block } }))
+    }
+
     /// For floats, which may have been rounded at load.
     pub(super) fn of_floats(loading: &Loading<'_>) -> Multiplier {
         let is_rounded = loading.packed.iter().any(|packed| matches!(packed, Some(Packed::Bytes(_))));

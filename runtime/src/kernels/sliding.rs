@@ -6,8 +6,8 @@ use eggfuse_dialects::loops::{self, KernelCall, kernels, loop_sizes};
 use eggfuse_dialects::nn::{DEPTHWISE, Sliding};
 use eggfuse_ir::{Elem, Sizes};
 use eggfuse_kernels::{
-    Activations, ByteView, FloatType, GemmShape, MAX_BATCH_RANK, Matrices, Method, NumberType, Output,
-    Patches, Slab, Strides, Sweep, Tile, View, Windows,
+    Activations, ByteView, FloatType, GemmShape, MAX_BATCH_RANK, Matrices, NumberType, Output, Patches, Slab,
+    Strides, Sweep, Tile, View, Windows,
 };
 
 use super::product::{Multiplier, Product, Side, plain_target};
@@ -68,11 +68,8 @@ pub(super) fn suits(call: &KernelCall, loading: &Loading<'_>) -> bool {
 }
 
 pub(super) fn prepare_conv(call: &KernelCall, loading: &Loading<'_>) -> Box<dyn Prepared> {
-    let multiplier = if call.is(&kernels::INT_CONV) {
-        Multiplier(Some(Method::Exact))
-    } else {
-        Multiplier::of_floats(loading)
-    };
+    let multiplier =
+        if call.is(&kernels::INT_CONV) { Multiplier::EXACT } else { Multiplier::of_floats(loading) };
     let body = call.epilogue.as_ref().expect("a convolution has an epilogue");
     Box::new(PreparedConv {
         multiplier: (!DEPTHWISE.of(&call.attrs)).then_some(multiplier),
