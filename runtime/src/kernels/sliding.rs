@@ -60,7 +60,11 @@ pub(super) fn multiplies_patches(call: &KernelCall) -> bool {
     fits(call) && !DEPTHWISE.of(&call.attrs)
 }
 
-pub(super) fn suits(call: &KernelCall, loading: &Loading<'_>) -> bool {
+pub(super) fn suits_pool(call: &KernelCall, _: &Loading<'_>) -> bool {
+    fits(call)
+}
+
+pub(super) fn suits_conv(call: &KernelCall, loading: &Loading<'_>) -> bool {
     let filters = &call.views[1];
     let is_dense = filters.access.strides.last().is_some_and(|stride| *stride == 1) || *call.size("n") == 1;
     multiplies_patches(call)
