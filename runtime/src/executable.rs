@@ -1,6 +1,6 @@
 //! What callers see: a loaded program, and a call of it that is accepted, fitted and then run.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use eggfuse_dialects::loops::{Buffer, BufferId, Verified};
 use eggfuse_ir::{Bindings, Elem, Function, Result, TensorRef, WeightSource};
@@ -11,6 +11,7 @@ use crate::load::Loaded;
 use crate::machine::Machine;
 use crate::profile::StepProfile;
 use crate::run::Workspace;
+use crate::sync::lock;
 
 /// A lowered program with its weights in place. Any number of calls may be in progress at once.
 pub struct Executable {
@@ -49,7 +50,7 @@ impl Executable {
         &self,
         inputs: impl ExactSizeIterator<Item = TensorRef<'a>> + Clone,
     ) -> Result<AcceptedCall<'_>> {
-        let idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner).pop();
+        let idle = lock(&self.idle).pop();
         let mut call = Call { executable: self, workspace: idle };
         let workspace = call.workspace.get_or_insert_with(|| Workspace::new(&self.loaded));
         self.signature().bind(inputs, &mut workspace.bindings)?;
@@ -117,6 +118,6 @@ impl Call<'_> {
 
 impl Drop for Call<'_> {
     fn drop(&mut self) {
-        self.executable.idle.lock().unwrap_or_else(PoisonError::into_inner).extend(self.workspace.take());
+        lock(&self.executable.idle).extend(self.workspace.take());
     }
 }

@@ -20,6 +20,7 @@ mod run;
 mod stages;
 mod step;
 mod symbols;
+mod sync;
 mod weights;
 
 pub use arena::{Block, Layout};

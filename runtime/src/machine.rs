@@ -1,7 +1,7 @@
 //! What all the executables of one model share: the CPU, the threads, generated code and weights.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use eggfuse_dialects::loops::{Body, Buffers, Nest};
@@ -11,6 +11,7 @@ use eggfuse_kernels::{Cpu, NumberType, OutOfMemory, Packer, Pool, Precision};
 use crate::codegen::{Compiler, Kernel};
 use crate::memory::out_of_memory;
 use crate::packing::{MatrixLayout, Packed};
+use crate::sync::lock;
 use crate::weights::HeldWeights;
 
 /// What runs the steps of a program.
@@ -79,17 +80,11 @@ impl Machine {
     }
 
     pub(crate) fn compile(&self, body: &Body, buffers: &Buffers) -> Kernel {
-        self.compiler
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .compile(body, &|id| buffers[id].ty.elem())
+        lock(&self.compiler).compile(body, &|id| buffers[id].ty.elem())
     }
 
     pub(crate) fn compile_nest(&self, nest: &Nest, buffers: &Buffers) -> Kernel {
-        self.compiler
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .compile_nest(nest, &|id| buffers[id].ty.elem())
+        lock(&self.compiler).compile_nest(nest, &|id| buffers[id].ty.elem())
     }
 
     /// A weight's bytes, which are read once and kept for as long as the machine is.
@@ -118,7 +113,7 @@ impl Machine {
     }
 
     pub(crate) fn packed(&self, key: &MatrixKey) -> Option<Packed> {
-        self.packing.lock().unwrap_or_else(PoisonError::into_inner).known.get(key).cloned()
+        lock(&self.packing).known.get(key).cloned()
     }
 
     /// What `make` packs, unless that has been done under the same key.
@@ -127,7 +122,7 @@ impl Machine {
         key: Option<MatrixKey>,
         make: impl FnOnce(&mut Packer) -> Result<Packed, OutOfMemory>,
     ) -> Result<Packed> {
-        let mut packing = self.packing.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut packing = lock(&self.packing);
         if let Some(known) = key.as_ref().and_then(|key| packing.known.get(key)) {
             return Ok(known.clone());
         }

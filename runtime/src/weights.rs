@@ -1,13 +1,14 @@
 //! Bringing weights from their files into memory of the model's own.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use eggfuse_ir::{CopyPart, Result, WeightRef, WeightSource, Whereabouts};
 use eggfuse_kernels::{AlignedBytes, Pool};
 
 use crate::memory::out_of_memory;
+use crate::sync::{FirstFailure, lock};
 
 /// What one task reads. A smaller weight goes on the heap.
 const PART_BYTES: usize = 256 << 10;
@@ -81,15 +82,11 @@ impl Drop for Loan {
 
 fn fill(bytes: &mut [u8], copy: &CopyPart<'_>, pool: &Pool) -> Result<()> {
     let parts: Vec<_> = bytes.chunks_mut(PART_BYTES).map(Mutex::new).collect();
-    let failure = OnceLock::new();
+    let failure = FirstFailure::new();
     pool.run(parts.len(), &|index, _| {
         if let Err(error) = copy(index * PART_BYTES, &mut lock(&parts[index])) {
-            failure.get_or_init(|| error);
+            failure.note(index, error);
         }
     });
-    failure.into_inner().map_or(Ok(()), Err)
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+    failure.into_result()
 }

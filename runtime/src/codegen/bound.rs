@@ -2,7 +2,6 @@
 
 use std::mem::MaybeUninit;
 use std::ops::Range;
-use std::sync::{Mutex, PoisonError};
 
 use eggfuse_dialects::prim::check_index;
 use eggfuse_ir::{Bindings, Diagnostic, Sizes};
@@ -11,6 +10,7 @@ use eggfuse_kernels::{Pool, Tile};
 use super::Kernel;
 use super::block::{Addresses, Block, Cursor, Fault};
 use super::streams::{MAX_STREAMS, Origin};
+use crate::sync::FirstFailure;
 
 /// A kernel that is ready to run.
 #[derive(Clone)]
@@ -131,23 +131,17 @@ impl BoundKernel {
     pub(crate) unsafe fn run(&self, addresses: &Addresses, pool: &Pool) -> Result<(), Diagnostic> {
         let Tasks { all_rows, rows, columns } = self.tasks;
         let across = self.columns.div_ceil(columns).max(1);
-        let first_fault = Mutex::new(None::<(usize, Fault)>);
+        let first_fault = FirstFailure::new();
         let work = all_rows.saturating_mul(self.columns.max(4)).saturating_mul(self.kernel.cost) / 1000;
         pool.run_sized(all_rows.div_ceil(rows) * across, work, &|task, _| {
             let (row, column) = (task / across * rows, task % across * columns);
             let (rows, columns) = (row..all_rows.min(row + rows), column..self.columns.min(column + columns));
             // SAFETY: the caller's promise; tasks share no point.
             if let Err(fault) = unsafe { self.run_rows(addresses, rows, columns) } {
-                let mut first = first_fault.lock().unwrap_or_else(PoisonError::into_inner);
-                if first.is_none_or(|(other, _)| task < other) {
-                    *first = Some((task, fault));
-                }
+                first_fault.note(task, fault);
             }
         });
-        match first_fault.into_inner().unwrap_or_else(PoisonError::into_inner) {
-            Some((_, fault)) => Err(self.describe(fault)),
-            None => Ok(()),
-        }
+        first_fault.into_result().map_err(|fault| self.describe(fault))
     }
 
     /// Runs an epilogue or a score body on one tile, on this thread. Only the latter can fail.

@@ -9,7 +9,7 @@ mod summary;
 mod survey;
 
 use std::mem::MaybeUninit;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use eggfuse_dialects::loops::kernels::{PACKED_ATTENTION, POINTWISE_ATTENTION};
 use eggfuse_dialects::loops::{Body, Inst, KernelCall, MAX_BATCH_RANK, Node, View, loop_sizes};
@@ -24,6 +24,7 @@ use super::{Fitted, Loading, Operand, Prepared, Site};
 use crate::codegen::{Addresses, BoundKernel, Kernel};
 use crate::machine::Machine;
 use crate::memory::Frame;
+use crate::sync::FirstFailure;
 use presence::Presence;
 use survey::{Outlines, Survey};
 
@@ -175,7 +176,7 @@ impl Fitted for FittedAttention {
             outlines: unsafe { survey.run(memory, &machine.pool, rest) },
             code,
             addresses: memory.addresses(),
-            first_failure: Mutex::default(),
+            first_failure: FirstFailure::new(),
         });
         let ([output, q, k, v], sink) =
             self.operands.split_first_chunk().expect("the verifier counts the views");
@@ -205,9 +206,7 @@ impl Fitted for FittedAttention {
         }
         // SAFETY: the caller's promise. No two places are the same, and they stay in the scratch meanwhile.
         unsafe { attention.run(&machine.cpu, &machine.pool, scratch) };
-        let failure = scorer
-            .and_then(|scorer| scorer.first_failure.into_inner().unwrap_or_else(PoisonError::into_inner));
-        failure.map_or(Ok(()), |(_, error)| Err(error))
+        scorer.map_or(Ok(()), |scorer| scorer.first_failure.into_result())
     }
 }
 
@@ -216,8 +215,8 @@ struct Scorer<'a> {
     outlines: Outlines<'a>,
     code: &'a BoundKernel,
     addresses: &'a Addresses,
-    /// An index that is out of range, and the first place of the tile that has it.
-    first_failure: Mutex<Option<([usize; 3], Diagnostic)>>,
+    /// An index that is out of range, by the first point of the tile that has it.
+    first_failure: FirstFailure<[usize; 3], Diagnostic>,
 }
 
 impl Scoring for Scorer<'_> {
@@ -228,11 +227,7 @@ impl Scoring for Scorer<'_> {
     unsafe fn apply(&self, tile: &Tile) {
         // SAFETY: the caller's promise, and that made to `Fitted::run`.
         if let Err(error) = unsafe { self.code.run_tile(self.addresses, tile) } {
-            let place = [tile.batch, tile.row0, tile.col0];
-            let mut first = self.first_failure.lock().unwrap_or_else(PoisonError::into_inner);
-            if first.as_ref().is_none_or(|(other, _)| place < *other) {
-                *first = Some((place, error));
-            }
+            self.first_failure.note([tile.batch, tile.row0, tile.col0], error);
         }
     }
 }
