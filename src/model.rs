@@ -43,6 +43,9 @@ pub struct Model {
     overridden: Mutex<Option<Arc<Model>>>,
 }
 
+/// Takes a run to its end. If it fails, it may be given another, of other code.
+type Finisher<'a> = &'a mut dyn FnMut(Run<'_>) -> Result<()>;
+
 impl Model {
     /// Loads an ONNX file of any name, a Hugging Face checkpoint's folder, or IR text from any other file. With
     /// the feature `hub`, `hf:OWNER/NAME` and `hf:OWNER/NAME/FILE.onnx` download a model first.
@@ -185,8 +188,15 @@ impl Model {
     pub(crate) fn with_run<T>(
         &self,
         inputs: &[(&str, TensorView<'_>)],
-        finish: impl FnMut(Run<'_>) -> Result<T>,
+        mut finish: impl FnMut(Run<'_>) -> Result<T>,
     ) -> Result<T> {
+        let mut result = None;
+        self.start_run(inputs, &mut |run| finish(run).map(|value| result = Some(value)))?;
+        Ok(result.expect("a run that succeeds has been finished"))
+    }
+
+    /// Not generic, since each caller would have a copy.
+    fn start_run(&self, inputs: &[(&str, TensorView<'_>)], finish: Finisher<'_>) -> Result<()> {
         shielded(|| {
             let overridden = self.overridden_by(inputs)?;
             let model = overridden.as_deref().unwrap_or(self);
@@ -228,11 +238,7 @@ impl Model {
         Model::from_onnx_with(model.overriding(&names).map_err(load::invalid)?, source, compiler).map(Some)
     }
 
-    fn dispatch<T>(
-        &self,
-        arguments: &[TensorRef<'_>],
-        mut finish: impl FnMut(Run<'_>) -> Result<T>,
-    ) -> Result<T> {
+    fn dispatch(&self, arguments: &[TensorRef<'_>], finish: Finisher<'_>) -> Result<()> {
         let Some(variants) = &self.variants else {
             let general = self.general.as_ref().expect("only an ONNX model needs its inputs to compile");
             return finish(general.accept(arguments)?);
