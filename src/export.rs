@@ -72,6 +72,9 @@ impl OnnxOptions {
     }
 }
 
+/// Is given a finished model under a temporary name.
+type Check<'a> = Box<dyn FnOnce(&Path) -> Result<()> + 'a>;
+
 /// A module that is to be written as ONNX.
 pub(crate) struct Exportable {
     pub loaded: Loaded,
@@ -166,8 +169,8 @@ impl Exportable {
         Ok((bytes, self.report(export)))
     }
 
-    /// `check` is given the finished model under a temporary name. If it fails, nothing is written.
-    pub(crate) fn save(&self, path: &Path, check: impl FnOnce(&Path) -> Result<()>) -> Result<Saved> {
+    /// If `check` fails, nothing is written.
+    pub(crate) fn save(&self, path: &Path, check: Check<'_>) -> Result<Saved> {
         let read = self.loaded.source.files.clone();
         (if self.origin.is_some() { read.without_own() } else { read }).refuse(path)?;
         let export = self.export()?;

@@ -67,8 +67,10 @@ impl ExportArgs {
     }
 
     pub(super) fn write(&self, original: Original<'_>, transformed: &Exportable, path: &Path) -> Result<()> {
-        let Saved { report, data } = transformed
-            .save(path, |written| if self.check { self.agree(original, written) } else { Ok(()) })?;
+        let Saved { report, data } = transformed.save(
+            path,
+            Box::new(|written| if self.check { self.agree(original, written) } else { Ok(()) }),
+        )?;
         let data = data.map_or(String::new(), |data| format!(" and {}", data.display()));
         output::note(format_args!("wrote {}{data}: {report}", path.display()));
         Ok(())

@@ -74,20 +74,20 @@ struct Options {
 
 /// Runs `ir-opt` and gives its exit code. The first argument is the program's name.
 pub fn ir_opt(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
-    super::run(command(), args, |matches| {
-        let options = Options::from_arg_matches(matches).map_err(|error| usage(error.to_string()))?;
-        let choices = options.fusions.options()?.typical_sizes(options.export.inputs.dims.given());
-        let fusion = Fusion::new(&options.rules, &choices);
-        if let Some(list) = fusion.rule_list() {
-            return output::print(list.as_bytes());
-        }
-        // Bad usage is reported before the model is read.
-        fusion.expect_among(
-            &requested_passes(matches, &fusion.passes(&choices)?)?,
-            options.fusions.skip_padding,
-        )?;
-        Driver { options, choices, matches, fusion, times: Vec::new(), read: ReadFiles::default() }.run()
-    })
+    super::run(command(), args.into_iter().map(Into::into).collect(), main)
+}
+
+fn main(matches: &ArgMatches) -> Result<()> {
+    let options = Options::from_arg_matches(matches).map_err(|error| usage(error.to_string()))?;
+    let choices = options.fusions.options()?.typical_sizes(options.export.inputs.dims.given());
+    let fusion = Fusion::new(&options.rules, &choices);
+    if let Some(list) = fusion.rule_list() {
+        return output::print(list.as_bytes());
+    }
+    // Bad usage is reported before the model is read.
+    fusion
+        .expect_among(&requested_passes(matches, &fusion.passes(&choices)?)?, options.fusions.skip_padding)?;
+    Driver { options, choices, matches, fusion, times: Vec::new(), read: ReadFiles::default() }.run()
 }
 
 /// The flags that ask for passes. The value of each is a pipeline, which for all but the last is its own name.
@@ -232,7 +232,11 @@ impl Driver<'_> {
     fn transform(&mut self, load: impl FnOnce() -> Result<Loaded>) -> Result<String> {
         // Fingerprints come before the passes, so that what is printed after each has them too.
         let read = || load().map(|loaded| Loaded { module: loaded.printable(), ..loaded });
-        let mut loaded = self.timed("(read)", read)?;
+        let loaded = self.timed("(read)", read)?;
+        self.transform_loaded(loaded)
+    }
+
+    fn transform_loaded(&mut self, mut loaded: Loaded) -> Result<String> {
         let prints_ir = self.options.print_memory_plan.is_none() && !self.fusion.draws();
         let (files, is_text) = (loaded.source.files.clone(), !loaded.source.text.is_empty());
         let files = if is_text && prints_ir { files.without_own() } else { files };

@@ -31,11 +31,7 @@ const BAD_USAGE: u8 = 2;
 const STANDARD_INPUT: &str = "/dev/stdin";
 
 /// Parses `args`, of which the first is the program's name, runs `tool`, and reports a failure of either.
-fn run(
-    command: Command,
-    args: impl IntoIterator<Item = impl Into<OsString> + Clone>,
-    tool: impl FnOnce(&ArgMatches) -> Result<()>,
-) -> u8 {
+fn run(command: Command, args: Vec<OsString>, tool: fn(&ArgMatches) -> Result<()>) -> u8 {
     let outcome = match command.try_get_matches_from(args) {
         Ok(matches) => {
             #[cfg(unix)]

@@ -205,7 +205,7 @@ impl Module {
 
     /// As [`Module::save_onnx`], with what `ir-opt` would report.
     pub fn save_onnx_with_report(&self, path: impl AsRef<Path>, options: &OnnxOptions) -> Result<OnnxReport> {
-        shielded(|| Ok(self.exportable(options)?.save(path.as_ref(), |_| Ok(()))?.report))
+        shielded(|| Ok(self.exportable(options)?.save(path.as_ref(), Box::new(|_| Ok(())))?.report))
     }
 
     /// An import for running loses what an export must keep, such as which weights a caller may override. So the

@@ -48,8 +48,9 @@ impl Embed {
             (None, None) => embedder,
         };
         let Some(path) = self.output.filter(|path| path != Path::new("-")) else {
-            return lines
-                .through(&embedder.engine, embedder.request(), |_, values| print(values, embedder.width()));
+            return lines.through(&embedder.engine, embedder.request(), &mut |_, values| {
+                print(values, embedder.width())
+            });
         };
         let read =
             embedder.engine.model.source.files.clone().with([&lines.path]).with(&self.model.fusions.rules);
@@ -67,7 +68,7 @@ fn save(lines: Lines, embedder: &Embedder, mut file: &File, path: &Path) -> Resu
     let failed = |cause: io::Error| Error::io("write", path.display(), cause);
     let (header, mut count) = (|count| npy_header(Elem::F32, &[count, embedder.width()]), 0);
     file.write_all(&header(0)).map_err(failed)?;
-    lines.through(&embedder.engine, embedder.request(), |texts, values| {
+    lines.through(&embedder.engine, embedder.request(), &mut |texts, values| {
         count += texts.len();
         file.write_all(bytemuck::cast_slice(values)).map(|()| true).map_err(failed)
     })?;

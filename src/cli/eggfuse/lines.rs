@@ -15,6 +15,9 @@ use crate::{Error, Result};
 const PART_LINES: usize = 512;
 const PART_BYTES: usize = 1 << 18;
 
+/// Is given a part's texts and what the model makes of them, and says whether it wants more.
+type Take<'a> = &'a mut dyn FnMut(&[&str], &[f32]) -> Result<bool>;
+
 pub(super) struct Lines {
     name: String,
     pub path: PathBuf,
@@ -56,13 +59,7 @@ impl Lines {
         })
     }
 
-    /// Gives `take` each part's texts and what the model makes of them, for as long as it returns true.
-    pub(super) fn through(
-        mut self,
-        engine: &Engine,
-        request: Request<'_>,
-        mut take: impl FnMut(&[&str], &[f32]) -> Result<bool>,
-    ) -> Result<()> {
+    pub(super) fn through(mut self, engine: &Engine, request: Request<'_>, take: Take<'_>) -> Result<()> {
         let (mut first_cut, mut cut) = (None, 0);
         loop {
             let (first, (part, bytes)) = (self.count + 1, self.part()?);

@@ -18,7 +18,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use clap::{Args, CommandFactory, FromArgMatches, Parser};
+use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser};
 use eggfuse_passes::Numerics;
 use eggfuse_runtime::Machine;
 
@@ -123,20 +123,22 @@ impl ModelArgs {
 
 /// Runs `eggfuse` and gives its exit code. The first argument is the program's name.
 pub fn eggfuse(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
-    super::run(Tool::command(), args, |matches| {
-        match Tool::from_arg_matches(matches).map_err(|error| usage(error.to_string()))? {
-            Tool::Run(run) => run.run(),
-            Tool::Bench(bench) => bench.run(),
-            Tool::Generate(generate) => generate.run(),
-            Tool::Embed(embed) => embed.run(),
-            Tool::Rerank(rerank) => rerank.run(),
-            Tool::Inspect(inspect) => inspect.run(),
-            Tool::Completions { shell } => {
-                let mut script = Vec::new();
-                clap_complete::generate(shell, &mut Tool::command(), "eggfuse", &mut script);
-                clap_complete::generate(shell, &mut super::ir_opt::command(), "ir-opt", &mut script);
-                output::print(&script)
-            }
+    super::run(Tool::command(), args.into_iter().map(Into::into).collect(), main)
+}
+
+fn main(matches: &ArgMatches) -> Result<()> {
+    match Tool::from_arg_matches(matches).map_err(|error| usage(error.to_string()))? {
+        Tool::Run(run) => run.run(),
+        Tool::Bench(bench) => bench.run(),
+        Tool::Generate(generate) => generate.run(),
+        Tool::Embed(embed) => embed.run(),
+        Tool::Rerank(rerank) => rerank.run(),
+        Tool::Inspect(inspect) => inspect.run(),
+        Tool::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Tool::command(), "eggfuse", &mut script);
+            clap_complete::generate(shell, &mut super::ir_opt::command(), "ir-opt", &mut script);
+            output::print(&script)
         }
-    })
+    }
 }

@@ -46,7 +46,7 @@ impl Rerank {
         let reranker = Reranker::load_with(&self.model.model, &self.model.options_for_text()?)?;
         let failed = |cause: io::Error| Error::io("use", "a temporary file", cause);
         let (mut spool, mut scored, mut start) = (tempfile::tempfile().map_err(failed)?, Vec::new(), 0);
-        lines.through(&reranker.engine, reranker.request(&self.query), |texts, scores| {
+        lines.through(&reranker.engine, reranker.request(&self.query), &mut |texts, scores| {
             for (text, &score) in texts.iter().zip(scores) {
                 scored.push(Scored { index: scored.len(), score, start, bytes: text.len() });
                 start += text.len() as u64;
