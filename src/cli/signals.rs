@@ -1,6 +1,6 @@
 //! Ctrl-C ends a command at once, but leaves no file half written under a hidden name.
 
-use std::sync::Once;
+use std::sync::{Barrier, Once};
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
@@ -11,18 +11,20 @@ use crate::replace;
 /// From now on, a signal that would end the process first removes the temporary files.
 pub(super) fn clean_up_before_dying() {
     static STARTED: Once = Once::new();
+    static READY: Barrier = Barrier::new(2);
     STARTED.call_once(|| {
-        let (ready, is_ready) = std::sync::mpsc::channel::<()>();
         // The signals are taken on the thread that answers them, so that they stay fatal if it cannot start.
-        let _ = std::thread::Builder::new().name("eggfuse-signals".into()).spawn(move || {
+        let thread = std::thread::Builder::new().name("eggfuse-signals".into()).spawn(|| {
             let signals =
                 Signals::new([SIGHUP, SIGINT, SIGTERM].into_iter().filter(|&signal| is_fatal(signal)));
-            drop(ready);
+            READY.wait();
             if let Some(signal) = signals.ok().and_then(|mut signals| signals.forever().next()) {
                 replace::abandon_all(|| drop(emulate_default_handler(signal)));
             }
         });
-        let _ = is_ready.recv();
+        if thread.is_ok() {
+            READY.wait();
+        }
     });
 }
 

@@ -3,6 +3,7 @@
 //! A call that blocks is made on a thread of its own, which is left behind if the caller gives up. Files are
 //! written and locks are held only by the caller, so another try can begin at once.
 
+use std::any::Any;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 use std::{io, iter, thread};
@@ -12,6 +13,8 @@ use eggfuse_ir::Interrupt;
 pub(super) const POLL: Duration = Duration::from_millis(20);
 /// How far a thread may get ahead of its caller.
 const BACKLOG: usize = 16;
+
+type Relayed = io::Result<Box<dyn Any + Send>>;
 
 pub(super) fn check() -> io::Result<()> {
     Interrupt::CURRENT.check().map_err(io::Error::other)
@@ -34,8 +37,15 @@ pub(super) fn for_call<T: Send + 'static>(call: impl FnOnce() -> T + Send + 'sta
 
 /// The items of an iterator that blocks.
 pub(super) fn for_items<T: Send + 'static>(
-    mut items: impl Iterator<Item = io::Result<T>> + Send + 'static,
+    items: impl Iterator<Item = io::Result<T>> + Send + 'static,
 ) -> io::Result<impl Iterator<Item = io::Result<T>>> {
+    let relayed =
+        relay(Box::new(items.map(|item| item.map(|value| Box::new(value) as Box<dyn Any + Send>))))?;
+    Ok(relayed.map(|item| item.map(|value| *value.downcast::<T>().expect("it was sent as this type"))))
+}
+
+/// Not generic, since a channel is much code for each type that it carries.
+fn relay(mut items: Box<dyn Iterator<Item = Relayed> + Send>) -> io::Result<impl Iterator<Item = Relayed>> {
     check()?;
     let (sender, receiver) = mpsc::sync_channel(BACKLOG);
     thread::Builder::new()

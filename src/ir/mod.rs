@@ -154,9 +154,11 @@ impl Module {
         let (sender, reports) = mpsc::channel();
         let mut configured = Configured::of(&options.over(&self.loaded.module)?)?;
         configured.fusion.explain = true;
-        configured.on_fusion = Arc::new(move |_, report| drop(sender.send(report.explanation)));
+        configured.on_fusion = Arc::new(move |_, report| {
+            drop(sender.send(report.explanation.map(|explanation| explanation.to_string())))
+        });
         transformed(&self.loaded, &pipeline::parse("fuse", &configured)?)?;
-        Ok(reports.try_iter().flatten().map(|explanation| explanation.to_string()).collect())
+        Ok(reports.try_iter().flatten().collect())
     }
 
     /// The module as a self-contained ONNX model. It is an error if that takes more than 2 GB, or if the module has
