@@ -10,11 +10,12 @@ use eggfuse_lower::Target;
 use eggfuse_runtime::{Cpu, Engine, Executable, Machine, Pool};
 use smallvec::SmallVec;
 
+use crate::error::usage;
 use crate::fusions::Fusions;
 use crate::pipeline::Padding;
 use crate::run::{self, Arguments, Run};
 use crate::spares::Spares;
-use crate::{Backend, Error, ErrorKind, Options, Precision, Result, pipeline, variants};
+use crate::{Backend, Options, Precision, Result, pipeline, variants};
 
 /// Compiles any number of functions that share weights and threads.
 #[derive(Clone)]
@@ -47,7 +48,7 @@ pub(crate) enum Code {
 
 impl Compiler {
     pub(crate) fn new(options: &Options, weights: Arc<dyn WeightSource>) -> Result<Compiler> {
-        let cpu = Cpu::detect().map_err(|error| Error::new(ErrorKind::Usage, error.to_string()))?;
+        let cpu = Cpu::detect().map_err(|error| usage(error.to_string()))?;
         let engine = if options.backend == Backend::Native { Engine::Jit } else { Engine::Interpreter };
         let threads = if options.threads == 0 { Pool::default_threads() } else { options.threads };
         let precision = options.precision.map(|precision| match precision {

@@ -5,7 +5,8 @@ use std::str::FromStr;
 
 use eggfuse_ir::Elem;
 
-use crate::{Error, ErrorKind, Result};
+use crate::error::misfit;
+use crate::{Error, Result};
 
 /// A Rust type that a tensor's elements can have: `bool`, an integer, `f32`, `f64`, or a 16-bit float from
 /// the `half` crate.
@@ -44,7 +45,7 @@ macro_rules! dtypes {
             fn from_str(name: &str) -> Result<DType> {
                 match name {
                     $($text => Ok(DType::$name),)*
-                    _ => Err(Error::new(ErrorKind::Input, format!("unsupported element type {name}"))),
+                    _ => Err(misfit(format!("unsupported element type {name}"))),
                 }
             }
         }

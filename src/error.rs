@@ -97,3 +97,13 @@ impl From<Diagnostic> for Error {
 pub(crate) fn misfit(diagnostic: impl Into<Diagnostic>) -> Error {
     Error::new(ErrorKind::Input, diagnostic)
 }
+
+/// An error that is the model's fault.
+pub(crate) fn invalid(diagnostic: impl Into<Diagnostic>) -> Error {
+    Error::new(ErrorKind::Model, diagnostic)
+}
+
+/// An error that is the fault of an option or an argument.
+pub(crate) fn usage(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::Usage, message.into())
+}

@@ -9,10 +9,11 @@ use eggfuse_formats::onnx::{self, ImportError};
 use eggfuse_ir::Module;
 use eggfuse_passes::FusionOptions;
 
-use crate::load::{self, Loaded, NamedText};
+use crate::error::{invalid, usage};
+use crate::load::{Loaded, NamedText};
 use crate::options::choices;
 use crate::replace::{self, Replacement};
-use crate::{Error, ErrorKind, OnnxReport, Result, pipeline};
+use crate::{Error, OnnxReport, Result, pipeline};
 
 /// Weights of more than this go to external data.
 const MAX_EMBEDDED_BYTES: usize = 256 << 20;
@@ -91,10 +92,7 @@ impl Exportable {
     pub(crate) fn new(loaded: Loaded, options: &OnnxOptions) -> Result<Exportable> {
         let lowest = *onnx::export::OPSETS.start();
         if let Some(opset) = options.opset.filter(|&opset| opset < lowest) {
-            return Err(Error::new(
-                ErrorKind::Usage,
-                format!("expected an opset of {lowest} or more, found {opset}"),
-            ));
+            return Err(usage(format!("expected an opset of {lowest} or more, found {opset}")));
         }
         let for_onnx_runtime = options.target == OnnxTarget::OnnxRuntime;
         let options =
@@ -113,7 +111,7 @@ impl Exportable {
         let fusion = &FusionOptions { explain: false, draw: false, ..fusion.clone() };
         let origin = model
             .for_export(options.opset)
-            .map_err(load::invalid)?
+            .map_err(invalid)?
             .with_fusable_nodes_opened(|module| fused(module, fusion));
         let exportable = |module, origin: onnx::Model| -> Result<Exportable> {
             let loaded = Loaded { module, source: source.clone(), weights: origin.weights() };
@@ -123,11 +121,11 @@ impl Exportable {
         };
         let exact = || {
             let origin = origin.exact();
-            exportable(origin.import(&Default::default()).map_err(load::invalid)?, origin)
+            exportable(origin.import(&Default::default()).map_err(invalid)?, origin)
         };
         let assuming = match origin.import(&Default::default()) {
             Err(ImportError::Misguessed(_)) => return exact(),
-            module => exportable(module.map_err(load::invalid)?, origin.clone())?,
+            module => exportable(module.map_err(invalid)?, origin.clone())?,
         };
         if makes_assumptions(assuming.loaded.entry()?)
             && let Ok(exact) = exact()
@@ -159,12 +157,12 @@ impl Exportable {
     fn export(&self) -> Result<Export<'_>> {
         let export =
             Export::new(self.loaded.entry()?, &*self.loaded.weights, self.origin.as_ref(), self.options);
-        export.map_err(|error| self.loaded.source.error(ErrorKind::Model, error))
+        export.map_err(|error| self.loaded.source.error(error))
     }
 
     pub(crate) fn to_bytes(&self) -> Result<(Vec<u8>, OnnxReport)> {
         let (export, mut bytes) = (self.export()?, Vec::new());
-        let written = export.write_model(None, &mut bytes).map_err(load::invalid)?;
+        let written = export.write_model(None, &mut bytes).map_err(invalid)?;
         written.map_err(|cause| Error::io("write", "the model", cause))?;
         Ok((bytes, self.report(export)))
     }
@@ -180,7 +178,7 @@ impl Exportable {
         }
         let stage = |target: &Path, write: &dyn Fn(&mut dyn Write) -> eggfuse_ir::Result<io::Result<()>>| {
             let file = Replacement::new(target).map_err(failed)?;
-            file.fill(write).map_err(load::invalid)?.map(|()| file).map_err(failed)
+            file.fill(write).map_err(invalid)?.map(|()| file).map_err(failed)
         };
         let had_external_data =
             self.origin.as_ref().is_some_and(|origin| !origin.external_files().is_empty());

@@ -9,8 +9,9 @@ use eggfuse_formats::checkpoint::{Checkpoint, is_gguf};
 use eggfuse_formats::{WeightFiles, onnx};
 use eggfuse_ir::{Diagnostic, Function, Module, WeightSource};
 
+use crate::error::invalid;
 use crate::read_files::ReadFiles;
-use crate::{Error, ErrorKind, Result, references};
+use crate::{Error, Result, references};
 
 /// A module, and what it was read from.
 #[derive(Clone)]
@@ -84,14 +85,14 @@ impl NamedText {
             Err(error) => {
                 let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
                 let line = valid.split(|&byte| byte == b'\n').count();
-                Err(Error::new(ErrorKind::Model, format!("{name}:{line}: expected {expected}")))
+                Err(invalid(format!("{name}:{line}: expected {expected}")))
             }
         }
     }
 
-    /// An error that quotes the line which `diagnostic` points to.
-    pub(crate) fn error(&self, kind: ErrorKind, diagnostic: Diagnostic) -> Error {
-        self.quote(Error::new(kind, diagnostic))
+    /// An error of the model's, which quotes the line that `diagnostic` points to.
+    pub(crate) fn error(&self, diagnostic: Diagnostic) -> Error {
+        self.quote(invalid(diagnostic))
     }
 
     pub(crate) fn quote(&self, error: Error) -> Error {
@@ -106,7 +107,7 @@ impl NamedText {
             module.functions.iter().try_for_each(check_defaults)?;
             Ok((module, weight_files))
         });
-        let (module, weight_files) = parsed.map_err(|error| self.error(ErrorKind::Model, error))?;
+        let (module, weight_files) = parsed.map_err(|error| self.error(error))?;
         self.files = self.files.with(weight_files);
         Ok(Loaded { module, source: self, weights: Arc::new(WeightFiles::new()) })
     }
@@ -135,7 +136,7 @@ pub(crate) fn locate_for(path: &Path, purpose: Purpose) -> Result<PathBuf> {
         #[cfg(feature = "hub")]
         Some(name) => crate::hub::fetch(name, purpose),
         #[cfg(not(feature = "hub"))]
-        Some(name) => Err(Error::new(ErrorKind::Usage, format!("hf:{name} needs eggfuse's feature `hub`"))),
+        Some(name) => Err(crate::error::usage(format!("hf:{name} needs eggfuse's feature `hub`"))),
     }
 }
 
@@ -159,8 +160,13 @@ pub(crate) fn model(path: &Path) -> Result<Loaded> {
     Ok(Loaded { module: model.import_with_defaults().map_err(invalid)?, source, weights: model.weights() })
 }
 
+/// A path that leads nowhere is a file error, and not the fault of a model.
+pub(crate) fn expect_present(path: &Path) -> Result<()> {
+    std::fs::metadata(path).map(drop).map_err(|cause| Error::io("read", path.display(), cause))
+}
+
 pub(crate) fn open_onnx(path: &Path) -> Result<onnx::Model> {
-    std::fs::metadata(path).map_err(|cause| Error::io("read", path.display(), cause))?;
+    expect_present(path)?;
     onnx::Model::open(path).map_err(invalid)
 }
 
@@ -172,7 +178,7 @@ pub(crate) fn named_onnx(path: &Path) -> Result<(onnx::Model, NamedText)> {
 }
 
 pub(crate) fn open_checkpoint(path: &Path) -> Result<Checkpoint> {
-    std::fs::metadata(path).map_err(|cause| Error::io("read", path.display(), cause))?;
+    expect_present(path)?;
     if !is_checkpoint(path) {
         return Err(invalid(format!(
             "{}: expected a checkpoint's folder, found a file that is not GGUF",
@@ -180,11 +186,6 @@ pub(crate) fn open_checkpoint(path: &Path) -> Result<Checkpoint> {
         )));
     }
     Checkpoint::open(path).map_err(invalid)
-}
-
-/// An error that is the model's fault.
-pub(crate) fn invalid(diagnostic: impl Into<Diagnostic>) -> Error {
-    Error::new(ErrorKind::Model, diagnostic)
 }
 
 fn check_defaults(function: &Function) -> eggfuse_ir::Result<()> {

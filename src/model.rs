@@ -9,13 +9,13 @@ use eggfuse_formats::onnx;
 use eggfuse_ir::{Function, TensorRef, closest};
 
 use crate::compile::{Compiled, Compiler};
-use crate::error::misfit;
+use crate::error::{invalid, misfit};
 use crate::host::shielded;
 use crate::load::{self, Loaded, NamedText};
 use crate::run::{Arguments, Run};
 use crate::signature::Signature;
 use crate::variants::{self, Variants, may_be_for_sizes};
-use crate::{ErrorKind, Options, Result, Tensor, TensorInfo, TensorView, TensorViewMut};
+use crate::{Options, Result, Tensor, TensorInfo, TensorView, TensorViewMut};
 
 /// A compiled model. It serves inputs of every shape, and any number of threads may run it at once.
 ///
@@ -68,7 +68,7 @@ impl Model {
     /// Loads the contents of an `.onnx` file that has no external data.
     pub fn from_onnx_bytes(bytes: impl Into<Vec<u8>>, options: &Options) -> Result<Model> {
         shielded(|| {
-            let model = onnx::Model::from_bytes(bytes.into()).map_err(load::invalid)?;
+            let model = onnx::Model::from_bytes(bytes.into()).map_err(invalid)?;
             Model::from_onnx(model, NamedText::named("<bytes>"), options)
         })
     }
@@ -93,7 +93,7 @@ impl Model {
         let mut function = whole.clone();
         let general = prim::apply_defaults(&mut function, |name| given.contains(&name))
             .and_then(|()| compiler.compile(&function))
-            .map_err(|error| source.error(ErrorKind::Model, error))?;
+            .map_err(|error| source.error(error))?;
         let Signature { inputs, outputs } = Signature::of(&function);
         Ok(Model {
             inputs,
@@ -114,10 +114,7 @@ impl Model {
 
     fn from_onnx_with(model: onnx::Model, source: NamedText, compiler: Compiler) -> Result<Model> {
         let function = variants::general(&model)?;
-        let general = match function
-            .as_ref()
-            .map(|function| compiler.compile(function).map_err(load::invalid))
-        {
+        let general = match function.as_ref().map(|function| compiler.compile(function).map_err(invalid)) {
             Some(Err(error)) if may_be_for_sizes(&error) && function.iter().any(variants::is_speculative) => {
                 None
             }
@@ -235,7 +232,7 @@ impl Model {
         if names.is_empty() {
             return Ok(None);
         }
-        Model::from_onnx_with(model.overriding(&names).map_err(load::invalid)?, source, compiler).map(Some)
+        Model::from_onnx_with(model.overriding(&names).map_err(invalid)?, source, compiler).map(Some)
     }
 
     fn dispatch(&self, arguments: &[TensorRef<'_>], finish: Finisher<'_>) -> Result<()> {

@@ -7,10 +7,11 @@ use eggfuse_formats::checkpoint::UNFUSED;
 use eggfuse_ir::{Attr, Bindings, Module, OpKind};
 use eggfuse_passes::{FusionOptions, Rule};
 
+use crate::error::{invalid, usage};
 use crate::host::shielded;
 use crate::load::NamedText;
 use crate::pipeline::Padding;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 /// Each thread has scratch of its own in the arena, whether or not there is a core for it.
 pub(crate) const MAX_THREADS: u16 = 4096;
@@ -131,7 +132,7 @@ impl Options {
     /// ```
     pub fn rules_text(self, name: &str, text: &str) -> Result<Options> {
         let mut fusion = self.with_every_fusion();
-        let quoted = |error| NamedText::new(name.into(), text.into()).error(ErrorKind::Model, error);
+        let quoted = |error| NamedText::new(name.into(), text.into()).error(error);
         shielded(|| fusion.add_rules(text, name)).map_err(quoted)?;
         Ok(Options { rules: fusion.rules, ..self })
     }
@@ -151,10 +152,7 @@ impl Options {
         };
         let own: Option<Vec<_>> = unfused.as_list().and_then(|names| names.iter().map(switch).collect());
         let own = own.ok_or_else(|| {
-            Error::new(
-                ErrorKind::Model,
-                format!("expected the module's `{UNFUSED}` to list names such as \"attention\""),
-            )
+            invalid(format!("expected the module's `{UNFUSED}` to list names such as \"attention\""))
         })?;
         Ok(Options { fusions: [own, self.fusions.clone()].concat(), ..self.clone() })
     }
@@ -226,7 +224,7 @@ macro_rules! choices {
 pub(crate) use choices;
 
 pub(crate) fn unknown(word: &str, known: &[&str]) -> Error {
-    Error::new(ErrorKind::Usage, format!("expected one of {}, found {word:?}", known.join(", ")))
+    usage(format!("expected one of {}, found {word:?}", known.join(", ")))
 }
 
 choices! {

@@ -7,7 +7,8 @@ use eggfuse_ir::{Function, Pass, closest};
 use eggfuse_lower::Target;
 use eggfuse_passes::{self as passes, FusionOptions, FusionReport, PaddingReport};
 
-use crate::{Error, ErrorKind, Options, Result, options};
+use crate::error::usage;
+use crate::{Options, Result, options};
 
 type Entry = (&'static str, &'static str, fn(&mut Function) -> eggfuse_ir::Result<()>);
 
@@ -210,15 +211,14 @@ fn named(name: &str, configured: &Configured) -> Result<Vec<Pass>> {
     let passes = [all(configured), configured.own.clone()].concat();
     passes.iter().find(|pass| pass.name == name).map(|pass| vec![pass.clone()]).ok_or_else(|| {
         let known = PIPELINES.iter().map(|pipeline| pipeline.name).chain(passes.iter().map(|pass| pass.name));
-        Error::new(ErrorKind::Usage, format!("unknown pass `{name}`{}", closest(name, known)))
+        usage(format!("unknown pass `{name}`{}", closest(name, known)))
     })
 }
 
 /// Reads names with commas between them. MLIR's `builtin.module(func.func(...))` may surround any of them,
 /// and changes nothing: every pass runs on every function. Options follow a name in braces, with spaces or commas between them.
 pub(crate) fn parse(pipeline: &str, configured: &Configured) -> Result<Vec<Pass>> {
-    let mistake =
-        |what: &str| Error::new(ErrorKind::Usage, format!("{what} in the pass pipeline `{pipeline}`"));
+    let mistake = |what: &str| usage(format!("{what} in the pass pipeline `{pipeline}`"));
     let (mut passes, mut depth) = (Vec::new(), 0usize);
     let mut is_in_braces = false;
     let ends_piece = |c: char| {

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use crate::{Error, ErrorKind, Result};
+use crate::Result;
+use crate::error::usage;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct ReadFiles {
@@ -42,7 +43,7 @@ impl ReadFiles {
     pub(crate) fn refuse(&self, output: &Path) -> Result<()> {
         let Some(file) = self.find(output) else { return Ok(()) };
         let (output, file) = (output.display(), file.display());
-        Err(Error::new(ErrorKind::Usage, format!("cannot write {output}: it would replace the input {file}")))
+        Err(usage(format!("cannot write {output}: it would replace the input {file}")))
     }
 }
 

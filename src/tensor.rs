@@ -5,9 +5,9 @@ use std::sync::{Arc, Weak};
 
 use eggfuse_ir::{Elem, Sizes, TensorRef, allocate_bytes, element_count};
 
-use crate::error::misfit;
+use crate::error::{misfit, usage};
 use crate::spares::{LEAST_BYTES, Spares};
-use crate::{DType, Element, Error, ErrorKind, Result};
+use crate::{DType, Element, Result};
 
 /// Vector loads and stores are fastest when they do not cross a cache line.
 const ALIGNMENT: usize = 64;
@@ -118,9 +118,7 @@ impl Tensor {
     pub fn as_slice<T: Element>(&self) -> Result<&[T]> {
         let values =
             bytemuck::checked::try_cast_slice(self.as_bytes()).ok().filter(|_| T::DTYPE == self.dtype());
-        values.ok_or_else(|| {
-            Error::new(ErrorKind::Usage, format!("expected a tensor of {}, found {}", T::DTYPE, self.dtype()))
-        })
+        values.ok_or_else(|| usage(format!("expected a tensor of {}, found {}", T::DTYPE, self.dtype())))
     }
 
     /// The elements' little-endian bytes.

@@ -10,7 +10,7 @@ use eggfuse_ir::{Cause, Diagnostic, Elem, Function, TensorRef};
 use smallvec::SmallVec;
 
 use crate::compile::{Compiled, Compiler};
-use crate::error::misfit;
+use crate::error::{invalid, misfit};
 use crate::{Error, ErrorKind, Result, TensorInfo};
 
 const KEPT: usize = 16;
@@ -84,7 +84,7 @@ impl Key {
 pub(crate) fn general(model: &onnx::Model) -> Result<Option<Function>> {
     match model.import(&Specialization::default()) {
         Ok(mut module) => Ok(module.functions.pop()),
-        Err(ImportError::Invalid(error)) => Err(Error::new(ErrorKind::Model, error)),
+        Err(ImportError::Invalid(error)) => Err(invalid(error)),
         Err(ImportError::NeedsShapes | ImportError::NeedsValue(_) | ImportError::Misguessed(_)) => Ok(None),
     }
 }
@@ -188,9 +188,5 @@ fn fix_values(key: &mut Key, names: &[String], infos: &[TensorInfo], inputs: &[T
             progressed = true;
         }
     }
-    if progressed {
-        Ok(())
-    } else {
-        Err(Error::new(ErrorKind::Model, "a shape depends on more than the inputs"))
-    }
+    if progressed { Ok(()) } else { Err(invalid("a shape depends on more than the inputs")) }
 }

@@ -3,8 +3,8 @@
 use clap::Args;
 use eggfuse_ir::{Bindings, Dim, Function, Symbol, closest};
 
-use super::usage;
 use crate::Result;
+use crate::error::usage;
 
 /// What a symbol gets without `--dim`: the first of these that the function's guards allow.
 const DEFAULT_SIZES: [i64; 4] = [64, 16, 4, 1];

@@ -3,7 +3,7 @@
 use eggfuse_ir::{Diagnostic, Location};
 
 use crate::load::NamedText;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 const MARKER: &str = "expected-error";
 
@@ -39,7 +39,7 @@ pub(super) fn check(source: &NamedText, found: Option<Error>) -> Result<()> {
 }
 
 fn mistake(source: &NamedText, loc: &Location, message: String) -> Error {
-    source.error(ErrorKind::Model, Diagnostic::at(loc, message))
+    source.error(Diagnostic::at(loc, message))
 }
 
 /// The text before a line's marker and the text after it.

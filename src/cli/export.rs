@@ -6,7 +6,8 @@ use clap::Args;
 use eggfuse_passes::FusionOptions;
 
 use super::eggfuse::{InputArgs, compare};
-use super::{choice, output, usage};
+use super::{choice, output};
+use crate::error::{invalid, usage};
 use crate::export::{Exportable, Saved};
 use crate::load::{self, Loaded};
 use crate::{Backend, Error, ErrorKind, Model, OnnxOptions, OnnxTarget, Options, Precision, Result, ir};
@@ -80,9 +81,7 @@ impl ExportArgs {
     fn agree(&self, original: Original<'_>, written: &Path) -> Result<()> {
         let options = Options::new().backend(Backend::Reference);
         let unchecked = |error: Error| match error.kind() {
-            ErrorKind::Model => {
-                Error::new(ErrorKind::Model, format!("--check cannot run the model: {error}"))
-            }
+            ErrorKind::Model => invalid(format!("--check cannot run the model: {error}")),
             _ => error,
         };
         let original = match original {
@@ -93,8 +92,7 @@ impl ExportArgs {
         let inputs = self.inputs.read(&original)?;
         let expected = original.run(&inputs.views()).map_err(unchecked)?;
         let found = Model::load_with(written, &options).and_then(|export| export.run(&inputs.views()));
-        let found =
-            found.map_err(|error| Error::new(ErrorKind::Model, format!("the check failed: {error}")))?;
+        let found = found.map_err(|error| invalid(format!("the check failed: {error}")))?;
         let agreement = compare(&original, &inputs.views(), &expected, &found, Precision::F32)?;
         output::note(format_args!("check: the export agrees with the original; {agreement}"));
         Ok(())

@@ -7,7 +7,8 @@ use clap::Args;
 use eggfuse_ir::{Function, Pass};
 use eggfuse_passes::{FusionOptions, FusionReport, PaddingReport, Rule};
 
-use super::{output, usage};
+use super::output;
+use crate::error::usage;
 use crate::pipeline::Configured;
 use crate::{Options, Result, pipeline};
 

@@ -12,11 +12,12 @@ use eggfuse_ir::{Pass, PassReport, PrintOptions};
 use super::export::{ExportArgs, Original};
 use super::fusion::{Fusion, RuleArgs};
 use super::switches::FusionArgs;
-use super::{STANDARD_INPUT, expectations, memory_plan, output, usage};
+use super::{STANDARD_INPUT, expectations, memory_plan, output};
+use crate::error::{invalid, usage};
 use crate::load::{self, Loaded, NamedText};
 use crate::pipeline::Configured;
 use crate::read_files::ReadFiles;
-use crate::{Error, ErrorKind, Result, pipeline};
+use crate::{Error, Result, pipeline};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -214,7 +215,7 @@ impl Driver<'_> {
         if failed > 0 {
             let message =
                 format!("{failed} of the {} parts of {} failed", failed + printed.len(), source.name);
-            return Err(Error::new(ErrorKind::Model, message));
+            return Err(invalid(message));
         }
         Ok(printed.join(&format!("{SEPARATOR}\n")))
     }
@@ -285,7 +286,7 @@ impl Driver<'_> {
                 ));
             }
         };
-        let failure = |error| source.error(ErrorKind::Model, error);
+        let failure = |error| source.error(error);
         module.run_passes(&passes, observe).map_err(failure)?;
         if let Some(pass) = self.fusion.foresight(configured, &passes) {
             module.clone().run_passes(&[pass], |_| ()).map_err(failure)?;

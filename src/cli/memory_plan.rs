@@ -11,7 +11,7 @@ use super::dims::{self, DimArgs};
 use crate::compile::Compiler;
 use crate::load::Loaded;
 use crate::pipeline::{Configured, Padding};
-use crate::{ErrorKind, Options, Result, pipeline};
+use crate::{Options, Result, pipeline};
 
 #[derive(Clone, Copy, ValueEnum)]
 pub(super) enum Style {
@@ -21,7 +21,7 @@ pub(super) enum Style {
 
 /// The plan is for one thread, so that it is the same on every machine. Each further one adds to the scratch.
 pub(super) fn render(mut loaded: Loaded, padding: Padding, dims: &DimArgs, style: Style) -> Result<String> {
-    let failure = |error| loaded.source.error(ErrorKind::Model, error);
+    let failure = |error| loaded.source.error(error);
     let configured = Configured { padding: Padding { is_zeroed: false, ..padding }, ..Configured::default() };
     loaded.module.run_passes(&pipeline::lower(&configured), |_| ()).map_err(failure)?;
     let function = loaded.entry()?;

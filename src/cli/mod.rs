@@ -38,8 +38,8 @@ fn run(command: Command, args: Vec<OsString>, tool: fn(&ArgMatches) -> Result<()
             signals::clean_up_before_dying();
             shielded(|| tool(&matches))
         }
-        Err(usage) if usage.use_stderr() => {
-            output::note(usage.to_string().trim_end());
+        Err(mistake) if mistake.use_stderr() => {
+            output::note(mistake.to_string().trim_end());
             return BAD_USAGE;
         }
         Err(help) => output::print(help.to_string().as_bytes()),
@@ -53,10 +53,6 @@ where
     T: std::str::FromStr<Err = Error> + Clone + Send + Sync + 'static,
 {
     PossibleValuesParser::new(words).try_map(|word| word.parse::<T>())
-}
-
-fn usage(message: impl Into<String>) -> Error {
-    Error::new(ErrorKind::Usage, message.into())
 }
 
 fn fail(error: &Error) -> u8 {

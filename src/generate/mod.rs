@@ -17,8 +17,9 @@ use std::sync::Arc;
 use eggfuse_formats::checkpoint::Config;
 
 use crate::compile::{Compiled, Compiler};
+use crate::error::{invalid, usage};
 use crate::host::shielded;
-use crate::{Error, ErrorKind, Options, Result, load};
+use crate::{Options, Result, load};
 
 pub(crate) use cache::Cache;
 pub use sampling::Sampling;
@@ -73,9 +74,9 @@ impl Generator {
         let checkpoint = load::open_checkpoint(&folder)?;
         #[cfg(feature = "tokenizer")]
         let tokenizer = crate::tokenizer::Tokenizer::read(&folder, &checkpoint);
-        let module = checkpoint.cached_step().map_err(load::invalid)?;
+        let module = checkpoint.cached_step().map_err(invalid)?;
         let compiler = Compiler::new(&options.over(&module)?, checkpoint.weights())?;
-        let step = compiler.compile(&module.functions[0]).map_err(load::invalid)?;
+        let step = compiler.compile(&module.functions[0]).map_err(invalid)?;
         let name = path.display().to_string();
         let decoder = Arc::new(Decoder {
             name,
@@ -105,10 +106,7 @@ impl Generator {
     /// The tokens that follow `prompt`. Nothing is computed until the first is asked for.
     pub fn generate(&self, prompt: &[u32], sampling: &Sampling) -> Result<Tokens> {
         if !sampling.stops.is_empty() {
-            return Err(Error::new(
-                ErrorKind::Usage,
-                "stop strings end only text, as `chat` and `complete` give it",
-            ));
+            return Err(usage("stop strings end only text, as `chat` and `complete` give it"));
         }
         Tokens::new(self, prompt, sampling)
     }
@@ -117,10 +115,8 @@ impl Generator {
     pub fn recommended_sampling(&self) -> Result<Sampling> {
         match Sampling::read(&self.decoder.config.generation) {
             Ok(Some(sampling)) => Ok(sampling),
-            Ok(None) => {
-                Err(load::invalid(format!("{} has no sampling settings of its own", self.decoder.name)))
-            }
-            Err(message) => Err(load::invalid(message)),
+            Ok(None) => Err(invalid(format!("{} has no sampling settings of its own", self.decoder.name))),
+            Err(message) => Err(invalid(message)),
         }
     }
 }

@@ -6,7 +6,8 @@ use eggfuse_formats::checkpoint::Settings;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
-use crate::{Error, ErrorKind, Result};
+use crate::Result;
+use crate::error::usage;
 
 /// How each token is chosen, and how many there may be. The repetition penalty applies first, then the temperature,
 /// top-k, top-p and min-p.
@@ -152,7 +153,7 @@ impl Sampling {
             }
             _ => return Ok(()),
         };
-        Err(Error::new(ErrorKind::Usage, message))
+        Err(usage(message))
     }
 }
 

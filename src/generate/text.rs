@@ -9,10 +9,10 @@ use eggfuse_formats::checkpoint::Checkpoint;
 use super::pieces::Pieces;
 use super::stops::Stops;
 use super::{Finish, Generator, Sampling, Tokens};
-use crate::error::misfit;
+use crate::error::{invalid, misfit, usage};
 use crate::host::shielded;
 use crate::tokenizer::{Files, Message, Tokenizer};
-use crate::{Error, ErrorKind, Result, load};
+use crate::{Error, Result};
 
 /// Parsed when text is first needed, since tokens alone need none.
 pub(super) type LazyTokenizer = LazyLock<Result<Tokenizer>, Box<dyn FnOnce() -> Result<Tokenizer> + Send>>;
@@ -70,7 +70,6 @@ impl Generator {
     /// The same model, whose chat template sees the variable `name`, such as `enable_thinking` or `tools`. `json` is its
     /// value in JSON. It is an error if the template does not use it.
     pub fn with_template_variable(&self, name: &str, json: &str) -> Result<Generator> {
-        let usage = |message| Error::new(ErrorKind::Usage, message);
         if name == "messages"
             || !self.tokenizer()?.template.as_ref().is_some_and(|template| template.mentions(name))
         {
@@ -125,7 +124,7 @@ impl Generator {
     fn render(&self, messages: &[Message]) -> Result<String> {
         let template = self.tokenizer()?.template.as_ref();
         let template =
-            template.ok_or_else(|| load::invalid(format!("{} has no chat template", self.decoder.name)))?;
+            template.ok_or_else(|| invalid(format!("{} has no chat template", self.decoder.name)))?;
         shielded(|| template.render(messages, true, &self.variables)).map_err(misfit)
     }
 

@@ -4,9 +4,9 @@ use std::fmt;
 
 use super::sampling::Sampler;
 use super::{Cache, Generator, Sampling};
-use crate::error::misfit;
+use crate::Result;
+use crate::error::{invalid, misfit};
 use crate::host::shielded;
-use crate::{Result, load};
 
 /// The tokens that follow a prompt, up to but without the one that ends the text. It owns their KV cache,
 /// and ends after an error.
@@ -106,7 +106,7 @@ impl Tokens {
         self.cache.extend(&self.text[self.cache.len()..])?;
         self.sampler.choose(&self.cache.logits, &self.text).ok_or_else(|| {
             let (name, length) = (&self.generator().decoder.name, self.text.len());
-            load::invalid(format!("{name}: the logits after {length} tokens are not finite"))
+            invalid(format!("{name}: the logits after {length} tokens are not finite"))
         })
     }
 }

@@ -14,8 +14,9 @@ use std::path::PathBuf;
 
 use eggfuse_formats::checkpoint::CONFIG;
 
+use crate::Result;
+use crate::error::invalid;
 use crate::load::Purpose;
-use crate::{Error, ErrorKind, Result};
 use cache::Cache;
 use client::Client;
 use failure::Failure;
@@ -28,7 +29,7 @@ pub(crate) fn fetch(name: &str, purpose: Purpose) -> Result<PathBuf> {
         let message = format!(
             "expected hf:OWNER/NAME or hf:OWNER/NAME/FILE, for an .onnx or .gguf file, found \"hf:{name}\""
         );
-        Error::new(ErrorKind::Model, message)
+        invalid(message)
     })?;
     let (revision, first_file) = (&*name.revision, name.file.unwrap_or(CONFIG));
     let cache = &Cache::of(name.repository)?;

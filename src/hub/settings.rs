@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use ureq::{Proxy, ProxyProtocol};
 
+use crate::error::usage;
 use crate::{Error, ErrorKind, Result};
 
 const HUB: &str = "https://huggingface.co";
@@ -68,7 +69,7 @@ impl Timeout {
         let seconds = match text.parse() {
             Ok(0) => Timeout::DEFAULT_SECONDS,
             Ok(seconds) => seconds,
-            Err(_) => return Err(mistake(format!("expected whole seconds in {name}, found {text:?}"))),
+            Err(_) => return Err(usage(format!("expected whole seconds in {name}, found {text:?}"))),
         };
         Ok(Timeout { duration: Duration::from_secs(seconds.into()), variable: name })
     }
@@ -81,9 +82,7 @@ pub(super) fn proxy() -> Result<Option<Proxy>> {
     };
     // The value is not shown, since it may hold a password.
     let proxy = Proxy::try_from_env().and_then(resolving_names);
-    proxy
-        .map(Some)
-        .ok_or_else(|| mistake(format!("expected the address of an HTTP or SOCKS proxy in {name}")))
+    proxy.map(Some).ok_or_else(|| usage(format!("expected the address of an HTTP or SOCKS proxy in {name}")))
 }
 
 /// Has a SOCKS5 proxy look up host names, as Python does: a network that needs one often has no name service.
@@ -121,8 +120,4 @@ fn variable(name: &str) -> Option<String> {
 
 fn trimmed(text: &str) -> Option<String> {
     Some(text.trim().to_owned()).filter(|text| !text.is_empty())
-}
-
-fn mistake(message: String) -> Error {
-    Error::new(ErrorKind::Usage, message)
 }

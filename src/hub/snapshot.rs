@@ -13,6 +13,7 @@ use super::client::Client;
 use super::download::download;
 use super::failure::Failure;
 use super::name::Name;
+use crate::error::invalid;
 use crate::load::Purpose;
 use crate::{Error, ErrorKind, Result, load};
 
@@ -53,7 +54,7 @@ impl Snapshot<'_> {
         let refusal = match Architecture::read(&folder) {
             Ok(_) if self.has_checkpoint()? => return Ok(folder),
             Ok(_) => self.missing(&format!("{WEIGHTS} or {INDEX}")),
-            Err(error) => load::invalid(error),
+            Err(error) => invalid(error),
         };
         for file in ONNX_FILES.into_iter().filter(|_| purpose == Purpose::Texts) {
             if self.optional(file)?.is_some() {
@@ -69,7 +70,7 @@ impl Snapshot<'_> {
         }
         if self.optional(WEIGHTS)?.is_none() {
             let Some(index) = self.optional(INDEX)? else { return Ok(false) };
-            for shard in checkpoint::shard_names(&index).map_err(load::invalid)?.unwrap_or_default() {
+            for shard in checkpoint::shard_names(&index).map_err(invalid)?.unwrap_or_default() {
                 self.required(&shard)?;
             }
         }
@@ -85,7 +86,7 @@ impl Snapshot<'_> {
             self.optional(WORD_LIST)?;
         }
         sentences::module_files(folder)
-            .map_err(load::invalid)?
+            .map_err(invalid)?
             .iter()
             .try_for_each(|file| self.required(file).map(drop))
     }

@@ -10,8 +10,9 @@ use eggfuse_ir::{Attrs, Diagnostic, Function, Location, OpKind, RegionId, Type, 
 
 use super::op::Owner;
 use super::{Attribute, Module, Op, Size, Value};
+use crate::error::invalid;
 use crate::host::shielded;
-use crate::load::{Loaded, NamedText, invalid};
+use crate::load::{Loaded, NamedText};
 use crate::{DType, Error, Result, TensorView};
 
 /// Builds a function from the ops in `docs/ops.md` that have no regions. Each op is checked, and its type inferred,

@@ -12,11 +12,12 @@ use std::sync::{Arc, mpsc};
 use eggfuse_formats::onnx::{self, ImportError};
 use eggfuse_passes::FusionOptions;
 
+use crate::error::{invalid, usage};
 use crate::export::Exportable;
 use crate::host::shielded;
 use crate::load::{self, Loaded, NamedText};
 use crate::pipeline::{self, Configured};
-use crate::{Error, ErrorKind, OnnxOptions, OnnxReport, Options, Result};
+use crate::{OnnxOptions, OnnxReport, Options, Result};
 pub use builder::Builder;
 pub use op::{Attribute, Op, Value};
 pub use pass::Pass;
@@ -74,7 +75,7 @@ impl Module {
     /// Reads an ONNX model that has no external data.
     pub fn from_onnx_bytes(bytes: impl Into<Vec<u8>>) -> Result<Module> {
         shielded(|| {
-            let model = onnx::Model::from_bytes(bytes.into()).map_err(load::invalid)?;
+            let model = onnx::Model::from_bytes(bytes.into()).map_err(invalid)?;
             Module::import(model, NamedText::named("<bytes>"))
         })
     }
@@ -86,7 +87,7 @@ impl Module {
     fn import(model: onnx::Model, source: NamedText) -> Result<Module> {
         let loaded = match model.import_with_defaults() {
             Ok(module) => Loaded { module, source, weights: model.weights() },
-            Err(ImportError::Invalid(error)) => return Err(load::invalid(error)),
+            Err(ImportError::Invalid(error)) => return Err(invalid(error)),
             // The nodes whose shapes depend on the inputs stay opaque, so that the model can still be written back.
             Err(_) => {
                 Exportable::import(&model, source, &OnnxOptions::new(), &FusionOptions::default())?.loaded
@@ -125,7 +126,7 @@ impl Module {
         let passes = pipeline::parse(pipeline, &configured)?;
         if let Some(idle) = own.iter().find(|own| passes.iter().all(|pass| pass.name != own.0.name)) {
             let message = format!("the pass pipeline `{pipeline}` does not name `{}`", idle.0.name);
-            return Err(Error::new(ErrorKind::Usage, message));
+            return Err(usage(message));
         }
         let used = configured.fusion;
         self.loaded.module = transformed(&self.loaded, &passes)?;
@@ -228,8 +229,7 @@ impl Module {
 
 fn transformed(loaded: &Loaded, passes: &[eggfuse_ir::Pass]) -> Result<eggfuse_ir::Module> {
     let mut module = loaded.module.clone();
-    shielded(|| module.run_passes(passes, |_| ()))
-        .map_err(|error| loaded.source.error(ErrorKind::Model, error))?;
+    shielded(|| module.run_passes(passes, |_| ())).map_err(|error| loaded.source.error(error))?;
     Ok(module)
 }
 

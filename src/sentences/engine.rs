@@ -7,7 +7,7 @@ use eggfuse_formats::checkpoint::{ATTENTION_MASK, INPUT_IDS, TOKEN_TYPE_IDS};
 use eggfuse_formats::sentences::{PROMPT_LENGTH, Recipe, Task, TextModel};
 
 use super::tokens::{Cutter, Tokenized};
-use crate::error::misfit;
+use crate::error::{invalid, misfit};
 use crate::host::shielded;
 use crate::load::{self, Loaded, NamedText, Purpose};
 use crate::read_files::ReadFiles;
@@ -43,9 +43,9 @@ impl Engine {
     pub(super) fn load(path: &Path, task: Task, options: &Options) -> Result<Engine> {
         shielded(|| {
             let found = load::locate_for(path, Purpose::Texts)?;
-            std::fs::metadata(&found).map_err(|cause| crate::Error::io("read", found.display(), cause))?;
+            load::expect_present(&found)?;
             let TextModel { module, weights, recipe, context, metadata, files } =
-                TextModel::open(&found, task).map_err(load::invalid)?;
+                TextModel::open(&found, task).map_err(invalid)?;
             let cutter =
                 Cutter::new(&tokenizer::Files::of(&recipe.backbone, metadata)?, &recipe, context, task)?;
             let source =
@@ -54,7 +54,7 @@ impl Engine {
                 Model::from_loaded(Loaded { module, source, weights }, &options.clone().skip_padding(false))?;
             let Some(&[_, Dimension::Fixed(width)]) = model.outputs()[0].shape() else {
                 let found = &model.outputs()[0];
-                return Err(load::invalid(format!(
+                return Err(invalid(format!(
                     "{}: expected vectors of one width, found {found}",
                     path.display()
                 )));

@@ -10,7 +10,8 @@ use std::sync::Arc;
 use eggfuse_formats::sentences::Task;
 use eggfuse_ir::closest;
 
-use crate::{Error, ErrorKind, Options, Result, Tensor};
+use crate::error::usage;
+use crate::{Options, Result, Tensor};
 pub(crate) use engine::{Engine, Request};
 
 /// Turns texts into vectors, as sentence-transformers does. Any number of threads may use it at once, and a clone is
@@ -65,10 +66,7 @@ impl Embedder {
         prompts.get(name).map(|prompt| self.with_prompt(prompt)).ok_or_else(|| {
             let (known, hint) =
                 (Vec::from_iter(prompts.keys()), closest(name, prompts.keys().map(String::as_str)));
-            Error::new(
-                ErrorKind::Usage,
-                format!("expected one of the model's prompts, {known:?}, found {name:?}{hint}"),
-            )
+            usage(format!("expected one of the model's prompts, {known:?}, found {name:?}{hint}"))
         })
     }
 

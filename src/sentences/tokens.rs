@@ -9,9 +9,9 @@ use tokenizers::utils::truncation::truncate_encodings;
 use tokenizers::{Encoding, PostProcessor, TruncationDirection, TruncationParams};
 
 use super::Request;
-use crate::error::misfit;
+use crate::Result;
+use crate::error::{invalid, misfit};
 use crate::tokenizer::{Files, Message, Template, Tokenizer, cannot_tokenise};
-use crate::{Result, load};
 
 /// Far more tokens than cutting a text short can change, by splitting a word or a special token.
 const SLACK: usize = 128;
@@ -57,8 +57,8 @@ impl Cutter {
         // A tokenizer with no limit is saved with one of 10^30.
         let own = settings.get("model_max_length").and_then(Value::as_f64).filter(|&limit| limit < 1e9);
         let limit = recipe.max_tokens.or(own.map(|limit| limit as usize)).into_iter().chain(context).min();
-        let limit = limit
-            .ok_or_else(|| load::invalid(settings.refuse("model_max_length", "the most tokens in a text")))?;
+        let limit =
+            limit.ok_or_else(|| invalid(settings.refuse("model_max_length", "the most tokens in a text")))?;
         let sides = [("right", TruncationDirection::Right), ("left", TruncationDirection::Left)];
         let inputs = settings.get("model_input_names").and_then(Value::as_array);
         let cutter = Cutter {
@@ -67,16 +67,14 @@ impl Cutter {
                 .named_token("pad_token")
                 .and_then(|text| tokenizer.codec.token_to_id(text))
                 .unwrap_or(0),
-            side: settings.choice("truncation_side", Some(sides[0].1), &sides).map_err(load::invalid)?,
+            side: settings.choice("truncation_side", Some(sides[0].1), &sides).map_err(invalid)?,
             has_types: inputs.is_none_or(|names| names.iter().any(|name| name == "token_type_ids")),
             template: tokenizer.template.take().filter(|_| recipe.is_conversation && task == Task::Embed),
             tokenizer,
         };
         if limit <= cutter.special_tokens(task == Task::Rerank) {
             let folder = recipe.backbone.display();
-            return Err(load::invalid(format!(
-                "{folder}: a limit of {limit} tokens leaves no room for a text"
-            )));
+            return Err(invalid(format!("{folder}: a limit of {limit} tokens leaves no room for a text")));
         }
         Ok(cutter)
     }

@@ -11,9 +11,9 @@ use std::sync::Arc;
 use eggfuse_formats::checkpoint::{CONFIG, Settings, TOKENIZER_FILES, WORD_LIST, read_text};
 use tokenizers::Encoding;
 
-use crate::error::misfit;
+use crate::Result;
+use crate::error::{invalid, misfit};
 use crate::host::shielded;
-use crate::{Result, load};
 pub use template::Message;
 pub(crate) use template::{Template, Variables};
 
@@ -65,26 +65,26 @@ impl Files {
                 template: text(template)?,
             })
         };
-        read().map_err(load::invalid)
+        read().map_err(invalid)
     }
 
     pub(crate) fn parse(&self) -> Result<Tokenizer> {
         let codec = match &self.metadata {
-            Some(metadata) => gguf::codec(metadata).map_err(|cause| load::invalid(cause.to_string()))?,
+            Some(metadata) => gguf::codec(metadata).map_err(|cause| invalid(cause.to_string()))?,
             None => self.codec()?,
         };
-        Ok(Tokenizer { codec, template: Template::of(self).map_err(load::invalid)? })
+        Ok(Tokenizer { codec, template: Template::of(self).map_err(invalid)? })
     }
 
     fn codec(&self) -> Result<tokenizers::Tokenizer> {
         let path = self.folder.join(TOKENIZER);
-        let malformed = |cause| load::invalid(format!("{}: expected a tokenizer: {cause}", path.display()));
+        let malformed = |cause| invalid(format!("{}: expected a tokenizer: {cause}", path.display()));
         let mut codec = match (&self.json, &self.word_list) {
             (Some(json), _) => tokenizers::Tokenizer::from_bytes(json).map_err(malformed)?,
             (None, Some(words)) => classes::word_pieces(words).map_err(malformed)?,
             (None, None) => {
                 let folder = self.folder.display();
-                return Err(load::invalid(format!("{folder}: text needs a {TOKENIZER}, and there is none")));
+                return Err(invalid(format!("{folder}: text needs a {TOKENIZER}, and there is none")));
             }
         };
         // Settings left over from training would silently cut a text short, or pad it.

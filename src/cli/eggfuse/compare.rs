@@ -8,7 +8,8 @@ use eggfuse_ir::{Elem, Scalar, TensorRef};
 
 use super::widen::widened;
 use crate::compile::Code;
-use crate::{Error, ErrorKind, Model, Precision, Result, Tensor, TensorView};
+use crate::error::invalid;
+use crate::{Model, Precision, Result, Tensor, TensorView};
 
 /// Gives a line that says how closely `found` agrees with `expected`, which `reference` gave for `inputs`, or an error
 /// for the first output that does not.
@@ -25,13 +26,8 @@ pub(in crate::cli) fn compare(
             reference.outputs().iter().zip(expected).zip(found).enumerate()
         {
             let unrounded = unrounded.map(|(outputs, elem)| (outputs[index].view(), *elem));
-            let one =
-                agreement(expected.as_ir(), unrounded, found.as_ir(), precision).map_err(|message| {
-                    Error::new(
-                        ErrorKind::Model,
-                        format!("the check failed: output {:?}{message}", info.name()),
-                    )
-                })?;
+            let one = agreement(expected.as_ir(), unrounded, found.as_ir(), precision)
+                .map_err(|message| invalid(format!("the check failed: output {:?}{message}", info.name())))?;
             all = Agreement { worst: all.worst.max(one.worst), flipped: all.flipped + one.flipped };
         }
         Ok(all)

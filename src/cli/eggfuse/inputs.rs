@@ -9,7 +9,7 @@ use eggfuse_ir::Elem;
 use super::seeded;
 use crate::cli::dims::DimArgs;
 use crate::cli::output;
-use crate::error::misfit;
+use crate::error::{misfit, usage};
 use crate::{DType, Error, Model, Result, Tensor, TensorInfo, TensorView};
 
 #[derive(Args)]
@@ -54,9 +54,7 @@ impl InputArgs {
             return seeded::inputs(model, &self.dims).map(Inputs);
         }
         if !self.dims.is_empty() {
-            return Err(crate::cli::usage(
-                "--dim sizes made-up inputs, so it cannot go with --input or --inputs",
-            ));
+            return Err(usage("--dim sizes made-up inputs, so it cannot go with --input or --inputs"));
         }
         let mut arrays =
             self.inputs.as_deref().map_or(Ok(Vec::new()), |folder| read_folder(folder, model))?;

@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 
 use crate::cli::output;
 use crate::cli::switches::FusionArgs;
+use crate::error::invalid;
 use crate::fusions::Fusions;
 use crate::signature::Signature;
 use crate::{Dimension, Options, Result, TensorInfo, load, pipeline, variants};
@@ -80,7 +81,7 @@ impl Report {
         (self.parameters, self.unsupported) = (model.parameter_count(), model.unsupported_operators());
         match imported {
             Ok(module) => self.function(&module.functions[0], options),
-            Err(onnx::ImportError::Invalid(error)) => Err(load::invalid(error)),
+            Err(onnx::ImportError::Invalid(error)) => Err(invalid(error)),
             Err(need) => {
                 self.awaits = Some(Diagnostic::from(need).to_string());
                 self.obstacle =
@@ -94,10 +95,10 @@ impl Report {
         self.assumptions = function.guards.iter().map(ToString::to_string).collect();
         if !Program::is_lowered(function) {
             let mut module = Module::from(function.clone());
-            module.run_passes(&pipeline::fuse(options.fusion_options()?), |_| ()).map_err(load::invalid)?;
+            module.run_passes(&pipeline::fuse(options.fusion_options()?), |_| ()).map_err(invalid)?;
             let fused = &mut module.functions[0];
             self.fusions = Some(Fusions::of(fused));
-            let (report, warning) = options.padding().apply(fused).map_err(load::invalid)?;
+            let (report, warning) = options.padding().apply(fused).map_err(invalid)?;
             self.padding =
                 report.to_string().lines().map(|line| line.trim_start_matches("padding ").into()).collect();
             self.warning = warning;

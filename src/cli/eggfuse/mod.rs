@@ -27,7 +27,8 @@ pub(super) use inputs::InputArgs;
 use inputs::Inputs;
 
 use super::switches::FusionArgs;
-use super::{choice, output, usage};
+use super::{choice, output};
+use crate::error::usage;
 use crate::options::MAX_THREADS;
 use crate::{Backend, Model, Options, Precision, Result};
 

@@ -9,7 +9,8 @@ use eggfuse_formats::arrays;
 
 use super::inputs::InputArgs;
 use super::{ModelArgs, compare, profile};
-use crate::cli::{output, usage};
+use crate::cli::output;
+use crate::error::usage;
 use crate::read_files::ReadFiles;
 use crate::{Backend, Error, Model, Options, Precision, Result, Tensor};
 
