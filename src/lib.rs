@@ -14,8 +14,8 @@
 //! # Ok::<(), eggfuse::Error>(())
 //! ```
 //!
-//! The feature `tokenizer` adds text to a generator, and those two; `hub` adds `hf:` names, and `cli`, the default, adds both
-//! and the command-line tools.
+//! The feature `tokenizer` adds `Embedder`, `Reranker` and a generator's text; `hub` adds `hf:` names; and `cli`, the
+//! default, adds both and the command-line tools.
 #![warn(missing_docs)]
 
 mod cancellation;

@@ -47,8 +47,8 @@ pub struct Model {
 type Finisher<'a> = &'a mut dyn FnMut(Run<'_>) -> Result<()>;
 
 impl Model {
-    /// Loads an ONNX file of any name, a Hugging Face checkpoint's folder, or IR text from any other file. With
-    /// the feature `hub`, `hf:OWNER/NAME` and `hf:OWNER/NAME/FILE.onnx` download a model first.
+    /// Loads an ONNX file of any name, a Hugging Face checkpoint's folder, a GGUF file, or IR text from any other
+    /// file. With the feature `hub`, `hf:OWNER/NAME` and `hf:OWNER/NAME/FILE` download a model first.
     pub fn load(path: impl AsRef<Path>) -> Result<Model> {
         Model::load_with(path, &Options::new())
     }

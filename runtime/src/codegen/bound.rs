@@ -55,7 +55,7 @@ impl Kernel {
             _ => return Err(format!("a loop over {extents:?} has too many points")),
         };
         let mut axes: Sizes = (0..leading.len()).rev().collect();
-        // Only nests have tiles; an epilogue's rows are the matmul's.
+        // Only a nest has staging or a tile, and so a choice of rows. An epilogue's are the matmul's.
         if let Some(staging) = &self.staging {
             axes.sort_by_key(|&axis| axis != staging.axis);
         } else if tile.is_some()
