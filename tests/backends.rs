@@ -2,10 +2,8 @@
 
 use eggfuse::{Backend, Tensor};
 
-use crate::models::{assert_close, compile, floats, run_model, uniform};
+use crate::models::{BACKENDS, assert_close, compile, floats, run_model, uniform};
 use crate::support::{EGGFUSE, examples, ir_opt, root, run};
-
-const BACKENDS: [Backend; 3] = [Backend::Native, Backend::Interp, Backend::Reference];
 
 fn on_every_backend(text: &str, inputs: &[(&str, &Tensor)], expected: &[f32]) {
     for backend in BACKENDS {

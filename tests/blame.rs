@@ -2,14 +2,14 @@
 
 use eggfuse::{Backend, Error, ErrorKind, Model, Options, Tensor};
 
-use crate::models::{parse, run_model};
+use crate::models::{BACKENDS, parse, run_model};
 
 /// What goes wrong with `body`, given `%x` of 3 floats and `%i` holding 7.
 fn kinds(body: &str) -> [ErrorKind; 3] {
     let text = format!("func @main(%x: tensor<n x f32>, %i: tensor<1 x i64>) {{ {body}  return %y }}");
     let inputs =
         [("x", Tensor::new(&[3], &[1f32, 2.0, 3.0]).unwrap()), ("i", Tensor::new(&[1], &[7i64]).unwrap())];
-    [Backend::Native, Backend::Interp, Backend::Reference].map(|backend| {
+    BACKENDS.map(|backend| {
         let model = Model::from_module(&parse(&text), &Options::new().backend(backend));
         model.and_then(|model| run_model(&model, &inputs)).unwrap_err().kind()
     })

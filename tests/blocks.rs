@@ -1,16 +1,14 @@
 //! Weights in ggml's block formats.
 
 use std::fs;
-use std::process::Command;
 
 use eggfuse::{Backend, Model, Options, Tensor, TensorView};
 use eggfuse_dialects::quant::{BLOCK_FORMATS, BlockFormat};
-use eggfuse_kernels::Cpu;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
 use crate::models::{assert_close, compile, floats, uniform};
-use crate::support::EGGFUSE;
+use crate::support::check_on_every_cpu;
 
 /// The sums are those of the `gguf` package's values, each times its place from 1.
 #[test]
@@ -71,23 +69,9 @@ fn products_agree_with_the_reference_and_a_row_does_not_depend_on_its_batch() {
              %d = quant.decode %w {{format = \"{name}\"}}  %t = prim.transpose %d {{perm = [1, 0]}}  %y = prim.matmul %x, %t  return %y }}"
         );
         fs::write(folder.path().join(name), bytes).and(fs::write(&path, text)).unwrap();
-        for cpu in Cpu::available() {
-            for flags in [&["--dim", "n=1"][..], &["--dim", "n=9"], &["--dim", "n=3", "--precision", "f32"]] {
-                let mut command = Command::new(EGGFUSE);
-                let output = command
-                    .arg("run")
-                    .arg(&path)
-                    .arg("--check")
-                    .args(flags)
-                    .env("EGGFUSE_ISA", cpu.name())
-                    .output()
-                    .unwrap();
-                let is_fused = String::from_utf8_lossy(&output.stdout).contains("1 block_matmul");
-                assert!(
-                    output.status.success() && is_fused,
-                    "{name} {flags:?} on {}: {output:?}",
-                    cpu.name()
-                );
+        for flags in [&["--dim", "n=1"][..], &["--dim", "n=9"], &["--dim", "n=3", "--precision", "f32"]] {
+            for report in check_on_every_cpu(&path, flags) {
+                assert!(report.contains("1 block_matmul"), "{name} {flags:?}: {report}");
             }
         }
         // Rounding to 8 bits loses nothing of these.

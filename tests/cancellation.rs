@@ -2,17 +2,15 @@
 
 use std::cell::Cell;
 
-use eggfuse::{Backend, Cancellation, ErrorKind, Generator, Model, Options, Sampling, Tensor, ir};
+use eggfuse::{Cancellation, ErrorKind, Generator, Model, Options, Sampling, Tensor, ir};
 use eggfuse_ir::Interrupt;
 use prost::Message;
 use serde_json::json;
 
 use crate::checkpoints::tiny::{Tiny, some_tokens};
 use crate::export::protos::{graph, model, node, weight};
-use crate::models::{inputs_for, run_model, uniform};
+use crate::models::{BACKENDS, inputs_for, run_model, uniform};
 use crate::support::root;
-
-const BACKENDS: [Backend; 3] = [Backend::Native, Backend::Interp, Backend::Reference];
 
 /// Interrupts `work` ever later, until it ends first. Gives its result, and how often that last try was asked to stop.
 #[track_caller]

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use eggfuse::{Backend, Generator, Model, OnnxOptions, Options, Sampling, Tensor, ir};
+use eggfuse::{Generator, Model, OnnxOptions, Options, Sampling, Tensor, ir};
 use eggfuse_formats::onnx::proto::{Entry, ModelProto, TensorProto};
 use eggfuse_ir::Elem;
 use prost::Message;
@@ -13,10 +13,8 @@ use tempfile::TempDir;
 
 use crate::checkpoints::tiny::{Tiny, some_tokens};
 use crate::export::protos::{graph, model, node};
-use crate::models::{floats, run_model, uniform};
+use crate::models::{BACKENDS, floats, run_model, uniform};
 use crate::support::ir_opt;
-
-const BACKENDS: [Backend; 3] = [Backend::Native, Backend::Interp, Backend::Reference];
 
 fn stored(name: &str, sizes: &[usize], seed: u64) -> TensorProto {
     TensorProto::new(name, Elem::F32, sizes, uniform(sizes, seed).as_bytes().to_vec().into())

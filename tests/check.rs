@@ -1,6 +1,6 @@
 //! `eggfuse run --check`.
 
-use crate::support::{EGGFUSE, Outcome, ir_opt, root, run};
+use crate::support::{EGGFUSE, Outcome, ir_opt, read, run};
 
 fn check(text: &str, flags: &[&str]) -> Outcome {
     let file = tempfile::NamedTempFile::new().unwrap();
@@ -42,9 +42,6 @@ fn a_wrong_export_of_a_16_bit_model_is_still_caught() {
 fn nothing_is_compared_with_itself() {
     let loops = ir_opt(&["examples/gelu.mlir", "--lower"], "").success().replace("prim.erf", "prim.tanh");
     check(&loops, &[]).fails(2, "loop IR has none");
-    let outcome = check(
-        &std::fs::read_to_string(root().join("examples/gelu.mlir")).unwrap(),
-        &["--backend", "reference"],
-    );
+    let outcome = check(&read("examples/gelu.mlir"), &["--backend", "reference"]);
     assert!(outcome.stderr.contains("--check has no effect") && !outcome.success().contains("agrees"));
 }

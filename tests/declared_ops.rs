@@ -1,17 +1,13 @@
 //! Ops that a rule file declares, through the tools and the library. `passes/tests` has their spellings.
 
-use eggfuse::{Backend, Model, Options, Tensor};
+use eggfuse::{Model, Options, Tensor};
 
 use crate::fusion::with_rules;
-use crate::models::{assert_close, compile, floats, parse, run_model};
-use crate::support::{EGGFUSE, ir_opt, root, run};
+use crate::models::{BACKENDS, assert_close, compile, floats, parse, run_model};
+use crate::support::{EGGFUSE, ir_opt, read, root, run};
 
 const RULES: &str = "examples/mish.rules";
 const MODEL: &str = "examples/mish.mlir";
-
-fn model() -> String {
-    std::fs::read_to_string(root().join(MODEL)).unwrap()
-}
 
 #[test]
 fn the_text_has_the_definition_and_runs_by_itself() {
@@ -26,7 +22,7 @@ fn the_text_has_the_definition_and_runs_by_itself() {
     let x = [-100.0f32, -20.0, -1.0, 0.0, 0.5, 20.0, 100.0];
     let expected = x.map(|x| (f64::from(x) * f64::from(x).exp().ln_1p().tanh()) as f32);
     let inputs = [("x", Tensor::new(&[x.len()], &x).unwrap())];
-    for backend in [Backend::Native, Backend::Interp, Backend::Reference] {
+    for backend in BACKENDS {
         let outputs = run_model(&compile(&fused, backend), &inputs).unwrap();
         assert_close(floats(&outputs[0]), &expected, &backend.to_string());
     }
@@ -51,7 +47,7 @@ fn the_tools_count_it_and_switch_it_off() {
 fn the_library_takes_rules() {
     let options = Options::new().rules_file(root().join(RULES)).unwrap();
     let options = options.rules_text("more", "eggfuse-rules 2\nop my.twice(x) = 2 * my.mish(x)").unwrap();
-    let mut module = parse(&model());
+    let mut module = parse(&read(MODEL));
     Model::from_module(&module, &options.clone().fusion("my.twice", false)).unwrap();
     module.run_passes_with("fuse", &options).unwrap();
     assert!(module.to_string().contains("= my.mish %x"), "{module}");
@@ -97,11 +93,11 @@ fn mistakes_in_a_rule_file_are_placed_and_named() {
         ("po my.f(x) = exp(x)", "2:1", "expected `rule` or `op`"),
         (&doubling, "my.rules", "more than 512 parts"),
     ] {
-        let outcome = with_rules(&format!("eggfuse-rules 2\n{line}\n"), &[], &model());
+        let outcome = with_rules(&format!("eggfuse-rules 2\n{line}\n"), &[], &read(MODEL));
         outcome.fails(1, message);
         outcome.fails(1, place);
     }
-    with_rules("eggfuse-rules 1\nop my.f(x) = exp(x)", &[], &model()).fails(1, "needs `eggfuse-rules 2`");
+    with_rules("eggfuse-rules 1\nop my.f(x) = exp(x)", &[], &read(MODEL)).fails(1, "needs `eggfuse-rules 2`");
 }
 
 #[test]

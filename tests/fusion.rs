@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::support::{Outcome, ir_opt, root};
+use crate::support::{Outcome, ir_opt, read};
 
 const MODEL: &str = "func.func @main(%x: tensor<n x f32>) {
   %one = prim.constant {value = 1.0} : tensor<f32>
@@ -12,10 +12,6 @@ const MODEL: &str = "func.func @main(%x: tensor<n x f32>) {
   %y = prim.div %x, %gate
   return %y
 }";
-
-fn read(file: &str) -> String {
-    fs::read_to_string(root().join(file)).unwrap()
-}
 
 pub(crate) fn with_rules(rules: &str, flags: &[&str], model: &str) -> Outcome {
     let folder = tempfile::tempdir().unwrap();

@@ -4,7 +4,7 @@ use eggfuse::{Backend, Generator, Model, OnnxOptions, Options, Sampling, ir};
 use serde_json::json;
 
 use crate::checkpoints::tiny::{Tiny, some_tokens};
-use crate::models::{floats, inputs_for, parse, run_model};
+use crate::models::{BACKENDS, floats, inputs_for, parse, run_model};
 use crate::support::root;
 
 #[test]
@@ -70,7 +70,7 @@ mod float_mode {
         let x: Vec<f32> = (1..200_000).map(|bits| f32::from_bits(bits * 5003)).collect();
         let expected: Vec<f32> = x.iter().map(|x| x * (1.0 / 3.0)).collect();
         let inputs = [("x", Tensor::new(&[x.len()], &x).unwrap())];
-        for backend in [Backend::Native, Backend::Interp, Backend::Reference] {
+        for backend in BACKENDS {
             for (loads_oddly, runs_oddly) in [(true, false), (false, true)] {
                 set_odd_mode(loads_oddly);
                 let model = Model::from_module(&parse(text), &Options::new().backend(backend).threads(2));

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use crate::support::{IR_OPT, examples, ir_opt, run};
+use crate::support::{IR_OPT, examples, ir_opt, read, run};
 
 const REDUNDANT: &str = "func @main(%x: tensor<4xf32>) {
   %unused = prim.exp %x
@@ -133,7 +133,7 @@ fn weights_are_found_from_the_folder_of_the_text() {
 
 #[test]
 fn a_lone_carriage_return_ends_a_comment() {
-    let text = std::fs::read_to_string(crate::support::root().join("examples/gelu.mlir")).unwrap();
+    let text = read("examples/gelu.mlir");
     assert_eq!(ir_opt(&[], text.replace('\n', "\r")).success(), ir_opt(&[], text).success());
 }
 

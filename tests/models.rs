@@ -6,12 +6,18 @@ use eggfuse::{Backend, Dimension, Model, Options, Tensor, TensorInfo, ir};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
+pub(crate) const BACKENDS: [Backend; 3] = [Backend::Native, Backend::Interp, Backend::Reference];
+
 pub(crate) fn parse(text: &str) -> ir::Module {
     ir::Module::parse(text).unwrap_or_else(|error| panic!("{}", error.report()))
 }
 
 pub(crate) fn compile(text: &str, backend: Backend) -> Model {
-    Model::from_module(&parse(text), &Options::new().backend(backend)).unwrap()
+    compile_with(text, Options::new().backend(backend))
+}
+
+pub(crate) fn compile_with(text: &str, options: Options) -> Model {
+    Model::from_module(&parse(text), &options).unwrap_or_else(|error| panic!("{error}\n{text}"))
 }
 
 pub(crate) fn run_model(
@@ -45,8 +51,7 @@ pub(crate) fn floats(tensor: &Tensor) -> &[f32] {
 #[track_caller]
 pub(crate) fn assert_back_ends_agree(text: &str, sizes: &[usize]) -> String {
     let lowered = crate::support::ir_opt(&["--fuse", "--lower"], text).success();
-    let on_threads =
-        |text, threads| Model::from_module(&parse(text), &Options::new().threads(threads)).unwrap();
+    let on_threads = |text, threads| compile_with(text, Options::new().threads(threads));
     let reference = compile(text, Backend::Reference);
     let models =
         [on_threads(text, 1), on_threads(text, 3), on_threads(&lowered, 2), compile(text, Backend::Interp)];

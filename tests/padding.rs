@@ -7,8 +7,8 @@ use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 
-use crate::models::{floats, parse, run_model, uniform};
-use crate::support::ir_opt;
+use crate::models::{BACKENDS, compile_with, floats, run_model, uniform};
+use crate::support::{ir_opt, read};
 
 /// A function of `%x: [B, S, 8]`, `%mask: [B, S]` and `%w: [8, 8]`.
 struct Transformer {
@@ -193,10 +193,6 @@ fn mask(random: &mut SmallRng, [batch, length]: [usize; 2]) -> Vec<i64> {
     (0..batch).flat_map(&mut row).collect()
 }
 
-fn load(text: &str, options: Options) -> Model {
-    Model::from_module(&parse(text), &options).unwrap_or_else(|error| panic!("{error}\n{text}"))
-}
-
 fn inputs(mask: &[i64], [batch, length]: [usize; 2], seed: u64) -> [(&'static str, Tensor); 3] {
     let mask = Tensor::new(&[batch, length], mask).unwrap();
     [("x", uniform(&[batch, length, 8], seed)), ("mask", mask), ("w", uniform(&[8, 8], seed + 1))]
@@ -234,7 +230,7 @@ fn random_transformers_agree_with_the_reference() {
             "seed {seed}\n{text}"
         );
         let [reference, models @ ..] = [Backend::Reference, Backend::Native, Backend::Interp]
-            .map(|backend| load(&text, Options::new().backend(backend)));
+            .map(|backend| compile_with(&text, Options::new().backend(backend)));
         for round in 0..3 {
             let mask = mask(&mut random, sizes);
             let inputs = inputs(&mask, sizes, seed + round);
@@ -262,11 +258,12 @@ fn skipped_padding_is_zero_and_the_rest_is_unchanged() {
         assert!(explanation(&text, &[]).contains("part of the output"));
         assert!(explanation(&text, &["--skip-padding"]).contains("dropped"));
         let inputs = inputs(&mask, SIZES, seed);
-        let whole = run_model(&load(&text, Options::new().backend(Backend::Reference)), &inputs).unwrap();
+        let whole =
+            run_model(&compile_with(&text, Options::new().backend(Backend::Reference)), &inputs).unwrap();
         let kept =
             floats(&whole[0]).iter().enumerate().map(|(at, &x)| if mask[at / 8] == 1 { x } else { 0.0 });
-        for backend in [Backend::Reference, Backend::Native, Backend::Interp] {
-            let model = load(&text, Options::new().backend(backend).skip_padding(true));
+        for backend in BACKENDS {
+            let model = compile_with(&text, Options::new().backend(backend).skip_padding(true));
             assert_eq!(model.warnings().count(), 0);
             let found = run_model(&model, &inputs).unwrap();
             assert_alike(
@@ -287,24 +284,24 @@ fn skipping_padding_says_if_there_is_none() {
 
 #[test]
 fn an_input_that_is_not_a_number_shows_through_its_mask() {
-    let text = std::fs::read_to_string("examples/padded_batch.mlir").unwrap();
+    let text = read("examples/padded_batch.mlir");
     let mut inputs = inputs(&[1, 1, 0, 0, 1, 0, 0, 0], [2, 4], 0);
     inputs[0].1.as_bytes_mut()[3 * 8 * 4..][..4].copy_from_slice(&f32::NAN.to_le_bytes());
-    let found = run_model(&load(&text, Options::new()), &inputs).unwrap();
+    let found = run_model(&compile_with(&text, Options::new()), &inputs).unwrap();
     let (first, second) = floats(&found[0]).split_at(8);
     assert!(first.iter().all(|x| x.is_nan()) && second.iter().all(|x| x.is_finite()));
 }
 
 #[test]
 fn packed_and_lowered_text_runs_as_its_source_does() {
-    let text = std::fs::read_to_string("examples/padded_batch.mlir").unwrap();
+    let text = read("examples/padded_batch.mlir");
     let inputs = inputs(&[1, 0, 1, 0, 0, 0, 0, 0, 1, 1, 1, 1], [3, 4], 0);
-    let expected = run_model(&load(&text, Options::new().fusion("padding", false)), &inputs).unwrap();
+    let expected = run_model(&compile_with(&text, Options::new().fusion("padding", false)), &inputs).unwrap();
     for (pass, op) in [("--drop-padding", "nn.packed_attention"), ("--lower", "loop.bind")] {
         let printed = ir_opt(&["--fuse", pass], &text).success();
         assert!(printed.contains(op), "{printed}");
         for backend in [Backend::Reference, Backend::Native] {
-            let found = run_model(&load(&printed, Options::new().backend(backend)), &inputs).unwrap();
+            let found = run_model(&compile_with(&printed, Options::new().backend(backend)), &inputs).unwrap();
             assert_alike(floats(&found[0]), floats(&expected[0]), format_args!("{pass} on {backend}"));
         }
     }
@@ -315,7 +312,7 @@ fn packed_and_lowered_text_runs_as_its_source_does() {
 
 #[test]
 fn the_op_that_keeps_the_padding_is_named() {
-    let text = std::fs::read_to_string("examples/padded_batch.mlir").unwrap();
+    let text = read("examples/padded_batch.mlir");
     let leaky = text.replace("prim.reduce_sum %real", "prim.reduce_sum %hidden");
     let explained = explanation(&leaky, &[]);
     assert!(explained.contains("kept") && explained.contains("prim.reduce_sum at <stdin>:"), "{explained}");

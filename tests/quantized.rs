@@ -1,16 +1,14 @@
 //! Quantised products, from their spellings down to each instruction set.
 
 use std::fs;
-use std::process::Command;
 
-use eggfuse::{Backend, DType, Model, Options, Precision, Tensor, TensorView};
-use eggfuse_kernels::Cpu;
+use eggfuse::{DType, Model, Options, Precision, Tensor, TensorView};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use tempfile::TempDir;
 
-use crate::models::{compile, floats, run_model, uniform};
-use crate::support::{EGGFUSE, root, run};
+use crate::models::{BACKENDS, compile, floats, run_model, uniform};
+use crate::support::{EGGFUSE, check_on_every_cpu, read, run};
 
 fn folder_of_weights() -> TempDir {
     let (folder, mut bytes) = (tempfile::tempdir().unwrap(), [0u8; 8000]);
@@ -24,15 +22,12 @@ fn folder_of_weights() -> TempDir {
 fn every_spelling_agrees_with_the_reference_on_every_instruction_set() {
     let folder = folder_of_weights();
     let path = folder.path().join("model.mlir");
-    let text = fs::read_to_string(root().join("tests/ir/fusion/quantized.mlir")).unwrap();
+    let text = read("tests/ir/fusion/quantized.mlir");
     for function in text.split("func.func").skip(1) {
         fs::write(&path, format!("func.func{function}")).unwrap();
-        for (cpu, rows) in Cpu::available().flat_map(|cpu| [(cpu, "n=1"), (cpu, "n=37")]) {
-            let mut command = Command::new(EGGFUSE);
-            command.arg("run").arg(&path).args(["--check", "--dim", rows]).env("EGGFUSE_ISA", cpu.name());
-            let output = command.output().unwrap();
-            let stderr = String::from_utf8_lossy(&output.stderr);
-            assert!(output.status.success(), "{function} with {rows} on {}: {stderr}", cpu.name());
+        println!("{function}");
+        for rows in ["n=1", "n=37"] {
+            check_on_every_cpu(&path, &["--dim", rows]);
         }
     }
 }
@@ -49,7 +44,7 @@ fn integer_sums_are_exact_at_the_ends_of_the_range() {
                return %y
              }}"
         );
-        let models = [Backend::Native, Backend::Interp, Backend::Reference].map(|own| compile(&text, own));
+        let models = BACKENDS.map(|own| compile(&text, own));
         let mut extreme = |dtype, shape: &[usize]| {
             let ends = (0..shape.iter().product()).map(|_| [0, 127, 128, 255][random.random_range(0..4)]);
             TensorView::from_bytes(dtype, shape, &ends.collect::<Vec<u8>>()).unwrap().to_tensor().unwrap()

@@ -9,7 +9,7 @@ use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 
-use crate::models::{assert_close, compile, floats, run_model, uniform};
+use crate::models::{BACKENDS, assert_close, compile, floats, run_model, uniform};
 use crate::support::ir_opt;
 
 const HEADER: &str = "func @main(%q: tensor<2 x m x 8 x f32>, %k: tensor<2 x n x 8 x f32>, %v: tensor<2 x n x 5 x f32>,
@@ -216,7 +216,7 @@ fn an_index_that_is_out_of_range_in_a_bias_is_an_error() {
         ("table", uniform(&[3], 1)),
         ("buckets", Tensor::new(&[30, 30], &buckets).unwrap()),
     ];
-    for backend in [Backend::Native, Backend::Interp, Backend::Reference] {
+    for backend in BACKENDS {
         let error = run_model(&compile(text, backend), &inputs).unwrap_err();
         assert!(error.to_string().contains("index 3"), "{error}");
         assert_eq!(error.kind(), ErrorKind::Input, "{backend}");

@@ -4,6 +4,8 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
+use eggfuse_kernels::Cpu;
+
 pub(crate) const IR_OPT: &str = env!("CARGO_BIN_EXE_ir-opt");
 pub(crate) const EGGFUSE: &str = env!("CARGO_BIN_EXE_eggfuse");
 
@@ -56,8 +58,25 @@ pub(crate) fn ir_opt(args: &[&str], stdin: impl AsRef<[u8]>) -> Outcome {
     run(IR_OPT, args, stdin)
 }
 
+/// What `eggfuse run --check` prints on each instruction set, on all of which it must succeed.
+pub(crate) fn check_on_every_cpu(model: &Path, flags: &[&str]) -> Vec<String> {
+    let check = |cpu: Cpu| {
+        let mut command = Command::new(EGGFUSE);
+        command.arg("run").arg(model).arg("--check").args(flags).env("EGGFUSE_ISA", cpu.name());
+        let Outcome { code, stdout, stderr } = command.output().unwrap().into();
+        assert_eq!(code, 0, "{} {flags:?} on {}: {stderr}", model.display(), cpu.name());
+        stdout
+    };
+    Cpu::available().map(check).collect()
+}
+
 pub(crate) fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
+}
+
+/// A text file of the repository.
+pub(crate) fn read(path: &str) -> String {
+    std::fs::read_to_string(root().join(path)).unwrap()
 }
 
 /// The IR files in `examples/`.

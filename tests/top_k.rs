@@ -4,7 +4,7 @@ use eggfuse::{Backend, DType, ErrorKind, Tensor, TensorView};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
-use crate::models::{compile, run_model, uniform};
+use crate::models::{BACKENDS, compile, run_model, uniform};
 
 const TYPES: [(&str, DType); 12] = [
     ("f16", DType::F16),
@@ -67,7 +67,7 @@ fn every_type_layout_and_size_gives_the_definitions_bits() {
 fn more_elements_than_a_row_has_are_refused() {
     let text =
         "func @main(%x: tensor<n x f32>) { %values, %indices = prim.top_k %x {k = 4}  return %values }";
-    for backend in [Backend::Native, Backend::Interp, Backend::Reference] {
+    for backend in BACKENDS {
         let error = run_model(&compile(text, backend), &[("x", uniform(&[3], 0))]).unwrap_err();
         assert!(error.to_string().contains("cannot take 4 elements from an axis of size 3"), "{error}");
         assert_eq!(error.kind(), ErrorKind::Input, "{backend}");

@@ -1,13 +1,13 @@
 //! Models whose shapes are not what eggfuse guesses, or what they declare. Each is run as it is and as exported.
 
 use eggfuse::ir::Module;
-use eggfuse::{Backend, Model, OnnxOptions, OnnxReport, OnnxTarget, Options, Tensor};
+use eggfuse::{Model, OnnxOptions, OnnxReport, OnnxTarget, Options, Tensor};
 use eggfuse_formats::onnx::proto::{ModelProto, NodeProto};
 use prost::Message;
 
 use super::protos::{branch, graph, integers, model, node, port, weight, with_int, with_ints};
 use super::{assert_agree, count, graph_of, opset_of, parse, reference};
-use crate::models::{assert_close, floats, inputs_for, run_model, uniform};
+use crate::models::{BACKENDS, assert_close, floats, inputs_for, run_model, uniform};
 
 fn exported(source: &ModelProto, options: &OnnxOptions) -> (Vec<u8>, OnnxReport) {
     let mut module = Module::from_onnx_bytes(source.encode_to_vec()).unwrap();
@@ -38,7 +38,7 @@ fn assert_gives(source: &ModelProto, inputs: &[&[usize]], shape: &[usize], expec
     let exports = [OnnxTarget::Standard, OnnxTarget::OnnxRuntime]
         .map(|target| exported(source, &OnnxOptions::new().target(target)).0);
     for (index, bytes) in [source.encode_to_vec()].iter().chain(&exports).enumerate() {
-        for backend in [Backend::Reference, Backend::Interp, Backend::Native] {
+        for backend in BACKENDS {
             let model = Model::from_onnx_bytes(bytes.clone(), &Options::new().backend(backend)).unwrap();
             let what = format!("model {index} on {backend:?}");
             let outputs = run_model(&model, &inputs).unwrap_or_else(|error| panic!("{what}: {error}"));
