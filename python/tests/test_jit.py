@@ -156,7 +156,7 @@ def test_the_array_api_traces():
     ],
 )
 def test_a_formula_holds_at_the_edges(name):
-    sizes = np.array([0, 1e-30, 1e-4, 0.5, 0.9999, 1, 1.0001, 3, 88, 1e30, np.inf, np.nan], np.float32)
+    sizes = np.float32([0, 1e-30, 1e-4, 0.5, 0.9999, 1, 1.0001, 3, 88, 1e30, 3e38, np.inf, np.nan])
     function, x = getattr(np, name), np.concatenate([sizes, -sizes])
     operands = np.meshgrid(*[x] * function.nin)
     with np.errstate(all="ignore"):

@@ -46,9 +46,15 @@ def _cosh(x: Traced) -> Any:
     return root * (root / 2) + 0.5 / root / root
 
 
+def _area(x: Traced, excess: Any) -> Any:
+    """`log(1 + excess)`, or for a large `x`, whose excess overflows, the `log(2 x)` that it tends to."""
+    is_large = x > 1e9
+    return np.log1p(np.where(is_large, x - 1, excess)) + lift(is_large, x.dtype) * math.log(2)
+
+
 def _arcsinh(x: Traced) -> Any:
-    size = abs(x)
-    return np.sign(x) * np.log1p(size + size / (1 / size + np.sqrt(1 + np.square(1 / size))))
+    size, square = abs(x), x * x
+    return np.sign(x) * _area(size, size + square / (1 + np.sqrt(1 + square)))
 
 
 def _arctan2(y: Traced, x: Traced) -> Any:
@@ -136,7 +142,7 @@ _WIDENED: dict[str, _Formula] = {
     "sinh": lambda x: np.tanh(x) * _cosh(x),
     "cosh": _cosh,
     "arcsinh": _arcsinh,
-    "arccosh": lambda x: np.log1p(x - 1 + np.sqrt(x - 1) * np.sqrt(x + 1)),
+    "arccosh": lambda x: _area(x, x - 1 + np.sqrt(x - 1) * np.sqrt(x + 1)),
     "arctanh": lambda x: (np.log1p(x) - np.log1p(-x)) / 2,
     **dict.fromkeys(["deg2rad", "radians"], lambda x: x * (math.pi / 180)),
     **dict.fromkeys(["rad2deg", "degrees"], lambda x: x * (180 / math.pi)),
