@@ -6,12 +6,13 @@ session = ort.InferenceSession("model.onnx")
 outputs = session.run(None, {"input_ids": ids})
 """
 
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING
+
 from . import _native, capi
 from ._fuse import FuseWarning, fuse
 from ._generate import Generator, generate
-from ._jit import TraceError, jit
 from ._module import Module
-from ._patch import patch_onnxruntime
 from ._sentences import Embedder, Reranker
 from .capi.onnxruntime_inference_collection import (
     ExecutionMode,
@@ -34,6 +35,23 @@ from .capi.onnxruntime_inference_collection import (
     set_default_logger_verbosity,
     set_seed,
 )
+
+#: Most programs use none of these, so their modules load on first use.
+_LAZY = {"TraceError": "._jit", "jit": "._jit", "patch_onnxruntime": "._patch"}
+
+if TYPE_CHECKING:
+    from ._jit import TraceError, jit
+    from ._patch import patch_onnxruntime
+else:
+
+    def __getattr__(name):
+        if name not in _LAZY:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(_import_module(_LAZY[name], __name__), name)
+
+    def __dir__():
+        return [*globals(), *_LAZY]
+
 
 __version__: str = _native.VERSION
 

@@ -148,6 +148,16 @@ def test_a_forked_child_can_run_even_if_a_run_was_in_progress(minilm):
     worker.join()
 
 
+def test_the_import_loads_no_optional_part_and_still_offers_every_name():
+    program = """
+import sys, eggfuse
+assert not {"torch", "eggfuse._jit", "eggfuse._patch"} & set(sys.modules)
+assert all(name in dir(eggfuse) and getattr(eggfuse, name) for name in eggfuse.__all__)
+assert not hasattr(eggfuse, "absent")
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
 def test_the_tools_come_with_the_package(minilm):
     def run(tool, *args):
         return subprocess.run([Path(sys.executable).with_name(tool), *args], capture_output=True, text=True)

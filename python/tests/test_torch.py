@@ -2,7 +2,6 @@ import copy
 import gc
 import math
 import os
-import subprocess
 import sys
 import tomllib
 import warnings
@@ -55,12 +54,6 @@ def assert_same(found, expected):
 def test_the_entry_point_names_the_back_end():
     project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
     assert EntryPoint("", project["entry-points"]["torch_dynamo_backends"]["eggfuse"], "").load() is backend
-
-
-def test_eggfuse_does_not_import_torch():
-    subprocess.run(
-        [sys.executable, "-c", "import eggfuse, sys; assert 'torch' not in sys.modules"], check=True
-    )
 
 
 def test_dynamic_shapes_compile_once(loads):
