@@ -12,6 +12,9 @@ from pathlib import Path
 
 from . import _native
 
+#: A file's inode, size and time of change.
+Stamp = tuple[int, int, int]
+
 
 @dataclass
 class Bundle:
@@ -34,27 +37,36 @@ class Bundle:
     def write(self, owner: object) -> Path:
         """The model's path, among files that last as long as `owner`."""
         folder = Path(tempfile.mkdtemp(prefix="eggfuse-"))
-        weakref.finalize(owner, _remove, folder, os.getpid())
+        weakref.finalize(owner, remove_folder, folder, os.getpid())
         for name, contents in self.files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(contents)
         return folder / self.entry
 
 
+def anchored(model: str | os.PathLike[str]) -> str | Path:
+    """An `hf:` name as it is, or else a path that a change of directory does not affect."""
+    return str(model) if str(model).startswith("hf:") else Path(model).absolute()
+
+
 class Stamps:
     """The size and the time of each of a model's files, which tell whether they are still the same model."""
 
     def __init__(self, files: list[Path]) -> None:
-        self.files = files
-        self._stamps = {file: _stamp(file) for file in files}
+        self._stamps = {file: stamp_of(file) for file in files}
 
     def check(self) -> None:
         for file, stamp in self._stamps.items():
-            if _stamp(file) != stamp:
+            if stamp_of(file) != stamp:
                 raise OSError(f"{file} has changed since the model was loaded; load the model again")
 
+    def pack(self, source: bytes | str | Path) -> bytes | str | Bundle:
+        """What a pickle holds of the model that was read from `source`."""
+        self.check()
+        return Bundle.of(source, [*self._stamps]) if isinstance(source, Path) else source
 
-def _stamp(file: Path) -> tuple[int, int, int] | None:
+
+def stamp_of(file: Path) -> Stamp | None:
     if not file.exists():
         return None
     status = file.stat()
@@ -72,7 +84,7 @@ def model_files(path: Path) -> list[Path]:
     return [path, *(path.parent / name for name in external)]
 
 
-def _remove(folder: Path, creator: int) -> None:
+def remove_folder(folder: Path, creator: int) -> None:
     # A forked child must leave its parent's files alone.
     if os.getpid() == creator:
         shutil.rmtree(folder, ignore_errors=True)

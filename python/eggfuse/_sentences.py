@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from . import _native
 from ._arrays import from_native
-from ._bundle import Bundle, Stamps
+from ._bundle import Bundle, Stamps, anchored
 from ._choices import Choices, Precision
 from ._rules import Rules, read_rules
 
@@ -28,10 +28,7 @@ class _TextModel:
         threads: int = 0,
         rules: Rules = (),
     ) -> None:
-        self._open(
-            str(model) if str(model).startswith("hf:") else Path(model).absolute(),
-            Choices(threads, precision, read_rules(rules)),
-        )
+        self._open(anchored(model), Choices(threads, precision, read_rules(rules)))
 
     def _load(self, source: str | Path, choices: Choices) -> None:
         raise NotImplementedError
@@ -43,10 +40,8 @@ class _TextModel:
             _native.text_model_files(source, self._reranks) if isinstance(source, Path) else []
         )
 
-    def __getstate__(self) -> tuple[str | Bundle, Choices]:
-        self._stamps.check()
-        source = self._source
-        return Bundle.of(source, self._stamps.files) if isinstance(source, Path) else source, self._choices
+    def __getstate__(self) -> tuple[Any, Choices]:
+        return self._stamps.pack(self._source), self._choices
 
     def __setstate__(self, state: tuple[Any, Choices]) -> None:
         source, choices = state

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from . import _errors, _native
 from ._arrays import from_native, to_native
 from ._binding import IOBinding, OrtValue
-from ._bundle import Bundle, Stamps, model_files
+from ._bundle import Bundle, Stamps, anchored, model_files
 from ._choices import Choices, Fusion, Precision, read_fusion
 from ._environment import CPU_PROVIDER
 from ._fuse import fuse
@@ -57,23 +57,14 @@ class InferenceSession:
         **kwargs: Any,
     ) -> None:
         _warn_of_others(providers)
-        self._source: bytes | str | Path
-        if isinstance(path_or_bytes, bytes) or str(path_or_bytes).startswith("hf:"):
-            self._source = path_or_bytes if isinstance(path_or_bytes, bytes) else str(path_or_bytes)
-        else:
-            self._source = Path(path_or_bytes).absolute()
-        threads = getattr(sess_options, "intra_op_num_threads", 0)
-        precision, skip_padding = (
-            precision or self._defaults.precision,
-            skip_padding or self._defaults.skip_padding,
-        )
+        self._source = path_or_bytes if isinstance(path_or_bytes, bytes) else anchored(path_or_bytes)
         self._choices = Choices(
-            threads,
-            precision,
-            read_rules(rules),
-            skip_padding,
-            read_fusion(fusion),
-            self._defaults.shares_threads,
+            threads=getattr(sess_options, "intra_op_num_threads", 0),
+            precision=precision or self._defaults.precision,
+            rules=read_rules(rules),
+            skip_padding=skip_padding or self._defaults.skip_padding,
+            fusion=read_fusion(fusion),
+            shares_threads=self._defaults.shares_threads,
         )
         self._sess_options = sess_options or SessionOptions()
         self._load()
@@ -207,9 +198,7 @@ class InferenceSession:
         self._process = os.getpid()
 
     def __getstate__(self) -> tuple[Any, ...]:
-        self._stamps.check()
-        source = self._source
-        return Bundle.of(source, self._stamps.files) if isinstance(source, Path) else source, self._choices
+        return self._stamps.pack(self._source), self._choices
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         source, choices, *rest = state

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import os
-import shutil
 import tempfile
 import threading
 import weakref
@@ -16,6 +15,7 @@ import numpy as np
 import onnx
 import torch
 
+from .._bundle import remove_folder
 from .._choices import Choices
 from .._options import SessionOptions
 from .._session import InferenceSession
@@ -37,21 +37,15 @@ class _Session(InferenceSession):
     _defaults = Choices(shares_threads=True)
 
 
-def _remove(folder: str, owner: int) -> None:
-    # A forked child leaves the files to its parent.
-    if os.getpid() == owner:
-        shutil.rmtree(folder, ignore_errors=True)
-
-
 def _load(model: onnx.ModelProto, weights: Mapping[str, torch.Tensor]) -> InferenceSession:
-    folder = tempfile.mkdtemp(prefix="eggfuse-")
+    folder = Path(tempfile.mkdtemp(prefix="eggfuse-"))
     try:
-        session = _Session(save(model, weights, Path(folder)), SessionOptions(torch.get_num_threads()))
+        session = _Session(save(model, weights, folder), SessionOptions(torch.get_num_threads()))
     except BaseException:
-        _remove(folder, os.getpid())
+        remove_folder(folder, os.getpid())
         raise
     # Unusual shapes compile anew, and may read the files again.
-    weakref.finalize(session, _remove, folder, os.getpid())
+    weakref.finalize(session, remove_folder, folder, os.getpid())
     return session
 
 
