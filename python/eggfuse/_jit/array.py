@@ -23,33 +23,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 _TRACEABLE: dict[str, tuple[Callable[..., Any], bool]] = {}
 #: The array's methods that are the NumPy function of the same name.
 _METHODS = {
-    "all",
-    "any",
-    "argmax",
-    "argmin",
-    "argsort",
-    "conj",
-    "copy",
-    "cumsum",
-    "diagonal",
-    "dot",
-    "max",
-    "mean",
-}
-_METHODS |= {
-    "min",
-    "prod",
-    "ravel",
-    "repeat",
-    "round",
-    "squeeze",
-    "std",
-    "sum",
-    "swapaxes",
-    "take",
-    "trace",
-    "var",
-}
+    "all", "any", "argmax", "argmin", "argsort", "conj", "copy", "cumsum", "diagonal", "dot", "max", "mean",
+    "min", "prod", "ravel", "repeat", "round", "squeeze", "std", "sum", "swapaxes", "take", "trace", "var",
+}  # fmt: skip
 
 
 def traces(*names: str, view: bool = False) -> Callable[[F], F]:

@@ -7,9 +7,9 @@ import inspect
 import os
 import sys
 import threading
-import types
 from collections import deque
 from collections.abc import Callable, Hashable, Sequence
+from types import MethodType
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 import numpy as np
@@ -160,7 +160,7 @@ class Jitted(Generic[P, R]):
             return runner
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
-        return self if instance is None else types.MethodType(self, instance)
+        return self if instance is None else MethodType(self, instance)
 
     def __reduce__(self) -> Any:
         name = getattr(self, "__qualname__", "")

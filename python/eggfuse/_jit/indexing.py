@@ -8,7 +8,18 @@ from typing import Any
 import numpy as np
 
 from .array import Traced, axes_of, lift, prim, traces
-from .layout import broadcast_dims, count, cut, moveaxis, ravel, spread, squeeze, swapaxes, with_dims
+from .layout import (
+    broadcast_dims,
+    count,
+    cut,
+    moveaxis,
+    ravel,
+    size_as_value,
+    spread,
+    squeeze,
+    swapaxes,
+    with_dims,
+)
 from .place import refusal
 from .sizes import Dim
 from .trace import active
@@ -101,9 +112,7 @@ def _gathered(x: Traced, arrays: dict[int, Any], destination: int) -> Traced:
         return prim("gather", x, indices[destination], axis=destination)
     flat = lift(0)
     for axis, own in indices.items():
-        flat = flat * prim("dim", values=[x.dims[axis]], result=(flat.dtype, ())) + prim(
-            "check_index", own, size=x.dims[axis]
-        )
+        flat = flat * size_as_value(x.dims[axis]) + prim("check_index", own, size=x.dims[axis])
     x = moveaxis(x, [*indices], range(len(indices)))
     rows = with_dims(x, (count(x.dims[: len(indices)]), *x.dims[len(indices) :]))
     return moveaxis(prim("gather", rows, flat, axis=0), range(rank), range(destination, destination + rank))

@@ -28,6 +28,10 @@ def count(dims: Sequence[Dim]) -> Dim:
     return math.prod(dims)
 
 
+def size_as_value(size: Dim) -> Traced:
+    return prim("dim", values=[size], result=(np.dtype(np.int64), ()))
+
+
 def mismatch(what: str, *shapes: Dims) -> ValueError:
     return ValueError(f"{what} {' '.join(str(tuple(map(active().sizes.example, dims))) for dims in shapes)}")
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from .array import Traced, axes_of, lift, miniature, prim, traces
 from .elementwise import widened
-from .layout import count, ravel, with_dims
+from .layout import count, ravel, size_as_value, with_dims
 from .place import refusal
 from .trace import active
 
@@ -70,7 +70,7 @@ def var(
     variance = _reduced("mean", lift(np.square(x - _reduced("mean", x, axis, True))), axis, keepdims)
     if lost := ddof or correction:
         points = count([x.dims[own] for own in axes_of(axis, x.ndim)])
-        many = lift(prim("dim", values=[points], result=(np.dtype(np.int64), ())), x.dtype)
+        many = lift(size_as_value(points), x.dtype)
         variance = variance * (many / np.maximum(many - lost, 0))
     return lift(variance, result)
 
