@@ -3,7 +3,8 @@
 import numpy as np
 import onnxruntime
 import pytest
-from onnx import helper, numpy_helper
+from graphs import MICROSOFT, model_of
+from onnx import helper
 
 import eggfuse
 
@@ -18,15 +19,9 @@ def floats(*shape):
 def check(operator, inputs, outputs, stored=(), **attributes):
     """`inputs` of `None` are left out. The model and its export must both give what ONNX Runtime does."""
     names = ["" if value is None else f"x{at}" for at, value in enumerate(inputs)]
-    graph = helper.make_graph([helper.make_node(operator, names, outputs, **attributes)], "g", [], [])
-    graph.output.extend(map(helper.make_empty_tensor_value_info, outputs))
     feed = {name: value for name, value in zip(names, inputs, strict=True) if name}
-    graph.initializer.extend(numpy_helper.from_array(feed.pop(names[at]), names[at]) for at in stored)
-    for name, value in feed.items():
-        data_type = helper.np_dtype_to_tensor_dtype(value.dtype)
-        graph.input.append(helper.make_tensor_value_info(name, data_type, value.shape))
-    opsets = [helper.make_opsetid("", 23), helper.make_opsetid("com.microsoft", 1)]
-    model = helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString()
+    weights = {names[at]: feed.pop(names[at]) for at in stored}
+    model = model_of([helper.make_node(operator, names, outputs, **attributes)], feed, weights, outputs, 23)
     expected = onnxruntime.InferenceSession(model).run(None, feed)
     for session in (eggfuse.InferenceSession(model), onnxruntime.InferenceSession(eggfuse.fuse(model))):
         for found, wanted in zip(session.run(None, feed), expected, strict=True):
@@ -57,7 +52,7 @@ VARIANTS = [
 @pytest.mark.parametrize("variant", VARIANTS)
 @pytest.mark.parametrize(("new", "cached", "lengths"), STEPS)
 def test_group_query_attention(new, cached, lengths, variant):
-    attributes = {"domain": "com.microsoft", "num_heads": HEADS, "kv_num_heads": KEY_HEADS, **variant}
+    attributes = {"domain": MICROSOFT, "num_heads": HEADS, "kv_num_heads": KEY_HEADS, **variant}
     batch, pairs, total = len(lengths), attributes.pop("pairs", WIDTH // 2), max(lengths)
     projections = [floats(batch, new, heads * WIDTH) for heads in (HEADS, KEY_HEADS, KEY_HEADS)]
     if attributes.pop("is_packed", False):

@@ -54,15 +54,16 @@ def test_a_model_loads_and_pickles_under_any_name(described, feed, tmp_path):
 
 
 def test_errors_have_both_classes(layer, feed, tmp_path):
-    session = eggfuse.InferenceSession(layer.SerializeToString())
+    load, model = eggfuse.InferenceSession, layer.SerializeToString()
     layer.graph.node[0].op_type = "Det"
-    for fail, own, plain in [
-        (lambda: session.run(None, feed | {"x": np.zeros(3)}), errors.InvalidArgument, ValueError),
-        (lambda: eggfuse.InferenceSession(tmp_path / "none.onnx"), errors.NoSuchFile, OSError),
-        (lambda: eggfuse.InferenceSession(b"text"), errors.InvalidProtobuf, RuntimeError),
-        (lambda: eggfuse.InferenceSession(layer.SerializeToString()), errors.NotImplemented, RuntimeError),
+    for fail, own, plain, words in [
+        (lambda: load(model).run(None, feed | {"x": np.zeros(3)}), errors.InvalidArgument, ValueError, '"x"'),
+        (lambda: load(tmp_path / "absent.onnx"), errors.NoSuchFile, OSError, r"absent\.onnx"),
+        (lambda: load(b"text"), errors.InvalidProtobuf, RuntimeError, "expected an ONNX model"),
+        (lambda: load(model[:-9]), errors.InvalidProtobuf, RuntimeError, "truncated"),
+        (lambda: load(layer.SerializeToString()), errors.NotImplemented, RuntimeError, "Det"),
     ]:
-        with pytest.raises(own) as caught:
+        with pytest.raises(own, match=words) as caught:
             fail()
         assert isinstance(caught.value, plain)
 

@@ -5,12 +5,12 @@ import itertools
 import numpy as np
 import onnxruntime
 import pytest
-from onnx import TensorProto, helper, numpy_helper
+from graphs import MICROSOFT, model_of
+from onnx import TensorProto, helper
 
 import eggfuse
 
 RANDOM = np.random.default_rng(0)
-MICROSOFT = "com.microsoft"
 
 
 def floats(*shape):
@@ -32,18 +32,6 @@ def signed(*shape):
 def nibbles(data_type, *shape):
     packed = unsigned((int(np.prod(shape)) + 1) // 2)
     return TensorProto(data_type=data_type, dims=shape, raw_data=packed.tobytes())
-
-
-def model_of(nodes, feed, stored):
-    graph = helper.make_graph(nodes, "g", [], [helper.make_empty_tensor_value_info("y")])
-    for name, value in feed.items():
-        data_type = helper.np_dtype_to_tensor_dtype(value.dtype)
-        graph.input.append(helper.make_tensor_value_info(name, data_type, value.shape))
-    for name, value in stored.items():
-        graph.initializer.append(value if isinstance(value, TensorProto) else numpy_helper.from_array(value))
-        graph.initializer[-1].name = name
-    opsets = [helper.make_opsetid("", 21), helper.make_opsetid(MICROSOFT, 1)]
-    return helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString()
 
 
 def check_graph(nodes, feed, stored, steps=0):

@@ -86,7 +86,7 @@ def test_element_types_and_scalars_pass_through(tmp_path, elem, value):
     )
 
 
-def test_mistakes_raise_ordinary_exceptions(layer, feed, tmp_path):
+def test_a_bad_call_says_what_was_expected(layer, feed):
     session = eggfuse.InferenceSession(layer.SerializeToString())
     for names, inputs, message in [
         (None, {"x": feed["x"]}, r'input "ids": expected int64\[m\], found nothing'),
@@ -97,10 +97,6 @@ def test_mistakes_raise_ordinary_exceptions(layer, feed, tmp_path):
     ]:
         with pytest.raises(ValueError, match=message):
             session.run(names, inputs)
-    with pytest.raises(OSError, match=r"absent\.onnx"):
-        eggfuse.InferenceSession(tmp_path / "absent.onnx")
-    with pytest.raises(RuntimeError, match="truncated"):
-        eggfuse.InferenceSession(layer.SerializeToString()[:-9])
 
 
 @pytest.mark.parametrize("external", [False, True])
