@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import shutil
 import tempfile
 import weakref
@@ -73,15 +72,12 @@ def stamp_of(file: Path) -> Stamp | None:
     return status.st_ino, status.st_size, status.st_mtime_ns
 
 
-def model_files(path: Path) -> list[Path]:
+def model_files(model: _native.Model, path: Path) -> list[Path]:
     if path.is_dir():
         own = [file for file in path.iterdir() if file.suffix in (".json", ".safetensors")]
         shards = [] if path / "model.safetensors" in own else _native.shards(path)
         return own + [path / name for name in shards]
-    if split := re.fullmatch(r"(.*)-\d{5}(-of-(\d{5})\.gguf)", path.name):
-        return [path.with_name(f"{split[1]}-{part + 1:05}{split[2]}") for part in range(int(split[3]))]
-    external = _native.external_data(path) if path.is_file() else []
-    return [path, *(path.parent / name for name in external)]
+    return model.files(path)
 
 
 def remove_folder(folder: Path, creator: int) -> None:

@@ -81,7 +81,9 @@ class InferenceSession:
 
     def _load(self) -> None:
         self._model = _native.Model(self._source, self._choices)
-        self._stamps = Stamps(model_files(self._source) if isinstance(self._source, Path) else [])
+        self._stamps = Stamps(
+            model_files(self._model, self._source) if isinstance(self._source, Path) else []
+        )
         self._process = os.getpid()
         self._input_types = {name: dtype for name, dtype, _ in self._model.inputs()}
         self._output_indices = {name: index for index, (name, _, _) in enumerate(self._model.outputs())}

@@ -100,7 +100,7 @@ mod _native {
         ir::{Builder, Module, Size, Value},
         ir_opt_main,
         sentences::{Embedder, Reranker, text_model_files},
-        session::{Model, Tensor, external_data, shards},
+        session::{Model, Tensor, shards},
     };
 
     #[pymodule_export]

@@ -57,6 +57,15 @@ impl Model {
         self.model.onnx().map(Metadata::of)
     }
 
+    /// The files that it was read from, if it was loaded from the file `path`.
+    fn files(&self, path: PathBuf) -> Vec<PathBuf> {
+        match self.model.onnx() {
+            Some(model) => model.files(),
+            None if checkpoint::is_gguf(&path) => checkpoint::gguf_parts(&path),
+            None => vec![path],
+        }
+    }
+
     fn warnings(&self) -> Vec<&str> {
         self.model.warnings().collect()
     }
@@ -85,17 +94,6 @@ impl Model {
         self.runs_in_progress.fetch_sub(1, SeqCst);
         Ok(outputs?.into_iter().map(Tensor::new).collect())
     }
-}
-
-/// The files that a model keeps weights in if it is ONNX, relative to its folder. None of them lies outside it.
-#[pyfunction]
-pub fn external_data(path: PathBuf) -> PyResult<Vec<String>> {
-    if !eggfuse_formats::onnx::is_model(&path) {
-        return Ok(Vec::new());
-    }
-    let model = eggfuse_formats::onnx::Model::open(&path)
-        .map_err(|error| PyRuntimeError::new_err(error.to_string()))?;
-    Ok(model.readable_external_files().into_iter().map(str::to_owned).collect())
 }
 
 /// The files that a checkpoint's index lists, relative to its folder.

@@ -1,6 +1,7 @@
 import os
 import pickle
 import shutil
+import struct
 import subprocess
 import sys
 import threading
@@ -107,6 +108,42 @@ def test_a_pickle_holds_the_model(layer, feed, tmp_path, external):
     expected, pickled = session.run(None, feed), pickle.dumps(session)
     shutil.rmtree(folder)
     assert same(pickle.loads(pickle.dumps(pickle.loads(pickled))).run(None, feed), expected)
+
+
+def gguf(metadata, tensors):
+    """`metadata` has texts and whole numbers. Each tensor is 4 or 4 x 4 floats, and gets 64 bytes."""
+
+    def text(words):
+        return struct.pack("<Q", len(words)) + words.encode()
+
+    header = b"GGUF" + struct.pack("<IQQ", 3, len(tensors), len(metadata))
+    for key, value in metadata.items():
+        is_text = isinstance(value, str)
+        header += text(key) + (
+            struct.pack("<I", 8) + text(value) if is_text else struct.pack("<II", 4, value)
+        )
+    for at, (name, rank) in enumerate(tensors):
+        header += text(f"{name}.weight") + struct.pack(f"<I{rank}QIQ", rank, *[4] * rank, 0, 64 * at)
+    return header + bytes(-len(header) % 32) + np.linspace(-1, 1, 16 * len(tensors), dtype="<f4").tobytes()
+
+
+@pytest.mark.parametrize("extension", ["gguf", "GGUF"])
+def test_a_pickle_holds_every_part_of_a_split_file(tmp_path, extension):
+    metadata = {"general.architecture": "llama", "split.count": 2}
+    metadata |= {f"llama.{key}_length": 4 for key in ("context", "embedding", "feed_forward")}
+    metadata |= {"llama.block_count": 1, "llama.attention.head_count": 1}
+    matrices = ["attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down"]
+    parts = [
+        [("token_embd", 2), ("output_norm", 1), ("blk.0.attn_norm", 1), ("blk.0.ffn_norm", 1)],
+        [(f"blk.0.{name}", 2) for name in matrices],
+    ]
+    (folder := tmp_path / "model").mkdir()
+    for number, tensors in enumerate(parts, 1):
+        (folder / f"m-{number:05}-of-00002.{extension}").write_bytes(gguf(metadata, tensors))
+    session, feed = eggfuse.InferenceSession(min(folder.iterdir())), {"input_ids": np.array([[2, 1]])}
+    expected, pickled = session.run(None, feed), pickle.dumps(session)
+    shutil.rmtree(folder)
+    assert same(pickle.loads(pickled).run(None, feed), expected)
 
 
 def test_a_session_is_not_pickled_as_the_model_that_replaced_it(layer, tmp_path):

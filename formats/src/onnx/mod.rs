@@ -169,14 +169,6 @@ impl Model {
         entries.filter(|entry| entry.key == "location").map(|entry| &*entry.value).collect()
     }
 
-    /// Those of them that exist and that it may read.
-    pub fn readable_external_files(&self) -> BTreeSet<&str> {
-        let Some(model) = self.storage.path() else { return BTreeSet::new() };
-        let mut files = self.external_files();
-        files.retain(|location| external::external_path(model, location).is_ok());
-        files
-    }
-
     /// Its own file, and those of its external data that could be opened.
     pub fn files(&self) -> Vec<PathBuf> {
         self.storage.files.paths()

@@ -48,13 +48,15 @@ impl WeightFiles {
         }
     }
 
-    /// The files that have been opened.
+    /// The files that have been opened, sorted.
     pub(crate) fn paths(&self) -> Vec<PathBuf> {
         let path = |contents: &Contents| match contents {
             Contents::Memory(_) => None,
             Contents::File(file) => Some(file.path.clone()),
         };
-        self.files().values().filter_map(path).collect()
+        let mut paths: Vec<_> = self.files().values().filter_map(path).collect();
+        paths.sort();
+        paths
     }
 
     fn contents(&self, name: &Arc<str>, path: &Path) -> Result<Contents> {
