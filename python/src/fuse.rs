@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use eggfuse::OnnxOptions;
-use eggfuse::ir::Module;
 use pyo3::prelude::*;
 
 use crate::stopping::interruptible;
@@ -25,10 +24,7 @@ pub fn fuse_model(
     let work = || -> eggfuse::Result<Fused> {
         let options = OnnxOptions::new().target(target.parse()?).fallback(fallback);
         let options = opset.into_iter().fold(options, OnnxOptions::opset);
-        let mut module = match source {
-            PathOrBytes::Path(path) => Module::load(path)?,
-            PathOrBytes::Onnx(bytes) => Module::from_onnx_bytes(&*bytes)?,
-        };
+        let mut module = source.into_module()?;
         module.run_passes_with("fuse", &with_rules(&rules)?)?;
         let (bytes, report) = match output {
             Some(path) => (None, module.save_onnx_with_report(path, &options)?),

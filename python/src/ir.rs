@@ -23,11 +23,7 @@ impl Module {
 
     #[staticmethod]
     fn load(py: Python<'_>, source: PathOrBytes) -> PyResult<Module> {
-        let load = || match source {
-            PathOrBytes::Path(path) => ir::Module::load(path),
-            PathOrBytes::Onnx(bytes) => ir::Module::from_onnx_bytes(&*bytes),
-        };
-        interruptible(py, load).map(Module)
+        interruptible(py, || source.into_module()).map(Module)
     }
 
     fn after_passes(&self, py: Python<'_>, pipeline: &str, choices: Choices) -> PyResult<Module> {

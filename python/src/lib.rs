@@ -24,6 +24,15 @@ enum PathOrBytes {
     Path(PathBuf),
 }
 
+impl PathOrBytes {
+    fn into_module(self) -> eggfuse::Result<eggfuse::ir::Module> {
+        match self {
+            PathOrBytes::Path(path) => eggfuse::ir::Module::load(path),
+            PathOrBytes::Onnx(bytes) => eggfuse::ir::Module::from_onnx_bytes(&*bytes),
+        }
+    }
+}
+
 mod errors {
     pyo3::import_exception!(eggfuse._errors, Fail);
     pyo3::import_exception!(eggfuse._errors, InvalidArgument);
