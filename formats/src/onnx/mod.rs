@@ -16,8 +16,6 @@ mod tensors;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fmt;
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -27,7 +25,7 @@ use indexmap::IndexMap;
 use prost::Message;
 
 use crate::WeightFiles;
-use crate::weight_files::{cannot_read, refuse_lfs_pointer};
+use crate::weight_files::{cannot_read, has_magic, refuse_lfs_pointer};
 use proto::{GraphProto, ModelProto, NodeProto};
 use storage::Storage;
 
@@ -235,12 +233,7 @@ pub fn has_model_name(path: &Path) -> bool {
 /// Whether a file is to be read as ONNX: by its name, or else by its first byte, which tags the format's version.
 pub fn is_model(path: &Path) -> bool {
     const IR_VERSION_TAG: u8 = 0x08;
-    let mut first = [0];
-    // A pipe would lose the byte.
-    has_model_name(path)
-        || (path.is_file()
-            && File::open(path).and_then(|mut file| file.read_exact(&mut first)).is_ok()
-            && first == [IR_VERSION_TAG])
+    has_model_name(path) || has_magic(path, &[IR_VERSION_TAG])
 }
 
 fn malformed(name: &str, size: usize, cause: &dyn fmt::Display) -> String {

@@ -7,6 +7,8 @@ mod fingerprint;
 mod pinned;
 
 use std::collections::HashMap;
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -95,6 +97,14 @@ impl WeightSource for WeightFiles {
         fingerprint::check(weight, &found)?;
         Ok(found)
     }
+}
+
+/// Whether `path` is a regular file that starts with `magic`. A pipe is not read, since it would lose those bytes.
+pub(crate) fn has_magic(path: &Path, magic: &[u8]) -> bool {
+    let mut start = vec![0; magic.len()];
+    path.is_file()
+        && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+        && start == magic
 }
 
 const LFS_POINTER: &[u8] = b"version https://git-lfs";

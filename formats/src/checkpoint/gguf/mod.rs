@@ -3,7 +3,6 @@
 mod header;
 mod settings;
 
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use eggfuse_ir::{Elem, Result};
@@ -13,7 +12,7 @@ use super::config::{Biases, Config};
 use super::families::{Joined, Names, Storage};
 use super::settings::Settings;
 use super::shards::{Encoding, Shards, Stored};
-use crate::weight_files::{PinnedFile, refuse_lfs_pointer};
+use crate::weight_files::{PinnedFile, has_magic};
 use header::{Header, MAGIC};
 
 const NAMES: Names = Names {
@@ -38,11 +37,7 @@ pub fn has_gguf_name(path: &Path) -> bool {
 
 /// By its name or its first bytes, since some tools name such a file by its hash.
 pub fn is_gguf(path: &Path) -> bool {
-    let mut start = [0; MAGIC.len()];
-    let mut has_magic = || {
-        std::fs::File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == *MAGIC
-    };
-    !path.is_dir() && (has_gguf_name(path) || path.is_file() && has_magic())
+    !path.is_dir() && (has_gguf_name(path) || has_magic(path, MAGIC))
 }
 
 /// All the files that `NAME-00002-of-00003.gguf` is one of, in order. Any other is whole.
@@ -71,7 +66,6 @@ pub(super) fn open(path: &Path) -> Result<(Config, Settings, Shards)> {
     let (mut names, mut divisors) = (Vec::new(), Map::new());
     for part in &parts {
         let (name, file) = shards.files.open(part)?;
-        refuse_lfs_pointer(&name, &file.read(0, file.len().min(1 << 10))?)?;
         let header = Header::read(&name, &file)?;
         let own = metadata.get_or_insert_with(|| Settings::new(format!("{name}: "), header.metadata));
         if own.get("split.count").and_then(Value::as_u64).unwrap_or(1).max(1) != parts.len() as u64 {
