@@ -59,18 +59,12 @@ pub fn described(infos: &[TensorInfo], declared: Option<&[proto::ValueInfoProto]
     infos.iter().map(|info| (info.name().into(), info.dtype().to_string(), shape(info))).collect()
 }
 
-/// The inputs that have initialisers. Before version 4 of the format, every initialiser had to be an input.
 pub fn defaults(model: &onnx::Model) -> Vec<Port> {
-    let inputs = model
-        .graph()
-        .input
-        .iter()
-        .filter(|info| model.proto().ir_version >= 4 && model.has_default_for(&info.name));
     let port = |info: &proto::ValueInfoProto| {
         let dtype = eggfuse::DType::of(onnx::declared_elem(info).ok()?);
         Some((info.name.clone(), dtype.to_string(), declared_shape(info)))
     };
-    inputs.filter_map(port).collect()
+    model.inputs_with_defaults().into_iter().filter_map(port).collect()
 }
 
 fn declared_shape(info: &proto::ValueInfoProto) -> Option<Vec<Option<Size>>> {

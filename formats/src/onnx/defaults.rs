@@ -6,19 +6,27 @@ use eggfuse_dialects::prim;
 use eggfuse_ir::{Attr, Function, Module, Result, Type, attrs};
 
 use super::import::MAX_INLINED_ELEMENTS;
-use super::proto::TensorProto;
+use super::proto::{TensorProto, ValueInfoProto};
 use super::{ImportError, Model, Specialization};
 
 impl Model {
+    /// The inputs whose initialisers are meant to be overridden.
+    pub fn inputs_with_defaults(&self) -> Vec<&ValueInfoProto> {
+        // Before version 4 of the format, every initialiser had to be listed as an input.
+        if self.proto.ir_version < 4 {
+            return Vec::new();
+        }
+        let initializers = self.initializers();
+        self.graph().input.iter().filter(|info| initializers.contains_key(&*info.name)).collect()
+    }
+
     /// An import that is to stand for the model, in which a caller can still override its inputs' initialisers.
     /// Each such input has the shape of its default. One that a shape depends on stays a constant.
     pub fn import_with_defaults(&self) -> Result<Module, ImportError> {
         let initializers = self.initializers();
-        // Before version 4 of the format, every initialiser had to be listed as an input.
-        let inputs = self.graph().input.iter().filter(|_| self.proto.ir_version >= 4);
         let shape = |name: &String| Some((name.clone(), initializers.get(&**name)?.layout().ok()?.1));
         let mut given = Specialization::default();
-        given.shapes.extend(inputs.filter_map(|info| shape(&info.name)));
+        given.shapes.extend(self.inputs_with_defaults().into_iter().filter_map(|info| shape(&info.name)));
         while !given.shapes.is_empty() {
             let Ok(model) = self.overriding(&Vec::from_iter(given.shapes.keys().map(|name| &**name))) else {
                 break;

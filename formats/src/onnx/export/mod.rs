@@ -110,8 +110,7 @@ impl Model {
     /// Its initialisers that are inputs are parameters. A node stays opaque if a runtime is better off with it whole,
     /// or if it could only be imported for given inputs.
     pub fn for_export(&self, opset: Option<i64>) -> Result<Model> {
-        // Before version 4 of the format, every initialiser had to be listed as an input.
-        let inputs = self.graph().input.iter().filter(|_| self.proto.ir_version >= 4);
+        let inputs = self.inputs_with_defaults().into_iter();
         let model = self.overriding(&Vec::from_iter(inputs.map(|info| &*info.name)))?;
         Ok(Model { export_opset: Some(opset.unwrap_or(i64::MAX)), ..model })
     }
