@@ -2,6 +2,18 @@
 
 use bytes::Bytes;
 use prost::Message;
+use prost::encoding::{WireType, encode_key, encode_varint};
+
+/// Protocol Buffers read no longer message.
+pub(super) const MAX_MESSAGE_BYTES: usize = i32::MAX as usize;
+
+/// What comes before the `length` bytes of a field.
+pub(super) fn field_header(tag: u32, length: usize) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    encode_key(tag, WireType::LengthDelimited, &mut bytes);
+    encode_varint(length as u64, &mut bytes);
+    bytes
+}
 
 /// The values of [`AttributeProto`]'s `type`.
 pub mod attribute_type {
@@ -265,6 +277,15 @@ pub struct Dimension {
 }
 
 impl AttributeProto {
+    pub(super) fn tensor(name: &str, tensor: TensorProto) -> AttributeProto {
+        AttributeProto {
+            name: name.into(),
+            r#type: attribute_type::TENSOR,
+            t: Some(tensor),
+            ..AttributeProto::default()
+        }
+    }
+
     pub(super) fn subgraphs(&self) -> impl Iterator<Item = &GraphProto> {
         self.g.iter().chain(&self.graphs)
     }
@@ -275,6 +296,19 @@ impl AttributeProto {
 }
 
 impl NodeProto {
+    pub(super) fn constant(output: &str, value: AttributeProto) -> NodeProto {
+        NodeProto {
+            op_type: "Constant".into(),
+            output: vec![output.into()],
+            attribute: vec![value],
+            ..NodeProto::default()
+        }
+    }
+
+    pub(super) fn find_attribute(&self, name: &str) -> Option<&AttributeProto> {
+        self.attribute.iter().find(|attribute| attribute.name == name)
+    }
+
     /// The graphs in its attributes.
     pub fn subgraphs(&self) -> impl Iterator<Item = &GraphProto> {
         self.attribute.iter().flat_map(AttributeProto::subgraphs)
@@ -306,6 +340,13 @@ impl NodeProto {
 }
 
 impl GraphProto {
+    /// The names that it gives to values itself, rather than captures.
+    pub(super) fn defined_names(&self) -> impl Iterator<Item = &str> {
+        let inputs = self.input.iter().map(|info| &info.name);
+        let stored = self.initializer.iter().map(|tensor| &tensor.name);
+        inputs.chain(stored).chain(self.node.iter().flat_map(|node| &node.output)).map(String::as_str)
+    }
+
     /// Those of nested graphs included.
     pub fn node_count(&self) -> usize {
         self.with_subgraphs().iter().map(|graph| graph.node.len()).sum()

@@ -5,17 +5,15 @@ use std::ops::Range;
 
 use eggfuse_ir::{Diagnostic, Elem, Result};
 use prost::Message;
-use prost::encoding::{WireType, decode_key, decode_varint, encode_key, encode_varint};
+use prost::encoding::{WireType, decode_key, decode_varint};
 
 use super::census::Kind;
-use super::proto::TensorProto;
+use super::proto::{MAX_MESSAGE_BYTES, TensorProto, field_header};
 use super::{data_type_of, malformed};
 use crate::weight_files::PinnedFile;
 
 /// Data of up to this size is too small to be a weight, and stays in its tensor.
 const MAX_KEPT_BYTES: usize = 64;
-/// Protocol Buffers read no longer message.
-const MAX_MODEL_BYTES: usize = i32::MAX as usize;
 /// The decoder refuses deeper messages, so they are passed on as they are.
 const MAX_DEPTH: usize = 100;
 const WINDOW_BYTES: usize = 16 << 10;
@@ -71,8 +69,7 @@ impl Skimmer<'_> {
                     continue;
                 }
             };
-            encode_key(field.tag, WireType::LengthDelimited, &mut encoded);
-            encode_varint(inner.len() as u64, &mut encoded);
+            encoded.extend(field_header(field.tag, inner.len()));
             encoded.extend(inner);
         }
         Ok(encoded)
@@ -154,7 +151,7 @@ impl Skimmer<'_> {
 
     fn copy(&mut self, range: Range<usize>, encoded: &mut Vec<u8>) -> Result<()> {
         self.copied += range.len();
-        if self.copied > MAX_MODEL_BYTES {
+        if self.copied > MAX_MESSAGE_BYTES {
             return Err(malformed(self.name, self.file.len(), &"more than 2 GB of it is not weights").into());
         }
         for start in range.clone().step_by(WINDOW_BYTES) {

@@ -4,14 +4,11 @@ use std::io::{self, Write};
 
 use eggfuse_ir::Result;
 use prost::Message;
-use prost::encoding::{WireType, encode_key, encode_varint};
 
 use super::write::{Data, Initializer};
 use super::{Export, Selected};
-use crate::onnx::proto::{Entry, ModelProto, data_location};
+use crate::onnx::proto::{Entry, MAX_MESSAGE_BYTES, ModelProto, data_location, field_header};
 
-/// Protocol Buffers read no longer message.
-const MAX_MODEL_BYTES: usize = i32::MAX as usize;
 /// A tensor up to this size stays in the model, where shape inference can read it.
 const MAX_INLINE_BYTES: usize = 1024;
 /// External tensors start on pages, so that a runtime can map them.
@@ -51,9 +48,9 @@ impl Export<'_> {
                 let mut head = proto.encode_to_vec();
                 // A tensor without raw data may have its elements in another field.
                 if initializer.length > 0 {
-                    head.extend(header(TENSOR_RAW_DATA, initializer.length));
+                    head.extend(field_header(TENSOR_RAW_DATA, initializer.length));
                 }
-                let head = [header(GRAPH_INITIALIZER, head.len() + initializer.length), head].concat();
+                let head = [field_header(GRAPH_INITIALIZER, head.len() + initializer.length), head].concat();
                 pieces.push((head, Some(initializer)));
                 continue;
             };
@@ -64,14 +61,14 @@ impl Export<'_> {
                 entry("offset", &offset),
                 entry("length", &initializer.length),
             ];
-            let head = [header(GRAPH_INITIALIZER, proto.encoded_len()), proto.encode_to_vec()].concat();
+            let head = [field_header(GRAPH_INITIALIZER, proto.encoded_len()), proto.encode_to_vec()].concat();
             pieces.push((head, None));
         }
         let length = pieces.iter().map(|(head, data)| head.len() + data.map_or(0, |data| data.length)).sum();
         let head = ModelProto { graph: None, ..self.model.clone() }.encode_to_vec();
-        let head = [head, header(MODEL_GRAPH, length)].concat();
+        let head = [head, field_header(MODEL_GRAPH, length)].concat();
         let size = head.len() + length;
-        if size > MAX_MODEL_BYTES {
+        if size > MAX_MESSAGE_BYTES {
             return Err(format!(
                 "the model takes {size} bytes, and one ONNX file holds 2 GB; save it to a path, for external data"
             )
@@ -114,12 +111,4 @@ impl Export<'_> {
         }
         Ok(Ok(()))
     }
-}
-
-/// What comes before the `length` bytes of a field.
-fn header(tag: u32, length: usize) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    encode_key(tag, WireType::LengthDelimited, &mut bytes);
-    encode_varint(length as u64, &mut bytes);
-    bytes
 }

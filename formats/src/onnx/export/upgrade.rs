@@ -1,6 +1,6 @@
 //! How a node that is handed on is respelled for a later version of its operator.
 
-use crate::onnx::proto::{AttributeProto, NodeProto};
+use crate::onnx::proto::NodeProto;
 
 #[derive(Clone, Copy)]
 pub(super) enum Upgrade {
@@ -22,21 +22,17 @@ pub(super) fn upgrade(node: &NodeProto, since: i64) -> Option<Upgrade> {
         ("Split", 13) => Upgrade::Move(&["split"], &[]),
         ("Split", 18) => Upgrade::CountParts,
         ("TopK", 10) => Upgrade::Move(&["k"], &[]),
-        ("Pad", 11) if attribute(node, "value").is_none_or(|value| value.f() == 0.0) => {
+        ("Pad", 11) if node.find_attribute("value").is_none_or(|value| value.f() == 0.0) => {
             Upgrade::Move(&["pads"], &["value"])
         }
         ("Dropout", 12) if has_one_output => Upgrade::Move(&[], &["ratio"]),
         ("BatchNormalization", 9 | 14)
             if node.output.len() == 1
-                && attribute(node, "spatial").is_none_or(|spatial| spatial.i() == 1) =>
+                && node.find_attribute("spatial").is_none_or(|spatial| spatial.i() == 1) =>
         {
             Upgrade::Move(&[], &["spatial"])
         }
         ("Softmax" | "LogSoftmax" | "Hardmax", 13) => Upgrade::Flatten,
         _ => return None,
     })
-}
-
-pub(super) fn attribute<'n>(node: &'n NodeProto, name: &str) -> Option<&'n AttributeProto> {
-    node.attribute.iter().find(|attribute| attribute.name == name)
 }

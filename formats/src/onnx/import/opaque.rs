@@ -6,7 +6,7 @@ use eggfuse_ir::{Attr, Attrs, Cause, Diagnostic, Dim, Function, Result, Shape, T
 use prost::Message;
 
 use super::{Importer, is_unsupported, location, order};
-use crate::onnx::proto::{AttributeProto, NodeProto, TensorProto, attribute_type};
+use crate::onnx::proto::{AttributeProto, NodeProto, TensorProto};
 use crate::onnx::signature::{declared_dim, declared_dims, declared_elem};
 use crate::onnx::{ImportError, domain, export};
 
@@ -83,18 +83,7 @@ impl<'a> Importer<'a> {
 
     /// A tensor of a type that eggfuse does not have.
     pub(super) fn opaque_constant(&mut self, tensor: &TensorProto) -> Result<Value> {
-        let value = AttributeProto {
-            name: "value".into(),
-            t: Some(tensor.clone()),
-            r#type: attribute_type::TENSOR,
-            ..AttributeProto::default()
-        };
-        let node = NodeProto {
-            op_type: "Constant".into(),
-            output: vec!["constant".into()],
-            attribute: vec![value],
-            ..NodeProto::default()
-        };
+        let node = NodeProto::constant("constant", AttributeProto::tensor("value", tensor.clone()));
         let attrs = self.opaque_attrs(&node)?;
         self.b.typed_op(&prim::OPAQUE, &[], attrs, Type::opaque())
     }

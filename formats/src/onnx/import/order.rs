@@ -74,10 +74,7 @@ pub(super) fn needed<'a>(
 pub(super) fn reads(node: &NodeProto) -> IndexSet<&str> {
     let mut names: IndexSet<&str> = node.input.iter().map(String::as_str).collect();
     for graph in node.subgraphs() {
-        let inputs = graph.input.iter().map(|info| &info.name);
-        let stored = graph.initializer.iter().map(|tensor| &tensor.name);
-        let computed = graph.node.iter().flat_map(|node| &node.output);
-        let own: HashSet<&str> = inputs.chain(stored).chain(computed).map(String::as_str).collect();
+        let own: HashSet<&str> = graph.defined_names().collect();
         let used = graph.node.iter().flat_map(reads).chain(graph.output.iter().map(|info| &*info.name));
         names.extend(used.filter(|name| !own.contains(name)));
     }

@@ -66,8 +66,9 @@ impl Writer<'_> {
         let mut graph = written.model.graph.unwrap_or_default();
 
         let names = declared.numbers.iter();
-        let mut constants: Vec<_> =
-            names.map(|name| constant(name, reference("value_float", attribute_type::FLOAT, name))).collect();
+        let mut constants: Vec<_> = names
+            .map(|name| NodeProto::constant(name, reference("value_float", attribute_type::FLOAT, name)))
+            .collect();
         let are_axes_shared = declared
             .body()
             .inlined()?
@@ -80,7 +81,7 @@ impl Writer<'_> {
                     None => node.attribute = vec![reference(AXES, attribute_type::INTS, AXES)],
                 }
             }
-            constants.push(constant("/axes", reference("value_ints", attribute_type::INTS, AXES)));
+            constants.push(NodeProto::constant("/axes", reference("value_ints", attribute_type::INTS, AXES)));
         }
         for initializer in written.initializers {
             let data = match initializer.data {
@@ -88,14 +89,9 @@ impl Writer<'_> {
                 Data::Computed(_, value) => body[0].fixed.tensor(&body[0].function, value)?.data().clone(),
                 Data::InFile(_) => unreachable!("a declaration has no weights"),
             };
-            let t = Some(TensorProto { raw_data: Some(data), ..initializer.proto.clone() });
-            let value = AttributeProto {
-                name: "value".into(),
-                r#type: attribute_type::TENSOR,
-                t,
-                ..AttributeProto::default()
-            };
-            constants.push(constant(&initializer.proto.name, value));
+            let tensor = TensorProto { raw_data: Some(data), ..initializer.proto.clone() };
+            constants
+                .push(NodeProto::constant(&initializer.proto.name, AttributeProto::tensor("value", tensor)));
         }
         constants.retain(|constant| graph.node.iter().any(|node| node.input.contains(&constant.output[0])));
 
@@ -111,15 +107,6 @@ impl Writer<'_> {
             opset_import: written.model.opset_import,
             ..FunctionProto::default()
         })
-    }
-}
-
-fn constant(output: &str, value: AttributeProto) -> NodeProto {
-    NodeProto {
-        op_type: "Constant".into(),
-        output: vec![output.into()],
-        attribute: vec![value],
-        ..NodeProto::default()
     }
 }
 

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use eggfuse_ir::{Attr, Attrs, Dim, Form, Location, Result, Type, Value};
 
 use super::{Writer, value_info};
-use crate::onnx::proto::{AttributeProto, GraphProto, NodeProto, ValueInfoProto, attribute_type};
+use crate::onnx::proto::{AttributeProto, NodeProto, ValueInfoProto, attribute_type};
 
 /// The name of a value. An empty one leaves an input out.
 pub(super) type Name = String;
@@ -214,7 +214,7 @@ pub(super) fn rename_reads(node: &mut NodeProto, renamed: &HashMap<Name, Name>) 
     node.input.iter_mut().for_each(|name| rename(name, renamed));
     for graph in node.subgraphs_mut() {
         let mut captured = renamed.clone();
-        for name in defined_in(graph) {
+        for name in graph.defined_names() {
             captured.remove(name);
         }
         graph.node.iter_mut().for_each(|node| rename_reads(node, &captured));
@@ -222,13 +222,6 @@ pub(super) fn rename_reads(node: &mut NodeProto, renamed: &HashMap<Name, Name>) 
             rename(&mut info.name, &captured);
         }
     }
-}
-
-/// The names that `graph` itself gives to values.
-pub(super) fn defined_in(graph: &GraphProto) -> impl Iterator<Item = &Name> {
-    let inputs = graph.input.iter().map(|info| &info.name);
-    let stored = graph.initializer.iter().map(|tensor| &tensor.name);
-    inputs.chain(stored).chain(graph.node.iter().flat_map(|node| &node.output))
 }
 
 fn rename(name: &mut Name, renamed: &HashMap<Name, Name>) {

@@ -6,12 +6,12 @@ use eggfuse_dialects::prim;
 use eggfuse_ir::{Attr, Diagnostic, Dim, Operation, Result, Type, Value};
 use prost::Message;
 
-use super::graph::{Name, attribute, defined_in, rename_reads};
+use super::graph::{Name, attribute, rename_reads};
 use super::shelter::is_unexplained;
 use super::{Data, Initializer, Writer};
 use crate::onnx::domain;
 use crate::onnx::export::opset::{opset_of, upgrades};
-use crate::onnx::export::upgrade::{self, Upgrade};
+use crate::onnx::export::upgrade::Upgrade;
 use crate::onnx::proto::{GraphProto, NodeProto, TensorProto, data_location};
 use crate::onnx::storage::Storage;
 
@@ -35,14 +35,14 @@ impl Writer<'_> {
         {
             let node = opaque_node(op)?;
             let nested = node.subgraphs().flat_map(GraphProto::with_subgraphs);
-            nested.flat_map(defined_in).for_each(|name| self.names.reserve(name));
+            nested.flat_map(GraphProto::defined_names).for_each(|name| self.names.reserve(name));
         }
         Ok(())
     }
 
     pub(super) fn opaque(&mut self, op: &Operation, operands: Vec<Name>) -> Result<Vec<Name>> {
         let mut node = opaque_node(op)?;
-        if let Some(tensor) = upgrade::attribute(&node, "value").and_then(|value| value.t.as_ref())
+        if let Some(tensor) = node.find_attribute("value").and_then(|value| value.t.as_ref())
             && (&*node.op_type, domain(&node.domain)) == ("Constant", "")
         {
             return Ok(vec![self.opaque_weight(op, tensor)?]);
@@ -125,7 +125,7 @@ impl Writer<'_> {
         for upgrade in upgrades(node, own, self.opsets.current()) {
             match upgrade {
                 Upgrade::Move(moved, dropped) => {
-                    let values = moved.iter().map_while(|name| upgrade::attribute(node, name));
+                    let values = moved.iter().map_while(|name| node.find_attribute(name));
                     let lists: Vec<Vec<i64>> =
                         values.map(|value| value.i.into_iter().chain(value.ints.clone()).collect()).collect();
                     for list in lists.iter().take_while(|list| !list.is_empty()) {
@@ -145,7 +145,7 @@ impl Writer<'_> {
 
     /// Makes `node` the reshape that undoes a flattening, and gives the nodes that do its work between the two.
     fn over_flattened(&mut self, node: &mut NodeProto) -> Vec<NodeProto> {
-        let axis = upgrade::attribute(node, "axis").map_or(1, |axis| axis.i());
+        let axis = node.find_attribute("axis").map_or(1, |axis| axis.i());
         if axis == -1 {
             return Vec::new();
         }
