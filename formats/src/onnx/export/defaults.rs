@@ -4,7 +4,6 @@ use eggfuse_dialects::prim;
 use eggfuse_ir::{Function, Result, WeightSource};
 
 use super::write::{Data, Initializer};
-use crate::onnx::proto::TensorProto;
 
 pub(super) fn initializers(function: &Function, weights: &dyn WeightSource) -> Result<Vec<Initializer>> {
     let mut initializers = Vec::new();
@@ -15,10 +14,7 @@ pub(super) fn initializers(function: &Function, weights: &dyn WeightSource) -> R
         } else {
             prim::constant_value(&attrs, ty)?.data().clone()
         };
-        let sizes = ty.static_sizes().expect("a parameter with a default has a static shape");
-        let proto =
-            TensorProto { raw_data: None, ..TensorProto::new(&param.name, ty.elem(), &sizes, bytes.clone()) };
-        initializers.push(Initializer { proto, length: bytes.len(), data: Data::Bytes(bytes) });
+        initializers.push(Initializer::new(&param.name, ty, Data::Bytes(bytes)));
     }
     Ok(initializers)
 }

@@ -93,6 +93,23 @@ struct Selected<'a> {
     fixed: Fixed<'a>,
 }
 
+impl<'a> Selected<'a> {
+    /// `shares_weights` if a function and its fallback are written together.
+    fn new(
+        mut function: Function,
+        weights: &'a dyn WeightSource,
+        shares_weights: bool,
+        opsets: &mut Opsets,
+        for_onnx_runtime: bool,
+        empty: Empty,
+    ) -> Result<(Selected<'a>, Report)> {
+        let fixed = Fixed::of(&function, weights, shares_weights)?;
+        let report = select::select(&mut function, &fixed, opsets, for_onnx_runtime, empty)?;
+        // Selection makes new values, and some of those are fixed too.
+        Ok((Selected { fixed: Fixed::of(&function, weights, shares_weights)?, function }, report))
+    }
+}
+
 /// A model that is ready to be written. Its large tensors are not in memory.
 pub struct Export<'a> {
     /// Without initialisers.
@@ -183,18 +200,13 @@ impl<'a> Export<'a> {
 
         let has_fallback = functions.len() > 1;
         let (mut parts, mut reports) = (Vec::new(), Vec::new());
-        for mut function in functions {
+        for function in functions {
             let is_guarded = parts.is_empty() && (has_fallback || !options.fallback);
             let empty = if is_guarded { Empty::Guarded } else { Empty::Padded };
-            let fixed = Fixed::of(&function, weights, has_fallback)?;
-            reports.push(select::select(
-                &mut function,
-                &fixed,
-                &mut opsets,
-                options.for_onnx_runtime,
-                empty,
-            )?);
-            parts.push(Selected { fixed: Fixed::of(&function, weights, has_fallback)?, function });
+            let (part, report) =
+                Selected::new(function, weights, has_fallback, &mut opsets, options.for_onnx_runtime, empty)?;
+            parts.push(part);
+            reports.push(report);
         }
         let function = &parts[0].function;
         // ONNX Runtime looks inside an `If`, which spares it a copy of each input and output.

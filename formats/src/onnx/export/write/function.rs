@@ -9,8 +9,7 @@ use eggfuse_ir::{NoWeights, OpKind, Operation, Result, Sizes, Types};
 use super::graph::Name;
 use super::{Data, Writer, model};
 use crate::onnx::export::Selected;
-use crate::onnx::export::fixed::Fixed;
-use crate::onnx::export::select::{Empty, function_body, select};
+use crate::onnx::export::select::{Empty, function_body};
 use crate::onnx::proto::{AttributeProto, FunctionProto, NodeProto, TensorProto, attribute_type};
 
 const AXES: &str = "axes";
@@ -58,11 +57,9 @@ impl Writer<'_> {
 
     /// Writes the body as a model of its own. Its initialisers and its last inputs then become `Constant`s.
     fn function(&mut self, declared: &Declared, op: &Operation, types: &Types) -> Result<FunctionProto> {
-        let mut function = function_body(declared, types, &op.attrs)?;
-        let fixed = Fixed::of(&function, &NoWeights, false)?;
-        select(&mut function, &fixed, self.opsets, false, Empty::Padded)?;
-        let body = [Selected { fixed: Fixed::of(&function, &NoWeights, false)?, function }];
-        let written = model(&body, None, None, self.opsets)?;
+        let function = function_body(declared, types, &op.attrs)?;
+        let (body, _) = Selected::new(function, &NoWeights, false, self.opsets, false, Empty::Padded)?;
+        let written = model(std::slice::from_ref(&body), None, None, self.opsets)?;
         let mut graph = written.model.graph.unwrap_or_default();
 
         let names = declared.numbers.iter();
@@ -86,7 +83,7 @@ impl Writer<'_> {
         for initializer in written.initializers {
             let data = match initializer.data {
                 Data::Bytes(bytes) => bytes,
-                Data::Computed(_, value) => body[0].fixed.tensor(&body[0].function, value)?.data().clone(),
+                Data::Computed(_, value) => body.fixed.tensor(&body.function, value)?.data().clone(),
                 Data::InFile(_) => unreachable!("a declaration has no weights"),
             };
             let tensor = TensorProto { raw_data: Some(data), ..initializer.proto.clone() };

@@ -45,6 +45,14 @@ pub(super) struct Initializer {
     pub data: Data,
 }
 
+impl Initializer {
+    pub(super) fn new(name: &str, ty: &Type, data: Data) -> Initializer {
+        let sizes = ty.static_sizes().expect("a fixed value or a default has a static shape");
+        let proto = TensorProto { raw_data: None, ..TensorProto::new(name, ty.elem(), &sizes, Bytes::new()) };
+        Initializer { proto, length: sizes.iter().product::<usize>() * ty.elem().bytes(), data }
+    }
+}
+
 pub(super) enum Data {
     Bytes(Bytes),
     InFile(WeightRef),
@@ -276,7 +284,7 @@ impl Writer<'_> {
         }
         let name = weight_name(function, value).or(function.name_of(value).map(|name| &**name));
         let name = self.names.fresh(name.unwrap_or("constant"));
-        self.store(&name, ty, Data::Computed(self.frame.part, value));
+        self.initializers.push(Initializer::new(&name, ty, Data::Computed(self.frame.part, value)));
         self.weights.extend(key.map(|key| (key, name.clone())));
         name
     }
@@ -290,16 +298,9 @@ impl Writer<'_> {
             return name.clone();
         }
         let name = self.names.fresh(wanted.unwrap_or("literal"));
-        self.store(&name, &tensor.ty(), Data::Bytes(tensor.data().clone()));
+        self.initializers.push(Initializer::new(&name, &tensor.ty(), Data::Bytes(tensor.data().clone())));
         self.constants.insert(tensor, name.clone());
         name
-    }
-
-    fn store(&mut self, name: &str, ty: &Type, data: Data) {
-        let sizes = ty.static_sizes().expect("a fixed value has a static shape");
-        let proto = TensorProto { raw_data: None, ..TensorProto::new(name, ty.elem(), &sizes, Bytes::new()) };
-        let length = sizes.iter().product::<usize>() * ty.elem().bytes();
-        self.initializers.push(Initializer { proto, length, data });
     }
 
     /// Notes that the model uses a domain. `version` counts if the model that it came from does not say.
