@@ -103,7 +103,12 @@ impl Heads {
         n.cast(column, Elem::I64)
     }
 
-    pub(super) fn default_scale(&self, n: &mut Node) -> Result<f64> {
+    /// The attribute `scale` of ONNX Runtime's operators, for which 0 means the default.
+    pub(super) fn contrib_scale(&self, n: &mut Node) -> Result<f64> {
+        n.float("scale")?.filter(|&scale| scale != 0.0).map_or_else(|| self.default_scale(n), Ok)
+    }
+
+    fn default_scale(&self, n: &mut Node) -> Result<f64> {
         Ok(1.0 / (n.fixed(&n.shape(self.q)[3])? as f64).sqrt())
     }
 

@@ -73,7 +73,7 @@ fn embed_norm(n: &mut Node) -> Result<Vec<Value>> {
             let ones = n.binary_scalar(Binary::Eq, mask, 1).and_then(|ones| n.cast(ones, Elem::I32))?;
             n.reduce(Reduction::Sum, ones, &[1]).and_then(|counts| n.regrouped(counts, &[batch]))?
         }
-        None => n.scalar(Elem::I32, 0).and_then(|zero| n.broadcast(zero, &[batch]))?,
+        None => n.filled(Elem::I32, 0, &[batch])?,
     };
     Ok(vec![normal, counts, sum])
 }

@@ -101,7 +101,7 @@ fn attend(n: &mut Node, heads: &mut Heads, mask: Option<Value>, bias: Option<Val
         n.expect_equal("the number of new keys", &(&heads.scores[3] - &heads.past), &heads.scores[2])?;
         heads.causal = Some(heads.past.clone());
     }
-    let scale = n.float("scale")?.filter(|&scale| scale != 0.0).map_or_else(|| heads.default_scale(n), Ok)?;
+    let scale = heads.contrib_scale(n)?;
     heads.attend(n, scale, None).and_then(|result| join_heads(n, result))
 }
 

@@ -92,18 +92,16 @@ fn blocked_matmul(n: &mut Node) -> Result<Value> {
             format!("expected a `block_size` that is a multiple of {BLOCK_MULTIPLE}, found {block}").into()
         );
     }
-    let blocks = (&depth + (block - 1)).floor_div(&block.into());
+    let blocks = depth.ceil_div(&block.into());
     let rows_of = |n: &mut Node, x: Value, width: Dim| n.regrouped(x, &[columns.clone(), width]);
     let bytes = rows_of(n, bytes, &blocks * (block * bits as i64 / 8))?;
     let values = unpacked(n, bytes, format, &depth)?;
     let scale = rows_of(n, scale, blocks.clone())?;
     let zero = match n.optional(3) {
-        None => {
-            n.scalar(Elem::F32, 1i64 << (bits - 1)).and_then(|zero| n.broadcast(zero, &n.shape(scale)))?
-        }
+        None => n.filled(Elem::F32, 1i64 << (bits - 1), &n.shape(scale))?,
         Some(zero) if n.elem(zero).is_float() => rows_of(n, zero, blocks)?,
         Some(zero) => {
-            let bytes = rows_of(n, zero, (&blocks * bits + 7).floor_div(&8.into()))?;
+            let bytes = rows_of(n, zero, (&blocks * bits).ceil_div(&8.into()))?;
             unpacked(n, bytes, format, &blocks)?
         }
     };
@@ -141,9 +139,7 @@ fn blocked_gather(n: &mut Node) -> Result<Value> {
         table = unpacked(n, table, format, &(&n.shape(table)[last] * (8 / bits)))?;
         zero = Some(match zero {
             Some(zero) => unpacked(n, zero, format, &n.shape(scale)[last])?,
-            None => {
-                n.scalar(Elem::U8, 1i64 << (bits - 1)).and_then(|zero| n.broadcast(zero, &n.shape(scale)))?
-            }
+            None => n.filled(Elem::U8, 1i64 << (bits - 1), &n.shape(scale))?,
         });
     }
     let floats = dequantized_blocks(n, Quantized { x: table, scale, zero }, blocked, block)?;

@@ -48,7 +48,7 @@ pub(super) fn group_query_attention(n: &mut Node) -> Result<Vec<Value>> {
         (Some(sinks), _) => Some(n.regrouped(sinks, &[heads.scores[1].clone(), Dim::ONE, Dim::ONE])?),
         (None, is_smooth) => is_smooth.then(|| n.scalar_like(q, 0.0)).transpose()?,
     };
-    let scale = n.float("scale")?.filter(|&scale| scale != 0.0).map_or_else(|| heads.default_scale(n), Ok)?;
+    let scale = heads.contrib_scale(n)?;
     let result = heads.attend(n, scale, Some(ZeroRows::Masked))?;
     Ok(vec![join_heads(n, result)?, present[0], present[1]])
 }

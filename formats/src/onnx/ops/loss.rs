@@ -30,7 +30,7 @@ fn negative_likelihood(n: &mut Node, logs: Value) -> Result<Value> {
     labels = n.scalar(Elem::I64, 0).and_then(|first| n.select(is_ignored, first, labels))?;
     let weights = match n.optional(2) {
         Some(weights) => n.gather(weights, labels, 0).and_then(|weights| n.cast_like(weights, logs))?,
-        None => n.scalar_like(logs, 1).and_then(|one| n.broadcast(one, &shape))?,
+        None => n.filled(n.elem(logs), 1, &shape)?,
     };
     let taken = n.unsqueeze(labels, axis).and_then(|labels| take_along(n, logs, labels, axis))?;
     let losses =

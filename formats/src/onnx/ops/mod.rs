@@ -192,6 +192,12 @@ impl Node<'_, '_> {
         self.scalar(self.elem(like), value)
     }
 
+    /// A tensor whose elements are all `value`.
+    fn filled(&mut self, elem: Elem, value: impl Into<Scalar>, shape: &[Dim]) -> Result<Value> {
+        let element = self.scalar(elem, value)?;
+        self.broadcast(element, shape)
+    }
+
     /// A dimension as a value of rank 0.
     fn dim(&mut self, elem: Elem, dim: &Dim) -> Result<Value> {
         let value = self.dims(&[], std::slice::from_ref(dim))?;

@@ -95,7 +95,7 @@ pub(super) fn statistics(
     let axes: Vec<usize> = (first..n.rank(x)).collect();
     let (mean, variance) = if kind == &nn::RMS_NORM {
         let variance = n.mul(wide, wide).and_then(|squares| n.reduce(Reduction::Mean, squares, &axes))?;
-        (n.scalar_like(wide, 0).and_then(|zero| n.broadcast(zero, &n.shape(variance)))?, variance)
+        (n.filled(n.elem(wide), 0, &n.shape(variance))?, variance)
     } else {
         moments(n, wide, &axes)?
     };

@@ -46,7 +46,7 @@ fn empty(n: &mut Node, x: Value, sweeps: &[Sweep]) -> Result<Option<Value>> {
     }
     let counts = sweeps.iter().map(|sweep| sweep.count.clone());
     let shape: Shape = n.shape(x).into_iter().take(2).chain(counts).collect();
-    n.scalar_like(x, 0).and_then(|zero| n.broadcast(zero, &shape)).map(Some)
+    n.filled(n.elem(x), 0, &shape).map(Some)
 }
 
 /// Windows over padding would take a copy, which the kernels do without. They need channels enough for a vector.
@@ -63,9 +63,7 @@ fn by_channel(n: &mut Node, x: Value, stage: &[Sweep], reduction: Reduction) -> 
     let result = if reduction == Reduction::Max {
         n.op(&nn::MAX_POOL, &[image], sliding.attrs())?
     } else {
-        let ones = n
-            .scalar_like(x, 1)
-            .and_then(|one| n.broadcast(one, &[sliding.tap_count(), n.shape(x)[1].clone()]))?;
+        let ones = n.filled(n.elem(x), 1, &[sliding.tap_count(), n.shape(x)[1].clone()])?;
         n.op(&nn::CONV, &[image, ones], sliding.attrs().with_flag("depthwise", true))?
     };
     n.move_axis(result, last, 1)

@@ -103,7 +103,7 @@ fn layer(n: &mut Node, cell: Cell) -> Result<Vec<Value>> {
             Some(state) => {
                 time_first(n, state).and_then(|state| own(n, state, "the shape of a state", &shape))
             }
-            None => n.scalar_like(x, 0).and_then(|zero| n.broadcast(zero, &shape)),
+            None => n.filled(n.elem(x), 0, &shape),
         };
         let initial = (5..5 + state_count).map(initial).collect::<Result<Vec<_>>>()?;
         let direction = Direction {

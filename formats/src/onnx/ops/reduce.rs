@@ -143,8 +143,7 @@ fn running(
     combine: fn(&mut Node, Value, Value) -> Result<Value>,
 ) -> Result<Value> {
     let shape = n.shape(x);
-    let initial =
-        n.scalar_like(x, start).and_then(|start| n.broadcast(start, &without_axes(&shape, &[axis])))?;
+    let initial = n.filled(n.elem(x), start, &without_axes(&shape, &[axis]))?;
     let results = n.repeated(&shape[axis], &[initial], |n, index, states| {
         let total = n.gather(x, index, axis).and_then(|row| combine(n, states[0], row))?;
         Ok(Turn { states: vec![total], rows: vec![total], is_conditional: false })
@@ -173,8 +172,7 @@ fn cumulative(
     }
     if n.flag("exclusive", false)? {
         let ty = n.ty(x);
-        let identity = n.scalar_like(x, identity)?;
-        let first = n.broadcast(identity, ty.with_dim(axis, 1).shape())?;
+        let first = n.filled(ty.elem(), identity, ty.with_dim(axis, 1).shape())?;
         let delayed = n.concat(&[first, x], axis)?;
         x = n.slice(delayed, axis, 0, &ty.shape()[axis])?;
     }

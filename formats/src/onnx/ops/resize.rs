@@ -75,7 +75,7 @@ fn resize(n: &mut Node) -> Result<Value> {
     }
     if stretches.iter().any(|s| s.to == 0) {
         let empty = stretches.iter().fold(n.ty(x), |ty, s| ty.with_dim(s.axis, &s.to));
-        return n.scalar_like(x, 0).and_then(|zero| n.broadcast(zero, empty.shape()));
+        return n.filled(n.elem(x), 0, empty.shape());
     }
     let changes =
         |s: &&Stretch| s.from != s.to || s.scale.is_some_and(|scale| scale != 1.0) || s.region != [0.0, 1.0];

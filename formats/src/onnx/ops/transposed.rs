@@ -156,7 +156,7 @@ fn convolved(n: &mut Node, x: Value, mut weight: Value, axes: &[Axis], bands: &[
     let windows: Shape = axes.iter().map(|axis| axis.windows.clone()).collect();
     let result = [&shape[..1], &filters[..1], &phases, &filters[2..3], &windows].concat();
     if bands.iter().any(|band| band.taps[0].is_empty()) {
-        return n.scalar_like(x, 0).and_then(|zero| n.broadcast(zero, &result));
+        return n.filled(n.elem(x), 0, &result);
     }
     let mut sliding = Sliding::still(rank);
     for (index, band) in bands.iter().enumerate() {
