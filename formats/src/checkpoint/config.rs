@@ -111,7 +111,7 @@ impl Config {
             score_scale: own.positive("query_pre_attn_scalar", head_width as f64)?.powf(-0.5),
             score_cap: cap("attn_logit_softcapping")?,
             logit_cap: cap("final_logit_softcapping")?,
-            epsilon: file.epsilon("rms_norm_eps", 1e-6)?,
+            epsilon: file.non_negative("rms_norm_eps", 1e-6)?,
             activation: file.choice(activation, Some(Activation::Silu), ACTIVATIONS)?,
             biases: Biases {
                 qkv: attention_bias || family.has_qkv_bias,

@@ -134,7 +134,7 @@ impl Config {
             heads: count,
             mlp_width: file.size(mlp_width, 3072)?,
             activation: file.choice(activation, Some(Activation::Gelu), ACTIVATIONS)?,
-            epsilon: file.epsilon("layer_norm_eps", 1e-12)?,
+            epsilon: file.non_negative("layer_norm_eps", 1e-12)?,
             positions: file.size("max_position_embeddings", 512)?,
             padding: family.counts_from_padding.then(padding).transpose()?,
             token_types: family.has_token_types.then(|| file.size("type_vocab_size", 2)).transpose()?,

@@ -157,7 +157,7 @@ impl Rope {
     /// The same, with a blend that is linear in a pair's index.
     fn slow_as_yarn(&mut self, own: &Settings, base: f64) -> Result<(), String> {
         let pairs = self.frequencies.len() as f64;
-        let unless_zero = |key| own.epsilon(key, 0.0).map(|value| (value > 0.0).then_some(value));
+        let unless_zero = |key| own.non_negative(key, 0.0).map(|value| (value > 0.0).then_some(value));
         let pair_that_turns =
             |times: f64| pairs * (self.original as f64 / (times * std::f64::consts::TAU)).log(base);
         let mut low = pair_that_turns(unless_zero("beta_fast")?.unwrap_or(32.0));

@@ -126,7 +126,7 @@ impl Settings {
         self.value(key, default.into(), "a positive number", |value| value.as_f64().filter(|&x| x > 0.0))
     }
 
-    pub(super) fn epsilon(&self, key: &str, default: f64) -> Result<f64, String> {
+    pub(super) fn non_negative(&self, key: &str, default: f64) -> Result<f64, String> {
         self.value(key, Some(default), "a number that is not negative", |value| {
             value.as_f64().filter(|&x| x >= 0.0)
         })

@@ -220,6 +220,10 @@ impl Model {
         self.inlined.as_ref().or(self.proto.graph.as_ref()).expect("decoding refuses a model with no graph")
     }
 
+    fn is_for_export(&self) -> bool {
+        self.export_opset.is_some()
+    }
+
     /// 0 if the model does not import the node's domain.
     fn opset(&self, node: &NodeProto) -> i64 {
         self.opsets.get(domain(&node.domain)).copied().unwrap_or(0)

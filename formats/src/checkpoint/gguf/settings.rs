@@ -134,7 +134,7 @@ fn rope_scaling(
     let kinds = [("none", "default"), ("linear", "linear"), ("yarn", "yarn"), ("longrope", "default")];
     let (scaling, amplitude) =
         (metadata.choice(&kind, Some("linear"), &kinds)?, metadata.positive(&gain, 1.0)?);
-    let slowing = metadata.epsilon(&factor, metadata.epsilon(&key("rope.scale_linear"), 0.0)?)?;
+    let slowing = metadata.non_negative(&factor, metadata.non_negative(&key("rope.scale_linear"), 0.0)?)?;
     let scaling = if slowing == 0.0 || slowing == 1.0 { "default" } else { scaling };
     let [any, short, long] = ROPE_DIVISORS.map(|name| divisors.get(name));
     match (scaling, any.or(short)) {

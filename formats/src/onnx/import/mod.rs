@@ -109,7 +109,7 @@ pub(super) struct Importer<'a> {
     b: Builder<'a>,
     /// The graph being imported, after those that enclose it.
     scopes: Vec<Scope<'a>>,
-    /// The inputs' symbols, in order of appearance.
+    /// The symbols of sizes and flags, in order of appearance.
     symbols: IndexSet<Symbol>,
     /// Those that the run binds.
     found: HashSet<Symbol>,
@@ -171,7 +171,7 @@ impl<'a> Importer<'a> {
 
     fn main(&mut self, given: &Specialization) -> Result<()> {
         let model = self.model;
-        self.finds_sizes = !given.fixes_sizes && model.export_opset.is_none();
+        self.finds_sizes = !given.fixes_sizes && !model.is_for_export();
         let mut inputs = HashMap::new();
         for port in model.inputs() {
             let ty = self.parameter_type(port, given)?;
@@ -194,7 +194,7 @@ impl<'a> Importer<'a> {
         let name = &port.name;
         let Some(elem) = port.elem else {
             let refusal = || format!("input {name:?}: unsupported element type").into();
-            return self.model.export_opset.map(|_| Type::opaque()).ok_or_else(refusal);
+            return self.model.is_for_export().then(Type::opaque).ok_or_else(refusal);
         };
         let value = given.values.get(name);
         let sizes = value.map(|tensor| tensor.sizes()).or(given.shapes.get(name).map(|sizes| &sizes[..]));
@@ -203,7 +203,7 @@ impl<'a> Importer<'a> {
                 Type::tensor(value.map_or(elem, |tensor| tensor.elem()), sizes.iter().copied())
             }
             (None, Some(dims)) => Type::tensor(elem, dims),
-            (None, None) if self.model.export_opset.is_some() => return Ok(Type::unranked(elem)),
+            (None, None) if self.model.is_for_export() => return Ok(Type::unranked(elem)),
             (None, None) => return Err(self.needs(ImportError::NeedsShapes)),
         };
         let declared = port.dims.as_deref().unwrap_or(ty.shape());
@@ -254,7 +254,7 @@ impl<'a> Importer<'a> {
         let opset = self.model.opset(proto);
         let operator = ops::find(domain(&proto.domain), &proto.op_type, opset);
         let Some(operator) =
-            operator.filter(|operator| !(operator.is_only_run && self.model.export_opset.is_some()))
+            operator.filter(|operator| !(operator.is_only_run && self.model.is_for_export()))
         else {
             return self.opaque(proto);
         };
@@ -309,7 +309,7 @@ impl<'a> Importer<'a> {
 
     /// A small tensor as a constant, and a large one as a reference to its file.
     fn stored(&mut self, proto: &TensorProto, name: &str) -> Result<Value> {
-        if self.model.export_opset.is_some() && super::elem_of(proto.data_type.into()).is_err() {
+        if self.model.is_for_export() && super::elem_of(proto.data_type.into()).is_err() {
             return self.opaque_constant(proto);
         }
         if let Some(format) = super::tensors::format_of(proto.data_type.into()) {

@@ -44,7 +44,7 @@ impl<'n, 'a> Node<'n, 'a> {
     }
 
     pub(in crate::onnx) fn is_for_export(&self) -> bool {
-        self.importer.model.export_opset.is_some()
+        self.importer.model.is_for_export()
     }
 
     pub(super) fn build(mut self, operator: &Operator) -> Result<Vec<Value>> {
@@ -95,7 +95,7 @@ impl Node<'_, '_> {
 
     /// Notes that the outputs are in `format`, and gives the type that holds them. An export has no such type.
     pub(crate) fn gives_narrow(&mut self, format: &'static Format) -> Result<Elem> {
-        if self.importer.model.export_opset.is_some() {
+        if self.is_for_export() {
             return Err(super::narrow::unsupported(format).into());
         }
         self.importer.narrow.extend(self.proto.output.iter().map(|name| (name.clone(), format)));
@@ -110,7 +110,8 @@ impl Node<'_, '_> {
         self.proto.output.len()
     }
 
-    pub(crate) fn names(&self, output: usize) -> bool {
+    /// Whether the output has a name, even if nothing reads it.
+    pub(crate) fn names_output(&self, output: usize) -> bool {
         self.proto.output.get(output).is_some_and(|name| !name.is_empty())
     }
 
@@ -287,10 +288,7 @@ impl Node<'_, '_> {
 
     /// Runtimes differ on the shape of this node's result, so an export hands it on with none declared.
     pub(crate) fn dispute_shape(&mut self) -> Result<()> {
-        self.importer
-            .model
-            .export_opset
-            .map_or(Ok(()), |_| Err(self.importer.needs(ImportError::NeedsShapes)))
+        if self.is_for_export() { Err(self.importer.needs(ImportError::NeedsShapes)) } else { Ok(()) }
     }
 
     /// A dimension that cannot be symbolic.

@@ -70,7 +70,7 @@ impl<'a> Importer<'a> {
     /// Whether a node that failed with `error` may be sound, and is kept as it is. It `is_doubtful` if it reads what
     /// an opaque node gives, and `is_symbolic` if it reads a value of no fixed shape.
     pub(super) fn may_stay_opaque(&self, error: &Diagnostic, is_doubtful: bool, is_symbolic: bool) -> bool {
-        let is_for_export = self.model.export_opset.is_some();
+        let is_for_export = self.model.is_for_export();
         match self.need {
             Some(ImportError::NeedsShapes | ImportError::NeedsValue(_)) => is_for_export,
             Some(_) => false,

@@ -14,8 +14,8 @@ use super::Importer;
 use super::assume::symbol_count;
 use super::known::{Known, whole_number};
 
-/// A larger expression is left to be computed in the run, so that repeated products cannot blow up.
-const MAX_SYMBOLS: usize = 48;
+/// An expression that mentions symbols more often is left to the run, so that repeated products cannot blow up.
+const MAX_MENTIONS: usize = 48;
 const MAX_PROVISOS: usize = 64;
 /// Arithmetic on dimensions saturates, so a larger coefficient may not be the true one.
 const MAX_COEFFICIENT: u64 = 1 << 62;
@@ -208,7 +208,7 @@ fn is_like_a_count(dim: &Dim) -> bool {
 
 fn is_small(dim: &Dim) -> bool {
     let is_exact = dim.terms().all(|(_, coefficient)| coefficient.unsigned_abs() <= MAX_COEFFICIENT);
-    dim.as_constant().is_some() || (is_exact && symbol_count(dim) <= MAX_SYMBOLS)
+    dim.as_constant().is_some() || (is_exact && symbol_count(dim) <= MAX_MENTIONS)
 }
 
 /// 1 if `a < b`, and otherwise 0.

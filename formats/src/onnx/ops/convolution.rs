@@ -23,7 +23,7 @@ pub(super) const LEAST_GROUPS: usize = 8;
 const MANY_FILTERS: usize = 16;
 
 /// With no more taps and one channel, a convolution takes as long as writing its result.
-const FEW_TAPS: usize = 16;
+const MOST_UNFOLDED_TAPS: usize = 16;
 
 /// A convolution of `[batch, channels, spatial..]` with `[filters, channels of a group, taps..]`.
 pub(super) struct Convolution {
@@ -118,7 +118,8 @@ impl Convolution {
     /// `[batch, filters, windows..]`. `zeros` are those of integers: one for `x`, and one for each filter.
     pub(super) fn apply(&self, n: &mut Node, zeros: Option<[Value; 2]>) -> Result<Value> {
         let (shape, filters) = (n.shape(self.x), n.shape(self.weight));
-        if zeros.is_none() && shape[1] == 1 && self.sliding.tap_count().is_at_most(&FEW_TAPS.into()) {
+        if zeros.is_none() && shape[1] == 1 && self.sliding.tap_count().is_at_most(&MOST_UNFOLDED_TAPS.into())
+        {
             return self.of_one_channel(n);
         }
         let grouped = [shape[0].clone(), self.groups.clone(), filters[1].clone()];

@@ -170,8 +170,11 @@ fn batch_norm(n: &mut Node) -> Result<Vec<Value>> {
     let mut statistics = [per_feature(mean)?, per_feature(variance)?];
     let mut running = Vec::new();
     // Before there was an attribute, naming the further outputs said so, whether or not they are read.
-    let is_training =
-        if n.opset < 14 { (1..5).any(|output| n.names(output)) } else { n.flag("training_mode", false)? };
+    let is_training = if n.opset < 14 {
+        (1..5).any(|output| n.names_output(output))
+    } else {
+        n.flag("training_mode", false)?
+    };
     if is_training {
         let axes: Vec<usize> = (0..rank).filter(|axis| !(1..=features.len()).contains(axis)).collect();
         let current: [Value; 2] = moments(n, x, &axes)?.into();
