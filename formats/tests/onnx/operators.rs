@@ -106,17 +106,6 @@ fn padding_continues_a_tensor_in_each_mode() {
 }
 
 #[test]
-fn resizing_serves_any_length() {
-    let graph = Graph::default().input("x", Elem::F32, "n").stored("scales", &floats(&[1], &[2.0]));
-    let model = graph.node_with("y = Resize x _ scales", [("mode", text("linear"))]).outputs("y").model(19);
-    assert_close(&run(&model, &[counting(&[1])]).unwrap()[0], &floats(&[2], &[0.0; 2]));
-    assert_close(
-        &run(&model, &[counting(&[3])]).unwrap()[0],
-        &floats(&[6], &[0.0, 0.25, 0.75, 1.25, 1.75, 2.0]),
-    );
-}
-
-#[test]
 fn tuples_index_the_leading_axes() {
     let x = counting(&[2, 3]);
     let tuples = ints(&[2, 2], &[1, -1, 0, 1]);
@@ -222,17 +211,17 @@ fn the_size_that_a_reshape_infers_beside_an_empty_axis_is_the_same_for_fixed_sha
 }
 
 #[test]
-fn a_concat_of_empty_parts_alone_has_the_sizes_of_the_first() {
-    let graph = Graph::default().input("past", Elem::F32, "heads 0").input("new", Elem::F32, "2 length");
-    let model = graph.node_with("y = Concat past new", [("axis", int(1))]).outputs("y").model(18);
-    assert_eq!(run_any_shape(&model, &[counting(&[5, 0]), counting(&[2, 0])]), [counting(&[5, 0])]);
-}
-
-#[test]
 fn an_empty_part_of_a_concat_need_not_match() {
-    for declared in ["heads past", "5 past"] {
+    // Empty parts alone give the sizes of the first.
+    for (declared, length, expected) in
+        [("heads past", 3, [2, 3]), ("5 past", 3, [2, 3]), ("heads 0", 0, [5, 0])]
+    {
         let graph = Graph::default().input("past", Elem::F32, declared).input("new", Elem::F32, "2 length");
         let model = graph.node_with("y = Concat past new", [("axis", int(1))]).outputs("y").model(18);
-        assert_eq!(run_any_shape(&model, &[counting(&[5, 0]), counting(&[2, 3])]), [counting(&[2, 3])]);
+        assert_eq!(
+            run_any_shape(&model, &[counting(&[5, 0]), counting(&[2, length])]),
+            [counting(&expected)],
+            "{declared}"
+        );
     }
 }

@@ -34,11 +34,18 @@ fn a_scale_that_changes_no_size_changes_nothing() {
 }
 
 #[test]
-fn halving_serves_any_length() {
-    let graph = Graph::default().input("x", Elem::F32, "n").stored("scales", &floats(&[1], &[0.5]));
-    let model = graph.node_with("y = Resize x _ scales", [("mode", text("linear"))]).outputs("y").model(19);
-    assert_eq!(numbers(&run(&model, &[counting(&[5])]).unwrap()[0]), [0.5, 2.5]);
-    assert_eq!(run(&model, &[counting(&[1])]).unwrap(), [counting(&[0])]);
+fn halving_and_doubling_serve_any_length() {
+    for (scale, length, expected) in [
+        (0.5, 5, &[0.5, 2.5][..]),
+        (0.5, 1, &[]),
+        (2.0, 1, &[0.0; 2]),
+        (2.0, 3, &[0.0, 0.25, 0.75, 1.25, 1.75, 2.0]),
+    ] {
+        let graph = Graph::default().input("x", Elem::F32, "n").stored("scales", &floats(&[1], &[scale]));
+        let model =
+            graph.node_with("y = Resize x _ scales", [("mode", text("linear"))]).outputs("y").model(19);
+        assert_eq!(run(&model, &[counting(&[length])]).unwrap(), [floats(&[expected.len()], expected)]);
+    }
 }
 
 #[test]

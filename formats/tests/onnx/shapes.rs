@@ -96,7 +96,7 @@ fn a_shape_from_an_input_is_found_in_the_run_or_else_asked_for() {
         .node("y = Reshape x target")
         .outputs("y")
         .model(18);
-    let general = model.import(&Specialization::default()).unwrap().functions.remove(0);
+    let general = general(&model);
     for [rows, columns] in [[2, 3], [6, 1]] {
         let outputs =
             reference::run(&general, &[counting(&[6]), ints(&[2], &[rows, columns])], &*model.weights());
@@ -122,7 +122,7 @@ fn a_size_that_is_no_polynomial_is_found_once_in_the_run() {
         .node("y = Reshape x target")
         .outputs("y")
         .model(18);
-    let function = model.import(&Specialization::default()).unwrap().functions.remove(0);
+    let function = general(&model);
     assert_eq!(function.found_symbols().count(), 1);
     assert_eq!(reference::run(&function, &[counting(&[9])], &*model.weights()).unwrap(), [counting(&[3, 3])]);
 }

@@ -47,7 +47,7 @@ fn padding_that_no_window_reaches_takes_no_taps_away() {
 }
 
 #[test]
-fn a_long_kernel_is_applied_in_bands() {
+fn a_kernel_may_be_nearly_as_long_as_its_input() {
     let result = apply(22, "Conv a b", [], &[counting(&[1, 1, 132]), counting(&[1, 1, 131])]);
     let expected = [0, 1].map(|start| (0..131).map(|tap| f64::from(tap * (start + tap))).sum::<f64>());
     assert_eq!(numbers(&result), expected);
