@@ -19,19 +19,20 @@ fn samples() -> impl Iterator<Item = f32> {
 }
 
 fn check_element<S: Simd, E: Element>(simd: S, round: fn(f32) -> E) {
-    let mut memory = [round(7.0); MAX_LANES + 1];
+    let mut memory: [E; MAX_LANES] = std::array::from_fn(|lane| round(lane as f32));
     for count in 0..=S::LANES {
-        // SAFETY: `memory` is longer than a vector.
+        let mut stored = [7.0; MAX_LANES + 1];
+        // SAFETY: both hold a vector.
         let loaded = unsafe {
-            E::store_partial(simd, memory.as_mut_ptr(), count, simd.iota());
+            simd.store_partial(stored.as_mut_ptr(), count, simd.iota());
             E::load_partial(simd, memory.as_ptr(), count)
         };
         let expected: Vec<f32> = (0..S::LANES).map(|i| if i < count { i as f32 } else { 0.0 }).collect();
         assert_eq!(lanes(simd, loaded), expected);
-        assert_eq!(memory[count].to_f32(), 7.0);
+        assert_eq!((&stored[..count], stored[count]), (&expected[..count], 7.0));
     }
     for x in samples() {
-        // SAFETY: `memory` is longer than a vector.
+        // SAFETY: `memory` holds a vector.
         let loaded = unsafe {
             E::store(simd, memory.as_mut_ptr(), simd.splat(x));
             E::load(simd, memory.as_ptr())

@@ -80,7 +80,8 @@ impl Files {
         let path = self.folder.join(TOKENIZER);
         let malformed = |cause| invalid(format!("{}: expected a tokenizer: {cause}", path.display()));
         let mut codec = match (&self.json, &self.word_list) {
-            (Some(json), _) => tokenizers::Tokenizer::from_bytes(json).map_err(malformed)?,
+            // Unlike `from_bytes`, this does not compile the deserialiser once more.
+            (Some(json), _) => json.parse().map_err(malformed)?,
             (None, Some(words)) => classes::word_pieces(words).map_err(malformed)?,
             (None, None) => {
                 let folder = self.folder.display();

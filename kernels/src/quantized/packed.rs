@@ -149,9 +149,9 @@ impl Kernel for Measure<'_> {
     #[inline(always)]
     fn run<S: Simd>(self, _: S) -> Extremes {
         let Measure { source: &ByteView { data, is_signed, strides }, sizes: [k, n] } = self;
-        let mut axes = [(k, strides.row), (n, strides.col)];
-        axes.sort_by_key(|&(_, stride)| stride == 1);
-        let [(lines, line_stride), (length, stride)] = axes;
+        let (rows, cols) = ((k, strides.row), (n, strides.col));
+        let [(lines, line_stride), (length, stride)] =
+            if strides.row == 1 && strides.col != 1 { [cols, rows] } else { [rows, cols] };
         let (least, mut low, mut high) = (Extremes::of_type(is_signed).low, u8::MAX, u8::MIN);
         let mut note = |byte: u8| {
             let rank = byte.wrapping_sub(least as u8);

@@ -153,7 +153,7 @@ impl Unit {
     }
 }
 
-fn token<D: Dot>() -> D {
+pub(super) fn token<D: Dot>() -> D {
     D::detect().expect("a `Cpu` names only instructions that this processor has")
 }
 
@@ -179,8 +179,8 @@ unsafe fn multiply<D: Dot>(product: &Product) {
         match rest.rows {
             1 => strip!(1),
             2 => strip!(2),
-            rows if rows <= 4 || const { D::ROWS == 4 } => strip!(4),
-            _ => strip!(6),
+            rows if const { D::ROWS > 4 } && rows > 4 => strip!(6),
+            _ => strip!(4),
         }
     }
 }

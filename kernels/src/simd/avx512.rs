@@ -99,8 +99,6 @@ impl Simd for Avx512 {
             _mm512_mask_storeu_ps(to, first(count), value);
         unsafe fn load_halves_partial(from: *const u16, count: usize) -> __m256i =
             _mm256_maskz_loadu_epi16(first(count), from.cast());
-        unsafe fn store_halves_partial(to: *mut u16, count: usize, value: __m256i) =
-            _mm256_mask_storeu_epi16(to.cast(), first(count), value);
         unsafe fn load_bytes_partial(from: *const u8, count: usize) -> V =
             _mm512_cvtepi32_ps(_mm512_cvtepu8_epi32(_mm_maskz_loadu_epi8(first(count), from.cast())));
     }

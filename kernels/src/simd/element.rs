@@ -17,13 +17,10 @@ pub trait Element: Copy + Send + Sync + 'static {
     /// # Safety
     /// As for [`Simd::store`].
     unsafe fn store<S: Simd>(simd: S, to: *mut Self, value: S::V);
-    /// # Safety
-    /// As for [`Simd::store_partial`].
-    unsafe fn store_partial<S: Simd>(simd: S, to: *mut Self, count: usize, value: S::V);
 }
 
 macro_rules! element {
-    ($type:ty: $load:ident, $load_partial:ident, $store:ident, $store_partial:ident $(, $widen:ident, $narrow:ident)?) => {
+    ($type:ty: $load:ident, $load_partial:ident, $store:ident $(, $widen:ident, $narrow:ident)?) => {
         impl Element for $type {
             #[inline(always)]
             fn to_f32(self) -> f32 {
@@ -52,17 +49,10 @@ macro_rules! element {
                 // SAFETY: the caller's promise.
                 unsafe { simd.$store(to.cast(), value) }
             }
-
-            #[inline(always)]
-            unsafe fn store_partial<S: Simd>(simd: S, to: *mut Self, count: usize, value: S::V) {
-                $(let value = simd.$narrow(value);)?
-                // SAFETY: the caller's promise.
-                unsafe { simd.$store_partial(to.cast(), count, value) }
-            }
         }
     };
 }
 
-element!(f32: load, load_partial, store, store_partial);
-element!(f16: load_halves, load_halves_partial, store_halves, store_halves_partial, widen_f16, narrow_f16);
-element!(bf16: load_halves, load_halves_partial, store_halves, store_halves_partial, widen_bf16, narrow_bf16);
+element!(f32: load, load_partial, store);
+element!(f16: load_halves, load_halves_partial, store_halves, widen_f16, narrow_f16);
+element!(bf16: load_halves, load_halves_partial, store_halves, widen_bf16, narrow_bf16);

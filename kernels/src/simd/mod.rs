@@ -130,18 +130,6 @@ pub trait Simd: Arith + Copy + Send + Sync + 'static {
     }
 
     /// # Safety
-    /// As for [`Simd::store_partial`].
-    #[inline(always)]
-    unsafe fn store_halves_partial(&self, to: *mut u16, count: usize, value: Self::Halves) {
-        let mut lanes = [0; MAX_LANES];
-        // SAFETY: `lanes` has room for any vector; the caller vouches for `to`.
-        unsafe {
-            self.store_halves(lanes.as_mut_ptr(), value);
-            copy_unaligned(lanes.as_ptr(), to, count);
-        }
-    }
-
-    /// # Safety
     /// As for [`Simd::load_partial`].
     #[inline(always)]
     unsafe fn load_bytes_partial(&self, from: *const u8, count: usize) -> Self::V {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::{BlockShape, PLANES, PackedBlocks, SLAB};
 use crate::prefetch::{Level, prefetch};
 use crate::quantized::panels::{PANEL_VECTORS, QUAD, panel_cols};
-use crate::quantized::strips::{Product, fold_block};
+use crate::quantized::strips::{Product, fold_block, token};
 use crate::simd::{Dot, Simd};
 
 /// One row is bound by memory, whose latency this many bytes cover.
@@ -71,7 +71,7 @@ impl Slabs {
     /// # Safety
     /// The matrix lives, and was packed for `D`. The row of A and its terms are readable, and its sums writable.
     pub(in crate::quantized) unsafe fn multiply_row<D: Dot>(&self, product: &Product) {
-        let dot = D::detect().expect("a `Cpu` names only instructions that this processor has");
+        let dot = token::<D>();
         dot.enable(
             #[inline(always)]
             // SAFETY: the caller's promise.

@@ -63,11 +63,21 @@ pub(super) unsafe fn unary<S: Simd>(simd: S, op: Unary, x: Slot, count: usize, o
             specialize!(op: Unary [Neg Abs Sign Floor Ceil Round Sqrt Exp Log Log1p Erf Tanh Sigmoid Sin Cos Atan Not IsNan]
                 => vectors!(simd, count, out, |x| float::unary(&simd, op, x)))
         } else if x.elem == Elem::F64 && op != Unary::IsNan {
-            specialize!(op: Unary [Neg Abs Sign Floor Ceil Round Sqrt Exp Log Log1p Erf Tanh Sigmoid Sin Cos Atan]
-                => elements!(count, out, |x: f64| op.apply(Elem::F64, x.into()).to_f64()), _ => unreachable!("{op:?} gives no f64"))
+            specialize!(op: Unary [Neg Abs Sign Floor Ceil Round Sqrt]
+                => elements!(count, out, |x: f64| op.apply(Elem::F64, x.into()).to_f64()), _ => by_library(op, x, count, out))
         } else {
             one_by_one(count, out, &|at| op.apply(x.elem, x.get(at)))
         }
+    }
+}
+
+/// The functions of `f64` that are calls, and so the same on every instruction set.
+#[inline(never)]
+unsafe fn by_library(op: Unary, x: Slot, count: usize, out: Slot) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        specialize!(op: Unary [Exp Log Log1p Erf Tanh Sigmoid Sin Cos Atan]
+            => elements!(count, out, |x: f64| op.apply(Elem::F64, x.into()).to_f64()), _ => unreachable!("{op:?} gives no f64"))
     }
 }
 

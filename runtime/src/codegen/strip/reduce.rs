@@ -36,13 +36,23 @@ pub(super) unsafe fn spread<S: Simd>(simd: S, x: Slot, area: Area, out: Slot) {
 /// Combines each row of `x` into that row's element of `totals`.
 #[inline(always)]
 pub(super) unsafe fn fold<S: Simd>(simd: S, reduction: Reduction, x: Slot, area: Area, totals: Slot) {
-    let (op, identity) = (reduction.combiner(), reduction.identity(x.elem).to_f32());
     // SAFETY: the caller's promise.
     unsafe {
-        match op {
-            _ if x.elem == Elem::F64 => fold_numbers::<f64>(op, x, area, totals),
-            _ if x.elem == Elem::I64 => fold_numbers::<i64>(op, x, area, totals),
-            _ if !x.is_f32() => fold_by_definition(op, x, area, totals),
+        match x.elem {
+            Elem::F64 => fold_numbers::<f64>(reduction.combiner(), x, area, totals),
+            Elem::I64 => fold_numbers::<i64>(reduction.combiner(), x, area, totals),
+            _ if x.is_f32() => fold_f32(simd, reduction, x, area, totals),
+            _ => fold_by_definition(reduction.combiner(), x, area, totals),
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn fold_f32<S: Simd>(simd: S, reduction: Reduction, x: Slot, area: Area, totals: Slot) {
+    let identity = reduction.identity(x.elem).to_f32();
+    // SAFETY: the caller's promise.
+    unsafe {
+        match reduction.combiner() {
             Binary::Add => fold_floats(simd, Binary::Add, identity, x, area, totals),
             Binary::Max => fold_floats(simd, Binary::Max, identity, x, area, totals),
             Binary::Min => fold_floats(simd, Binary::Min, identity, x, area, totals),
@@ -72,7 +82,7 @@ pub(in crate::codegen) fn fold_row(
             for strip in strips {
                 let area = Area { row: 0, column: 0, rows: 1, columns: strip.len() };
                 // SAFETY: a fold reads only the area, and writes only the total.
-                unsafe { fold(simd, reduction, slot(strip.as_ptr().cast_mut()), area, slot(total)) };
+                unsafe { fold_f32(simd, reduction, slot(strip.as_ptr().cast_mut()), area, slot(total)) };
             }
         }
     }
