@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use crate::{Attr, Guard, Location, Type};
+use crate::{Attr, Dim, Guard, Location, Type};
 
 /// Something with the byte offset at which it was written.
 #[derive(Clone, Copy)]
@@ -66,4 +66,11 @@ pub(super) struct Terminator<'t> {
     pub values: Vec<Name<'t>>,
     /// Empty unless the text repeats the values' types.
     pub types: Vec<At<Type>>,
+}
+
+/// What the grammar gives for each [`Goal`](super::lexer::Goal).
+pub(super) enum Text<'t> {
+    Module(Module<'t>),
+    Dim(Dim),
+    Condition((Guard, Option<Location>)),
 }

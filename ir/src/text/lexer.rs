@@ -9,6 +9,14 @@ use super::TextError;
 /// How deep brackets of any kind may nest.
 const MAX_NESTING: usize = 128;
 
+/// What a text is read as. The generic syntax holds dimensions and conditions in strings.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Goal {
+    Module,
+    Dim,
+    Condition,
+}
+
 #[derive(Logos, Clone, Copy, Debug, PartialEq)]
 #[logos(skip r"[ \t\r\n]+")]
 #[logos(skip(r"//[^\r\n]*", allow_greedy = true))]
@@ -17,6 +25,8 @@ const MAX_NESTING: usize = 128;
 #[logos(subpattern suffix = r"((?&letter)|[0-9.$])+")]
 #[logos(subpattern string = r#""([^"\\\n]|\\[^\n])*""#)]
 pub(super) enum Token<'t> {
+    /// [`Lexer`] puts it before the text.
+    Start(Goal),
     #[token("module")]
     Module,
     #[token("version")]
@@ -121,8 +131,9 @@ pub(super) struct Lexer<'t> {
 }
 
 impl<'t> Lexer<'t> {
-    pub(super) fn new(text: &'t str) -> Lexer<'t> {
-        Lexer { tokens: Token::lexer(text).spanned(), ahead: VecDeque::new(), depth: 0 }
+    pub(super) fn new(goal: Goal, text: &'t str) -> Lexer<'t> {
+        let ahead = VecDeque::from([Ok((0, Token::Start(goal), 0))]);
+        Lexer { tokens: Token::lexer(text).spanned(), ahead, depth: 0 }
     }
 
     fn scan(&mut self) -> Option<Spanned<'t>> {

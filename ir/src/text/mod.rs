@@ -26,7 +26,7 @@ pub(crate) use literal::SymbolName;
 pub(crate) use position::without_bom;
 
 use crate::{Dialect, Module, Result};
-use lexer::Lexer;
+use lexer::{Goal, Lexer};
 use position::Positions;
 
 /// The version of the text format that is printed, and the newest that is read.
@@ -44,9 +44,10 @@ pub fn parse(text: &str, file: &str, dialects: &[&Dialect]) -> Result<Module> {
 
 /// The two syntaxes may start alike, so the generic one is tried when the ordinary one fails.
 fn read(text: &str) -> Read<ast::Module<'_>> {
-    let ordinary = match grammar::ModuleParser::new().parse(Lexer::new(text)) {
-        Ok(module) => return Ok(module),
-        Err(error) => explain(error, text),
+    let ordinary = match read_as(Goal::Module, text) {
+        Ok(ast::Text::Module(module)) => return Ok(module),
+        Ok(_) => unreachable!("it was read as a module"),
+        Err(error) => error,
     };
     if !generic::is_generic(text) {
         return Err(ordinary);
@@ -55,6 +56,10 @@ fn read(text: &str) -> Read<ast::Module<'_>> {
     generic::convert(
         generic::parse(text).map_err(|error| if error.at < ordinary.at { ordinary } else { error })?,
     )
+}
+
+fn read_as(goal: Goal, text: &str) -> Read<ast::Text<'_>> {
+    grammar::TextParser::new().parse(Lexer::new(goal, text)).map_err(|error| explain(error, text))
 }
 
 /// How to print. `Display` on a module or a function uses the default.

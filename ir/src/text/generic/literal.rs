@@ -1,12 +1,10 @@
 //! The grammar's actions for MLIR's numbers, and for the ordinary text that strings carry.
 
 use half::{bf16, f16};
-use lalrpop_util::ParseError;
 
-use crate::text::ast::At;
-use crate::text::grammar::{ConditionParser, DimParser};
-use crate::text::lexer::{Lexer, Token};
-use crate::text::{Read, TextError, explain, literal};
+use crate::text::ast::{At, Text};
+use crate::text::lexer::Goal;
+use crate::text::{Read, TextError, literal, read_as};
 use crate::{Attr, Dim, Guard, Location};
 
 pub(super) fn unquoted(string: At<&str>) -> At<&str> {
@@ -81,18 +79,20 @@ pub(super) fn array(ty: At<&str>, items: Option<Vec<At<&str>>>) -> Read<Attr> {
 }
 
 pub(super) fn dim(text: At<String>) -> Read<Dim> {
-    DimParser::new().parse(Lexer::new(&text.item)).map_err(within(text.at, "a dimension", &text.item))
+    match read_as(Goal::Dim, &text.item).map_err(within(text.at, "a dimension"))? {
+        Text::Dim(dim) => Ok(dim),
+        _ => unreachable!("it was read as a dimension"),
+    }
 }
 
 pub(super) fn guard(at: usize, text: &str) -> Read<(Guard, Option<Location>)> {
-    ConditionParser::new().parse(Lexer::new(text)).map_err(within(at, "a guard", text))
+    match read_as(Goal::Condition, text).map_err(within(at, "a guard"))? {
+        Text::Condition(guard) => Ok(guard),
+        _ => unreachable!("it was read as a condition"),
+    }
 }
 
 /// Escapes shift the offsets in a string, so a mistake inside one is reported at `at`.
-fn within<'t>(
-    at: usize,
-    what: &'t str,
-    text: &'t str,
-) -> impl Fn(ParseError<usize, Token<'t>, TextError>) -> TextError {
-    move |error| TextError::new(at, format!("in {what}: {}", explain(error, text).message))
+fn within(at: usize, what: &str) -> impl Fn(TextError) -> TextError {
+    move |error| TextError::new(at, format!("in {what}: {}", error.message))
 }
