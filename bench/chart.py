@@ -2,26 +2,37 @@
 
 from __future__ import annotations
 
+from math import ceil, floor, log2
 from xml.sax.saxutils import escape
 
-LEFT, UNIT, ROW, TOP = 190, 260, 24, 36
+LABELS, DOUBLING, ROW, TOP = 380, 62, 20, 50
+AHEAD, BEHIND = "#3b82c4", "#d9622b"
 
 
-def ratio_chart(title: str, ratios: dict[str, float]) -> str:
-    """A dashed line marks 1, where eggfuse and its peer are level."""
-    width, bottom = LEFT + UNIT * max(1.5, *ratios.values()) + 60, TOP + ROW * len(ratios)
+def ratio_chart(ratios: dict[str, float]) -> str:
+    """The scale is logarithmic, and bars start at 1, where eggfuse and its peer are level."""
+    low, high = floor(log2(min(1, *ratios.values()))), ceil(log2(max(2, *ratios.values())))
+    level, bottom = LABELS - low * DOUBLING, TOP + ROW * len(ratios)
+    width = level + high * DOUBLING + 40
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width:.0f} {bottom + 10}" width="{width:.0f}"'
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {bottom + 8}" width="{width}"'
         ' font-family="sans-serif" font-size="13">',
         '<rect width="100%" height="100%" fill="white"/>',
-        f'<text x="10" y="20" font-weight="bold">{escape(title)}</text>',
+        '<text x="10" y="20" font-weight="bold">Times as fast as the peer: ONNX Runtime or OpenVINO,'
+        " whichever is faster, unless one is named</text>",
     ]
-    for row, (name, ratio) in enumerate(ratios.items()):
-        y, length = TOP + ROW * row, UNIT * ratio
+    for power in range(low, high + 1):
+        x, colour = level + power * DOUBLING, "#ddd" if power else "#333"
         parts += [
-            f'<text x="{LEFT - 8}" y="{y + 14}" text-anchor="end">{escape(name)}</text>',
-            f'<rect x="{LEFT}" y="{y}" width="{length:.0f}" height="{ROW - 6}" fill="#6ea8dc"/>',
-            f'<text x="{LEFT + max(length, UNIT) + 6:.0f}" y="{y + 14}">{ratio:.2f}</text>',
+            f'<path d="M{x} {TOP - 4}V{bottom}" stroke="{colour}"/>',
+            f'<text x="{x}" y="{TOP - 9}" text-anchor="middle" fill="#666">{2**power:g}</text>',
         ]
-    parts.append(f'<path d="M{LEFT + UNIT} {TOP - 4}V{bottom}" stroke="#333" stroke-dasharray="4 3"/>')
+    for row, (name, ratio) in enumerate(sorted(ratios.items(), key=lambda item: -item[1])):
+        y, end = TOP + ROW * row, level + DOUBLING * log2(ratio)
+        parts += [
+            f'<text x="{LABELS - 8}" y="{y + 12}" text-anchor="end">{escape(name)}</text>',
+            f'<rect x="{min(level, end):.0f}" y="{y}" width="{abs(end - level):.0f}" height="{ROW - 5}"'
+            f' fill="{AHEAD if ratio >= 1 else BEHIND}"/>',
+            f'<text x="{max(level, end) + 6:.0f}" y="{y + 12}">{ratio:.{0 if ratio >= 10 else 2}f}</text>',
+        ]
     return "\n".join([*parts, "</svg>\n"])

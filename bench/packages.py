@@ -1,11 +1,9 @@
 #!/usr/bin/env python3
 """Packages that are built on ONNX Runtime, run as they are and under `eggfuse.patch_onnxruntime()`.
 
-    packages.py [NAME...] [--check]
+    packages.py [NAME...]
 
-Each runs in one process for each engine, and the two take turns. A call gets inputs that it has not seen, and
-includes the package's own work, such as tokenising. A time is ours over ONNX Runtime's: less is better.
-With --check there is one call, and only the answers are compared. packages.txt lists what to install.
+By itself, this makes one call and only compares the answers. packages.txt lists what to install.
 """
 
 from __future__ import annotations
@@ -24,14 +22,13 @@ from typing import Any
 import offline  # noqa: F401
 
 import numpy as np
-
-from sentences import MINILM, QUERY, paragraphs
+from section import Section, Setup
+from texts import MINILM, MINILM_ONNX, QUERY, RERANKER, paragraphs
 
 #: From the number of a call to its answer.
 Job = Callable[[int], Any]
 PACKAGES: dict[str, Callable[[], Job]] = {}
 CACHE = Path.home() / ".cache" / "eggfuse-bench"
-MINILM_ONNX, RERANKER = "Xenova/all-MiniLM-L6-v2", "cross-encoder/ms-marco-MiniLM-L6-v2"
 #: As a share of the largest magnitude in an answer.
 TOLERANCE = 2e-3
 #: Rounding activations to 8 bits turns any last bit into a whole step, within ONNX Runtime too.
@@ -248,7 +245,8 @@ def serve(name: str, is_patched: bool, pipe: Connection) -> None:
         pipe.send((time.perf_counter() - start, np.asarray(answer, np.float64)))
 
 
-def compare(name: str, calls: int) -> bool:
+def compare(name: str, calls: int) -> tuple[np.ndarray, float]:
+    """The seconds of each call on ONNX Runtime and on eggfuse, and how far the answers are apart."""
     spawn, pipes, workers = multiprocessing.get_context("spawn"), [], []
     times, error = np.zeros((calls, 2)), 0.0
     try:
@@ -272,31 +270,44 @@ def compare(name: str, calls: int) -> bool:
             gap = np.abs(found - expected).max() if found.shape == expected.shape else np.inf
             error = float(np.maximum(error, gap / np.abs(expected).max()))
     except EOFError:
-        print(f"{name:24}failed")
-        return False
+        sys.exit(f"{name} failed")
     finally:
         for worker in workers:
             worker.terminate()
-    line = f"{name:24}{error:10.1e}"
-    if calls > 1:
-        first, later = times[0], times[1:].mean(axis=0)
-        line += f"{first[1] / first[0]:12.2f}{later[1] / later[0]:8.2f}{later[0] * 1e3:10.0f}"
-    print(line, flush=True)
-    return error <= ROUNDED_TOLERANCE.get(name, TOLERANCE)
+    if not error <= ROUNDED_TOLERANCE.get(name, TOLERANCE):
+        sys.exit(f"{name}: the answers differ by {error:.1e} of the largest")
+    return times, error
 
 
-def main() -> int:
+def measure(setup: Setup) -> Section:
+    section = Section("Under other packages")
+    section.say(f"""
+        Each package runs as it is, on ONNX Runtime, and under
+        [`patch_onnxruntime`](python.md#under-another-package), with its own number of threads. The two take
+        turns at {CALLS} calls on fresh inputs. Times include the package's own work, but not loading. The
+        difference is the largest in any answer, over that answer's largest value. flashrank's model is
+        quantised, which turns a last bit into a whole step.""")
+    section.table("Package", "Ratio: first call", "later calls", "ms on ONNX Runtime", "Difference")
+    for name in PACKAGES:
+        (first, *rest), error = compare(name, CALLS)
+        label, later = name.replace("_", " "), np.mean(rest, axis=0)
+        ratios = (
+            section.ratio(f"the first call of {label}", first[0] / first[1]),
+            section.ratio(label, later[0] / later[1]),
+        )
+        section.row(label, *ratios, later[0] * 1e3, f"{error:.0e}" if error else "0")
+    return section
+
+
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("names", nargs="*", metavar="NAME", help=" ".join(PACKAGES))
-    parser.add_argument("--check", action="store_true")
-    args = parser.parse_args()
-    if unknown := set(args.names) - set(PACKAGES):
+    names = parser.parse_args().names
+    if unknown := set(names) - set(PACKAGES):
         parser.error(f"expected names among {list(PACKAGES)}, found {unknown.pop()!r}")
-    timed = "" if args.check else f"{'first call':>12}{'later':>8}{'ORT ms':>10}"
-    print(f"{'package':24}{'error':>10}{timed}")
-    agreed = [compare(name, 1 if args.check else CALLS) for name in args.names or PACKAGES]
-    return int(not all(agreed))
+    for name in names or PACKAGES:
+        print(f"{name}: the answers differ by {compare(name, 1)[1]:.1e} of the largest")
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -1,32 +1,28 @@
-#!/usr/bin/env python3
-"""`eggfuse embed` and `eggfuse rerank` beside sentence-transformers and fastembed.
-
-    sentences.py agree embed|rerank MODEL...     how far the results are from those of sentence-transformers
-    sentences.py race                            texts a second, tokenising included and loading not
-
-The text is Python's own language reference, which ships with the interpreter.
-"""
+"""`eggfuse embed` and `eggfuse rerank` beside sentence-transformers and fastembed."""
 
 from __future__ import annotations
 
-import argparse
 import json
-import random
-import subprocess
 import tempfile
-import time
+import timeit
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from pydoc_data.topics import topics
-from typing import Any
 
 import offline  # noqa: F401
 
+import fastembed
 import numpy as np
-from numpy.typing import NDArray
+import sentence_transformers
+import torch
+from engines import output_of
+from fastembed.common.model_description import ModelSource, PoolingType
+from section import Section, Setup
+from texts import MINILM, MINILM_ONNX, QUERY, RERANKER, paragraphs
 
-QUERY = "When is an object's finaliser called?"
-MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+PRECISIONS = ["f32", "bf16", "int8"]
+EMBEDDERS = [MINILM, "intfloat/e5-small-v2", "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"]
+RACED, COMPARED = 2000, 200
 ODD_TEXTS = [
     "",
     " ",
@@ -39,93 +35,71 @@ ODD_TEXTS = [
     "x" * 5000,
     "far too long " * 4000,
 ]
-THREADS = 2
 
 
-def paragraphs(count: int) -> list[str]:
-    pieces = {" ".join(piece.split()) for text in topics.values() for piece in text.split("\n\n")}
-    return random.Random(0).choices(sorted(piece for piece in pieces if len(piece) > 60), k=count)
-
-
-def eggfuse(command: str, model: str, texts: list[str], *flags: str) -> NDArray[np.float32]:
+def eggfuse(setup: Setup, model: str, texts: list[str], precision: str) -> np.ndarray:
+    """The vectors, or a reranker's scores."""
     with tempfile.TemporaryDirectory() as folder:
         lines, vectors = Path(folder, "lines.txt"), Path(folder, "vectors.npy")
         lines.write_text("".join(f"{text}\n" for text in texts), encoding="utf-8")
-        more = ["-o", str(vectors)] if command == "embed" else ["--query", QUERY, "--json"]
-        name = model if Path(model).exists() else f"hf:{model}"
-        words = ["eggfuse", command, name, str(lines), "--threads", str(THREADS), *more, *flags]
-        printed = subprocess.run(words, check=True, stdout=subprocess.PIPE).stdout
-        if command == "embed":
+        words = [f"hf:{model}", lines, "--threads", setup.threads, "--precision", precision]
+        if model != RERANKER:
+            output_of("eggfuse", "embed", *words, "-o", vectors)
             return np.asarray(np.load(vectors))
-        scores = {entry["index"]: entry["score"] for entry in json.loads(printed)}
-        return np.array([scores[index] for index in range(len(texts))], np.float32)
+        ranked = json.loads(output_of("eggfuse", "rerank", *words, "--query", QUERY, "--json"))
+        return np.array([entry["score"] for entry in sorted(ranked, key=lambda entry: entry["index"])])
 
 
-def agree(command: str, model: str, count: int) -> None:
-    import sentence_transformers as st
-
-    texts = ODD_TEXTS + paragraphs(count - len(ODD_TEXTS))
-    found, exact = eggfuse(command, model, texts), {"model_kwargs": {"dtype": "float32"}}
-    if command == "rerank":
-        scores = st.CrossEncoder(model, **exact).predict([(QUERY, text) for text in texts], batch_size=8)
-        print(f"{model}: scores differ by at most {np.abs(found - scores).max():.1e}")
-        return
-    expected = st.SentenceTransformer(model, **exact).encode(texts, batch_size=8)
-    lengths = np.linalg.norm(found, axis=1), np.linalg.norm(expected, axis=1)
-    cosines = (found * expected).sum(axis=1) / (lengths[0] * lengths[1])
-    worst, stretch = int(cosines.argmin()), np.abs(lengths[0] / lengths[1] - 1).max()
-    print(f"{model}: least cosine {cosines[worst]:.7f}, for text {worst}; lengths differ by {stretch:.1e}")
-
-
-def seconds(work: Callable[[], Any]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
-
-
-def race(count: int, rounds: int) -> None:
-    import fastembed
-    import sentence_transformers as st
-    import torch
-    from fastembed.common.model_description import ModelSource, PoolingType
-
-    torch.set_num_threads(THREADS)
-    copy, texts = "Xenova/all-MiniLM-L6-v2", paragraphs(count)
-    fastembed.TextEmbedding.add_custom_model(copy, PoolingType.MEAN, True, ModelSource(hf=copy), 384)
-    torch_model, onnx_model = st.SentenceTransformer(MINILM), fastembed.TextEmbedding(copy, threads=THREADS)
-
-    def ours(precision: str) -> float:
-        def run(lines: list[str]) -> float:
-            return seconds(lambda: eggfuse("embed", MINILM, lines, "--precision", precision))
-
-        return -run([]) + run(texts)
-
-    engines: dict[str, Callable[[], float]] = {
-        "eggfuse": lambda: ours("f32"),
-        "eggfuse int8": lambda: ours("int8"),
-        "sentence-transformers": lambda: seconds(lambda: torch_model.encode(texts)),
+def speed(setup: Setup, section: Section) -> None:
+    section.say(f"""
+        all-MiniLM-L6-v2 embeds {RACED:,} paragraphs, once. Tokenising counts and loading does not. The peers
+        are in f32.""")
+    section.table("Engine", "Texts a second", "Ratio")
+    texts, seconds = paragraphs(RACED), partial(timeit.timeit, number=1)
+    fastembed.TextEmbedding.add_custom_model(
+        MINILM_ONNX, PoolingType.MEAN, True, ModelSource(hf=MINILM_ONNX), 384
+    )
+    on_onnx = fastembed.TextEmbedding(MINILM_ONNX, threads=setup.threads)
+    peers: dict[str, Callable[[], object]] = {
+        "sentence-transformers": partial(sentence_transformers.SentenceTransformer(MINILM).encode, texts),
         # Its default of 256 texts a batch is slower, since it does not sort them.
-        "fastembed": lambda: seconds(lambda: list(onnx_model.embed(texts, batch_size=4))),
+        "fastembed": lambda: list(on_onnx.embed(texts, batch_size=4)),
     }
-    times = np.min([[run() for run in engines.values()] for _ in range(rounds)], axis=0)
-    for name, taken in zip(engines, times, strict=True):
-        print(f"{name:22}{count / taken:8.1f} texts/s  {times[2:].min() / taken:5.2f}x the faster peer")
+    rates = {name: RACED / seconds(run) for name, run in peers.items()}
+    for name, rate in rates.items():
+        section.row(name, rate, "")
+    for precision in PRECISIONS:
+        loading = min(timeit.repeat(partial(eggfuse, setup, MINILM, [], precision), number=1, repeat=2))
+        rate = RACED / (seconds(partial(eggfuse, setup, MINILM, texts, precision)) - loading)
+        headline = f"eggfuse embed in {precision}, beside {max(rates, key=rates.__getitem__)}"
+        ratio = section.ratio(
+            precision, rate / max(rates.values()), headline=headline if precision != "bf16" else None
+        )
+        section.row(f"eggfuse in {precision}", rate, ratio)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("what", choices=["agree", "race"])
-    parser.add_argument("command", nargs="?", choices=["embed", "rerank"], default="embed")
-    parser.add_argument("models", nargs="*", default=[MINILM])
-    parser.add_argument("--texts", type=int, help="200 to agree on, or 2,000 to race on")
-    parser.add_argument("--rounds", type=int, default=2)
-    args = parser.parse_args()
-    if args.what == "race":
-        race(args.texts or 2000, args.rounds)
-        return
-    for model in args.models:
-        agree(args.command, model, args.texts or 200)
+def agreement(setup: Setup, section: Section) -> None:
+    section.say(f"""
+        The worst of {COMPARED} texts, beside sentence-transformers in f32. Some are empty, Chinese or too
+        long.""")
+    section.table("Model", "Measure", *PRECISIONS)
+    texts, exact = ODD_TEXTS + paragraphs(COMPARED - len(ODD_TEXTS)), {"dtype": "float32"}
+    for model in EMBEDDERS:
+        encoder = sentence_transformers.SentenceTransformer(model, model_kwargs=exact)
+        expected = encoder.encode(texts, batch_size=8, normalize_embeddings=True)
+        found = [eggfuse(setup, model, texts, precision).astype(float) for precision in PRECISIONS]
+        cosines = [((own * expected).sum(1) / np.linalg.norm(own, axis=1)).min() for own in found]
+        section.row(Path(model).name, "least cosine", *(f"{cosine:.5f}" for cosine in cosines))
+    reranker = sentence_transformers.CrossEncoder(RERANKER, model_kwargs=exact)
+    scores = reranker.predict([(QUERY, text) for text in texts], batch_size=8)
+    gaps = [abs(eggfuse(setup, RERANKER, texts, precision) - scores).max() for precision in PRECISIONS]
+    measure = f"largest gap, in scores from {scores.min():.0f} to {scores.max():.0f}"
+    section.row(Path(RERANKER).name, measure, *(f"{gap:.5f}" for gap in gaps))
 
 
-if __name__ == "__main__":
-    main()
+def measure(setup: Setup) -> Section:
+    section = Section("Embedding and reranking")
+    torch.set_num_threads(setup.threads)
+    speed(setup, section)
+    agreement(setup, section)
+    return section

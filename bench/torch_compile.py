@@ -1,13 +1,7 @@
-#!/usr/bin/env python3
-"""`torch.compile(backend="eggfuse")` beside eager PyTorch and Inductor.
-
-Each model is compiled once, with dynamic shapes, and run on three. It is an error if eggfuse leaves a graph
-to PyTorch or gives other outputs. A compile time is that of the first calls. Inductor starts with no cache.
-"""
+"""Three PyTorch models under `torch.compile`, beside eager PyTorch and Inductor."""
 
 from __future__ import annotations
 
-import argparse
 import os
 import statistics
 import tempfile
@@ -20,9 +14,10 @@ import offline  # noqa: F401
 
 import torch
 import transformers
+from section import Section, figure
 from torch.utils._pytree import tree_leaves
 
-THREADS = 2
+TURNS = 5
 Feed = dict[str, torch.Tensor]
 Case = tuple[torch.nn.Module, list[Feed]]
 
@@ -75,7 +70,7 @@ def smollm2() -> Case:
     return model, tokens((1, 16), (1, 100), (1, 256))
 
 
-MODELS = {"performer": performer, "minilm": minilm, "smollm2": smollm2}
+MODELS = {"Performer attention": performer, "MiniLM": minilm, "SmolLM2": smollm2}
 
 
 def tensors(output: Any) -> list[torch.Tensor]:
@@ -107,44 +102,32 @@ def turn(engine: Callable[..., Any], feed: Feed) -> float:
     return min(seconds(engine, feed) for _ in range(2))
 
 
-def race(name: str, backends: list[str], rounds: int) -> None:
+def race(section: Section, name: str) -> None:
     torch.compiler.reset()
     torch.manual_seed(0)
     model, feeds = MODELS[name]()
-    engines: dict[str, Callable[..., Any]] = {"eager": model}
-    for backend in backends:
-        engines[backend] = torch.compile(model, backend=backend, dynamic=True, fullgraph=True)
-        taken = sum(seconds(engines[backend], feed) for feed in feeds)
-        print(f"{name}: {backend} compiles in {taken:.1f} s", flush=True)
+    engines: list[Callable[..., Any]] = [
+        torch.compile(model, backend=own, dynamic=True, fullgraph=True) for own in ("eggfuse", "inductor")
+    ]
+    compiling = [figure(sum(seconds(engine, feed) for feed in feeds)) for engine in engines]
     for feed in feeds:
-        shape = "x".join(map(str, next(iter(feed.values())).shape))
-        error = difference(engines["eggfuse"](**feed), model(**feed))
+        case = f"{name}, {'x'.join(map(str, next(iter(feed.values())).shape))}"
+        error = difference(engines[0](**feed), model(**feed))
         if not error < 1e-4:
-            raise SystemExit(f"{name} {shape}: the outputs differ from eager's by {error:.1e}")
-        turns = [[turn(engine, feed) for engine in engines.values()] for _ in range(rounds)]
-        times = [statistics.median(column) for column in zip(*turns, strict=True)]
-        columns = [
-            f"{engine} {taken * 1e3:7.1f} ms {times[0] / taken:4.2f}x"
-            for engine, taken in zip(engines, times, strict=True)
-        ]
-        print(f"{name:10}{shape:12}{'   '.join(columns)}   differs by {error:.0e}", flush=True)
+            raise SystemExit(f"{case}: the outputs differ from eager's by {error:.1e}")
+        turns = [[turn(engine, feed) for engine in (*engines, model)] for _ in range(TURNS)]
+        ours, inductor, eager = map(statistics.median, zip(*turns, strict=True))
+        ratios = section.ratio(case, eager / ours), section.ratio(f"{case} beside Inductor", inductor / ours)
+        section.row(case, ours * 1e3, *ratios, "{} ({})".format(*compiling) if feed is feeds[0] else "")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--models", nargs="+", choices=list(MODELS), default=list(MODELS))
-    parser.add_argument(
-        "--no-inductor", action="store_true", help="leave out Inductor, which is slow to compile"
-    )
-    parser.add_argument("--rounds", type=int, default=5)
-    args = parser.parse_args()
-    torch.set_num_threads(THREADS)
+def modules(section: Section) -> None:
+    section.say(f"""
+        Under `torch.compile`, each model compiles once, with no fallback, and runs on three shapes. A time is
+        the median of {TURNS} turns in one process. Inductor's time to compile is in brackets.""")
+    section.table("Model, input", "ms", "Ratio: eager PyTorch", "Inductor", "Seconds to compile")
     warnings.filterwarnings("error", "eggfuse leaves")
     with tempfile.TemporaryDirectory() as cache, torch.no_grad():
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache
-        for name in args.models:
-            race(name, ["eggfuse"] if args.no_inductor else ["eggfuse", "inductor"], args.rounds)
-
-
-if __name__ == "__main__":
-    main()
+        for name in MODELS:
+            race(section, name)
