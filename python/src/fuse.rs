@@ -12,7 +12,7 @@ use crate::{PathOrBytes, Rules, with_rules};
 type Fused = (Option<Vec<u8>>, String, Vec<String>);
 
 #[pyfunction]
-pub fn fuse_model(
+pub(crate) fn fuse_model(
     py: Python<'_>,
     source: PathOrBytes,
     target: &str,

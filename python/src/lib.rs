@@ -1,5 +1,7 @@
 //! `eggfuse._native`: a thin layer over the Rust library. The interface that users see is written in Python.
 
+#![cfg(feature = "python")]
+
 mod call;
 mod fuse;
 mod generate;

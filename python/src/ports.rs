@@ -7,16 +7,16 @@ use eggfuse_formats::onnx::{self, proto};
 use pyo3::prelude::*;
 
 #[derive(IntoPyObject)]
-pub enum Size {
+pub(crate) enum Size {
     Fixed(usize),
     Named(String),
 }
 
 /// A name, NumPy's name for the element type, and the shape, in which `None` is a size with no name.
-pub type Port = (String, String, Option<Vec<Option<Size>>>);
+pub(crate) type Port = (String, String, Option<Vec<Option<Size>>>);
 
 #[derive(IntoPyObject)]
-pub struct Metadata<'a> {
+pub(crate) struct Metadata<'a> {
     producer_name: &'a str,
     graph_name: &'a str,
     domain: &'a str,
@@ -27,7 +27,7 @@ pub struct Metadata<'a> {
 }
 
 impl Metadata<'_> {
-    pub fn of(model: &onnx::Model) -> Metadata<'_> {
+    pub(crate) fn of(model: &onnx::Model) -> Metadata<'_> {
         let (proto, graph) = (model.proto(), model.graph());
         Metadata {
             producer_name: &proto.producer_name,
@@ -46,7 +46,7 @@ impl Metadata<'_> {
 }
 
 /// A shape is as the model's file has it among `declared`, and otherwise as eggfuse found it.
-pub fn described(infos: &[TensorInfo], declared: Option<&[proto::ValueInfoProto]>) -> Vec<Port> {
+pub(crate) fn described(infos: &[TensorInfo], declared: Option<&[proto::ValueInfoProto]>) -> Vec<Port> {
     let declared: HashMap<_, _> = declared.into_iter().flatten().map(|info| (&*info.name, info)).collect();
     let size = |dimension: &Dimension| match dimension {
         Dimension::Fixed(size) => Some(Size::Fixed(*size)),
@@ -59,7 +59,7 @@ pub fn described(infos: &[TensorInfo], declared: Option<&[proto::ValueInfoProto]
     infos.iter().map(|info| (info.name().into(), info.dtype().to_string(), shape(info))).collect()
 }
 
-pub fn defaults(model: &onnx::Model) -> Vec<Port> {
+pub(crate) fn defaults(model: &onnx::Model) -> Vec<Port> {
     let port = |info: &proto::ValueInfoProto| {
         let dtype = eggfuse::DType::of(onnx::declared_elem(info).ok()?);
         Some((info.name.clone(), dtype.to_string(), declared_shape(info)))

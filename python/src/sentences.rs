@@ -68,7 +68,7 @@ impl Reranker {
 
 /// The files that an embedder or a reranker is read from.
 #[pyfunction]
-pub fn text_model_files(path: PathBuf, reranks: bool) -> PyResult<Vec<PathBuf>> {
+pub(crate) fn text_model_files(path: PathBuf, reranks: bool) -> PyResult<Vec<PathBuf>> {
     let model = TextModel::open(&path, if reranks { Task::Rerank } else { Task::Embed });
     let files = model.map_err(|error| PyRuntimeError::new_err(error.to_string()))?.files;
     Ok(files.into_iter().filter(|file| file.is_file()).collect())

@@ -13,7 +13,7 @@ use crate::raise;
 const PERIOD: Duration = Duration::from_millis(200);
 
 /// Does `work` without the GIL. It stops if a signal's handler raises an exception, which is passed on.
-pub fn interruptible<T: Send>(
+pub(crate) fn interruptible<T: Send>(
     py: Python<'_>,
     work: impl FnOnce() -> eggfuse::Result<T> + Send,
 ) -> PyResult<T> {
@@ -21,7 +21,7 @@ pub fn interruptible<T: Send>(
 }
 
 /// As [`interruptible`], but also stops if the attribute `terminate` of `run_options` is or becomes true.
-pub fn terminable<T: Send>(
+pub(crate) fn terminable<T: Send>(
     py: Python<'_>,
     run_options: Option<&Py<PyAny>>,
     work: impl FnOnce() -> eggfuse::Result<T> + Send,
