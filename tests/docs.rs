@@ -26,6 +26,7 @@ its expansion into simpler ops.
 | layout | it copies elements to places that shapes and attributes decide |
 | view | the result may share its one operand's memory |
 | permutation | it is a view that holds each element exactly once |
+| binds | from here on, its `symbol` has the value of its operand |
 
 This page is generated from the op tables by `UPDATE_DOCS=1 cargo test --test main docs`.
 ";
