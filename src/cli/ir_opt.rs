@@ -38,7 +38,7 @@ const PASS_PIPELINE: &str = "pass-pipeline";
 #[derive(Parser)]
 #[command(name = "ir-opt", version, after_help = EXAMPLES, args_override_self = true)]
 struct Options {
-    /// IR text, an .onnx file, a checkpoint's folder or hf:OWNER/NAME[/FILE.onnx]; - reads IR text from standard input
+    /// IR text, an .onnx or .gguf file, a checkpoint's folder or hf:OWNER/NAME[/FILE]; - reads IR text from standard input
     #[arg(default_value = "-")]
     model: PathBuf,
     /// Write to FILE instead of standard output; as an ONNX model if its name ends in .onnx

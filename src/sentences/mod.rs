@@ -43,8 +43,8 @@ pub struct Reranker {
 }
 
 impl Embedder {
-    /// Loads a model's folder, or an ONNX file in one. With the feature `hub`, `hf:OWNER/NAME` and
-    /// `hf:OWNER/NAME/FILE.onnx` download it first.
+    /// Loads a model's folder, an ONNX file in one, or a GGUF file. With the feature `hub`, `hf:OWNER/NAME` and
+    /// `hf:OWNER/NAME/FILE` download it first.
     pub fn load(path: impl AsRef<Path>) -> Result<Embedder> {
         Embedder::load_with(path, &Options::new())
     }

@@ -24,7 +24,7 @@ use crate::{Dimension, Options, Result, TensorInfo, load, pipeline, variants};
 #[derive(Args)]
 #[command(after_help = "Example:\n  eggfuse inspect model.onnx")]
 pub(super) struct Inspect {
-    /// IR text, an .onnx file, a checkpoint's folder or hf:OWNER/NAME[/FILE.onnx]
+    /// IR text, an .onnx or .gguf file, a checkpoint's folder or hf:OWNER/NAME[/FILE]
     model: PathBuf,
     /// Print one JSON object, whose `runs` says whether the model will run
     #[arg(long)]

@@ -44,7 +44,7 @@ Examples:
 EGGFUSE_ISA=scalar|avx2|avx2-vnni|avx512|avx512-vnni|amx|neon|neon-dot caps the instruction set.
 The exit code is 0 on success, 1 for bad input and 2 for bad usage.";
 
-const TEXT_MODEL: &str = "A model's folder, an .onnx file in one, or hf:OWNER/NAME[/FILE.onnx]";
+const TEXT_MODEL: &str = "A model's folder, an .onnx file in one, a .gguf file, or hf:OWNER/NAME[/FILE]";
 
 /// Compiles transformers and runs them on the CPU.
 #[derive(Parser)]
