@@ -30,11 +30,10 @@ struct Key {
 impl Key {
     fn of(matmul: &KernelCall, buffers: &Buffers, any_width: bool) -> Key {
         let (lhs, sides) = matmul.views.split_at(matmul.def.views.len());
-        let (rhs, attrs) =
-            (&buffers[sides[0].buffer], matmul.attrs.iter().filter(|(name, _)| *name != "widths"));
+        let rhs = &buffers[sides[0].buffer];
         Key {
             kernel: &matmul.def.op,
-            attrs: attrs.map(|(name, value)| (name, value.clone())).collect(),
+            attrs: matmul.attrs.filtered(|name, _| name != "widths"),
             lhs: lhs.into(),
             rows: matmul.shape(&["m"]),
             width: (!any_width).then(|| matmul.size("n").clone()),
