@@ -59,7 +59,8 @@ impl OnnxReport {
 
 impl fmt::Display for OnnxReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "{} before, {} nodes after, opset {}", self.before, self.report.nodes, self.opset())?;
+        let unit = if self.report.nodes == 1 { "node" } else { "nodes" };
+        writeln!(f, "{} before, {} {unit} after, opset {}", self.before, self.report.nodes, self.opset())?;
         let fused: Vec<_> = self.fused().map(|(kind, count)| format!("{count} {kind}")).collect();
         write!(f, "fused: {}", if fused.is_empty() { "nothing".into() } else { fused.join(", ") })?;
         self.notes().iter().try_for_each(|note| write!(f, "\n{note}"))
