@@ -23,6 +23,8 @@ from ._options import SessionOptions
 from ._rules import Rules, read_rules
 
 _Providers = Sequence[str | tuple[str, Mapping[str, Any]]] | None
+# ONNX Runtime's own keywords. Packages pass them routinely, and none would change a result here.
+_QUIET_KEYWORDS = {"disabled_optimizers", "enable_fallback", "read_config_from_model"}
 
 
 def _warn_of_others(providers: _Providers) -> None:
@@ -57,6 +59,9 @@ class InferenceSession:
         **kwargs: Any,
     ) -> None:
         _warn_of_others(providers)
+        for name in sorted(kwargs.keys() - _QUIET_KEYWORDS):
+            hint = "; set SessionOptions.intra_op_num_threads" if "threads" in name else ""
+            warnings.warn(f"eggfuse ignores the keyword {name!r}{hint}", stacklevel=2)
         self._source = path_or_bytes if isinstance(path_or_bytes, bytes) else anchored(path_or_bytes)
         self._choices = Choices(
             threads=getattr(sess_options, "intra_op_num_threads", 0),

@@ -68,6 +68,15 @@ def test_errors_have_both_classes(layer, feed, tmp_path):
         assert isinstance(caught.value, plain)
 
 
+def test_an_unknown_keyword_warns(layer):
+    model = layer.SerializeToString()
+    with pytest.warns(UserWarning, match="'threads'; set SessionOptions.intra_op_num_threads"):
+        eggfuse.InferenceSession(model, threads=2)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        eggfuse.InferenceSession(model, disabled_optimizers=[], enable_fallback=0, read_config_from_model=0)
+
+
 def test_an_option_that_matters_works_or_warns(layer, feed, tmp_path):
     options = eggfuse.SessionOptions()
     with warnings.catch_warnings():
