@@ -10,6 +10,7 @@ use eggfuse_ir::Module;
 use eggfuse_passes::FusionOptions;
 
 use crate::error::{invalid, usage};
+use crate::export_report::counted;
 use crate::load::{Loaded, NamedText};
 use crate::options::choices;
 use crate::replace::{self, Replacement};
@@ -97,7 +98,7 @@ impl Exportable {
         let for_onnx_runtime = options.target == OnnxTarget::OnnxRuntime;
         let options =
             onnx::export::Options { for_onnx_runtime, opset: options.opset, fallback: options.fallback };
-        let before = format!("{} ops", loaded.entry()?.all_ops().count());
+        let before = counted(loaded.entry()?.all_ops().count(), "op");
         Ok(Exportable { loaded, origin: None, options, before, warnings: Vec::new() })
     }
 
@@ -115,8 +116,7 @@ impl Exportable {
             .with_fusable_nodes_opened(|module| fused(module, fusion));
         let exportable = |module, origin: onnx::Model| -> Result<Exportable> {
             let loaded = Loaded { module, source: source.clone(), weights: origin.weights() };
-            let before =
-                format!("{} nodes", origin.proto().graph.as_ref().map_or(0, |graph| graph.node_count()));
+            let before = counted(origin.proto().graph.as_ref().map_or(0, |graph| graph.node_count()), "node");
             Ok(Exportable { origin: Some(origin), before, ..Exportable::new(loaded, options)? })
         };
         let exact = || {

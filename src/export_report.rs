@@ -57,10 +57,19 @@ impl OnnxReport {
     }
 }
 
+pub(crate) fn counted(count: usize, unit: &str) -> String {
+    format!("{count} {unit}{}", if count == 1 { "" } else { "s" })
+}
+
 impl fmt::Display for OnnxReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let unit = if self.report.nodes == 1 { "node" } else { "nodes" };
-        writeln!(f, "{} before, {} {unit} after, opset {}", self.before, self.report.nodes, self.opset())?;
+        writeln!(
+            f,
+            "{} before, {} after, opset {}",
+            self.before,
+            counted(self.report.nodes, "node"),
+            self.opset()
+        )?;
         let fused: Vec<_> = self.fused().map(|(kind, count)| format!("{count} {kind}")).collect();
         write!(f, "fused: {}", if fused.is_empty() { "nothing".into() } else { fused.join(", ") })?;
         self.notes().iter().try_for_each(|note| write!(f, "\n{note}"))
