@@ -35,12 +35,13 @@ pub enum ErrorKind {
 
 impl Error {
     /// Whatever fails in a call that has been cancelled fails for that reason, however it was worded on the way.
-    /// Nor is a lack of memory ever the fault that `kind` names.
+    /// Nor is a lack of memory, or a file that cannot be read, ever the fault that `kind` names.
     pub(crate) fn new(kind: ErrorKind, diagnostic: impl Into<Diagnostic>) -> Error {
         let diagnostic = Interrupt::CURRENT.check().err().unwrap_or_else(|| diagnostic.into());
         let kind = match diagnostic.cause {
             Cause::Interrupted => ErrorKind::Cancelled,
             Cause::Memory => ErrorKind::OutOfMemory,
+            Cause::Io => ErrorKind::Io,
             _ => kind,
         };
         Error { kind, diagnostic, report: None }
@@ -65,6 +66,12 @@ impl Error {
         self.kind
     }
 
+    /// Finer than the kind, for Python's classes of error.
+    #[doc(hidden)]
+    pub fn fault(&self) -> Cause {
+        self.diagnostic.cause
+    }
+
     /// The error as the command-line tools show it, with the source line for a mistake in IR text.
     pub fn report(&self) -> String {
         self.report.clone().unwrap_or_else(|| format!("error: {self}"))
@@ -83,7 +90,7 @@ impl std::error::Error for Error {}
 impl From<Diagnostic> for Error {
     fn from(diagnostic: Diagnostic) -> Error {
         let kind = match diagnostic.cause {
-            Cause::Model => ErrorKind::Model,
+            Cause::Model | Cause::Unsupported | Cause::TooSymbolic | Cause::Format => ErrorKind::Model,
             Cause::Input => ErrorKind::Input,
             Cause::Memory => ErrorKind::OutOfMemory,
             Cause::Io => ErrorKind::Io,

@@ -52,6 +52,8 @@ mod variants;
 
 pub use cancellation::Cancellation;
 pub use dtype::{DType, Element};
+#[doc(hidden)]
+pub use eggfuse_ir::Cause;
 pub use error::{Error, ErrorKind, Result};
 pub use export::{OnnxOptions, OnnxTarget};
 pub use export_report::OnnxReport;

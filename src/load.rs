@@ -7,7 +7,7 @@ use eggfuse_dialects::loops::Program;
 use eggfuse_dialects::{DIALECTS, prim};
 use eggfuse_formats::checkpoint::{Checkpoint, is_gguf};
 use eggfuse_formats::{WeightFiles, onnx};
-use eggfuse_ir::{Diagnostic, Function, Module, WeightSource};
+use eggfuse_ir::{Cause, Diagnostic, Function, Module, WeightSource};
 
 use crate::error::invalid;
 use crate::read_files::ReadFiles;
@@ -70,22 +70,22 @@ impl NamedText {
     pub(crate) fn read_as(path: &Path, what: &str) -> Result<NamedText> {
         let name = path.display().to_string();
         let bytes = std::fs::read(path).map_err(|cause| Error::io("read", &name, cause))?;
-        NamedText::decode_as(name, bytes, &format!("{what} in UTF-8, found other bytes"))
+        NamedText::decode_as(name, bytes, Cause::Model, &format!("{what} in UTF-8, found other bytes"))
     }
 
     pub(crate) fn decode(name: String, bytes: Vec<u8>) -> Result<NamedText> {
         let expected =
             "IR text in UTF-8, found other bytes; an ONNX model is read from a regular file, whole";
-        NamedText::decode_as(name, bytes, expected)
+        NamedText::decode_as(name, bytes, Cause::Format, expected)
     }
 
-    fn decode_as(name: String, bytes: Vec<u8>, expected: &str) -> Result<NamedText> {
+    fn decode_as(name: String, bytes: Vec<u8>, cause: Cause, expected: &str) -> Result<NamedText> {
         match String::from_utf8(bytes) {
             Ok(text) => Ok(NamedText::new(name, text)),
             Err(error) => {
                 let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
                 let line = valid.split(|&byte| byte == b'\n').count();
-                Err(invalid(format!("{name}:{line}: expected {expected}")))
+                Err(invalid(Diagnostic::new(cause, format!("{name}:{line}: expected {expected}"))))
             }
         }
     }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use eggfuse_dialects::prim;
 use eggfuse_formats::onnx::{self, ImportError, Specialization};
-use eggfuse_ir::{Cause, Diagnostic, Elem, Function, TensorRef};
+use eggfuse_ir::{Diagnostic, Elem, Function, TensorRef};
 use smallvec::SmallVec;
 
 use crate::compile::{Compiled, Compiler};
@@ -156,7 +156,7 @@ impl Variants {
             };
             if !key.narrow(inputs)? {
                 // The model fails at these very sizes, which other inputs need not have.
-                return Err(if failure.cause == Cause::Model { misfit(failure) } else { failure.into() });
+                return Err(if failure.cause.is_in_model() { misfit(failure) } else { failure.into() });
             }
         };
         let mut known = self.known();

@@ -54,4 +54,8 @@ fn neither_is_at_fault_when_memory_runs_out() {
     // The reference asks for one tensor at a time, and none is sure to be too large for this machine.
     let refusal = eggfuse_ir::allocate_bytes(1 << 60).unwrap_err();
     assert_eq!(Error::from(refusal).kind(), ErrorKind::OutOfMemory);
+    // The largest tensor there is. Its pages are never touched, if a machine does grant them.
+    if let Err(refusal) = eggfuse_ir::Tensor::build(eggfuse_ir::Elem::U8, &[1 << 36], |_| Ok(())) {
+        assert_eq!(Error::from(refusal).kind(), ErrorKind::OutOfMemory);
+    }
 }

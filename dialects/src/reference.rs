@@ -41,14 +41,13 @@ pub fn evaluate_all(
             let operands: Vec<TensorRef<'_>> = operands.iter().map(Tensor::view).collect();
             let op = Eval { operands: &operands, attrs, bindings };
             let tensors = Tensor::build_all(results, bindings, |out| eval(&op, out));
-            tensors
-                .map_err(|error| Diagnostic { message: format!("{}: {}", kind.name, error.message), ..error })
+            tensors.map_err(|error| error.within(kind.name))
         }
         Semantics::Means(_) | Semantics::Declared(_) => {
             let expansion = kind.expansion(&Vec::from_iter(operands.iter().map(Tensor::ty)), attrs)?;
             Evaluator::run(&expansion, operands, bindings, &NoWeights)
         }
-        Semantics::Structural if kind == &prim::OPAQUE => Err(prim::cannot_run(attrs).into()),
+        Semantics::Structural if kind == &prim::OPAQUE => Err(prim::cannot_run(attrs)),
         Semantics::Structural => Err(format!("{} has no meaning at the tensor level", kind.name).into()),
     }
 }

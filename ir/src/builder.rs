@@ -62,7 +62,7 @@ impl<'a> Builder<'a> {
             declared: if kind.declares_types { declared } else { &[] },
             regions: &self.function.region_types(regions),
         };
-        let types = kind.result_types(&infer).map_err(|message| self.error(message))?;
+        let types = kind.result_types(&infer).map_err(|error| error.or_at(&self.loc))?;
         let op = Operation {
             kind,
             operands: operands.into(),

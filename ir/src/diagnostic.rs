@@ -21,6 +21,12 @@ pub struct Diagnostic {
 pub enum Cause {
     /// The program, whatever its inputs. An error that is made from text alone has this cause.
     Model,
+    /// The model may be sound, but needs something that eggfuse lacks, whatever the sizes.
+    Unsupported,
+    /// The model's symbolic sizes are past a limit, which fixed sizes always pass.
+    TooSymbolic,
+    /// The bytes are in no model's format.
+    Format,
     /// The shapes or the values of one call's inputs.
     Input,
     /// The machine has too little memory.
@@ -31,6 +37,13 @@ pub enum Cause {
     Interrupted,
 }
 
+impl Cause {
+    /// Whether the fault lies in the model, in whichever way.
+    pub fn is_in_model(self) -> bool {
+        matches!(self, Cause::Model | Cause::Unsupported | Cause::TooSymbolic | Cause::Format)
+    }
+}
+
 impl Diagnostic {
     pub fn new(cause: Cause, message: impl Into<String>) -> Diagnostic {
         Diagnostic { loc: Location::Unknown, message: message.into(), cause }
@@ -38,6 +51,15 @@ impl Diagnostic {
 
     pub fn at(loc: &Location, message: impl Into<String>) -> Diagnostic {
         Diagnostic::new(Cause::Model, message).or_at(loc)
+    }
+
+    pub fn unsupported(message: impl Into<String>) -> Diagnostic {
+        Diagnostic::new(Cause::Unsupported, message)
+    }
+
+    /// Puts "`context`: " before the message, and keeps the cause and the place.
+    pub fn within(self, context: impl fmt::Display) -> Diagnostic {
+        Diagnostic { message: format!("{context}: {}", self.message), ..self }
     }
 
     pub fn caused_by(self, cause: Cause) -> Diagnostic {

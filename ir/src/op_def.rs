@@ -19,7 +19,7 @@ pub type OpKind = &'static OpDef;
 /// Checks an op and gives its result types. Operand counts and attribute kinds are checked beforehand.
 pub type InferFn = fn(&Infer<'_>) -> Result<Types, String>;
 /// Computes a primitive's results, writing every element.
-pub type EvalFn = fn(&Eval<'_>, &mut [TensorMut<'_>]) -> Result<(), String>;
+pub type EvalFn = fn(&Eval<'_>, &mut [TensorMut<'_>]) -> Result<()>;
 /// Builds a composite's results from simpler ops, which may be composites too.
 pub type MeansFn = fn(&mut Builder<'_>, &[Value], &Attrs) -> Result<Values>;
 /// Gives the op that a text declares in terms of the dialects' ops, and of those that were declared before it.
@@ -235,19 +235,23 @@ impl OpDef {
     }
 
     /// The one check of an op's signature: operand count, attributes, inference and size limits.
-    pub fn result_types(&self, op: &Infer<'_>) -> Result<Types, String> {
-        let types = self.check_signature(op).and_then(|()| self.inferred(op)).and_then(|types| {
-            types.iter().try_for_each(Type::check_limits)?;
+    pub fn result_types(&self, op: &Infer<'_>) -> Result<Types> {
+        let types = || -> Result<Types> {
+            self.check_signature(op)?;
+            let types = self.inferred(op)?;
+            types.iter().try_for_each(Type::verify_limits)?;
             Ok(types)
-        });
-        types.map_err(|message| format!("{}: {message}", self.name))
+        };
+        types().map_err(|error| error.within(self.name))
     }
 
-    fn inferred(&self, op: &Infer<'_>) -> Result<Types, String> {
+    fn inferred(&self, op: &Infer<'_>) -> Result<Types> {
         if !self.is_declared() {
-            return (self.infer)(op);
+            return Ok((self.infer)(op)?);
         }
-        let expansion = self.expansion(op.tensors()?, op.attrs).map_err(|error| error.message)?;
+        let expansion = self.expansion(op.tensors()?, op.attrs);
+        // The place is the op's own, and not one in its expansion.
+        let expansion = expansion.map_err(|error| crate::Diagnostic::new(error.cause, error.message))?;
         Ok(expansion.types(&expansion.body().yields))
     }
 

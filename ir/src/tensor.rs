@@ -55,18 +55,18 @@ impl Tensor {
         elem: Elem,
         sizes: &[usize],
         fill: impl FnOnce(&mut TensorMut<'_>) -> Result<(), String>,
-    ) -> Result<Tensor, String> {
+    ) -> Result<Tensor> {
         let length = element_count(elem, sizes)? * elem.bytes();
-        let mut data = allocate_bytes(length).map_err(|error| error.message)?;
+        let mut data = allocate_bytes(length)?;
         fill(&mut TensorMut { elem, sizes, data: &mut data })?;
-        Tensor::new(elem, sizes, data)
+        Ok(Tensor::new(elem, sizes, data)?)
     }
 
     /// As [`Tensor::build`], for a tensor of each of `types`.
     pub fn build_all(
         types: &[Type],
         bindings: &Bindings,
-        fill: impl FnOnce(&mut [TensorMut<'_>]) -> Result<(), String>,
+        fill: impl FnOnce(&mut [TensorMut<'_>]) -> Result<()>,
     ) -> Result<Vec<Tensor>> {
         let mut parts = SmallVec::<[_; 2]>::new();
         for ty in types {
@@ -83,7 +83,7 @@ impl Tensor {
         elem: Elem,
         sizes: &[usize],
         mut element: impl FnMut(usize) -> T,
-    ) -> Result<Tensor, String> {
+    ) -> Result<Tensor> {
         Tensor::build(elem, sizes, |out| {
             (0..out.len()).for_each(|index| out.set(index, element(index).into()));
             Ok(())
@@ -91,14 +91,10 @@ impl Tensor {
     }
 
     /// A tensor of `values`, converted to `elem`.
-    pub fn from_values<T: Into<Scalar> + Copy>(
-        elem: Elem,
-        sizes: &[usize],
-        values: &[T],
-    ) -> Result<Tensor, String> {
+    pub fn from_values<T: Into<Scalar> + Copy>(elem: Elem, sizes: &[usize], values: &[T]) -> Result<Tensor> {
         let count = element_count(elem, sizes)?;
         if values.len() != count {
-            return Err(format!("{sizes:?} has {count} elements, found {}", values.len()));
+            return Err(format!("{sizes:?} has {count} elements, found {}", values.len()).into());
         }
         Tensor::from_fn(elem, sizes, |index| values[index])
     }
@@ -146,7 +142,7 @@ impl Tensor {
         elements.next().is_some_and(|first| elements.all(|element| element == first))
     }
 
-    pub fn convert(&self, elem: Elem) -> Result<Tensor, String> {
+    pub fn convert(&self, elem: Elem) -> Result<Tensor> {
         if elem == self.elem {
             Ok(self.clone())
         } else {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use crate::{Bindings, Dim, Elem, Sizes};
+use crate::{Bindings, Dim, Elem, Result, Sizes};
 
 pub const MAX_RANK: usize = 16;
 /// The largest single tensor: 64 GiB.
@@ -105,15 +105,21 @@ impl Type {
     }
 
     /// Refuses a type that no call could hold.
-    pub fn check_limits(&self) -> Result<(), String> {
+    pub fn verify_limits(&self) -> Result<()> {
         if self.rank() > MAX_RANK {
-            return Err(format!("rank {} is above the limit of {MAX_RANK}", self.rank()));
+            return Err(format!("rank {} is above the limit of {MAX_RANK}", self.rank()).into());
         }
         if let Some(dim) = self.shape.iter().find(|dim| dim.as_constant().is_some_and(|size| size < 0)) {
-            return Err(format!("{self} has the negative dimension {dim}"));
+            return Err(format!("{self} has the negative dimension {dim}").into());
         }
         Dim::check_product_limits(&self.shape)?;
-        element_count(self.elem, &self.shape.iter().filter_map(Dim::as_usize).collect::<Sizes>()).map(drop)
+        Ok(element_count(self.elem, &self.shape.iter().filter_map(Dim::as_usize).collect::<Sizes>())
+            .map(drop)?)
+    }
+
+    /// As [`Type::verify_limits`], for the parser, whose errors are words.
+    pub(crate) fn check_limits(&self) -> Result<(), String> {
+        self.verify_limits().map_err(|error| error.message)
     }
 
     pub fn with_form(&self, form: Form) -> Type {

@@ -11,7 +11,7 @@
 //! - Each symbol in a type, an attribute or a guard is bound: by a dimension of a parameter that is exactly
 //!   that symbol, by `binds`, or by an earlier op that [binds](Trait::Binds) it. Such an op stands in the body itself,
 //!   and its symbol is new. A guard may name any of them.
-//! - Every type is within the limits of [`Type::check_limits`], and at most [`MAX_TENSOR_OPS`] ops give tensors.
+//! - Every type is within the limits of [`Type::verify_limits`], and at most [`MAX_TENSOR_OPS`] ops give tensors.
 //! - There are at most [`MAX_SYMBOLS`] symbols.
 
 use std::collections::HashSet;
@@ -144,7 +144,7 @@ impl Verifier<'_> {
             return Err(Diagnostic::at(loc, "a region belongs to two ops"));
         }
         let region = &self.function[id];
-        self.define(&region.args, Definition::Argument(id)).map_err(at(loc))?;
+        self.define(&region.args, Definition::Argument(id)).map_err(|error| error.or_at(loc))?;
         region.ops.iter().try_for_each(|&op| self.op(op, depth))?;
         if let Some(index) = self.first_invisible(&region.yields) {
             return Err(Diagnostic::at(
@@ -176,7 +176,7 @@ impl Verifier<'_> {
             declared: if op.kind.declares_types { &types } else { &[] },
             regions: &function.region_types(&op.regions),
         };
-        let inferred = op.kind.result_types(&infer).map_err(at(&op.loc))?;
+        let inferred = op.kind.result_types(&infer).map_err(|error| error.or_at(&op.loc))?;
         if inferred != types {
             return Err(mistake(format!("expected the result types {inferred:?}, found {types:?}")));
         }
@@ -196,20 +196,21 @@ impl Verifier<'_> {
                 }
             });
         }
-        attrs.and_then(|()| self.define(&op.results, Definition::Result(id))).map_err(mistake)
+        attrs.map_err(mistake)?;
+        self.define(&op.results, Definition::Result(id)).map_err(|error| error.or_at(&op.loc))
     }
 
     fn first_invisible(&self, values: &[Value]) -> Option<usize> {
         values.iter().position(|&value| !self.visible.contains(value))
     }
 
-    fn define(&mut self, values: &[Value], definition: Definition) -> Result<(), String> {
+    fn define(&mut self, values: &[Value], definition: Definition) -> Result<()> {
         for &value in values {
             if self.function.definition(value) != definition || !self.visible.insert(value) {
                 return Err("a value is defined in two places".into());
             }
             let ty: &Type = self.function.ty(value);
-            ty.check_limits()?;
+            ty.verify_limits()?;
             ty.shape().iter().try_for_each(|dim| self.dim(dim))?;
         }
         Ok(())

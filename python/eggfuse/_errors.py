@@ -27,6 +27,10 @@ class NotImplemented(Fail):
     """The model needs something that eggfuse lacks."""
 
 
+class UnreadablePart(NoSuchFile, Fail):
+    """A file that a model needs cannot be read. Programs catch that as a `RuntimeError` too."""
+
+
 # eggfuse raises none of the rest, but packages name them in `except` clauses.
 class DeviceReset(Fail): ...
 

@@ -14,7 +14,7 @@ mod stopping;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use eggfuse::ErrorKind;
+use eggfuse::{Cause, ErrorKind};
 use pyo3::exceptions::PyMemoryError;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
@@ -42,25 +42,22 @@ mod errors {
     pyo3::import_exception!(eggfuse._errors, InvalidProtobuf);
     pyo3::import_exception!(eggfuse._errors, NoSuchFile);
     pyo3::import_exception!(eggfuse._errors, NotImplemented);
+    pyo3::import_exception!(eggfuse._errors, UnreadablePart);
 }
 
 fn raise(error: eggfuse::Error) -> PyErr {
     let message = error.to_string();
-    match error.kind() {
-        ErrorKind::Io => errors::NoSuchFile::new_err(message),
-        ErrorKind::Input | ErrorKind::Usage => errors::InvalidArgument::new_err(message),
-        ErrorKind::OutOfMemory => PyMemoryError::new_err(message),
-        ErrorKind::Model if NO_MODEL.iter().any(|words| message.contains(words)) => {
-            errors::InvalidProtobuf::new_err(message)
-        }
-        ErrorKind::Model if message.contains("unsupported") => errors::NotImplemented::new_err(message),
-        ErrorKind::Model => errors::InvalidGraph::new_err(message),
+    match (error.kind(), error.fault()) {
+        (ErrorKind::Io, Cause::Io) => errors::UnreadablePart::new_err(message),
+        (ErrorKind::Io, _) => errors::NoSuchFile::new_err(message),
+        (ErrorKind::Input | ErrorKind::Usage, _) => errors::InvalidArgument::new_err(message),
+        (ErrorKind::OutOfMemory, _) => PyMemoryError::new_err(message),
+        (ErrorKind::Model, Cause::Format) => errors::InvalidProtobuf::new_err(message),
+        (ErrorKind::Model, Cause::Unsupported) => errors::NotImplemented::new_err(message),
+        (ErrorKind::Model, _) => errors::InvalidGraph::new_err(message),
         _ => errors::Fail::new_err(message),
     }
 }
-
-/// What the errors say for bytes that are in no model's format.
-const NO_MODEL: [&str; 2] = ["expected an ONNX model", "expected IR text in UTF-8"];
 
 /// The name and the contents of each rule file.
 type Rules = Vec<(String, String)>;

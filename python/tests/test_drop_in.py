@@ -68,6 +68,20 @@ def test_errors_have_both_classes(layer, feed, tmp_path):
         assert isinstance(caught.value, plain)
 
 
+def test_the_class_of_an_error_does_not_depend_on_names(layer):
+    node = onnx.helper.make_node("Softmax", ["x"], ["y"], name="unsupported_ops/a", axis=7)
+    x, y = (onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [2]) for name in "xy")
+    layer.graph.CopyFrom(onnx.helper.make_graph([node], "graph", [x], [y]))
+    with pytest.raises(errors.InvalidGraph, match="unsupported_ops/a"):
+        eggfuse.InferenceSession(layer.SerializeToString())
+
+
+def test_a_missing_part_is_both_a_file_error_and_a_failure(tmp_path):
+    with pytest.raises(errors.NoSuchFile, match=r"config\.json") as caught:
+        eggfuse.InferenceSession(tmp_path)
+    assert isinstance(caught.value, RuntimeError)
+
+
 def test_an_unknown_keyword_warns(layer):
     model = layer.SerializeToString()
     with pytest.warns(UserWarning, match="'threads'; set SessionOptions.intra_op_num_threads"):

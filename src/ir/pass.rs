@@ -32,7 +32,7 @@ impl Pass {
                         values.map_or(Ok(Rewritten::Keep), |values| replacement(&builder, op, &values))
                     });
                 *inner.function = builder.function;
-                outcome.map_err(|error| Diagnostic { message: format!("{name}: {}", error.message), ..error })
+                outcome.map_err(|error| error.within(name))
             })
         }))
     }

@@ -112,11 +112,10 @@ fn a_file_gives_the_logits_of_its_checkpoint_whole_or_split() {
     gguf.tensors.push(("rope_freqs.weight".into(), vec![4], 0, 2f32.to_le_bytes().repeat(4)));
     write(&folder, "m-00001-of-00002.gguf", gguf.bytes(&gguf.tensors[..9]));
     let second = folder.path().join("m-00002-of-00002.gguf");
+    let missing = Generator::load(folder.path().join("m-00001-of-00002.gguf")).unwrap_err();
     assert!(
-        Generator::load(folder.path().join("m-00001-of-00002.gguf"))
-            .unwrap_err()
-            .to_string()
-            .contains("m-00002-of-00002.gguf")
+        missing.kind() == ErrorKind::Io && missing.to_string().contains("m-00002-of-00002.gguf"),
+        "{missing}"
     );
     std::fs::write(&second, gguf.bytes(&gguf.tensors[9..])).unwrap();
     for path in whole.into_iter().chain([second]) {

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use eggfuse_ir::{Attr, AttrKind, Attrs, Builder, Dim, Elem, OpKind, Shape, Sizes, Type, Types, Value};
+use eggfuse_ir::{
+    Attr, AttrKind, Attrs, Builder, Dim, Elem, OpKind, Result, Shape, Sizes, Type, Types, Value,
+};
 
 use super::{Call, Expr, Name, SHAPE};
 use crate::prim::{self, Binary, Prim, Unary};
@@ -13,14 +15,14 @@ pub trait Target {
     type Value: Copy;
 
     fn type_of(&self, value: Self::Value) -> Type;
-    fn add_number(&mut self, elem: Elem, number: f64) -> Result<Self::Value, String>;
+    fn add_number(&mut self, elem: Elem, number: f64) -> Result<Self::Value>;
     fn add_op(
         &mut self,
         kind: OpKind,
         operands: &[Self::Value],
         attrs: Attrs,
         declared: &[Type],
-    ) -> Result<Self::Value, String>;
+    ) -> Result<Self::Value>;
 }
 
 impl Target for Builder<'_> {
@@ -30,18 +32,12 @@ impl Target for Builder<'_> {
         self.ty(value)
     }
 
-    fn add_number(&mut self, elem: Elem, number: f64) -> Result<Value, String> {
-        self.scalar(elem, number).map_err(|error| error.message)
+    fn add_number(&mut self, elem: Elem, number: f64) -> Result<Value> {
+        self.scalar(elem, number)
     }
 
-    fn add_op(
-        &mut self,
-        kind: OpKind,
-        operands: &[Value],
-        attrs: Attrs,
-        declared: &[Type],
-    ) -> Result<Value, String> {
-        let op = self.build(kind, operands, attrs, &[], declared).map_err(|error| error.message)?;
+    fn add_op(&mut self, kind: OpKind, operands: &[Value], attrs: Attrs, declared: &[Type]) -> Result<Value> {
+        let op = self.build(kind, operands, attrs, &[], declared)?;
         Ok(self.function[op].result())
     }
 }
@@ -63,7 +59,7 @@ impl Given {
         expr: &Expr,
         values: &BTreeMap<Name, T::Value>,
         elem: Elem,
-    ) -> Result<T::Value, String> {
+    ) -> Result<T::Value> {
         match expr {
             Expr::Tensor(name) | Expr::Attribute(name) if values.contains_key(name) => Ok(values[name]),
             Expr::Call(call) => {
@@ -77,7 +73,7 @@ impl Given {
     }
 
     /// The attributes of `call`, whose first operand is an `x`, and its result type if it declares one.
-    pub fn attrs_of(&self, call: &Call, x: &Type) -> Result<(Attrs, Types), String> {
+    pub fn attrs_of(&self, call: &Call, x: &Type) -> Result<(Attrs, Types)> {
         let (mut attrs, mut declared) = (Attrs::default(), Types::new());
         if call.kind == &prim::TRANSPOSE {
             attrs = attrs.with("perm", &last_two_swapped(x.rank())[..]);
@@ -107,13 +103,13 @@ impl Given {
             attrs = attrs.filtered(|name, _| name != "step");
         }
         if call.kind.declares_types && declared.is_empty() {
-            return Err(format!("{}: expected the attribute `{SHAPE}`", call.kind.name));
+            return Err(format!("{}: expected the attribute `{SHAPE}`", call.kind.name).into());
         }
         Ok((attrs, declared))
     }
 
     /// The value of an expression that has no tensor in it.
-    pub fn number(&self, expr: &Expr) -> Result<f64, String> {
+    pub fn number(&self, expr: &Expr) -> Result<f64> {
         let found = match expr {
             Expr::Number(number) => Some(*number),
             Expr::Attribute(name) if let Some(number) = self.attrs.get(name).and_then(Attr::as_float) => {
@@ -135,11 +131,11 @@ impl Given {
             }
             _ => None,
         };
-        found.ok_or_else(|| format!("expected a fixed number, found `{expr}`"))
+        Ok(found.ok_or_else(|| format!("expected a fixed number, found `{expr}`"))?)
     }
 
     /// The value of an integer expression. Its divisions round down.
-    pub fn dim(&self, expr: &Expr) -> Result<Dim, String> {
+    pub fn dim(&self, expr: &Expr) -> Result<Dim> {
         /// Every integer up to this is a float.
         const LARGEST: f64 = (1u64 << 53) as f64;
         let found = match expr {
@@ -168,11 +164,11 @@ impl Given {
             _ => None,
         };
         let found = found.ok_or_else(|| format!("expected an integer, found `{expr}`"))?;
-        found.check_limits().map(|()| found)
+        found.verify_limits().map(|()| found)
     }
 
     /// A list of integers, or one alone.
-    fn dims(&self, expr: &Expr) -> Result<Shape, String> {
+    fn dims(&self, expr: &Expr) -> Result<Shape> {
         match expr {
             Expr::List(items) => items.iter().map(|item| self.dim(item)).collect(),
             Expr::Attribute(name) if let Some(dims) = self.attrs.get(name).and_then(Attr::as_dims) => {
@@ -182,14 +178,14 @@ impl Given {
         }
     }
 
-    fn axes_in(&self, expr: &Expr, rank: usize) -> Result<Sizes, String> {
+    fn axes_in(&self, expr: &Expr, rank: usize) -> Result<Sizes> {
         let axis =
             |dim: &Dim| position(dim.as_constant().ok_or(format!("expected an axis, found {dim}"))?, rank);
         self.dims(expr)?.iter().map(axis).collect()
     }
 
     /// A size of -1 is what the others leave of the elements of `x`.
-    fn shape(&self, expr: &Expr, x: &Type) -> Result<Shape, String> {
+    fn shape(&self, expr: &Expr, x: &Type) -> Result<Shape> {
         let mut shape = self.dims(expr)?;
         if let Some(at) = shape.iter().position(|size| *size == -1) {
             shape[at] = Dim::ONE;
@@ -202,7 +198,9 @@ impl Given {
 }
 
 /// A negative axis counts from the end.
-fn position(axis: i64, rank: usize) -> Result<usize, String> {
+fn position(axis: i64, rank: usize) -> Result<usize> {
     let position = usize::try_from(if axis < 0 { axis + rank as i64 } else { axis }).ok();
-    position.filter(|&at| at < rank).ok_or_else(|| format!("a tensor of rank {rank} has no axis {axis}"))
+    Ok(position
+        .filter(|&at| at < rank)
+        .ok_or_else(|| format!("a tensor of rank {rank} has no axis {axis}"))?)
 }

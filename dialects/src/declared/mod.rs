@@ -103,7 +103,7 @@ impl Declared {
             given.shapes.insert(name.clone(), b.shape(x));
             values.insert(name.clone(), b.cast(x, b.elem(x).widened())?);
         }
-        let result = given.build(b, body, &values, elem.widened()).map_err(|message| b.error(message))?;
+        let result = given.build(b, body, &values, elem.widened()).map_err(|error| error.or_at(&b.loc))?;
         match b.elem(result).is_float() {
             true => b.cast(result, elem),
             false => Err(b.error(format!("expected a result of floats, found {}", b.elem(result)))),

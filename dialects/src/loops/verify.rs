@@ -91,7 +91,8 @@ fn check_buffer(buffer: &Buffer) -> Result<(), String> {
             attrs: &attrs,
             declared: std::slice::from_ref(ty),
             regions: &[],
-        })?;
+        })
+        .map_err(|error| error.message)?;
     }
     if ty.form() != Form::Buffer
         && !matches!((ty.form(), &buffer.storage), (Form::Scratch, Storage::Arena { .. }))
@@ -404,8 +405,9 @@ impl Verifier<'_> {
 fn check_computation(Computation { kind, attrs, operands, results }: &Computation) -> Result<(), String> {
     let operands: Types = operands.iter().map(|(_, ty)| ty.clone()).collect();
     let results: Types = results.iter().map(|(_, ty)| ty.clone()).collect();
-    let inferred =
-        kind.result_types(&Infer { operands: &operands, attrs, declared: &results, regions: &[] })?;
+    let inferred = kind
+        .result_types(&Infer { operands: &operands, attrs, declared: &results, regions: &[] })
+        .map_err(|error| error.message)?;
     if inferred != results {
         return Err(format!("expected buffers for {inferred:?}, found ones for {results:?}"));
     }

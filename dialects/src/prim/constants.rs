@@ -3,8 +3,8 @@
 use std::cmp::Ordering;
 
 use eggfuse_ir::{
-    Attr, AttrDef, AttrKind, Attrs, Dim, Elem, Form, Infer, Key, OpDef, Scalar, Semantics, Shape, Sizes,
-    Tensor, TensorMut, Trait, Type, Types, WeightRef, attrs,
+    Attr, AttrDef, AttrKind, Attrs, Dim, Elem, Form, Infer, Key, OpDef, Result, Scalar, Semantics, Shape,
+    Sizes, Tensor, TensorMut, Trait, Type, Types, WeightRef, attrs,
 };
 use smallvec::smallvec;
 
@@ -17,7 +17,7 @@ pub static CONSTANT: OpDef = OpDef {
     declares_types: true,
     traits: &[Trait::Stored],
     infer: infer_constant,
-    semantics: Semantics::Eval(|op, out| write_constant(op.attrs, &mut out[0])),
+    semantics: Semantics::Eval(|op, out| Ok(write_constant(op.attrs, &mut out[0])?)),
     ..OpDef::DEFAULT
 };
 
@@ -88,10 +88,10 @@ pub fn constant_attrs(tensor: &Tensor) -> Attrs {
 }
 
 /// The tensor that a `prim.constant` of type `ty` holds.
-pub fn constant_value(attrs: &Attrs, ty: &Type) -> Result<Tensor, String> {
+pub fn constant_value(attrs: &Attrs, ty: &Type) -> Result<Tensor> {
     let sizes = static_sizes(ty)?;
     match attrs.get("value") {
-        Some(Attr::Bytes(bytes)) => Tensor::new(ty.elem(), &sizes, bytes.clone()),
+        Some(Attr::Bytes(bytes)) => Ok(Tensor::new(ty.elem(), &sizes, bytes.clone())?),
         _ => Tensor::build(ty.elem(), &sizes, |out| write_constant(attrs, out)),
     }
 }

@@ -1,8 +1,8 @@
 //! Sums of products: matmul and einsum.
 
 use eggfuse_ir::{
-    AttrDef, AttrKind, Elem, Eval, Indexing, Infer, Instance, OpDef, OperandDef, Read, Scalar, Semantics,
-    Sizes, TensorMut, Trait, Type, Types,
+    AttrDef, AttrKind, Cause, Diagnostic, Elem, Eval, Indexing, Infer, Instance, OpDef, OperandDef, Read,
+    Result, Scalar, Semantics, Sizes, TensorMut, Trait, Type, Types,
 };
 use smallvec::smallvec;
 
@@ -35,7 +35,7 @@ pub static EINSUM: OpDef = OpDef {
         Ok(smallvec![Type::tensor(number_elem(op)?, equation.output.iter().map(|&label| &sizes[label]))])
     },
     indexing: einsum_indexing,
-    semantics: Semantics::Eval(|op, out| eval_einsum(op, &mut out[0])),
+    semantics: Semantics::Eval(|op, out| Ok(eval_einsum(op, &mut out[0])?)),
     ..CONTRACTION
 };
 
@@ -76,7 +76,7 @@ fn infer_matmul(op: &Infer<'_>) -> Result<Types, String> {
     Ok(smallvec![Type::tensor(number_elem(op)?, batch.iter().chain([m, n]))])
 }
 
-fn eval_matmul(op: &Eval<'_>, out: &mut TensorMut<'_>) -> Result<(), String> {
+fn eval_matmul(op: &Eval<'_>, out: &mut TensorMut<'_>) -> Result<()> {
     if out.elem.is_float() {
         multiply(op, out, Scalar::to_f64, |sum, a, b| sum + a * b)
     } else {
@@ -90,7 +90,7 @@ fn multiply<T: Copy + Default + Into<Scalar>>(
     out: &mut TensorMut<'_>,
     widen: impl Fn(Scalar) -> T,
     multiply_add: impl Fn(T, T, T) -> T,
-) -> Result<(), String> {
+) -> Result<()> {
     if out.is_empty() {
         return Ok(());
     }
@@ -120,9 +120,11 @@ fn multiply<T: Copy + Default + Into<Scalar>>(
 }
 
 /// An error where `vec!` would abort: the sums take up to eight times the memory of the result.
-fn zeros<T: Copy + Default>(count: usize) -> Result<Vec<T>, String> {
+fn zeros<T: Copy + Default>(count: usize) -> Result<Vec<T>> {
     let mut zeros = Vec::new();
-    zeros.try_reserve_exact(count).map_err(|_| format!("out of memory: cannot allocate {count} sums"))?;
+    zeros.try_reserve_exact(count).map_err(|_| {
+        Diagnostic::new(Cause::Memory, format!("out of memory: cannot allocate {count} sums"))
+    })?;
     zeros.resize(count, T::default());
     Ok(zeros)
 }
@@ -165,6 +167,6 @@ fn eval_einsum(op: &Eval<'_>, out: &mut TensorMut<'_>) -> Result<(), String> {
 mod tests {
     #[test]
     fn sums_that_do_not_fit_in_memory_are_an_error() {
-        assert!(super::zeros::<f64>(1 << 58).unwrap_err().starts_with("out of memory"));
+        assert_eq!(super::zeros::<f64>(1 << 58).unwrap_err().cause, super::Cause::Memory);
     }
 }

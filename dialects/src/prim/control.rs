@@ -3,8 +3,8 @@
 use std::hash::{BuildHasher, RandomState};
 
 use eggfuse_ir::{
-    AttrDef, AttrKind, Attrs, Dim, Elem, Form, Infer, OpDef, OperandDef, SYMBOL, Semantics, Trait, Type,
-    Types, attributes,
+    AttrDef, AttrKind, Attrs, Diagnostic, Dim, Elem, Form, Infer, OpDef, OperandDef, SYMBOL, Semantics,
+    Trait, Type, Types, attributes,
 };
 use smallvec::smallvec;
 
@@ -125,10 +125,10 @@ fn infer_loop(op: &Infer<'_>) -> Result<Types, String> {
 }
 
 /// Why a `prim.opaque` stops a run.
-pub fn cannot_run(attrs: &Attrs) -> String {
+pub fn cannot_run(attrs: &Attrs) -> Diagnostic {
     let (op_type, opset) = (attrs.str("op_type"), attrs.int("opset"));
-    match attrs.str("domain") {
+    Diagnostic::unsupported(match attrs.str("domain") {
         "" => format!("unsupported operator {op_type} (opset {opset})"),
         domain => format!("unsupported operator {op_type} (domain {domain}, opset {opset})"),
-    }
+    })
 }

@@ -75,7 +75,7 @@ pub static SELECT: OpDef = OpDef {
         broadcast_type(op, op.operands[1].elem())
     },
     semantics: Semantics::Eval(|op, out| {
-        map(op, &mut out[0], |[condition, a, b]| if condition.is_true() { a } else { b })
+        Ok(map(op, &mut out[0], |[condition, a, b]| if condition.is_true() { a } else { b })?)
     }),
     ..ELEMENTWISE
 };
@@ -86,7 +86,7 @@ pub static CAST: OpDef = OpDef {
           integers wrap; anything but zero is true.",
     declares_types: true,
     infer: |op| broadcast_type(op, op.declared(&[Form::Tensor, Form::Scalar])?.elem()),
-    semantics: Semantics::Eval(|op, out| map(op, &mut out[0], |[x]| x)),
+    semantics: Semantics::Eval(|op, out| Ok(map(op, &mut out[0], |[x]| x)?)),
     ..ELEMENTWISE
 };
 

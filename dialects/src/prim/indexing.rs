@@ -70,7 +70,7 @@ pub static SCATTER: OpDef = OpDef {
         Indexing::along(op, 0).reading(1, [0], |_| Read::Unknown).reading(2, [0], |_| Read::Unknown)
     },
     cost: 1,
-    semantics: Semantics::Eval(|op, out| eval_scatter(op, &mut out[0])),
+    semantics: Semantics::Eval(|op, out| Ok(eval_scatter(op, &mut out[0])?)),
     ..OpDef::DEFAULT
 };
 

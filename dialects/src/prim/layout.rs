@@ -41,7 +41,7 @@ pub static RESHAPE: OpDef = OpDef {
     semantics: Semantics::Eval(|op, out| {
         let (x, out) = (op.operands[0], &mut out[0]);
         if x.len() != out.len() {
-            return Err(format!("cannot reshape {:?} to {:?}", x.sizes, out.sizes));
+            return Err(format!("cannot reshape {:?} to {:?}", x.sizes, out.sizes).into());
         }
         out.data.copy_from_slice(x.data);
         Ok(())
@@ -67,7 +67,7 @@ pub static TRANSPOSE: OpDef = OpDef {
     semantics: Semantics::Eval(|op, out| {
         let strides = strides_of(op.operands[0]);
         let permuted = PERM.of(op.attrs).iter().map(|&axis| strides[axis]).collect();
-        copy_view(op.operands[0], permuted, 0, &mut out[0])
+        Ok(copy_view(op.operands[0], permuted, 0, &mut out[0])?)
     }),
     ..PERMUTATION
 };
@@ -83,7 +83,12 @@ pub static BROADCAST: OpDef = OpDef {
     },
     indexing: Indexing::broadcast,
     semantics: Semantics::Eval(|op, out| {
-        copy_view(op.operands[0], broadcast_strides(op.operands[0].sizes, out[0].sizes.len()), 0, &mut out[0])
+        Ok(copy_view(
+            op.operands[0],
+            broadcast_strides(op.operands[0].sizes, out[0].sizes.len()),
+            0,
+            &mut out[0],
+        )?)
     }),
     ..VIEW
 };
@@ -107,7 +112,7 @@ pub static SLICE: OpDef = OpDef {
         let mut strides = strides_of(x);
         let offset = strides[slice.axis] * start as isize;
         strides[slice.axis] = strides[slice.axis].wrapping_mul(slice.step as isize);
-        copy_view(x, strides, offset, &mut out[0])
+        Ok(copy_view(x, strides, offset, &mut out[0])?)
     }),
     ..VIEW
 };
@@ -134,7 +139,7 @@ pub static WINDOW: OpDef = OpDef {
         let mut strides = strides_of(op.operands[0]);
         strides.push(strides[window.axis].wrapping_mul(window.dilation as isize));
         strides[window.axis] = strides[window.axis].wrapping_mul(window.step as isize);
-        copy_view(op.operands[0], strides, 0, &mut out[0])
+        Ok(copy_view(op.operands[0], strides, 0, &mut out[0])?)
     }),
     ..VIEW
 };

@@ -66,7 +66,7 @@ macro_rules! op_family {
                 traits: &[Trait::$common, $(Trait::$own),*],
                 cost: $cost,
                 infer: |op| $family::$variant.infer(op),
-                semantics: Semantics::Eval(|op, out| $family::$variant.eval(op, &mut out[0])),
+                semantics: Semantics::Eval(|op, out| Ok($family::$variant.eval(op, &mut out[0])?)),
                 ..$base
             }),*];
 

@@ -23,7 +23,7 @@ pub static ARGSORT: OpDef = OpDef {
     infer: |op| expect_axis(op.tensor(0)?, 0).and_then(|_| broadcast_type(op, Elem::I64)),
     indexing: |op| Indexing::along(op, op.rank() - 1),
     cost: 64,
-    semantics: Semantics::Eval(|op, out| eval_argsort(op, &mut out[0])),
+    semantics: Semantics::Eval(|op, out| Ok(eval_argsort(op, &mut out[0])?)),
     ..OpDef::DEFAULT
 };
 
@@ -36,7 +36,7 @@ pub static TOP_K: OpDef = OpDef {
     infer: infer_top_k,
     indexing: |op| Indexing::along(op, op.rank() - 1),
     cost: 4,
-    semantics: Semantics::Eval(eval_top_k),
+    semantics: Semantics::Eval(|op, out| Ok(eval_top_k(op, out)?)),
     ..OpDef::DEFAULT
 };
 

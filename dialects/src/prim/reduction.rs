@@ -37,7 +37,7 @@ pub static CUMSUM: OpDef = OpDef {
     },
     indexing: |op| Indexing::along(op, AXIS.of(op.attrs)),
     cost: 1,
-    semantics: Semantics::Eval(|op, out| eval_cumsum(op, &mut out[0])),
+    semantics: Semantics::Eval(|op, out| Ok(eval_cumsum(op, &mut out[0])?)),
     ..OpDef::DEFAULT
 };
 

@@ -75,13 +75,13 @@ pub enum Head {
 }
 
 impl Architecture {
-    pub fn read(folder: &Path) -> Result<Architecture, String> {
+    pub fn read(folder: &Path) -> Result<Architecture> {
         let file = Settings::read(&folder.join(CONFIG))?.ok_or_else(|| {
             format!("{}: expected a checkpoint's folder, found no {CONFIG} in it", folder.display())
         })?;
         for key in ["quantization_config", "per_layer_config", "attention_chunk_size"] {
             if file.get(key).is_some_and(|value| value.as_object().is_none_or(|object| !object.is_empty())) {
-                return Err(file.refuse(key, "nothing, since it is not supported"));
+                return Err(file.refuse(key, "nothing, since it is not supported").into());
             }
         }
         let stack = match file.choice("model_type", None, encoder::FAMILIES) {

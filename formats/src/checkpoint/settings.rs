@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::io::ErrorKind;
 use std::path::Path;
 
+use eggfuse_ir::Result;
 use serde_json::{Map, Value};
 
 use crate::weight_files::{cannot_read, refuse_lfs_pointer};
@@ -12,7 +13,7 @@ use crate::weight_files::{cannot_read, refuse_lfs_pointer};
 pub fn read_text(path: &Path) -> Result<Option<String>, String> {
     let text = match std::fs::read_to_string(path) {
         Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(None),
-        text => text.map_err(|cause| cannot_read(path, cause))?,
+        text => text.map_err(|cause| cannot_read(path, cause).message)?,
     };
     refuse_lfs_pointer(&path.display().to_string(), text.as_bytes())?;
     Ok(Some(text.trim_start_matches('\u{feff}').to_owned()))
@@ -78,7 +79,7 @@ impl Settings {
         Ok(Some(Settings { place, values }))
     }
 
-    pub fn require(path: &Path) -> Result<Settings, String> {
+    pub fn require(path: &Path) -> Result<Settings> {
         Settings::read(path)?.ok_or_else(|| cannot_read(path, ErrorKind::NotFound.into()))
     }
 

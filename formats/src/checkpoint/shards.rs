@@ -57,7 +57,7 @@ pub(super) enum Encoding {
 }
 
 /// The files that the index at `path` lists, or `None` if there is no index.
-pub fn shard_names(path: &Path) -> Result<Option<BTreeSet<String>>, String> {
+pub fn shard_names(path: &Path) -> Result<Option<BTreeSet<String>>> {
     let Some(index) = Settings::read(path)? else { return Ok(None) };
     let map = index.object("weight_map")?;
     let is_inside = |file: &&str| {
@@ -67,17 +67,19 @@ pub fn shard_names(path: &Path) -> Result<Option<BTreeSet<String>>, String> {
         let expected = "a file in the checkpoint's folder";
         map.value(tensor, None, expected, |file| file.as_str().filter(is_inside).map(str::to_owned))
     };
-    map.keys().map(file_of).collect::<Result<_, _>>().map(Some)
+    Ok(Some(map.keys().map(file_of).collect::<Result<_, String>>()?))
 }
 
 /// The file itself may be a link, as in the hub's cache. A link to a folder elsewhere may not lead to it, since the
 /// index could then choose among all the files there.
-fn shard_path(folder: &Path, name: &str) -> Result<PathBuf, String> {
+fn shard_path(folder: &Path, name: &str) -> Result<PathBuf> {
     let path = folder.join(name);
     // `.` makes a folder of the empty path.
     let resolve = |folder: &Path| folder.join(".").canonicalize().map_err(|cause| cannot_read(&path, cause));
     if !resolve(path.parent().unwrap_or(folder))?.starts_with(resolve(folder)?) {
-        return Err(format!("{}: {name:?} is outside the checkpoint's folder", folder.join(INDEX).display()));
+        return Err(
+            format!("{}: {name:?} is outside the checkpoint's folder", folder.join(INDEX).display()).into()
+        );
     }
     Ok(path)
 }

@@ -2,14 +2,17 @@
 
 use std::path::{Component, Path, PathBuf};
 
+use eggfuse_ir::{Diagnostic, Result};
+
 use crate::weight_files::cannot_read;
 
 /// The file that `location` names, which must be inside the model's folder, links followed.
 ///
 /// The model may itself be a link. Then the data may also lie beside the file that it resolves to, or, if the model
 /// is in the hub's cache, among that cache's blobs.
-pub(super) fn external_path(model: &Path, location: &str) -> Result<PathBuf, String> {
-    let outside = || format!("the external data {location:?} is outside the model's folder");
+pub(super) fn external_path(model: &Path, location: &str) -> Result<PathBuf> {
+    let outside =
+        || Diagnostic::from(format!("the external data {location:?} is outside the model's folder"));
     let mut depth = 0usize;
     for component in Path::new(location).components() {
         depth = match component {

@@ -20,7 +20,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use eggfuse_ir::{Diagnostic, Interrupt, Location, Module, Result, Sizes, Tensor, WeightSource};
+use eggfuse_ir::{Cause, Diagnostic, Interrupt, Location, Module, Result, Sizes, Tensor, WeightSource};
 use indexmap::IndexMap;
 use prost::Message;
 
@@ -109,7 +109,7 @@ impl Model {
         let proto = ModelProto::decode(encoded).map_err(|cause| malformed(&cause))?;
         let graph = proto.graph.as_ref().ok_or_else(|| malformed(&"there is no graph"))?;
         if proto.opset_import.is_empty() {
-            return Err(malformed(&"there is no opset").into());
+            return Err(malformed(&"there is no opset"));
         }
         // The model's own come last, and so prevail.
         let imports = proto.functions.iter().flat_map(|f| &f.opset_import).chain(&proto.opset_import);
@@ -240,8 +240,9 @@ pub fn is_model(path: &Path) -> bool {
     has_model_name(path) || has_magic(path, &[IR_VERSION_TAG])
 }
 
-fn malformed(name: &str, size: usize, cause: &dyn fmt::Display) -> String {
-    format!("{name}: expected an ONNX model, found {size} bytes of truncated or other data ({cause})")
+fn malformed(name: &str, size: usize, cause: &dyn fmt::Display) -> Diagnostic {
+    let found = format!("{size} bytes of truncated or other data ({cause})");
+    Diagnostic::new(Cause::Format, format!("{name}: expected an ONNX model, found {found}"))
 }
 
 /// ONNX's own domain has two names.

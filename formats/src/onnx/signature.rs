@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use eggfuse_ir::{Dim, Elem, Shape};
+use eggfuse_ir::{Diagnostic, Dim, Elem, Result, Shape};
 
 use super::elem_of;
 use super::proto::{Dimension, GraphProto, TensorType, ValueInfoProto};
@@ -19,10 +19,7 @@ pub struct Port {
 }
 
 /// The inputs that have no initialiser or are `overridden`, and the outputs.
-pub(super) fn ports(
-    graph: &GraphProto,
-    overridden: &HashSet<&str>,
-) -> Result<(Vec<Port>, Vec<Port>), String> {
+pub(super) fn ports(graph: &GraphProto, overridden: &HashSet<&str>) -> Result<(Vec<Port>, Vec<Port>)> {
     let dims = graph.input.iter().chain(&graph.output).filter_map(declared_dims).flatten();
     let mut taken: HashSet<String> = dims.filter_map(|dim| dim.dim_param.clone()).collect();
     let initialised: HashSet<&str> = graph.initializer.iter().map(|tensor| &*tensor.name).collect();
@@ -30,7 +27,7 @@ pub(super) fn ports(
     let is_required = |name: &str| !initialised.contains(name) || overridden.contains(name);
     for info in graph.input.iter().filter(|info| is_required(&info.name)) {
         if !initialised.contains(&*info.name) {
-            declared_elem(info).map_err(|message| format!("input {:?}: {message}", info.name))?;
+            declared_elem(info).map_err(|error| error.within(format!("input {:?}", info.name)))?;
         }
         inputs.push(port(info, &mut taken));
     }
@@ -56,8 +53,9 @@ pub(super) fn with_names_apart(ports: &[Port]) -> Option<Vec<Port>> {
     (apart != ports).then_some(apart)
 }
 
-pub fn declared_elem(info: &ValueInfoProto) -> Result<Elem, String> {
-    let ty = tensor_type(info).ok_or("unsupported type: expected a tensor")?;
+pub fn declared_elem(info: &ValueInfoProto) -> Result<Elem> {
+    let ty =
+        tensor_type(info).ok_or_else(|| Diagnostic::unsupported("unsupported type: expected a tensor"))?;
     elem_of(ty.elem_type.into())
 }
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use eggfuse_dialects::quant::Format;
-use eggfuse_ir::{Elem, Sizes, Tensor};
+use eggfuse_ir::{Diagnostic, Elem, Result, Sizes, Tensor};
 
 use super::proto::{Entry, TensorProto, data_location};
 
@@ -44,10 +44,12 @@ const DATA_TYPES: &[Result<Elem, (&str, usize)>] = &[
 ];
 
 /// The element type that ONNX numbers `data_type`.
-pub(super) fn elem_of(data_type: i64) -> Result<Elem, String> {
+pub(super) fn elem_of(data_type: i64) -> Result<Elem> {
     match usize::try_from(data_type).ok().and_then(|index| DATA_TYPES.get(index)) {
-        Some(known) => known.map_err(|(name, _)| format!("unsupported element type {name}")),
-        None => Err(format!("unsupported element type number {data_type}")),
+        Some(known) => {
+            known.map_err(|(name, _)| Diagnostic::unsupported(format!("unsupported element type {name}")))
+        }
+        None => Err(Diagnostic::unsupported(format!("unsupported element type number {data_type}"))),
     }
 }
 
@@ -110,14 +112,14 @@ impl TensorProto {
         Some(total.div_ceil(8))
     }
 
-    pub(super) fn layout(&self) -> Result<(Elem, Sizes), String> {
+    pub(super) fn layout(&self) -> Result<(Elem, Sizes)> {
         let sizes = self.dims.iter().map(|&size| size.try_into().ok()).collect::<Option<Sizes>>();
         let sizes = sizes.ok_or_else(|| format!("expected sizes of 0 or more, found {:?}", self.dims))?;
         Ok((elem_of(self.data_type.into())?, sizes))
     }
 
     /// The tensor, which shares the message's bytes where their layout allows.
-    pub(crate) fn to_tensor(&self) -> Result<Tensor, String> {
+    pub(crate) fn to_tensor(&self) -> Result<Tensor> {
         if self.is_external() {
             return Err("expected the data in the same file, found a reference to another".into());
         }
@@ -133,6 +135,6 @@ impl TensorProto {
             (_, Elem::U32 | Elem::U64) => self.uint64_data.iter().flat_map(|&n| narrowed(n as i64)).collect(),
             _ => self.int32_data.iter().flat_map(|&n| narrowed(n.into())).collect(),
         };
-        Tensor::new(elem, &sizes, data)
+        Ok(Tensor::new(elem, &sizes, data)?)
     }
 }

@@ -2,6 +2,7 @@
 
 use std::path::{Component, Path, PathBuf};
 
+use eggfuse_ir::Result;
 use indexmap::IndexMap;
 use serde_json::Value;
 
@@ -70,7 +71,7 @@ pub struct Recipe {
 }
 
 /// The class of each module, without its package, and its folder.
-fn modules(root: &Path) -> Result<Option<Vec<(String, String)>>, String> {
+fn modules(root: &Path) -> Result<Option<Vec<(String, String)>>> {
     let path = root.join(MODULES);
     let Some(text) = read_text(&path)? else { return Ok(None) };
     let module = |entry: &Value| {
@@ -82,11 +83,11 @@ fn modules(root: &Path) -> Result<Option<Vec<(String, String)>>, String> {
     let list =
         serde_json::from_str::<Vec<Value>>(&text).ok().and_then(|list| list.iter().map(module).collect());
     let expected = "a list of modules, each with a type, and a path within the model's folder";
-    list.map(Some).ok_or_else(|| format!("{}: expected {expected}", path.display()))
+    list.map(Some).ok_or_else(|| format!("{}: expected {expected}", path.display()).into())
 }
 
 /// The files that the modules after the backbone need, relative to the model's folder.
-pub fn module_files(root: &Path) -> Result<Vec<String>, String> {
+pub fn module_files(root: &Path) -> Result<Vec<String>> {
     let files = |(class, folder): (String, String)| {
         let names: &[&str] = match &*class {
             "Pooling" => &[CONFIG],
@@ -99,7 +100,7 @@ pub fn module_files(root: &Path) -> Result<Vec<String>, String> {
 }
 
 impl Recipe {
-    pub(super) fn read(root: &Path) -> Result<Recipe, String> {
+    pub(super) fn read(root: &Path) -> Result<Recipe> {
         let modules = modules(root)?;
         let backbone = root.join(modules.iter().flatten().next().map_or("", |(_, folder)| folder));
         let optional = |path: PathBuf| Settings::read(&path).map(Option::unwrap_or_default);
@@ -144,7 +145,8 @@ impl Recipe {
                     return Err(format!(
                         "{}: expected {expected}, found {class:?}",
                         root.join(MODULES).display()
-                    ));
+                    )
+                    .into());
                 }
             }
         }
@@ -194,7 +196,7 @@ impl Recipe {
     }
 }
 
-fn dense(folder: PathBuf) -> Result<Step, String> {
+fn dense(folder: PathBuf) -> Result<Step> {
     let file = Settings::require(&folder.join(CONFIG))?;
     file.choice("module_input_name", Some(()), &[("sentence_embedding", ())])?;
     Ok(Step::Dense {

@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bytes::Bytes;
-use eggfuse_ir::{Result, WeightRef, WeightSource, Whereabouts};
+use eggfuse_ir::{Cause, Diagnostic, Result, WeightRef, WeightSource, Whereabouts};
 
 pub use fingerprint::fingerprint;
 pub(crate) use pinned::PinnedFile;
@@ -119,6 +119,6 @@ pub(crate) fn refuse_lfs_pointer(name: &str, bytes: &[u8]) -> Result<(), String>
     Ok(())
 }
 
-pub(crate) fn cannot_read(path: &Path, cause: std::io::Error) -> String {
-    format!("cannot read {}: {cause}", path.display())
+pub(crate) fn cannot_read(path: &Path, cause: std::io::Error) -> Diagnostic {
+    Diagnostic::new(Cause::Io, format!("cannot read {}: {cause}", path.display()))
 }

@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use eggfuse_ir::{Cause, Diagnostic, Interrupt, Result, allocate_bytes};
+use eggfuse_ir::{Interrupt, Result, allocate_bytes};
 use positioned_io::ReadAt;
 use twox_hash::XxHash3_64;
 
@@ -20,7 +20,7 @@ pub(crate) struct PinnedFile {
 }
 
 impl PinnedFile {
-    pub(super) fn open(path: &Path) -> Result<PinnedFile, String> {
+    pub(super) fn open(path: &Path) -> Result<PinnedFile> {
         let open = || {
             let file = open_regular(path)?;
             let opened = file.metadata()?;
@@ -63,7 +63,7 @@ impl PinnedFile {
             Some(Held(file)) => copy_from(file),
             None => open_regular(&self.path).and_then(|file| copy_from(&file)),
         };
-        copied.map_err(|cause| Diagnostic::new(Cause::Io, cannot_read(&self.path, cause)))
+        copied.map_err(|cause| cannot_read(&self.path, cause))
     }
 
     fn is_unchanged(&self, file: &File) -> io::Result<bool> {

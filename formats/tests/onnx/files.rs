@@ -77,6 +77,8 @@ fn external_data_must_exist_and_be_whole() {
     let data = folder.path().join("data");
     write_external(&model, "data");
     assert_says(&refusal_of(&model), "node \"y\": Identity: the initialiser \"w\": cannot read");
+    let missing = Model::open(&model).unwrap().import(&Specialization::default()).unwrap_err();
+    assert_eq!(eggfuse_ir::Diagnostic::from(missing).cause, eggfuse_ir::Cause::Io);
     fs::write(&data, POINTER).unwrap();
     assert_says(&refusal_of(&model), "is a Git LFS pointer");
     fs::write(&data, [0; 100]).unwrap();

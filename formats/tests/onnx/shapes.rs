@@ -263,3 +263,18 @@ fn one_import_serves_every_count_of_nonzero_values() {
         assert_eq!(run(&model, &[floats(&[4], x)]).unwrap(), expected);
     }
 }
+
+#[test]
+fn the_cause_of_a_refusal_does_not_depend_on_its_words() {
+    use eggfuse_ir::{Cause, Diagnostic};
+    let cause = |model: Model| Diagnostic::from(model.import(&Specialization::default()).unwrap_err()).cause;
+    let softmax = |input: &str, attribute| {
+        let graph = Graph::default().input(input, Elem::F32, "2");
+        graph.node_with(&format!("y = Softmax {input}"), [(attribute, int(7))]).outputs("y").model(18)
+    };
+    assert_eq!(cause(softmax("x", "axis")), Cause::Model);
+    let graph = Graph::default().input("x", Elem::F32, "2");
+    assert_eq!(cause(graph.node("y = Add x unsupported").outputs("y").model(18)), Cause::Model);
+    assert_eq!(cause(softmax("x", "novelty")), Cause::Unsupported);
+    assert_eq!(Model::from_bytes(&b"text"[..]).err().map(|error| error.cause), Some(Cause::Format));
+}

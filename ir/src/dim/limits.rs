@@ -1,6 +1,7 @@
 //! Bounds on the size of polynomials, which multiplying out could otherwise make exponential.
 
 use super::{Atom, Dim};
+use crate::{Cause, Diagnostic, Result};
 
 /// The most terms, symbols and calls in one dimension.
 pub(super) const MAX_PARTS: usize = 512;
@@ -8,28 +9,29 @@ pub(super) const MAX_PARTS: usize = 512;
 const MAX_PRODUCT_TERMS: usize = 4096;
 
 impl Dim {
-    pub fn check_limits(&self) -> Result<(), String> {
+    pub fn verify_limits(&self) -> Result<()> {
         if self.parts() > MAX_PARTS {
-            return Err(format!("a dimension has more than the limit of {MAX_PARTS} terms and factors"));
+            let message = format!("a dimension has more than the limit of {MAX_PARTS} terms and factors");
+            return Err(Diagnostic::new(Cause::TooSymbolic, message));
         }
         Ok(())
+    }
+
+    /// As [`Dim::verify_limits`], for the parser, whose errors are words.
+    pub(crate) fn check_limits(&self) -> Result<(), String> {
+        self.verify_limits().map_err(|error| error.message)
     }
 
     /// Refuses a shape with too large a dimension, or whose element count would be too large a polynomial.
-    pub(crate) fn check_product_limits(shape: &[Dim]) -> Result<(), String> {
-        shape.iter().try_for_each(Dim::check_limits)?;
+    pub(crate) fn check_product_limits(shape: &[Dim]) -> Result<()> {
+        shape.iter().try_for_each(Dim::verify_limits)?;
         let terms = shape.iter().map(|dim| dim.terms().count().max(1)).fold(1, usize::saturating_mul);
         if terms > MAX_PRODUCT_TERMS {
-            return Err(format!(
-                "a shape multiplies out to more than the limit of {MAX_PRODUCT_TERMS} terms"
-            ));
+            let message =
+                format!("a shape multiplies out to more than the limit of {MAX_PRODUCT_TERMS} terms");
+            return Err(Diagnostic::new(Cause::TooSymbolic, message));
         }
         Ok(())
-    }
-
-    /// Whether `message` is that of one of these checks, which fixed sizes always pass.
-    pub fn is_past_limits(message: &str) -> bool {
-        [MAX_PARTS, MAX_PRODUCT_TERMS].iter().any(|most| message.contains(&format!("limit of {most} terms")))
     }
 
     pub(super) fn parts(&self) -> usize {

@@ -91,7 +91,7 @@ impl<'a> Converter<'a> {
 
     fn operation(&mut self, op: &Operation) -> Result<Vec<Operand>> {
         if op.is(&prim::OPAQUE) {
-            return Err(prim::cannot_run(&op.attrs).into());
+            return Err(prim::cannot_run(&op.attrs));
         }
         let inputs = op.operands.iter().map(|&value| self.operand(value)).collect::<Result<Vec<_>>>()?;
         let types = self.function.types(&op.results);

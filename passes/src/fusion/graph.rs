@@ -200,7 +200,8 @@ impl Graph {
         let types: SmallVec<[Type; 4]> = operands.iter().map(|&x| self.ty(x).clone()).collect();
         let infer = Infer { operands: &types, attrs: &attrs, declared, regions: &[] };
         let [ty] = kind
-            .result_types(&infer)?
+            .result_types(&infer)
+            .map_err(|error| error.message)?
             .into_inner()
             .map_err(|_| format!("{} has several results", kind.name))?;
         Ok(Node::new(Op { kind, attrs, ty }, operands))

@@ -53,6 +53,6 @@ impl Fitted for FittedCall {
             }
         }
         eval(&Eval { operands: &operands, attrs, bindings: frame.bindings }, &mut results)
-            .map_err(|message| format!("{}: {message}", kind.name).into())
+            .map_err(|error| error.within(kind.name))
     }
 }

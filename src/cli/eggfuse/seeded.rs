@@ -36,9 +36,11 @@ fn tensors(function: &Function, bindings: &Bindings) -> Result<Vec<(String, Tens
             None if ty.elem().is_float() => random.random_range(-limit..limit).into(),
             None => (is_mask || random.random()).into(),
         };
-        let tensor =
-            ty.sizes(bindings).and_then(|sizes| eggfuse_ir::Tensor::from_fn(ty.elem(), &sizes, element));
-        let tensor = tensor.map_err(|message| misfit(format!("input {:?}: {message}", param.name)))?;
+        let tensor = ty
+            .sizes(bindings)
+            .map_err(Into::into)
+            .and_then(|sizes| eggfuse_ir::Tensor::from_fn(ty.elem(), &sizes, element));
+        let tensor = tensor.map_err(|error| misfit(error.within(format!("input {:?}", param.name))))?;
         Ok((param.name.to_string(), Tensor::from_ir(tensor.view())?))
     });
     made_up.collect()

@@ -8,7 +8,7 @@ use eggfuse_ir::{
 };
 use indexmap::IndexMap;
 
-use super::{Importer, attributed, is_unsupported};
+use super::{Importer, attributed};
 use crate::onnx::ImportError;
 use crate::onnx::proto::NodeProto;
 
@@ -56,7 +56,7 @@ impl Importer<'_> {
     pub(super) fn suspect_guesses(&mut self, error: &Diagnostic, node: &NodeProto) {
         let has_guessed =
             !self.b.function.guards.is_empty() || !(self.model.is_exact || self.doubtful.is_empty());
-        let is_misfit = matches!(error.cause, Cause::Model | Cause::Input) && !is_unsupported(error);
+        let is_misfit = matches!(error.cause, Cause::Model | Cause::TooSymbolic | Cause::Input);
         if has_guessed && is_misfit && self.need.is_none() {
             self.need = Some(ImportError::Misguessed(attributed(error.clone(), node)));
         }

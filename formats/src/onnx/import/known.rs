@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use eggfuse_dialects::prim::{self, Prim};
 use eggfuse_dialects::reference;
-use eggfuse_ir::{Dim, NoWeights, Operation, Result, Scalar, Semantics, Tensor, Value};
+use eggfuse_ir::{Diagnostic, Dim, NoWeights, Operation, Result, Scalar, Semantics, Tensor, Value};
 
 use super::Importer;
 use super::symbolic::Provisos;
@@ -134,7 +134,7 @@ impl Importer<'_> {
         let function = &*self.b.function;
         let ops: Vec<_> = ancestors.iter().filter_map(|&value| function.producer(value)).collect();
         if ops.iter().any(|op| op.is(&prim::OPAQUE)) {
-            return Err("a shape or an axis depends on an unsupported operator".into());
+            return Err(Diagnostic::unsupported("a shape or an axis depends on an unsupported operator"));
         }
         if ops.iter().any(|op| op.is(&prim::SEED)) {
             return Err("a size or an axis that must be known ahead depends on chance".into());

@@ -21,8 +21,8 @@ use std::collections::{HashMap, HashSet};
 use eggfuse_dialects::prim::{self, Prim};
 use eggfuse_dialects::quant::Format;
 use eggfuse_ir::{
-    Builder, Cause, Diagnostic, Dim, Function, Interrupt, Location, MAX_SYMBOLS, RegionId, Result, Symbol,
-    Tensor, Type, Value, WeightRef, attrs, show_shape,
+    Builder, Cause, Diagnostic, Function, Interrupt, Location, MAX_SYMBOLS, RegionId, Result, Symbol, Tensor,
+    Type, Value, WeightRef, attrs, show_shape,
 };
 use indexmap::IndexSet;
 
@@ -57,12 +57,13 @@ fn import_in_passes(model: &Model, given: &Specialization) -> Result<Function, I
         let mut function = Function::new("main");
         let mut importer = Importer::new(model, &mut function, lessons);
         if let Err(error) = importer.main(given) {
-            let is_too_symbolic = given.shapes.is_empty() && Dim::is_past_limits(&error.message);
-            let has_found = !importer.found.is_empty() && !is_unsupported(&error);
+            let is_too_symbolic = given.shapes.is_empty() && error.cause == Cause::TooSymbolic;
+            let has_found =
+                !importer.found.is_empty() && matches!(error.cause, Cause::Model | Cause::TooSymbolic);
             let own = match error {
                 _ if is_too_symbolic => ImportError::NeedsShapes,
                 // The node may fit the values that the sizes were to be found from.
-                error if has_found && error.cause == Cause::Model => ImportError::Misguessed(error),
+                error if has_found => ImportError::Misguessed(error),
                 error => ImportError::Invalid(error),
             };
             return Err(importer.need.unwrap_or(own));
@@ -92,16 +93,8 @@ pub(super) fn location(node: &NodeProto) -> Location {
 /// `error` as that of `node`, unless it is that of a node in a subgraph.
 fn attributed(error: Diagnostic, node: &NodeProto) -> Diagnostic {
     let loc = location(node);
-    let mut error = error.or_at(&loc);
-    if error.loc == loc {
-        error.message = format!("{}: {}", node.op_type, error.message);
-    }
-    error
-}
-
-/// Whether the fault is eggfuse's own, whatever the sizes.
-fn is_unsupported(error: &Diagnostic) -> bool {
-    error.message.contains("unsupported")
+    let error = error.or_at(&loc);
+    if error.loc == loc { error.within(&node.op_type) } else { error }
 }
 
 pub(super) struct Importer<'a> {
@@ -193,7 +186,7 @@ impl<'a> Importer<'a> {
     fn parameter_type(&mut self, port: &Port, given: &Specialization) -> Result<Type> {
         let name = &port.name;
         let Some(elem) = port.elem else {
-            let refusal = || format!("input {name:?}: unsupported element type").into();
+            let refusal = || Diagnostic::unsupported(format!("input {name:?}: unsupported element type"));
             return self.model.is_for_export().then(Type::opaque).ok_or_else(refusal);
         };
         let value = given.values.get(name);
@@ -212,7 +205,8 @@ impl<'a> Importer<'a> {
             let expected = Type::tensor(elem, declared);
             return Err(format!("input {name:?}: expected {expected}, found {ty}").into());
         }
-        ty.check_limits().map_err(|message| format!("input {name:?} {}: {message}", show_shape(declared)))?;
+        ty.verify_limits()
+            .map_err(|error| error.within(format!("input {name:?} {}", show_shape(declared))))?;
         Ok(ty)
     }
 
@@ -298,7 +292,7 @@ impl<'a> Importer<'a> {
                 let region = std::mem::replace(&mut self.b.region, scope.region);
                 let value = self.stored(tensor, name);
                 self.b.region = region;
-                let value = value.map_err(|error| format!("the initialiser {name:?}: {}", error.message))?;
+                let value = value.map_err(|error| error.within(format!("the initialiser {name:?}")))?;
                 self.b.function.suggest_name(value, name.into());
                 self.scopes[depth].values.insert(name, value);
                 return Ok(value);

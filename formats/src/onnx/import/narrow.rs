@@ -2,7 +2,7 @@
 
 use eggfuse_dialects::prim::Prim;
 use eggfuse_dialects::quant::{Format, UNPACK};
-use eggfuse_ir::{Dim, Elem, Result, Shape, Value, element_count};
+use eggfuse_ir::{Diagnostic, Dim, Elem, Result, Shape, Value, element_count};
 
 use super::Importer;
 use crate::onnx::data_type_of;
@@ -50,7 +50,7 @@ impl Importer<'_> {
             Some(format) if MOVERS.contains(&&*node.op_type) => {
                 self.narrow.extend(node.output.iter().map(|name| (name.clone(), format)));
             }
-            Some(format) if !READERS.contains(&&*node.op_type) => return Err(unsupported(format).into()),
+            Some(format) if !READERS.contains(&&*node.op_type) => return Err(unsupported(format)),
             _ => {}
         }
         Ok(())
@@ -60,10 +60,14 @@ impl Importer<'_> {
     pub(super) fn expect_whole_bytes(&self, name: &str) -> Result<()> {
         self.narrow
             .get(name)
-            .map_or(Ok(()), |format| Err(format!("output {name:?}: {}", unsupported(format)).into()))
+            .map_or(Ok(()), |format| Err(unsupported(format).within(format!("output {name:?}"))))
     }
 }
 
-pub(super) fn unsupported(format: &Format) -> String {
-    format!("unsupported element type {}int{}", if format.is_signed { "" } else { "u" }, format.bits)
+pub(super) fn unsupported(format: &Format) -> Diagnostic {
+    Diagnostic::unsupported(format!(
+        "unsupported element type {}int{}",
+        if format.is_signed { "" } else { "u" },
+        format.bits
+    ))
 }

@@ -54,13 +54,22 @@ impl<'n, 'a> Node<'n, 'a> {
         };
         let unread = |flags: &[Cell<bool>]| flags.iter().position(|read| !read.get());
         if let Some(index) = unread(&self.read_attributes) {
-            return Err(format!("unsupported attribute `{}`", self.proto.attribute[index].name).into());
+            return Err(Diagnostic::unsupported(format!(
+                "unsupported attribute `{}`",
+                self.proto.attribute[index].name
+            )));
         }
         if let Some(index) = unread(&self.read_inputs) {
-            return Err(format!("unsupported input {index} ({:?})", self.proto.input[index]).into());
+            return Err(Diagnostic::unsupported(format!(
+                "unsupported input {index} ({:?})",
+                self.proto.input[index]
+            )));
         }
         match (results.len()..self.output_count()).find(|&index| self.wants(index)) {
-            Some(index) => Err(format!("unsupported output {index} ({:?})", self.proto.output[index]).into()),
+            Some(index) => Err(Diagnostic::unsupported(format!(
+                "unsupported output {index} ({:?})",
+                self.proto.output[index]
+            ))),
             None => Ok(results),
         }
     }
@@ -96,7 +105,7 @@ impl Node<'_, '_> {
     /// Notes that the outputs are in `format`, and gives the type that holds them. An export has no such type.
     pub(crate) fn gives_narrow(&mut self, format: &'static Format) -> Result<Elem> {
         if self.is_for_export() {
-            return Err(super::narrow::unsupported(format).into());
+            return Err(super::narrow::unsupported(format));
         }
         self.importer.narrow.extend(self.proto.output.iter().map(|name| (name.clone(), format)));
         Ok(format.elem())

@@ -5,7 +5,7 @@ use eggfuse_dialects::prim;
 use eggfuse_ir::{Attr, Attrs, Cause, Diagnostic, Dim, Function, Result, Shape, Type, Value, attrs};
 use prost::Message;
 
-use super::{Importer, is_unsupported, location, order};
+use super::{Importer, location, order};
 use crate::onnx::proto::{AttributeProto, NodeProto, TensorProto};
 use crate::onnx::signature::{declared_dim, declared_dims, declared_elem};
 use crate::onnx::{ImportError, domain, export};
@@ -47,8 +47,10 @@ impl<'a> Importer<'a> {
         let names = order::reads(proto);
         let attrs = self.opaque_attrs(proto)?.with_flag("guessed", are_guessed);
         let operands = names.iter().map(|name| self.lookup(name)).collect::<Result<Vec<_>>>();
-        let operands =
-            operands.map_err(|error| format!("{}; {}", prim::cannot_run(&attrs), error.message))?;
+        let operands = operands.map_err(|error| {
+            let cause = if error.cause.is_in_model() { Cause::Unsupported } else { error.cause };
+            Diagnostic::new(cause, format!("{}; {}", prim::cannot_run(&attrs), error.message))
+        })?;
         let op = self.b.build(&prim::OPAQUE, &operands, attrs, &[], types)?;
         Ok(self.b.function[op].results.to_vec())
     }
@@ -74,9 +76,11 @@ impl<'a> Importer<'a> {
         match self.need {
             Some(ImportError::NeedsShapes | ImportError::NeedsValue(_)) => is_for_export,
             Some(_) => false,
-            None if !matches!(error.cause, Cause::Model | Cause::Input) => false,
+            None if !error.cause.is_in_model() && error.cause != Cause::Input => false,
             // A runtime would refuse to load a node that contradicts the shapes which it is written with.
-            None if is_for_export => is_unsupported(error) || (self.model.is_exact && is_symbolic),
+            None if is_for_export => {
+                error.cause == Cause::Unsupported || (self.model.is_exact && is_symbolic)
+            }
             None => is_doubtful,
         }
     }
@@ -97,7 +101,7 @@ impl<'a> Importer<'a> {
         let shape = declared_dims(info).filter(|_| is_guessable).and_then(|dims| {
             dims.iter().map(|dim| declared_dim(dim).filter(is_bound)).collect::<Option<Shape>>()
         });
-        let ranked = shape.map(|shape| Type::tensor(elem, shape)).filter(|ty| ty.check_limits().is_ok());
+        let ranked = shape.map(|shape| Type::tensor(elem, shape)).filter(|ty| ty.verify_limits().is_ok());
         Some(ranked.unwrap_or_else(|| Type::unranked(elem)))
     }
 }

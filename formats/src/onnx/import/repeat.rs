@@ -1,9 +1,9 @@
 //! Loops: a body as the region of a `prim.loop`, or else imported once for each turn.
 
 use eggfuse_dialects::prim::{self, Turns};
-use eggfuse_ir::{Cause, Dim, Elem, Function, Result, Type, Value};
+use eggfuse_ir::{Cause, Diagnostic, Dim, Elem, Function, Result, Type, Value};
 
-use super::{Node, is_unsupported};
+use super::Node;
 use crate::onnx::proto::GraphProto;
 use crate::onnx::signature::declared_dims;
 
@@ -55,9 +55,9 @@ impl Node<'_, '_> {
         )?;
         self.importer.repeated_nodes += graph.node.len() + 1;
         if self.importer.repeated_nodes > MAX_REPEATED_NODES {
-            return Err(
-                format!("unsupported: loops that come to more than {MAX_REPEATED_NODES} nodes").into()
-            );
+            return Err(Diagnostic::unsupported(format!(
+                "unsupported: loops that come to more than {MAX_REPEATED_NODES} nodes"
+            )));
         }
         let (names, loc) = (graph.input.iter().map(|info| &*info.name), self.importer.b.loc.clone());
         let outputs = self.importer.graph(graph, names.zip(inputs.iter().copied()).collect())?;
@@ -69,9 +69,9 @@ impl Node<'_, '_> {
             .and_then(|&output| function.producer(output))
         {
             Some(op) if op.is(&prim::OPAQUE) => {
-                Err(format!("its body has an {}", prim::cannot_run(&op.attrs)).into())
+                Err(Diagnostic::unsupported(format!("its body has an {}", prim::cannot_run(&op.attrs))))
             }
-            Some(_) => Err("unsupported: a body that gives no tensor".into()),
+            Some(_) => Err(Diagnostic::unsupported("unsupported: a body that gives no tensor")),
             None => Ok(outputs),
         }
     }
@@ -98,7 +98,7 @@ impl Node<'_, '_> {
         }
         let (guards, loc) = (self.importer.b.function.guards.len(), self.importer.b.loc.clone());
         match build(self) {
-            Err(error) if error.cause == Cause::Model && !is_unsupported(&error) => {
+            Err(error) if matches!(error.cause, Cause::Model | Cause::TooSymbolic) => {
                 self.importer.inlined.insert(id);
                 self.importer.b.function.guards.truncate(guards);
                 (self.importer.need, self.importer.b.loc) = (None, loc);

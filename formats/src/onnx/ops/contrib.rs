@@ -2,7 +2,7 @@
 
 use eggfuse_dialects::nn;
 use eggfuse_dialects::prim::{Binary, Prim, Reduction, Unary};
-use eggfuse_ir::{Attrs, Elem, OpKind, Result, Value};
+use eggfuse_ir::{Attrs, Diagnostic, Elem, OpKind, Result, Value};
 
 use super::activation::{hard_sigmoid, leaky_relu, swish};
 use super::contrib_attention::{multi_head_attention, projected_attention};
@@ -110,7 +110,11 @@ fn activated(n: &mut Node, x: Value, parameters: &[f64]) -> Result<Value> {
         (Some("LeakyRelu"), &[alpha]) => leaky_relu(n, x, alpha),
         (Some("HardSigmoid"), &[alpha, beta]) => hard_sigmoid(n, x, alpha, beta),
         (Some("Clip"), &[min, max]) => n.chain(x, &[(Binary::Max, min), (Binary::Min, max)]),
-        (None, _) => Err(format!("unsupported: the parameters {parameters:?} with no activation").into()),
-        (Some(name), _) => Err(format!("unsupported activation {name} {parameters:?}").into()),
+        (None, _) => Err(Diagnostic::unsupported(format!(
+            "unsupported: the parameters {parameters:?} with no activation"
+        ))),
+        (Some(name), _) => {
+            Err(Diagnostic::unsupported(format!("unsupported activation {name} {parameters:?}")))
+        }
     }
 }

@@ -1,7 +1,7 @@
 //! ONNX Runtime's `Attention` and `MultiHeadAttention`.
 
 use eggfuse_dialects::prim::{Binary, Prim};
-use eggfuse_ir::{Dim, Elem, Result, Value};
+use eggfuse_ir::{Diagnostic, Dim, Elem, Result, Value};
 
 use super::Node;
 use super::attention::{Heads, join_heads, split_heads};
@@ -23,7 +23,7 @@ pub(super) fn attend_to_projections(
     [mask, past, bias]: [Option<Value>; 3],
 ) -> Result<Vec<Value>> {
     if n.flag("do_rotary", false)? || n.flag("past_present_share_buffer", false)? {
-        return Err("unsupported: `do_rotary` or `past_present_share_buffer`".into());
+        return Err(Diagnostic::unsupported("unsupported: `do_rotary` or `past_present_share_buffer`"));
     }
     let [_, _, columns] = n.shape_of("the projected input", projected)?;
     let widths = match n.ints("qkv_hidden_sizes")? {
@@ -122,7 +122,12 @@ fn visible_keys(n: &mut Node, heads: &Heads, mask: Value) -> Result<Value> {
         [_] => return heads.per_batch(n, mask).and_then(|ends| n.binary(Binary::Lt, key, ends)),
         [batch, keys] => [batch.clone(), Dim::ONE, Dim::ONE, keys.clone()],
         [batch, queries, keys] => [batch.clone(), Dim::ONE, queries.clone(), keys.clone()],
-        _ => return Err(format!("unsupported mask {}: expected a rank from 1 to 3", n.ty(mask)).into()),
+        _ => {
+            return Err(Diagnostic::unsupported(format!(
+                "unsupported mask {}: expected a rank from 1 to 3",
+                n.ty(mask)
+            )));
+        }
     };
     let mask = n.reshape(mask, &shape)?;
     let zero = n.scalar(Elem::I32, 0)?;

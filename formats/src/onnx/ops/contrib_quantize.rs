@@ -2,7 +2,7 @@
 
 use eggfuse_dialects::prim::Prim;
 use eggfuse_dialects::quant::{self, BLOCK_MULTIPLE, Format, Quantized};
-use eggfuse_ir::{Dim, Elem, Result, Value, attrs};
+use eggfuse_ir::{Diagnostic, Dim, Elem, Result, Value, attrs};
 
 use super::contrib_attention::attend_to_projections;
 use super::linear::{matmul, transposed_if, with_vectors_as_matrices};
@@ -66,7 +66,7 @@ fn packing(n: &Node) -> Result<(usize, Option<&'static Format>)> {
         8 => Ok((8, None)),
         bits => match usize::try_from(bits).ok().and_then(|bits| Format::find(bits, false)) {
             Some(format) => Ok((format.bits, Some(format))),
-            None => Err(format!("unsupported: integers of {bits} bits").into()),
+            None => Err(Diagnostic::unsupported(format!("unsupported: integers of {bits} bits"))),
         },
     }
 }
@@ -81,7 +81,7 @@ fn unpacked(n: &mut Node, bytes: Value, format: Option<&Format>, count: &Dim) ->
 fn blocked_matmul(n: &mut Node) -> Result<Value> {
     n.accept(&["accuracy_level"]);
     if n.flag("weight_prepacked", false)? {
-        return Err("unsupported: weights that are packed for a GPU".into());
+        return Err(Diagnostic::unsupported("unsupported: weights that are packed for a GPU"));
     }
     let ([a, bytes, scale], (bits, format)) = (n.inputs()?, packing(n)?);
     let [depth, columns, block] = ["K", "N", "block_size"].map(|name| n.required_int(name));

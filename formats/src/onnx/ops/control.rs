@@ -1,7 +1,7 @@
 //! Operators that hold graphs.
 
 use eggfuse_dialects::prim::{Binary, Prim};
-use eggfuse_ir::{Dim, Elem, Result, Value};
+use eggfuse_ir::{Diagnostic, Dim, Elem, Result, Value};
 
 use super::slicing::reversed;
 use super::{Node, Operator, Turn, many, position};
@@ -84,7 +84,9 @@ fn unrolled(
     }
     for stack in stacks {
         if stack.is_empty() {
-            return Err("unsupported: scan outputs of an unrolled loop that has no turn".into());
+            return Err(Diagnostic::unsupported(
+                "unsupported: scan outputs of an unrolled loop that has no turn",
+            ));
         }
         states.push(n.concat(&stack, 0)?);
     }

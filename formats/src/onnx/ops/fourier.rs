@@ -3,7 +3,7 @@
 use std::f64::consts::{LN_10, TAU};
 
 use eggfuse_dialects::prim::{self, Binary, Prim, Unary, Window};
-use eggfuse_ir::{Dim, Elem, Result, Value};
+use eggfuse_ir::{Diagnostic, Dim, Elem, Result, Value};
 
 use super::slicing::padded;
 use super::{Node, Operator, op, position};
@@ -95,10 +95,9 @@ impl Transform {
             unreachable!("the callers have found both axes")
         };
         if !n.assume_at_most(points, &MAX_POINTS.into()) {
-            return Err(format!(
+            return Err(Diagnostic::unsupported(format!(
                 "unsupported: a transform of {points} points, past the limit of {MAX_POINTS}"
-            )
-            .into());
+            )));
         }
         n.expect_at_most("1, beside the number of points,", &Dim::ONE, points)?;
         n.expect_at_most("the size of the last axis", parts, &2.into())?;

@@ -1,7 +1,7 @@
 //! Sampling an image at positions that are data.
 
 use eggfuse_dialects::prim::{Binary, Prim, Unary};
-use eggfuse_ir::{Dim, Elem, Result, Value};
+use eggfuse_ir::{Diagnostic, Dim, Elem, Result, Value};
 
 use super::resize::{clamped, filter, within};
 use super::{Node, Operator, op};
@@ -36,7 +36,11 @@ fn grid_sample(n: &mut Node) -> Result<Value> {
     };
     let (shape, last, elem) = (n.shape(input), n.rank(input).saturating_sub(1), n.elem(input).widened());
     if !elem.is_float() || !(2..=4).contains(&last) || n.rank(grid) != shape.len() {
-        return Err(format!("unsupported: sampling {} at {}", n.ty(input), n.ty(grid)).into());
+        return Err(Diagnostic::unsupported(format!(
+            "unsupported: sampling {} at {}",
+            n.ty(input),
+            n.ty(grid)
+        )));
     }
     let points = [&shape[..1], &n.shape(grid)[1..last]].concat();
     let grid = n.expect_shape("the grid's shape", grid, &[&points[..], &[(last - 1).into()]].concat())?;

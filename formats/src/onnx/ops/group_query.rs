@@ -2,7 +2,7 @@
 
 use eggfuse_dialects::nn::ZeroRows;
 use eggfuse_dialects::prim::{self, Binary, Prim};
-use eggfuse_ir::{Dim, Elem, Result, Value, attrs};
+use eggfuse_ir::{Diagnostic, Dim, Elem, Result, Value, attrs};
 
 use super::Node;
 use super::attention::{Heads, join_heads, split_heads};
@@ -11,7 +11,7 @@ use super::slicing::{padded, split_into};
 
 pub(super) fn group_query_attention(n: &mut Node) -> Result<Vec<Value>> {
     if n.flag("sliding_window_cache", false)? || n.int("qk_output")?.unwrap_or(0) != 0 {
-        return Err("unsupported: `sliding_window_cache` or `qk_output`".into());
+        return Err(Diagnostic::unsupported("unsupported: `sliding_window_cache` or `qk_output`"));
     }
     let [mut q, mut k, v] = projections(n)?;
     let [batch, _, queries, _] = n.shape_of("the queries", q)?;

@@ -1,7 +1,7 @@
 //! Operators that rearrange or repeat a whole tensor, or hand it on.
 
 use eggfuse_dialects::prim::{self, Prim};
-use eggfuse_ir::{Dim, Elem, MAX_RANK, Result, Shape, Value, attrs, show_shape};
+use eggfuse_ir::{Diagnostic, Dim, Elem, MAX_RANK, Result, Shape, Value, attrs, show_shape};
 
 use super::reduce::without_axes;
 use super::{Node, Operator, many, op, position, positions};
@@ -31,7 +31,7 @@ fn dropout(n: &mut Node) -> Result<Vec<Value>> {
         let ratio = ratio.map(|ratio| n.tensor_of(ratio)).transpose()?;
         // The default ratio is 0.5.
         if ratio.is_none_or(|ratio| ratio.iter().any(|ratio| ratio.is_true())) {
-            return Err("unsupported: dropping at random, in training mode".into());
+            return Err(Diagnostic::unsupported("unsupported: dropping at random, in training mode"));
         }
     }
     let kept = n.scalar(if n.opset < 10 { n.elem(x) } else { Elem::Bool }, 1)?;
@@ -59,7 +59,7 @@ fn reshape(n: &mut Node) -> Result<Value> {
         });
     }
     if let Some(axis) = inferred {
-        n.ty(x).with_shape(&shape).check_limits()?;
+        n.ty(x).with_shape(&shape).verify_limits()?;
         // Sizes on both sides cancel even if they are 0, so that fixing a symbol does not change the answer.
         let (mut count, mut rest) = (from.clone(), Dim::ONE);
         for size in &shape {

@@ -2,7 +2,7 @@
 
 use eggfuse_dialects::nn;
 use eggfuse_dialects::prim::{Binary, Prim, Reduction, Unary};
-use eggfuse_ir::{Dim, Elem, Result, Shape, Value};
+use eggfuse_ir::{Diagnostic, Dim, Elem, Result, Shape, Value};
 
 use super::convolution::LEAST_GROUPS;
 use super::windows::{FEW_TAPS, Sweep, sliding, sweeps, windows};
@@ -138,7 +138,7 @@ fn counted_taps(n: &mut Node, sweep: &Sweep, counts_padding: bool) -> Result<Val
     }
     if counts_padding {
         return if window.dilation > 1 {
-            Err(DISPUTED.into())
+            Err(Diagnostic::unsupported(DISPUTED))
         } else {
             sweep.taps_before(n, &(length + after))
         };

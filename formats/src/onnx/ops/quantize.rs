@@ -2,7 +2,7 @@
 
 use eggfuse_dialects::prim::{self, Binary, Prim, Reduction, Unary};
 use eggfuse_dialects::quant::{self, Format, Quantized};
-use eggfuse_ir::{Attrs, Dim, Elem, Result, Shape, Value};
+use eggfuse_ir::{Attrs, Diagnostic, Dim, Elem, Result, Shape, Value};
 
 use super::linear::with_vectors_as_matrices;
 use super::{Node, Operator, many, op};
@@ -54,7 +54,9 @@ fn quantize(n: &mut Node) -> Result<Value> {
         None => n.elem_attribute("output_dtype", zero.map_or(Elem::U8, |zero| n.elem(zero)))?,
     };
     if !elem.is_integer() || elem.bytes() > 2 {
-        return Err(format!("unsupported output type {elem}: expected an integer of up to 16 bits").into());
+        return Err(Diagnostic::unsupported(format!(
+            "unsupported output type {elem}: expected an integer of up to 16 bits"
+        )));
     }
     let precision = n.elem_attribute("precision", n.elem(scale))?;
     let (x, scale) = (n.cast(x, precision)?, n.cast(scale, precision)?);

@@ -1,7 +1,7 @@
 //! Recurrent layers. The input's share of every gate is one product ahead of the loop.
 
 use eggfuse_dialects::prim::{Binary, Prim, Unary};
-use eggfuse_ir::{Dim, Elem, Result, Value};
+use eggfuse_ir::{Diagnostic, Dim, Elem, Result, Value};
 
 use super::activation::{elu, hard_sigmoid, leaky_relu, softplus, softsign, thresholded};
 use super::slicing::reversed;
@@ -176,7 +176,7 @@ impl Activation {
             "elu" => elu(n, x, alpha),
             "softsign" => softsign(n, x),
             "softplus" => softplus(n, x),
-            _ => Err(format!("unsupported activation {name:?}").into()),
+            _ => Err(Diagnostic::unsupported(format!("unsupported activation {name:?}"))),
         }
     }
 }

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 
 use eggfuse_dialects::prim::{Binary, Prim, Reduction, Unary};
-use eggfuse_ir::{Dim, Elem, Result, Shape, Value};
+use eggfuse_ir::{Diagnostic, Dim, Elem, Result, Shape, Value};
 
 use super::reduce::without_axes;
 use super::{Node, Operator, op, positions};
@@ -67,7 +67,11 @@ fn resize(n: &mut Node) -> Result<Value> {
     };
     let x = n.input(0)?;
     if sampling.mode != "nearest" && !n.elem(x).is_float() {
-        return Err(format!("unsupported: {} interpolation of {}", sampling.mode, n.ty(x)).into());
+        return Err(Diagnostic::unsupported(format!(
+            "unsupported: {} interpolation of {}",
+            sampling.mode,
+            n.ty(x)
+        )));
     }
     let mut stretches = stretches(n, x, sampling.transform == "tf_crop_and_resize")?;
     if stretches.iter().all(|s| s.from == s.to && s.region == [0.0, 1.0]) {

@@ -2,7 +2,7 @@
 
 use eggfuse_dialects::nn;
 use eggfuse_dialects::prim::Prim;
-use eggfuse_ir::{Attrs, Dim, Result, Value};
+use eggfuse_ir::{Attrs, Diagnostic, Dim, Result, Value};
 
 use super::{Node, Operator, op};
 
@@ -15,7 +15,7 @@ pub(super) const OPERATORS: &[Operator] = &[op("RotaryEmbedding", |n| {
 pub(super) fn contrib_rotary(n: &mut Node) -> Result<Value> {
     let [x, mut positions, cos, sin] = n.inputs()?;
     if n.flag("is_packed_batching", false)? || n.float("scale")?.is_some_and(|scale| scale != 1.0) {
-        return Err("unsupported: packed batches, or a scale other than 1".into());
+        return Err(Diagnostic::unsupported("unsupported: packed batches, or a scale other than 1"));
     }
     if let [.., length, _] = &n.shape(x)[..]
         && n.rank(positions) < 2

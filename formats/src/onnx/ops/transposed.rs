@@ -4,7 +4,7 @@
 
 use eggfuse_dialects::nn::Sliding;
 use eggfuse_dialects::prim::Prim;
-use eggfuse_ir::{Dim, Elem, Result, Shape, Tensor, Value};
+use eggfuse_ir::{Diagnostic, Dim, Elem, Result, Shape, Tensor, Value};
 
 use super::Node;
 use super::convolution::{Convolution, groups, with_bias};
@@ -44,10 +44,9 @@ pub(super) fn transposed_convolution(n: &mut Node) -> Result<Value> {
         .try_fold(1usize, |count, axis| count.checked_mul(axis.bands.len()))
         .is_none_or(|count| count > MAX_CONVOLUTIONS)
     {
-        return Err(format!(
+        return Err(Diagnostic::unsupported(format!(
             "unsupported: strides and dilations that take more than {MAX_CONVOLUTIONS} convolutions"
-        )
-        .into());
+        )));
     }
     let phases = all_phases(n, x, weight, &axes, &mut Vec::new())?;
 
@@ -83,7 +82,9 @@ fn axes(n: &mut Node, x: Value, kernel: &[Dim]) -> Result<Vec<Axis>> {
         let (length, stride) = (&lengths[2 + index], strides[index]);
         n.expect_equal("`kernel_shape`", &taps[index].into(), &kernel[index].into())?;
         if stride.max(taps[index]) > MAX_STRIDE {
-            return Err(format!("unsupported: a stride or a kernel of more than {MAX_STRIDE}").into());
+            return Err(Diagnostic::unsupported(format!(
+                "unsupported: a stride or a kernel of more than {MAX_STRIDE}"
+            )));
         }
         let whole = (length - 1) * stride + (taps[index] - 1) * dilations[index] + 1 + extra[index];
         let size = match (wanted, auto_pad) {

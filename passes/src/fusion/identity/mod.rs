@@ -107,8 +107,8 @@ impl Target for Graph {
         self.ty(class).clone()
     }
 
-    fn add_number(&mut self, elem: Elem, number: f64) -> Result<Id, String> {
-        self.scalar(elem, number).ok_or_else(|| format!("{elem} cannot hold {number:e}"))
+    fn add_number(&mut self, elem: Elem, number: f64) -> eggfuse_ir::Result<Id> {
+        self.scalar(elem, number).ok_or_else(|| format!("{elem} cannot hold {number:e}").into())
     }
 
     fn add_op(
@@ -117,7 +117,7 @@ impl Target for Graph {
         operands: &[Id],
         attrs: Attrs,
         declared: &[Type],
-    ) -> Result<Id, String> {
+    ) -> eggfuse_ir::Result<Id> {
         let node = self.checked_node(kind, operands, attrs, declared)?;
         Ok(self.insert(node))
     }
