@@ -24,6 +24,7 @@ mod library;
 mod limits;
 mod loops;
 mod models;
+mod non_finite;
 mod overwriting;
 mod padding;
 mod quantized;

@@ -205,11 +205,8 @@ impl<'a> Case<'a> {
         let mut weights: Vec<f64> = (0..self.shape.keys).map(|key| self.score(head, query, key)).collect();
         if let Weighting::Softmax(zero_rows) = self.weighting {
             weights.extend(self.sink.as_ref().map(|sink| f64::from(sink.at(head, query, 0))));
-            if zero_rows == ZeroRows::Nan && weights.iter().any(|score| score.is_nan()) {
-                return (vec![0.0; self.shape.value_depth], 0.0);
-            }
-            let is_masked =
-                zero_rows != ZeroRows::None && weights.iter().all(|&score| score == f64::NEG_INFINITY);
+            let is_masked = zero_rows == ZeroRows::Nan && weights.iter().any(|score| score.is_nan())
+                || zero_rows != ZeroRows::None && weights.iter().all(|&score| score == f64::NEG_INFINITY);
             let max = weights.iter().copied().fold(f64::NEG_INFINITY, f64::max);
             let total: f64 = weights.iter().map(|score| (score - max).exp()).sum();
             weights.iter_mut().for_each(|x| *x = if is_masked { 0.0 } else { (*x - max).exp() / total });

@@ -17,6 +17,8 @@ pub use outline::{KEY_GRAIN, KeyRanges, Outline, PRODUCT_BOUNDS, Scoring, TILE_Q
 use rows::Matrix;
 pub use rows::{ABSENT, Rows};
 
+use crate::copy::ReadAsF32;
+use crate::simd::Simd;
 use crate::{Cpu, MAX_BATCH_RANK, MAX_RHS, Pool, Precision, Tile, scratch};
 
 /// The sizes of an attention. Any may be 0.
@@ -123,7 +125,7 @@ impl Weighting {
     }
 }
 
-/// Which queries give zeros where their softmax is NaN.
+/// Which queries get weights of 0 where their softmax is NaN.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ZeroRows {
     None,
@@ -203,6 +205,27 @@ impl Attention<'_> {
             // SAFETY: the caller's promise.
             unsafe { scoring.apply(&tile) };
         }
+    }
+
+    /// A vector of the result of `query` from `col` on, under weights of 0: NaN where a value is not finite.
+    ///
+    /// # Safety
+    /// `v` holds the values of one of the call's heads, and has that column.
+    #[cold]
+    unsafe fn weightless<S: Simd>(&self, simd: S, v: Matrix, query: usize, col: usize) -> S::V {
+        let lanes = S::LANES.min(self.shape.value_depth - col);
+        simd.vectorize(
+            #[inline(always)]
+            || {
+                let mut sum = simd.zero();
+                // SAFETY: the caller's promise.
+                for row in (0..self.visible_keys(query)).filter_map(|key| unsafe { v.row(key) }) {
+                    // SAFETY: the caller's promise.
+                    sum = simd.fma(simd.zero(), unsafe { f32::load_lanes(simd, row.add(col), lanes) }, sum);
+                }
+                sum
+            },
+        )
     }
 
     fn head(&self, index: usize) -> Head {

@@ -21,7 +21,8 @@ pub(super) fn weight<S: Simd>(simd: S, score: S::V, max: S::V) -> S::V {
 #[derive(Clone, Copy)]
 pub(super) enum Ending {
     Times(f32),
-    Zeros,
+    /// Its weights count as 0, whatever was summed.
+    NoWeights,
 }
 
 impl Ending {
@@ -44,16 +45,16 @@ impl Ending {
         };
         match zeroed {
             ZeroRows::Masked | ZeroRows::Nan if total == 0.0 => Ending::Times(1.0),
-            ZeroRows::Nan if total.is_nan() => Ending::Zeros,
+            ZeroRows::Nan if total.is_nan() => Ending::NoWeights,
             _ => Ending::Times(decay / total),
         }
     }
 
     #[inline(always)]
-    pub(super) fn apply<S: Simd>(self, simd: S, weighted: S::V) -> S::V {
+    pub(super) fn apply<S: Simd>(self, simd: S, weighted: S::V, weightless: impl FnOnce() -> S::V) -> S::V {
         match self {
             Ending::Times(factor) => simd.mul(weighted, simd.splat(factor)),
-            Ending::Zeros => simd.zero(),
+            Ending::NoWeights => weightless(),
         }
     }
 }

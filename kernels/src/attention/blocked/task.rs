@@ -178,8 +178,9 @@ impl<'a> Task<'a> {
                 };
                 let ending = Ending::new(simd, self.attention.weighting, [max, total], self.head.sink(query));
                 for col in (0..width).step_by(S::LANES) {
-                    let result = ending
-                        .apply(simd, if tile.has_started { simd.load(from.add(col)) } else { simd.zero() });
+                    let weighted = if tile.has_started { simd.load(from.add(col)) } else { simd.zero() };
+                    let weightless = || self.attention.weightless(simd, self.head.v, query, col);
+                    let result = ending.apply(simd, weighted, weightless);
                     match col + S::LANES <= width {
                         true => simd.store(to.add(col), result),
                         false => simd.store_partial(to.add(col), width - col, result),

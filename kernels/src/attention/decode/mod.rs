@@ -161,7 +161,8 @@ impl Kernel for Join<'_> {
                     }
                     let (to, lanes) =
                         (operands.output.at(query, col).cast_mut(), S::LANES.min(shape.value_depth - col));
-                    simd.store_partial(to, lanes, ending.apply(simd, weighted));
+                    let weightless = || job.attention.weightless(simd, operands.v, query, col);
+                    simd.store_partial(to, lanes, ending.apply(simd, weighted, weightless));
                 }
             }
         }
