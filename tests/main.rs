@@ -27,6 +27,7 @@ mod models;
 mod non_finite;
 mod overwriting;
 mod padding;
+mod padding_corners;
 mod quantized;
 mod released;
 mod repeating;

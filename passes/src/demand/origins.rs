@@ -56,11 +56,11 @@ impl Origins {
         self.heavy.insert(value);
     }
 
-    fn has_found_size(&self, function: &Function, op: &Operation) -> bool {
+    pub(super) fn has_found_size(&self, function: &Function, op: &Operation) -> bool {
         let mut has = false;
         let mut note =
             |dim: &eggfuse_ir::Dim| dim.visit_symbols(&mut |symbol| has |= self.found.contains(symbol));
-        op.results.iter().flat_map(|&result| function.ty(result).shape()).for_each(&mut note);
+        op.operands.iter().chain(&op.results).flat_map(|&x| function.ty(x).shape()).for_each(&mut note);
         op.attrs.iter().for_each(|(_, attr)| attr.visit_dims(&mut note));
         has
     }

@@ -17,8 +17,10 @@ use super::tokens::{Space, Tokens, Variation};
 use crate::demand::coordinate::Coordinate;
 
 pub(super) fn pack(function: &mut Function, space: &Space, plan: &Plan) -> Result<()> {
+    // While the ops that bind the other symbols are still there to be seen.
+    let symbol = function.new_symbol("tokens");
     let ops = std::mem::take(&mut function[Function::BODY].ops);
-    let mut packer = Packer::new(&mut Builder::new(function), space, plan)?;
+    let mut packer = Packer::new(&mut Builder::new(function), space, plan, &symbol)?;
     function[Function::BODY].ops.extend(ops);
     // The padded form of a packed op stays for now, and is left with no user.
     function.sweep(|b, op| match op.results.first().and_then(|result| plan.fates.get(result)) {
@@ -49,9 +51,9 @@ struct Packer {
 }
 
 impl Packer {
-    fn new(b: &mut Builder<'_>, space: &Space, plan: &Plan) -> Result<Packer> {
+    fn new(b: &mut Builder<'_>, space: &Space, plan: &Plan, symbol: &str) -> Result<Packer> {
         let live = Live { b, space }.tokens(plan)?;
-        let count = b.count(live).and_then(|count| b.bind(count, "tokens"))?;
+        let count = b.count(live).and_then(|count| b.bind(count, symbol))?;
         let (rows, length) = (b.nonzero(live, &count)?, b.dims(&[], std::slice::from_ref(&space.length))?);
         let (sequences, positions) = (b.div(rows, length)?, b.binary(Binary::Rem, rows, length)?);
         let places = packed::places(b, live, &count)?;

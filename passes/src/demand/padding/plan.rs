@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use eggfuse_dialects::nn;
-use eggfuse_ir::{Function, OpId, Operation, Value};
+use eggfuse_ir::{Dim, Function, OpId, Operation, Value};
 use indexmap::{IndexMap, IndexSet};
 
 use super::masks::Masks;
@@ -114,6 +114,9 @@ impl Plan {
 
 impl Fate {
     fn of(search: &Search<'_>, op: &Operation, needed: Option<&Tokens>) -> Option<Fate> {
+        // An empty tensor has no strides by which to find its tokens.
+        let is_empty = |&x: &Value| search.function.ty(x).shape().contains(&Dim::ZERO);
+        (!op.operands.iter().chain(&op.results).any(is_empty)).then_some(())?;
         let packed = || Some(Fate::Packed(needed?.clone(), needed?.through(search.function, op)?));
         let reads = || search.reader(op, needed).map(Fate::Reads);
         // The queries of a single sequence could be packed by themselves, but then every key would be needed.

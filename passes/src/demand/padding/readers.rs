@@ -54,6 +54,8 @@ impl Search<'_> {
             kind if kind == &prim::SELECT => {
                 self.masked(op, [0, 1], true).or_else(|| self.masked(op, [0, 2], false))
             }
+            // The rows are marked at the start of a run, before any size is found.
+            _ if self.origins.has_found_size(self.function, op) => None,
             kind if kind == &prim::SLICE => self.slice(op),
             kind if kind == &prim::GATHER => self.gather(op),
             _ => None,
@@ -103,6 +105,8 @@ impl Search<'_> {
 
     pub(super) fn attention(&self, op: &Operation, needed: Option<&Tokens>) -> Option<Reader> {
         let &mask = self.masks.get(op.results.first()?)?;
+        // Its triangle too is needed at the start of a run.
+        (op.attrs.get("causal").is_none() || !self.origins.has_found_size(self.function, op)).then_some(())?;
         let result = self.function.ty(op.result()).shape();
         let rows = result.len() - 2;
         let keys = self.space.along(&self.shape(op, 1)[..=rows], rows)?;
