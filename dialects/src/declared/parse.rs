@@ -11,6 +11,8 @@ use crate::{DIALECTS, nn};
 
 /// A rule may have this many operands and brackets, which bounds every recursion over it.
 const MAX_PARTS: usize = 128;
+/// Each is looked up by a scan, and lasts as long as the process does.
+const MAX_DECLARED: usize = 1024;
 /// Beside the dialects, these cannot start the name of a declared op: the text format or ONNX has a use for them.
 const RESERVED: [&str; 5] = ["func", "egraph", "onnx", "ai.onnx", "com.microsoft"];
 
@@ -119,6 +121,8 @@ impl<'a> Line<'a> {
             Err(format!("needs a domain of its own, and `{domain}` is taken"))
         } else if self.declared.iter().any(|kind| kind.name == name) {
             Err("is declared twice".into())
+        } else if self.declared.len() >= MAX_DECLARED {
+            Err(format!("is past the limit of {MAX_DECLARED} declared ops"))
         } else {
             Ok(())
         }

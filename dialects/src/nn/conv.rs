@@ -11,6 +11,8 @@ use smallvec::smallvec;
 use crate::prim::{Binary, Prim, Reduction, Window};
 use crate::shapes::{broadcast, expect_same_elem};
 
+const MAX_TAPS: usize = (1 << 31) - 1;
+
 /// Whether each channel has a filter of its own, and meets no other channel.
 pub const DEPTHWISE: Key<bool> = Key::new("depthwise");
 
@@ -142,6 +144,10 @@ impl Sliding {
             return Err(
                 "expected lists of one length, and taps, steps and dilations from 1 to 2^31 - 1".into()
             );
+        }
+        // A pool has no weights, whose size would bound its work.
+        if self.taps.iter().fold(1usize, |count, &taps| count.saturating_mul(taps)) > MAX_TAPS {
+            return Err(format!("a window has more than the limit of {MAX_TAPS} taps"));
         }
         let batch = x.rank().checked_sub(rank + 1);
         let batch = batch.ok_or_else(|| format!("expected {rank} spatial axes and channels, found {x}"))?;
