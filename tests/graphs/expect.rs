@@ -5,24 +5,30 @@
 
 use std::collections::HashMap;
 
-use eggfuse_dialects::prim::{Binary, Reduction, Unary};
+use eggfuse_dialects::prim::{Binary, Reduction, Turns, Unary};
 use eggfuse_dialects::{nn, prim, reference};
-use eggfuse_ir::{Bindings, Elem, Function, OpKind, Operation, Scalar, Tensor, TensorRef, Trait, Value};
+use eggfuse_ir::{
+    Bindings, Definition, Elem, Function, Operation, RegionId, SYMBOL, Scalar, Tensor, TensorRef, Trait,
+    Value,
+};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
 use super::Case;
 
-const NOISY_RUNS: u64 = 3;
-const SAFETY_FACTOR: f64 = 8.0;
+/// How many noisy runs there are, and by what their spread is multiplied.
+#[derive(Clone, Copy)]
+pub(super) struct Measure(u64, f64);
 
-type Values = HashMap<Value, Tensor>;
+pub(super) const QUICK: Measure = Measure(3, 8.0);
+/// In a few runs the noise may happen to cancel. Many need less of a margin.
+pub(super) const THOROUGH: Measure = Measure(32, 3.0);
 
 pub(super) struct Expected {
     pub tensor: Tensor,
     /// Absolute. Infinite where rounding decides whether a value is finite at all.
     pub tolerance: f64,
-    /// False if a query may be infinite. ONNX's `Attention` cannot hide the scores that this gives.
+    /// False if a query may be infinite, or NaN with no keys. ONNX's `Attention` cannot hide the scores that this gives.
     pub holds_in_onnx: bool,
 }
 
@@ -54,7 +60,7 @@ fn distance(a: TensorRef<'_>, b: TensorRef<'_>, index: usize) -> f64 {
 
 fn rounds(function: &Function, op: &Operation) -> bool {
     use Unary::*;
-    let chooses = [&prim::CONSTANT, &prim::GATHER, &prim::SELECT, &prim::CAST];
+    let chooses = [&prim::CONSTANT, &prim::GATHER, &prim::SELECT, &prim::CAST, &prim::TOP_K, &nn::MAX_POOL];
     function.ty(op.result()).elem().is_float()
         && !op.kind.has(Trait::Layout)
         && !chooses.contains(&op.kind)
@@ -65,22 +71,11 @@ fn rounds(function: &Function, op: &Operation) -> bool {
 
 /// Whether no op that rounds leads to `value`.
 pub(super) fn is_exact(function: &Function, value: Value) -> bool {
-    function.producer(value).is_none_or(|op| {
-        !function.ty(value).elem().is_float()
-            || (!rounds(function, op) && op.operands.iter().all(|&operand| is_exact(function, operand)))
-    })
-}
-
-/// Fused code may give a number where the source overflows, since it computes in f32 and in stabler forms.
-fn overflows(function: &Function, op: &Operation, values: &Values, bindings: &Bindings) -> bool {
-    let (result, operands) = (&values[&op.result()], op.operands.iter().map(|operand| &values[operand]));
-    if op.operands.is_empty() || operands.clone().any(Tensor::is_empty) || result.iter().all(is_finite) {
-        return false;
-    }
-    // A NaN or an infinity that the op merely passes on is no overflow, but must not hide one beside it.
-    let finite_operands: Vec<_> = operands.map(finite_or_one).collect();
-    let own = reference::evaluate(op.kind, &op.attrs, &finite_operands, function.ty(op.result()), bindings);
-    own.unwrap().iter().zip(result.iter()).any(|(own, actual)| !is_finite(own) && !is_finite(actual))
+    !function.ty(value).elem().is_float()
+        || function.definition(value) == Definition::Argument(Function::BODY)
+        || function.producer(value).is_some_and(|op| {
+            !rounds(function, op) && op.operands.iter().all(|&operand| is_exact(function, operand))
+        })
 }
 
 fn is_finite(x: Scalar) -> bool {
@@ -92,63 +87,130 @@ fn finite_or_one(x: &Tensor) -> Tensor {
     Tensor::from_fn(x.elem(), x.sizes(), element).unwrap()
 }
 
-/// Whether an op of one of these kinds has an infinity among its first `operands`.
-fn is_given_infinity(function: &Function, values: &Values, kinds: &[OpKind], operands: usize) -> bool {
-    let factors = function.all_ops().filter(|op| kinds.contains(&op.kind));
-    let mut factors = factors.flat_map(|op| op.operands.iter().take(operands));
-    factors.any(|factor| values[factor].iter().any(|x| x.to_f64().is_infinite()))
-}
-
 /// For each run, each output.
-pub(super) fn outputs(case: &Case) -> Vec<Vec<Expected>> {
+pub(super) fn outputs(case: &Case, Measure(noisy_runs, margin): Measure) -> Vec<Vec<Expected>> {
     let function = &case.function;
     let run = |inputs: &Vec<Tensor>| {
         let plain = evaluate(function, inputs, None);
-        let noisy: Vec<_> = (0..NOISY_RUNS).map(|seed| evaluate(function, inputs, Some(seed))).collect();
-        let bindings = bind(function, inputs);
-        // An einsum chooses its order, and `inf a + inf b` can be NaN where `inf (a + b)` is not.
-        let is_open = function.all_ops().any(|op| overflows(function, op, &plain, &bindings))
-            || is_given_infinity(function, &plain, &[&prim::EINSUM], usize::MAX);
-        let holds_in_onnx = !is_given_infinity(function, &plain, &[&prim::MATMUL, &nn::ATTENTION], 1);
+        let noisy: Vec<_> = (0..noisy_runs).map(|seed| evaluate(function, inputs, Some(seed))).collect();
         let expected = |value: &Value| {
-            let tensor = plain[value].clone();
+            let tensor = plain.values[value].clone();
             let distances = noisy.iter().flat_map(|other| {
-                (0..tensor.len()).map(|at| distance(tensor.view(), other[value].view(), at))
+                let (tensor, other) = (tensor.view(), other.values[value].view());
+                (0..tensor.len()).map(move |at| distance(tensor, other, at))
             });
-            let spread = if is_open && !is_exact(function, *value) {
+            let spread = if plain.is_open && !is_exact(function, *value) {
                 f64::INFINITY
             } else {
                 distances.fold(0.0, f64::max)
             };
-            Expected { tolerance: SAFETY_FACTOR * spread, tensor, holds_in_onnx }
+            Expected { tolerance: margin * spread, tensor, holds_in_onnx: plain.holds_in_onnx }
         };
         function.body().yields.iter().map(expected).collect()
     };
     case.runs.iter().map(run).collect()
 }
 
-fn bind(function: &Function, inputs: &[Tensor]) -> Bindings {
-    let mut bindings = Bindings::default();
-    function.bind(inputs.iter().map(Tensor::view), &mut bindings).unwrap();
-    bindings
+pub(super) struct Evaluation<'a> {
+    function: &'a Function,
+    bindings: Bindings,
+    noise: Option<SmallRng>,
+    pub values: HashMap<Value, Tensor>,
+    /// Whether rounding or an order of products decides if some value is finite.
+    is_open: bool,
+    holds_in_onnx: bool,
 }
 
 /// Every value of the function, with noise from a seed if there is one.
-pub(super) fn evaluate(function: &Function, inputs: &[Tensor], noise: Option<u64>) -> Values {
-    let bindings = bind(function, inputs);
-    let mut random = noise.map(SmallRng::seed_from_u64);
-    let mut values: Values = function.body().args.iter().copied().zip(inputs.iter().cloned()).collect();
-    for op in function.ops(Function::BODY) {
-        let narrows = op.is(&prim::CAST) && !is_exact(function, op.result());
-        let mut random = random.as_mut().filter(|_| narrows || rounds(function, op));
-        let mut disturb =
-            |x: &Tensor| random.as_mut().map_or_else(|| x.clone(), |random| disturbed(x, random));
-        let operands: Vec<_> = op.operands.iter().map(|operand| disturb(&values[operand])).collect();
-        let result =
-            reference::evaluate(op.kind, &op.attrs, &operands, function.ty(op.result()), &bindings).unwrap();
-        values.insert(op.result(), disturb(&result));
+pub(super) fn evaluate<'a>(function: &'a Function, inputs: &[Tensor], noise: Option<u64>) -> Evaluation<'a> {
+    let (mut bindings, noise) = (Bindings::default(), noise.map(SmallRng::seed_from_u64));
+    function.bind(inputs.iter().map(Tensor::view), &mut bindings).unwrap();
+    let mut evaluation =
+        Evaluation { function, bindings, noise, values: HashMap::new(), is_open: false, holds_in_onnx: true };
+    evaluation.region(Function::BODY, inputs.into());
+    evaluation
+}
+
+impl Evaluation<'_> {
+    fn region(&mut self, region: RegionId, arguments: Vec<Tensor>) -> Vec<Tensor> {
+        let function = self.function;
+        self.values.extend(function[region].args.iter().copied().zip(arguments));
+        for op in function.ops(region) {
+            let operands: Vec<_> = op.operands.iter().map(|operand| self.values[operand].clone()).collect();
+            let results = if op.is(&prim::LOOP) {
+                self.repeat(op, operands)
+            } else if op.is(&prim::IF) {
+                let by_size = || self.bindings.value(op.attrs.dim("when")).unwrap() != 0;
+                let holds = operands.first().map_or_else(by_size, |flag| flag.get(0).is_true());
+                self.region(op.regions[usize::from(!holds)], Vec::new())
+            } else if op.is(&prim::BIND) {
+                function.bind_found(&SYMBOL.of(&op.attrs), operands[0].get(0), &mut self.bindings).unwrap();
+                Vec::new()
+            } else {
+                self.compute(op, operands)
+            };
+            self.values.extend(op.results.iter().copied().zip(results));
+        }
+        function[region].yields.iter().map(|value| self.values[value].clone()).collect()
     }
-    values
+
+    fn repeat(&mut self, op: &Operation, mut states: Vec<Tensor>) -> Vec<Tensor> {
+        let Turns { count, conditional } = Turns::of(&op.attrs);
+        let stacks = self.function.types(&op.results[states.len()..]);
+        let mut rows = vec![Vec::new(); stacks.len()];
+        for turn in 0..self.bindings.value(&count).unwrap() {
+            if conditional && !states[0].get(0).is_true() {
+                break;
+            }
+            states.insert(0, Tensor::from_values(Elem::I64, &[], &[turn]).unwrap());
+            states = self.region(op.regions[0], states);
+            for (all, row) in rows.iter_mut().zip(states.split_off(op.operands.len())) {
+                all.extend_from_slice(row.data());
+            }
+        }
+        for (ty, bytes) in stacks.iter().zip(rows) {
+            states.push(Tensor::new(ty.elem(), &ty.sizes(&self.bindings).unwrap(), bytes).unwrap());
+        }
+        states
+    }
+
+    fn compute(&mut self, op: &Operation, operands: Vec<Tensor>) -> Vec<Tensor> {
+        let (function, types) = (self.function, self.function.types(&op.results));
+        let apply = |operands: &[Tensor]| {
+            reference::evaluate_all(op.kind, &op.attrs, operands, &types, &self.bindings).unwrap()
+        };
+        let Some(random) = &mut self.noise else {
+            let results = apply(&operands);
+            let is_infinite = |x: &Tensor| x.iter().any(|x| x.to_f64().is_infinite());
+            // An einsum chooses its order, and `inf a + inf b` can be NaN where `inf (a + b)` is not.
+            self.is_open |= op.is(&prim::EINSUM) && operands.iter().any(is_infinite);
+            self.is_open |= overflows(&operands, &results[0], apply);
+            if let (true, [queries, keys, ..]) =
+                ([&prim::MATMUL, &nn::ATTENTION].contains(&op.kind), &operands[..])
+            {
+                self.holds_in_onnx &=
+                    !is_infinite(queries) && (!keys.is_empty() || queries.iter().all(is_finite));
+            }
+            return results;
+        };
+        let narrows = op.is(&prim::CAST) && !is_exact(function, op.result());
+        if !narrows && !rounds(function, op) {
+            return apply(&operands);
+        }
+        let mut disturb = |all: Vec<Tensor>| Vec::from_iter(all.iter().map(|x| disturbed(x, random)));
+        let results = apply(&disturb(operands));
+        disturb(results)
+    }
+}
+
+/// Fused code may give a number where the source overflows, since it computes in f32 and in stabler forms.
+fn overflows(operands: &[Tensor], result: &Tensor, apply: impl Fn(&[Tensor]) -> Vec<Tensor>) -> bool {
+    if operands.is_empty() || operands.iter().any(Tensor::is_empty) || result.iter().all(is_finite) {
+        return false;
+    }
+    // A NaN or an infinity that the op merely passes on is no overflow, but must not hide one beside it.
+    let own = apply(&Vec::from_iter(operands.iter().map(finite_or_one)));
+    own[0].iter().zip(result.iter()).any(|(own, actual)| !is_finite(own) && !is_finite(actual))
 }
 
 fn disturbed(x: &Tensor, random: &mut SmallRng) -> Tensor {

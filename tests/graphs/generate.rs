@@ -6,11 +6,11 @@ use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 
-use super::{Case, moves, patterns};
+use super::{Case, control, moves, patterns, products};
 
 const SYMBOLS: [&str; 2] = ["n", "m"];
 /// The most that a symbol stands for.
-const LARGEST_SYMBOL: i64 = 19;
+pub(super) const LARGEST_SYMBOL: i64 = 19;
 const MOST_ELEMENTS: i64 = 6000;
 
 pub(super) type Move = fn(&mut Generator<'_>) -> Result<Value>;
@@ -18,7 +18,9 @@ pub(super) type Move = fn(&mut Generator<'_>) -> Result<Value>;
 pub(super) struct Generator<'a> {
     pub b: Builder<'a>,
     pub random: SmallRng,
-    values: Vec<Value>,
+    pub values: Vec<Value>,
+    /// Whether each move must take the last value.
+    is_chain: bool,
 }
 
 pub(super) fn case(seed: u64) -> Case {
@@ -27,19 +29,13 @@ pub(super) fn case(seed: u64) -> Case {
         b: Builder::new(&mut function),
         random: SmallRng::seed_from_u64(seed),
         values: Vec::new(),
+        is_chain: false,
     };
     // A symbol must be a whole dimension of some parameter.
     g.b.function.add_param("sizes", Type::tensor(Elem::F32, SYMBOLS.map(Dim::symbol)));
-    let (length, largest) = (g.random.random_range(1..14), bindings([LARGEST_SYMBOL; 2]));
+    let length = g.random.random_range(1..12);
     while g.values.len() < length {
-        let table = if g.chance(0.25) { patterns::PATTERNS } else { moves::MOVES };
-        // A move that does not apply to the values that it picked leaves only dead ops.
-        if let Ok(value) = g.pick(table)(&mut g) {
-            let size = |dim: &Dim| dim.evaluate(&largest).unwrap().max(1);
-            if g.b.shape(value).iter().map(size).product::<i64>() <= MOST_ELEMENTS {
-                g.values.push(value);
-            }
-        }
+        g.step(Generator::any_move);
     }
     for (index, value) in g.values.clone().into_iter().enumerate() {
         if index + 1 == length || g.chance(0.2) {
@@ -49,9 +45,8 @@ pub(super) fn case(seed: u64) -> Case {
     let mut random = g.random;
     function.remove_dead_ops();
     let run = |_| {
-        let bindings = bindings(
-            [(); 2].map(|()| *[0, 1, 1, 2, 3, 5, 7, 8, LARGEST_SYMBOL].choose(&mut random).unwrap()),
-        );
+        let mut size = || *[0, 1, 1, 2, 3, 5, 7, 8, LARGEST_SYMBOL].choose(&mut random).unwrap();
+        let bindings: Bindings = SYMBOLS.into_iter().map(|symbol| (symbol.into(), size())).collect();
         function
             .typed_params()
             .map(|(_, ty)| tensor(&mut random, ty.elem(), &ty.sizes(&bindings).unwrap()))
@@ -60,8 +55,12 @@ pub(super) fn case(seed: u64) -> Case {
     Case { runs: (0..2).map(run).collect(), function }
 }
 
-fn bindings(sizes: [i64; 2]) -> Bindings {
-    SYMBOLS.into_iter().map(Into::into).zip(sizes).collect()
+fn largest(dim: &Dim) -> i64 {
+    dim.substitute(&|_| Some(LARGEST_SYMBOL.into())).as_constant().unwrap()
+}
+
+fn is_small(ty: &Type) -> bool {
+    ty.shape().iter().map(|dim| largest(dim).max(1)).product::<i64>() <= MOST_ELEMENTS
 }
 
 /// Small values, with enough ties and zeros to matter to comparisons.
@@ -75,6 +74,34 @@ fn tensor(random: &mut SmallRng, elem: Elem, sizes: &[usize]) -> Tensor {
 }
 
 impl Generator<'_> {
+    pub(super) fn any_move(g: &mut Generator<'_>) -> Result<Value> {
+        let table = match g.random.random_range(0..100) {
+            0..65 => moves::MOVES,
+            65..85 => patterns::PATTERNS,
+            85..95 => products::PRODUCTS,
+            _ => control::CONTROL,
+        };
+        g.pick(table)(g)
+    }
+
+    /// A move that does not apply to the values that it picked leaves only dead ops.
+    pub(super) fn step(&mut self, make: Move) {
+        let value = make(self).ok().filter(|&value| is_small(&self.b.ty(value)));
+        self.values.extend(value);
+    }
+
+    /// Up to `most` of `moves`, each on the result of the one before. No later move sees the values between.
+    pub(super) fn chain(&mut self, x: Value, moves: &[Move], most: usize) -> Value {
+        let (known, was_chain) = (self.values.len(), std::mem::replace(&mut self.is_chain, true));
+        self.values.push(x);
+        for _ in 0..self.random.random_range(most.div_ceil(2)..=most) {
+            let make = self.pick(moves);
+            self.step(make);
+        }
+        self.is_chain = was_chain;
+        self.values.drain(known..).next_back().unwrap()
+    }
+
     pub(super) fn chance(&mut self, probability: f64) -> bool {
         self.random.random_bool(probability)
     }
@@ -106,6 +133,14 @@ impl Generator<'_> {
 
     /// A value whose type suits `wanted`: mostly a recent one, so that the graph is deep and shares values.
     pub(super) fn value(&mut self, wanted: impl Fn(&Type) -> bool) -> Result<Value> {
+        if self.is_chain {
+            return self
+                .values
+                .last()
+                .copied()
+                .filter(|&x| wanted(&self.b.ty(x)))
+                .ok_or("it does not suit".into());
+        }
         let suitable: Vec<_> = self.values.iter().copied().filter(|&x| wanted(&self.b.ty(x))).collect();
         match suitable.last() {
             Some(&last) if self.chance(0.6) => Ok(last),
@@ -146,14 +181,28 @@ impl Generator<'_> {
 
     /// A constant or a new parameter.
     fn fresh(&mut self, ty: &Type) -> Result<Value> {
-        if ty.shape().iter().map(|dim| dim.as_constant().unwrap_or(LARGEST_SYMBOL).max(1)).product::<i64>()
-            > MOST_ELEMENTS
-        {
+        if !is_small(ty) {
             return Err("too large".into());
         }
+        // No parameter can have a size that a run finds.
+        let is_found = |dim: &Dim| {
+            let mut is_found = false;
+            dim.visit_symbols(&mut |symbol| is_found |= !SYMBOLS.contains(&&**symbol));
+            is_found
+        };
+        if let Some(axis) = ty.shape().iter().position(is_found) {
+            let whole = self.fresh(&ty.with_dim(axis, largest(&ty.shape()[axis])))?;
+            return self.b.slice(whole, axis, 0, &ty.shape()[axis]);
+        }
         match ty.static_sizes() {
-            Some(sizes) if self.chance(0.4) => self.b.constant(&tensor(&mut self.random, ty.elem(), &sizes)),
+            Some(_) if self.chance(0.4) => self.constant(ty.elem(), ty.shape()),
             _ => Ok(self.b.function.add_param(format!("x{}", self.b.function.params.len()), ty.clone())),
         }
+    }
+
+    pub(super) fn constant(&mut self, elem: Elem, shape: &[Dim]) -> Result<Value> {
+        let ty = Type::tensor(elem, shape);
+        let sizes = ty.static_sizes().filter(|_| is_small(&ty)).ok_or("too large, or symbolic")?;
+        self.b.constant(&tensor(&mut self.random, elem, &sizes))
     }
 }

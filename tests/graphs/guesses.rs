@@ -2,7 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use eggfuse::{Backend, Model, OnnxReport, ir};
+use eggfuse::{Backend, Model, OnnxReport, Options, ir};
 use eggfuse_dialects::reference;
 use eggfuse_formats::onnx::proto::ModelProto;
 use eggfuse_ir::{NoWeights, Tensor};
@@ -25,7 +25,7 @@ struct Tally {
 fn expected(proto: &ModelProto, inputs: &[Tensor]) -> Option<Vec<Expected>> {
     let function = models::specialised(proto, inputs)?;
     reference::run(&function, inputs, &NoWeights).ok()?;
-    expect::outputs(&Case { function, runs: vec![inputs.into()] }).pop()
+    expect::outputs(&Case { function, runs: vec![inputs.into()] }, expect::QUICK).pop()
 }
 
 fn export(original: &[u8], seed: u64) -> eggfuse::Result<(Vec<u8>, OnnxReport)> {
@@ -67,7 +67,7 @@ fn check(seed: u64, tally: &mut Tally) -> Result<(), String> {
     for (name, bytes, backend) in
         [("original", original, Backend::Native), ("export", export, export_backend)]
     {
-        let model = Model::from_onnx_bytes(bytes, &routes::options(backend));
+        let model = Model::from_onnx_bytes(bytes, &Options::new().backend(backend).threads(1));
         let model = model.map_err(|error| format!("loading the {name}: {error}"))?;
         for (inputs, expected) in taken() {
             let shapes = Vec::from_iter(inputs.iter().map(Tensor::sizes));

@@ -5,6 +5,7 @@
 //! `EGGFUSE_GRAPHS=FIRST..END` chooses the seeds. With `EGGFUSE_GRAPHS_DIR`, each graph is also saved there as
 //! an ONNX file with its inputs and its expected outputs.
 
+mod control;
 mod expect;
 mod generate;
 mod guesses;
@@ -12,6 +13,7 @@ mod model_moves;
 mod models;
 mod moves;
 mod patterns;
+mod products;
 mod routes;
 mod saved;
 mod shrink;
@@ -38,6 +40,8 @@ struct Tally {
     /// Compared by type and shape alone.
     open: usize,
     not_through_onnx: usize,
+    /// Graphs that failed under the quick measure.
+    measured_again: usize,
 }
 
 impl Tally {
@@ -61,9 +65,14 @@ fn random_graphs_keep_their_answers() {
     let mut tally = Tally::default();
     for seed in seeds() {
         let case = generate::case(seed);
-        let expected = expect::outputs(&case);
+        let mut expected = expect::outputs(&case, expect::QUICK);
+        let outcome = routes::check(&case, &expected, seed, "").or_else(|_| {
+            tally.measured_again += 1;
+            expected = expect::outputs(&case, expect::THOROUGH);
+            routes::check(&case, &expected, seed, "")
+        });
         expected.iter().flatten().for_each(|output| tally.add(output));
-        if let Err(failure) = routes::check(&case, &expected, seed) {
+        if let Err(failure) = outcome {
             let (small, failure) = shrink::shrink(case, failure, seed);
             eprintln!("seed {seed}: {failure}\n{}inputs: {:#?}\n", routes::text(&small.function), small.runs);
             failures += 1;

@@ -1,7 +1,7 @@
 //! The plain ways to make a new value. Each keeps its operands within the domain of its op.
 
-use eggfuse_dialects::prim::{self, Binary, Prim, Reduction, Slice, Unary};
-use eggfuse_ir::{Dim, Elem, Result, Shape, Value, attrs};
+use eggfuse_dialects::prim::{self, Binary, Prim, Reduction, Slice, TopK, Unary};
+use eggfuse_ir::{Attrs, Dim, Elem, Result, Shape, Value, attrs};
 use rand::Rng;
 use rand::seq::SliceRandom;
 
@@ -37,6 +37,8 @@ pub(super) const MOVES: &[Move] = &[
     concat,
     update_slice,
     gather,
+    scatter,
+    top_k,
     positions,
 ];
 
@@ -68,7 +70,7 @@ fn with_partner(g: &mut Generator<'_>, x: Value) -> Result<[Value; 2]> {
     Ok(pair)
 }
 
-fn arithmetic(g: &mut Generator<'_>) -> Result<Value> {
+pub(super) fn arithmetic(g: &mut Generator<'_>) -> Result<Value> {
     use Binary::*;
     let (x, op) = (g.any()?, g.pick(&[Add, Add, Sub, Mul, Mul, Max, Min]));
     if g.chance(0.25) {
@@ -79,7 +81,7 @@ fn arithmetic(g: &mut Generator<'_>) -> Result<Value> {
     g.b.binary(op, a, b)
 }
 
-fn divide(g: &mut Generator<'_>) -> Result<Value> {
+pub(super) fn divide(g: &mut Generator<'_>) -> Result<Value> {
     let x = g.any()?;
     let [a, b] = with_partner(g, x)?;
     if !g.b.elem(x).is_float() {
@@ -110,7 +112,7 @@ fn compare(g: &mut Generator<'_>) -> Result<Value> {
     g.b.binary(op, a, b)
 }
 
-fn select(g: &mut Generator<'_>) -> Result<Value> {
+pub(super) fn select(g: &mut Generator<'_>) -> Result<Value> {
     let x = g.any()?;
     let ([a, b], condition) = (with_partner(g, x)?, g.broadcasting(Elem::Bool, &g.b.shape(x))?);
     g.b.select(condition, a, b)
@@ -127,7 +129,7 @@ fn cast(g: &mut Generator<'_>) -> Result<Value> {
     g.b.cast(x, to)
 }
 
-fn reduce(g: &mut Generator<'_>) -> Result<Value> {
+pub(super) fn reduce(g: &mut Generator<'_>) -> Result<Value> {
     use Reduction::*;
     let (mut x, op) = (g.any()?, g.pick(&[Sum, Sum, Mean, Max, Min, Prod]));
     let mut axes = vec![g.axis(x)?];
@@ -144,7 +146,7 @@ fn cumsum(g: &mut Generator<'_>) -> Result<Value> {
     g.b.op(&prim::CUMSUM, &[x], attrs! { axis: axis })
 }
 
-fn matmul(g: &mut Generator<'_>) -> Result<Value> {
+pub(super) fn matmul(g: &mut Generator<'_>) -> Result<Value> {
     let x = g.value(|ty| ty.rank() >= 2)?;
     let (shape, is_left, other) = (g.b.shape(x), g.chance(0.8), g.dim());
     let (batch, [rows, columns]) = shape.split_last_chunk().unwrap();
@@ -154,7 +156,7 @@ fn matmul(g: &mut Generator<'_>) -> Result<Value> {
     if is_left { g.b.matmul(x, y) } else { g.b.matmul(y, x) }
 }
 
-fn einsum(g: &mut Generator<'_>) -> Result<Value> {
+pub(super) fn einsum(g: &mut Generator<'_>) -> Result<Value> {
     let x = g.any()?;
     let mut sizes = g.b.shape(x);
     let (mut operands, mut terms) = (vec![x], vec![Vec::from_iter(0..sizes.len())]);
@@ -175,7 +177,7 @@ fn einsum(g: &mut Generator<'_>) -> Result<Value> {
     g.b.op(&prim::EINSUM, &operands, attrs! { equation: equation.as_str() })
 }
 
-fn reshape(g: &mut Generator<'_>) -> Result<Value> {
+pub(super) fn reshape(g: &mut Generator<'_>) -> Result<Value> {
     let x = g.any()?;
     let (mut shape, axis, factor) = (g.b.shape(x), g.axis(x)?, Dim::from(g.pick(&[1i64, 2, 3, 4])));
     if axis > 0 && g.chance(0.5) {
@@ -188,21 +190,21 @@ fn reshape(g: &mut Generator<'_>) -> Result<Value> {
     g.b.reshape(x, &shape)
 }
 
-fn transpose(g: &mut Generator<'_>) -> Result<Value> {
+pub(super) fn transpose(g: &mut Generator<'_>) -> Result<Value> {
     let x = g.value(|ty| ty.rank() >= 2)?;
     let mut perm = Vec::from_iter(0..g.b.rank(x));
     perm.shuffle(&mut g.random);
     g.b.transpose(x, &perm)
 }
 
-fn broadcast(g: &mut Generator<'_>) -> Result<Value> {
+pub(super) fn broadcast(g: &mut Generator<'_>) -> Result<Value> {
     let x = g.value(|ty| ty.rank() < 5)?;
     let mut shape: Shape = g.b.shape(x).into_iter().map(|dim| if dim == 1 { g.dim() } else { dim }).collect();
     shape.insert_many(0, g.chance(0.5).then(|| g.dim()));
     g.b.broadcast(x, &shape)
 }
 
-fn slice(g: &mut Generator<'_>) -> Result<Value> {
+pub(super) fn slice(g: &mut Generator<'_>) -> Result<Value> {
     let x = g.any()?;
     let axis = g.axis(x)?;
     let (length, two) = (g.b.shape(x)[axis].clone(), Dim::from(2));
@@ -245,7 +247,7 @@ fn update_slice(g: &mut Generator<'_>) -> Result<Value> {
     g.b.op(&prim::UPDATE_SLICE, &[x, update], attrs! { axis: axis, start: start })
 }
 
-fn gather(g: &mut Generator<'_>) -> Result<Value> {
+pub(super) fn gather(g: &mut Generator<'_>) -> Result<Value> {
     let x = g.value(|ty| ty.rank() < 4)?;
     let axis = g.axis(x)?;
     let length = g.b.shape(x)[axis].as_constant().filter(|length| *length > 0).ok_or("it may be empty")?;
@@ -256,6 +258,25 @@ fn gather(g: &mut Generator<'_>) -> Result<Value> {
     let indices = g.typed(elem, &shape)?;
     let in_range = g.b.binary_scalar(Binary::Rem, indices, length)?;
     g.b.gather(x, in_range, axis)
+}
+
+fn scatter(g: &mut Generator<'_>) -> Result<Value> {
+    let x = g.value(|ty| ty.rank() > 0)?;
+    let half = g.b.shape(x)[0].floor_div(&2.into());
+    let (updates, places) = (g.typed(g.b.elem(x), g.b.ty(x).with_dim(0, &half).shape())?, g.b.iota(&half)?);
+    let (op, combine) =
+        (g.pick(&[Binary::Add, Binary::Mul]), g.pick(&[None, None, Some("add"), Some("max")]));
+    let places = g.b.binary_scalar(op, places, if op == Binary::Add { 1 } else { 2 })?;
+    g.b.op(&prim::SCATTER, &[x, places, updates], Attrs::default().with_optional("combine", combine))
+}
+
+fn top_k(g: &mut Generator<'_>) -> Result<Value> {
+    let x = g.value(|ty| ty.rank() > 0)?;
+    let k = g.b.shape(x).last().unwrap().minimum(&g.dim());
+    let attrs = TopK { k, smallest: g.chance(0.5) }.attrs();
+    let op = g.b.build(&prim::TOP_K, &[x], attrs, &[], &[])?;
+    let wants_indices = is_exact(g.b.function, x) && g.chance(0.5);
+    Ok(g.b.function[op].results[usize::from(wants_indices)])
 }
 
 fn positions(g: &mut Generator<'_>) -> Result<Value> {

@@ -1,20 +1,41 @@
 //! Fused ops within a graph: as they are, spelled out in primitives, or spelled out with one slip.
 
+use std::sync::LazyLock;
+
 use eggfuse_dialects::nn::{self, Attention, Score, ZeroRows};
-use eggfuse_dialects::prim::{self, Binary, Prim, Unary};
+use eggfuse_dialects::prim::{self, Binary, Prim, Reduction, Unary};
 use eggfuse_ir::{Attr, Attrs, Dim, Elem, OpKind, Result, Rewritten, Value, attrs};
+use eggfuse_passes::FusionOptions;
 use rand::Rng;
 
 use super::generate::{Generator, Move};
+use super::{moves, products};
 
-pub(super) const PATTERNS: &[Move] = &[activation, gate, norm, norm, softmax, rope, attention, attention];
+pub(super) const PATTERNS: &[Move] =
+    &[activation, gate, norm, norm, softmax, rope, attention, attention, padded, declared];
 
-fn spell(g: &mut Generator<'_>, kind: OpKind, operands: &[Value], attrs: Attrs) -> Result<Value> {
+/// A user's ops and rules.
+pub(super) const RULES: &str = "eggfuse-rules 2
+    op my.swish(x; beta) = x * sigmoid(beta * x)
+    op my.mish(x) = x * tanh(log(1 + exp(x)))
+    op my.norm(x, w; beta) = x / sqrt(reduce_mean(x * x) + beta) * (1 + w)
+    op my.gram(x, w) = tanh(matmul(x, transpose(w)))
+    rule join-first exact: concat(exp(a), exp(b), axis = k) => exp(concat(a, b, axis = k))";
+
+static DECLARED: LazyLock<Vec<OpKind>> = LazyLock::new(|| {
+    let mut options = FusionOptions::default();
+    options.add_rules(RULES, "rules").unwrap();
+    options.declared_ops()
+});
+
+const SCORES: [&str; 5] = ["tanh(s) * 2", "max(s, x0)", "sigmoid(s) * x0", "s * x0", "s - abs(x0)"];
+
+pub(super) fn spell(g: &mut Generator<'_>, kind: OpKind, operands: &[Value], attrs: Attrs) -> Result<Value> {
     let whole = g.b.op(kind, operands, attrs)?;
     if g.chance(0.2) {
         return Ok(whole);
     }
-    let first = g.b.function.body().ops.len();
+    let first = g.b.function[g.b.region].ops.len();
     let fused = g.b.function.producer(whole).unwrap().clone();
     let Rewritten::With(results) = g.b.expand(&fused, &|_, _| false)? else {
         unreachable!("it is a composite")
@@ -27,7 +48,7 @@ fn spell(g: &mut Generator<'_>, kind: OpKind, operands: &[Value], attrs: Attrs) 
 
 /// Changes one of the ops from `first` on, without changing its type.
 fn slip(g: &mut Generator<'_>, first: usize) {
-    let ops = g.b.function.body().ops[first..].to_vec();
+    let ops = g.b.function[g.b.region].ops[first..].to_vec();
     let (id, factor) = (g.pick(&ops), g.pick(&[0.5, 1.02, 2.0]));
     let is_float = g.b.elem(g.b.function[id].result()).is_float();
     let op = &mut g.b.function[id];
@@ -70,6 +91,20 @@ fn norm(g: &mut Generator<'_>) -> Result<Value> {
     spell(g, kind, &operands, attrs! { axes: &axes[..], epsilon: epsilon })
 }
 
+fn declared(g: &mut Generator<'_>) -> Result<Value> {
+    let (x, kind) = (g.any_float()?, g.pick(&DECLARED));
+    let (mut operands, mut attrs) = (vec![x], Attrs::default());
+    if kind.operands.len() > 1 {
+        operands.push(g.broadcasting(g.b.elem(x), &g.b.shape(x))?);
+    }
+    for attr in kind.attrs {
+        let value =
+            if attr.name == "axes" { Attr::list([g.axis(x)?]) } else { g.pick(&[0.25, 1.0, 1.5]).into() };
+        attrs = attrs.with(attr.name, value);
+    }
+    spell(g, kind, &operands, attrs)
+}
+
 fn softmax(g: &mut Generator<'_>) -> Result<Value> {
     let x = g.any_float()?;
     let axis = g.axis(x)?;
@@ -84,6 +119,39 @@ fn rope(g: &mut Generator<'_>) -> Result<Value> {
     let table = &shape[g.axis(x)?..];
     let (cos, sin, interleaved) = (g.typed(g.b.elem(x), table)?, g.typed(g.b.elem(x), table)?, g.chance(0.4));
     spell(g, &nn::ROPE, &[x, cos, sin], Attrs::default().with_flag("interleaved", interleaved))
+}
+
+/// A sliding window, whose hidden ranges of keys the kernel may skip.
+fn band(g: &mut Generator<'_>, queries: &Dim, keys: &Dim) -> Result<Value> {
+    let (last, width) = (g.pick(&[Dim::ZERO, keys - queries]), g.pick(&[1, 2, 20]));
+    let (near, far) =
+        (g.b.lower_triangle(queries, keys, &last)?, g.b.lower_triangle(queries, keys, &(last - width))?);
+    g.b.not(far).and_then(|not_far| g.b.binary(Binary::And, near, not_far))
+}
+
+/// A bias that hides what is not `visible`.
+fn hiding(g: &mut Generator<'_>, visible: Value, elem: Elem) -> Result<Value> {
+    let hidden = g.pick(&[-1e4, f64::NEG_INFINITY]);
+    let (zero, hidden) = (g.b.scalar(elem, 0.0)?, g.b.scalar(elem, hidden)?);
+    g.b.select(visible, zero, hidden)
+}
+
+/// A layer on a padded batch, of which only some tokens are read.
+fn padded(g: &mut Generator<'_>) -> Result<Value> {
+    const BY_TOKEN: &[Move] = &[products::layer, products::layer, activation, norm, moves::arithmetic];
+    let x = g.value(|ty| ty.elem().is_float() && ty.rank() == 3)?;
+    let (x, elem) = (g.chain(x, BY_TOKEN, 2), g.b.elem(x));
+    let flags = g.typed(Elem::Bool, &g.b.shape(x)[..2])?;
+    let (keys, tokens) = (g.b.unsqueeze(flags, 1)?, g.b.unsqueeze(flags, 2)?);
+    let (values, bias) = (g.chain(x, &[products::layer], 1), hiding(g, keys, elem)?);
+    let attended = spell(g, &nn::ATTENTION, &[x, x, values, bias], Attention::scaled(0.25).attrs())?;
+    let (y, fill) = (g.chain(attended, BY_TOKEN, 3), g.b.scalar(elem, 0.0)?);
+    let read = match g.random.random_range(0..3) {
+        0 => g.b.slice(y, 1, 0, g.b.shape(y)[1].minimum(&Dim::ONE))?,
+        1 => g.b.select(tokens, y, fill)?,
+        _ => g.b.cast(tokens, elem).and_then(|weights| g.b.mul(y, weights))?,
+    };
+    if g.chance(0.5) { g.b.reduce(Reduction::Sum, read, &[1]) } else { Ok(read) }
 }
 
 fn attention(g: &mut Generator<'_>) -> Result<Value> {
@@ -101,15 +169,17 @@ fn attention(g: &mut Generator<'_>) -> Result<Value> {
     if g.chance(0.3) {
         operands.push(g.broadcasting(ty.elem(), scores.shape())?);
     } else if g.chance(0.5) {
-        let (visible, hidden) =
-            (g.broadcasting(Elem::Bool, scores.shape())?, g.pick(&[-1e4, f64::NEG_INFINITY]));
-        let (zero, hidden) = (g.b.scalar(ty.elem(), 0.0)?, g.b.scalar(ty.elem(), hidden)?);
-        operands.push(g.b.select(visible, zero, hidden)?);
+        let mut visible = g.broadcasting(Elem::Bool, scores.shape())?;
+        if g.chance(0.5) {
+            let band = band(g, &ty.shape()[rank - 2], &keys)?;
+            visible = if g.chance(0.5) { band } else { g.b.binary(Binary::And, visible, band)? };
+        }
+        operands.push(hiding(g, visible, ty.elem())?);
         operands.extend(g.chance(0.3).then_some(visible));
     }
     let causal = g.pick(&[None, None, Some(Dim::ZERO), Some(&keys - &ty.shape()[rank - 2])]);
     let zero_rows = g.pick(&[None, Some(ZeroRows::Masked), Some(ZeroRows::Nan)]);
-    let text = g.pick(&[None, None, None, Some("tanh(s) * 2"), Some("max(s, x0)"), Some("sigmoid(s) * x0")]);
+    let text = g.chance(0.5).then(|| g.pick(&SCORES));
     let score = text.map(|text| Score::parse(text).unwrap());
     if score.as_ref().is_some_and(|score| score.operands() > 0) {
         operands.push(g.broadcasting(ty.elem(), scores.shape())?);

@@ -1,40 +1,47 @@
 //! The ways from a graph to its outputs.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::LazyLock;
 
-use eggfuse::{Backend, DType, Model, OnnxOptions, OnnxTarget, Options, TensorView, ir};
-use eggfuse_ir::{Elem, Function, Module, Tensor, TensorRef};
+use eggfuse::{Backend, DType, Model, OnnxOptions, OnnxTarget, Options, Precision, TensorView, ir};
+use eggfuse_dialects::DIALECTS;
+use eggfuse_ir::{Elem, Function, Module, PrintOptions, Tensor, TensorRef};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
 use super::expect::Expected;
-use super::{Case, saved};
+use super::{Case, patterns, saved};
 
 type Route = fn(ir::Module, u64) -> eggfuse::Result<Model>;
 
 const THROUGH_ONNX: &str = "ONNX, then native";
 
 const ROUTES: [(&str, Route); 4] = [
-    ("native", |module, _| Model::from_module(&module, &options(Backend::Native))),
+    ("native", |module, seed| Model::from_module(&module, &options(seed))),
     ("some tensor passes, then the reference", |module, seed| {
-        let passes =
-            some_of("canonicalize,fold-constants,cse,einsum-to-matmul,saturate,canonicalize,dce", seed);
-        Model::from_module(&through_text(module, &passes)?, &options(Backend::Reference))
+        let passes = "canonicalize,fold-constants,cse,einsum-to-matmul,saturate,canonicalize,move-slices,drop-padding,\
+                      pair-windows,dce";
+        let module = through_text(module, &some_of(passes, seed), seed)?;
+        Model::from_module(&module, &options(seed).backend(Backend::Reference))
     }),
     ("some loop passes, then the interpreter", |module, seed| {
         let names: Vec<_> = eggfuse_lower::LOOP_PASSES.iter().map(|pass| pass.name).collect();
         let passes = format!(
             "{},einsum-to-matmul,convert-to-loops,{}",
-            some_of("fuse", seed),
+            some_of("fuse,drop-padding", seed),
             some_of(&names.join(","), seed)
         );
-        Model::from_module(&through_text(module, &passes)?, &options(Backend::Interp))
+        Model::from_module(&through_text(module, &passes, seed)?, &options(seed).backend(Backend::Interp))
     }),
-    (THROUGH_ONNX, |module, seed| Model::from_onnx_bytes(onnx(module, seed)?, &options(Backend::Native))),
+    (THROUGH_ONNX, |module, seed| Model::from_onnx_bytes(onnx(module, seed)?, &options(seed))),
 ];
 
-pub(super) fn options(backend: Backend) -> Options {
-    Options::new().backend(backend).threads(1)
+/// A third of the seeds have the user's rule file.
+fn options(seed: u64) -> Options {
+    static WITH_RULES: LazyLock<Options> =
+        LazyLock::new(|| Options::new().rules_text("rules", patterns::RULES).unwrap());
+    // Unless it is told this precision, a product with blocks rounds its activations.
+    if seed % 3 == 1 { WITH_RULES.clone() } else { Options::new() }.threads(1).precision(Precision::F32)
 }
 
 fn some_of(passes: &str, seed: u64) -> String {
@@ -42,16 +49,21 @@ fn some_of(passes: &str, seed: u64) -> String {
     passes.split(',').filter(|_| random.random_bool(0.8)).collect::<Vec<_>>().join(",")
 }
 
-fn through_text(mut module: ir::Module, passes: &str) -> eggfuse::Result<ir::Module> {
-    module.run_passes(passes)?;
+/// Every fifth seed goes on through MLIR's generic form.
+fn through_text(mut module: ir::Module, passes: &str, seed: u64) -> eggfuse::Result<ir::Module> {
+    module.run_passes_with(passes, &options(seed))?;
     let text = module.to_string();
-    let again = ir::Module::parse(&text)?;
+    let generic = seed.is_multiple_of(5).then(|| {
+        let module = eggfuse_ir::parse(&text, "printed", DIALECTS).unwrap();
+        eggfuse_ir::print(&module, PrintOptions { locations: false, generic: true })
+    });
+    let again = ir::Module::parse(generic.as_ref().unwrap_or(&text))?;
     assert_eq!(again.to_string(), text, "the text does not read back as itself");
     Ok(again)
 }
 
 fn onnx(mut module: ir::Module, seed: u64) -> eggfuse::Result<Vec<u8>> {
-    module.run_passes("fuse")?;
+    module.run_passes_with("fuse", &options(seed))?;
     module.to_onnx(&onnx_options(seed))
 }
 
@@ -67,9 +79,10 @@ pub(super) fn text(function: &Function) -> String {
     Module::from(function.clone()).to_string()
 }
 
-pub(super) fn check(case: &Case, expected: &[Vec<Expected>], seed: u64) -> Result<(), String> {
+/// Follows the routes whose names begin with `only`.
+pub(super) fn check(case: &Case, expected: &[Vec<Expected>], seed: u64, only: &str) -> Result<(), String> {
     let module = ir::Module::parse(&text(&case.function)).map_err(|error| error.report())?;
-    ROUTES.iter().try_for_each(|(name, route)| {
+    ROUTES.iter().filter(|(name, _)| name.starts_with(only)).try_for_each(|(name, route)| {
         let follow = || {
             let model = route(module.clone(), seed).map_err(|error| error.to_string())?;
             let applies = |output: &Expected| output.holds_in_onnx || *name != THROUGH_ONNX;

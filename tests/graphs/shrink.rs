@@ -5,34 +5,35 @@ use eggfuse_ir::{Function, Value};
 use super::{Case, expect, routes};
 
 pub(super) fn shrink(mut case: Case, mut failure: String, seed: u64) -> (Case, String) {
-    let fails =
-        |case: Case| routes::check(&case, &expect::outputs(&case), seed).err().map(|failure| (case, failure));
-    while let Some(smaller) = simpler(&case).into_iter().find_map(fails) {
+    let route = failure.split(':').next().unwrap().to_owned();
+    let fails = |case: Case| {
+        let outcome = routes::check(&case, &expect::outputs(&case, expect::QUICK), seed, &route);
+        outcome.err().map(|failure| (case, failure))
+    };
+    loop {
+        let Some(smaller) = simpler(&case).find_map(fails) else { return (case, failure) };
         (case, failure) = smaller;
     }
-    (case, failure)
 }
 
 /// Each has fewer runs, outputs, ops or parameters than `case`.
-fn simpler(case: &Case) -> Vec<Case> {
-    let function = &case.function;
-    if case.runs.len() > 1 {
-        let single = case.runs.iter().map(|run| Case { function: function.clone(), runs: vec![run.clone()] });
-        return single.chain(cuts(case)).collect();
-    }
-    cuts(case).collect()
+fn simpler(case: &Case) -> impl Iterator<Item = Case> {
+    let several = case.runs.iter().filter(|_| case.runs.len() > 1);
+    several.map(|run| Case { function: case.function.clone(), runs: vec![run.clone()] }).chain(cuts(case))
 }
 
 fn cuts(case: &Case) -> impl Iterator<Item = Case> {
     let (function, yields) = (&case.function, &case.function.body().yields);
-    let results = move || function.ops(Function::BODY).map(|op| op.result());
+    let results = move || function.ops(Function::BODY).flat_map(|op| op.results.clone());
     let earlier = results().filter(move |value| yields[..] != [*value]).map(|value| with_output(case, value));
     let cut_off = results().rev().filter(|value| !yields.contains(value)).map(|value| as_input(case, value));
-    let is_used =
-        |value: &Value| yields.contains(value) || function.all_ops().any(|op| op.operands.contains(value));
+    // No input can have a size that a run finds.
+    let cut_off = cut_off.filter(|case| case.function.verify().is_ok());
+    let uses = function.use_counts();
     // The first parameter binds the symbols.
-    let unused = (1..function.params.len()).filter(move |&index| !is_used(&function.body().args[index]));
-    earlier.chain(cut_off).chain(unused.map(|index| without_param(case, index)))
+    let unused =
+        (1..function.params.len()).filter(move |&index| !uses.contains_key(&function.body().args[index]));
+    unused.map(|index| without_param(case, index)).chain(cut_off).chain(earlier)
 }
 
 fn with_output(case: &Case, value: Value) -> Case {
@@ -48,17 +49,11 @@ fn with_output(case: &Case, value: Value) -> Case {
 fn as_input(case: &Case, value: Value) -> Case {
     let (mut smaller, ty) = (case.clone(), case.function.ty(value).clone());
     for inputs in &mut smaller.runs {
-        inputs.push(expect::evaluate(&case.function, inputs, None)[&value].clone());
+        inputs.push(expect::evaluate(&case.function, inputs, None).values[&value].clone());
     }
     let function = &mut smaller.function;
     let param = function.add_param(format!("v{}", &format!("{value:?}")[1..]), ty);
-    for op in function.body().ops.clone() {
-        function[op]
-            .operands
-            .iter_mut()
-            .filter(|operand| **operand == value)
-            .for_each(|operand| *operand = param);
-    }
+    function.replace_uses(&[(value, param)].into());
     function.remove_dead_ops();
     smaller
 }

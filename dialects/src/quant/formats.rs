@@ -17,7 +17,7 @@ pub struct Format {
     pub is_signed: bool,
 }
 
-const FORMATS: [Format; 4] = [
+pub const FORMATS: [Format; 4] = [
     Format { name: "u4", bits: 4, is_signed: false },
     Format { name: "i4", bits: 4, is_signed: true },
     Format { name: "u2", bits: 2, is_signed: false },

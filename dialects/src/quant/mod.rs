@@ -11,7 +11,7 @@ use smallvec::smallvec;
 
 pub(crate) use blocks::BLOCK_FORMAT;
 pub use blocks::{BLOCK_FORMATS, BLOCK_MATMUL, BlockFormat, BlockReader, DECODE};
-pub use formats::{Format, UNPACK};
+pub use formats::{FORMATS, Format, UNPACK};
 pub use products::{BLOCK, BLOCK_MULTIPLE, INT_CONV, INT_MATMUL, WEIGHT_MATMUL};
 
 use crate::prim::Prim;
