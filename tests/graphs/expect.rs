@@ -30,6 +30,8 @@ pub(super) struct Expected {
     pub tolerance: f64,
     /// False if a query may be infinite, or NaN with no keys. ONNX's `Attention` cannot hide the scores that this gives.
     pub holds_in_onnx: bool,
+    /// Whether a NaN may be lost with the rows that a mask multiplies by 0.
+    pub may_drop_nan: bool,
 }
 
 impl Expected {
@@ -41,7 +43,10 @@ impl Expected {
         if (found.elem, found.sizes) != (self.tensor.elem(), self.tensor.sizes()) {
             return Err(format!("expected {}, found {:?} {}", self.tensor.ty(), found.sizes, found.elem));
         }
-        let is_wrong = |&index: &usize| distance(self.tensor.view(), found, index) > self.tolerance;
+        let is_wrong = |&index: &usize| {
+            distance(self.tensor.view(), found, index) > self.tolerance
+                && !(self.may_drop_nan && self.tensor.get(index).is_nan())
+        };
         (0..found.len()).find(is_wrong).map_or(Ok(()), |index| {
             let (expected, found) = (self.tensor.get(index), found.get(index));
             Err(format!("[{index}] is {found}, expected {expected} within {:.1e}", self.tolerance))
@@ -93,18 +98,19 @@ pub(super) fn outputs(case: &Case, Measure(noisy_runs, margin): Measure) -> Vec<
     let run = |inputs: &Vec<Tensor>| {
         let plain = evaluate(function, inputs, None);
         let noisy: Vec<_> = (0..noisy_runs).map(|seed| evaluate(function, inputs, Some(seed))).collect();
+        let Evaluation { is_open, holds_in_onnx, may_drop_nan, .. } = plain;
         let expected = |value: &Value| {
             let tensor = plain.values[value].clone();
             let distances = noisy.iter().flat_map(|other| {
                 let (tensor, other) = (tensor.view(), other.values[value].view());
                 (0..tensor.len()).map(move |at| distance(tensor, other, at))
             });
-            let spread = if plain.is_open && !is_exact(function, *value) {
+            let spread = if is_open && !is_exact(function, *value) {
                 f64::INFINITY
             } else {
                 distances.fold(0.0, f64::max)
             };
-            Expected { tolerance: margin * spread, tensor, holds_in_onnx: plain.holds_in_onnx }
+            Expected { tolerance: margin * spread, tensor, holds_in_onnx, may_drop_nan }
         };
         function.body().yields.iter().map(expected).collect()
     };
@@ -119,14 +125,22 @@ pub(super) struct Evaluation<'a> {
     /// Whether rounding or an order of products decides if some value is finite.
     is_open: bool,
     holds_in_onnx: bool,
+    may_drop_nan: bool,
 }
 
 /// Every value of the function, with noise from a seed if there is one.
 pub(super) fn evaluate<'a>(function: &'a Function, inputs: &[Tensor], noise: Option<u64>) -> Evaluation<'a> {
     let (mut bindings, noise) = (Bindings::default(), noise.map(SmallRng::seed_from_u64));
     function.bind(inputs.iter().map(Tensor::view), &mut bindings).unwrap();
-    let mut evaluation =
-        Evaluation { function, bindings, noise, values: HashMap::new(), is_open: false, holds_in_onnx: true };
+    let mut evaluation = Evaluation {
+        function,
+        bindings,
+        noise,
+        values: HashMap::new(),
+        is_open: false,
+        holds_in_onnx: true,
+        may_drop_nan: false,
+    };
     evaluation.region(Function::BODY, inputs.into());
     evaluation
 }
@@ -191,6 +205,16 @@ impl Evaluation<'_> {
                 self.holds_in_onnx &=
                     !is_infinite(queries) && (!keys.is_empty() || queries.iter().all(is_finite));
             }
+            let is_mask = |at: usize| {
+                let is_stored = function.producer(op.operands[at]).is_some_and(|op| op.is(&prim::CONSTANT));
+                !is_stored
+                    && is_exact(function, op.operands[at])
+                    && operands[at].iter().any(|x| x.to_f64() == 0.0)
+            };
+            let is_product =
+                operands.len() == 2 && (op.is(Binary::Mul.kind()) || op.kind.has(Trait::Contraction));
+            self.may_drop_nan |=
+                is_product && results[0].iter().any(Scalar::is_nan) && (is_mask(0) || is_mask(1));
             return results;
         };
         let narrows = op.is(&prim::CAST) && !is_exact(function, op.result());
@@ -223,13 +247,16 @@ fn disturbed(x: &Tensor, random: &mut SmallRng) -> Tensor {
     };
     // Vector functions bound their absolute error near 0, and not their relative one.
     let floor = if x.elem().is_half() { 0.01 } else { 1.0 };
-    let element = |index| {
-        let (value, size) = (x.get(index).to_f64(), random.random_range(0.6..1.4) * error);
-        if value.is_finite() {
-            value + (value.abs() + floor) * if random.random() { size } else { -size }
-        } else {
-            value
-        }
+    let mut moved = |value: f64| {
+        let draw = f64::from(random.random::<i32>()) / f64::from(i32::MAX);
+        let size = (0.6f64.copysign(draw) + 0.8 * draw) * error;
+        if value.is_finite() { value + (value.abs() + floor) * size } else { value }
     };
-    Tensor::from_fn(x.elem(), x.sizes(), element).unwrap()
+    if x.elem() != Elem::F32 {
+        return Tensor::from_fn(x.elem(), x.sizes(), |index| moved(x.get(index).to_f64())).unwrap();
+    }
+    // The usual type, without a `Scalar` for each element.
+    let floats = x.data().as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes));
+    let bytes = Vec::from_iter(floats.map(|value| (moved(value.into()) as f32).to_le_bytes()));
+    Tensor::new(Elem::F32, x.sizes(), bytes.into_flattened()).unwrap()
 }

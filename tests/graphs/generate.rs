@@ -76,9 +76,9 @@ fn tensor(random: &mut SmallRng, elem: Elem, sizes: &[usize]) -> Tensor {
 impl Generator<'_> {
     pub(super) fn any_move(g: &mut Generator<'_>) -> Result<Value> {
         let table = match g.random.random_range(0..100) {
-            0..65 => moves::MOVES,
-            65..85 => patterns::PATTERNS,
-            85..95 => products::PRODUCTS,
+            0..62 => moves::MOVES,
+            62..83 => patterns::PATTERNS,
+            83..95 => products::PRODUCTS,
             _ => control::CONTROL,
         };
         g.pick(table)(g)

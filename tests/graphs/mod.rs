@@ -40,6 +40,7 @@ struct Tally {
     /// Compared by type and shape alone.
     open: usize,
     not_through_onnx: usize,
+    may_drop_nan: usize,
     /// Graphs that failed under the quick measure.
     measured_again: usize,
 }
@@ -50,6 +51,7 @@ impl Tally {
         self.sharp += usize::from(output.is_sharp());
         self.open += usize::from(output.tolerance.is_infinite());
         self.not_through_onnx += usize::from(!output.holds_in_onnx);
+        self.may_drop_nan += usize::from(output.may_drop_nan);
     }
 }
 

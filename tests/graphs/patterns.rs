@@ -12,7 +12,7 @@ use super::generate::{Generator, Move};
 use super::{moves, products};
 
 pub(super) const PATTERNS: &[Move] =
-    &[activation, gate, norm, norm, softmax, rope, attention, attention, padded, declared];
+    &[activation, gate, norm, norm, softmax, rope, attention, attention, padded, padded, declared];
 
 /// A user's ops and rules.
 pub(super) const RULES: &str = "eggfuse-rules 2
@@ -144,7 +144,9 @@ fn padded(g: &mut Generator<'_>) -> Result<Value> {
     let flags = g.typed(Elem::Bool, &g.b.shape(x)[..2])?;
     let (keys, tokens) = (g.b.unsqueeze(flags, 1)?, g.b.unsqueeze(flags, 2)?);
     let (values, bias) = (g.chain(x, &[products::layer], 1), hiding(g, keys, elem)?);
-    let attended = spell(g, &nn::ATTENTION, &[x, x, values, bias], Attention::scaled(0.25).attrs())?;
+    // Dropping padding assumes that no score makes up for its mask.
+    let small = g.b.unary(Unary::Tanh, x)?;
+    let attended = spell(g, &nn::ATTENTION, &[small, small, values, bias], Attention::scaled(0.25).attrs())?;
     let (y, fill) = (g.chain(attended, BY_TOKEN, 3), g.b.scalar(elem, 0.0)?);
     let read = match g.random.random_range(0..3) {
         0 => g.b.slice(y, 1, 0, g.b.shape(y)[1].minimum(&Dim::ONE))?,

@@ -11,7 +11,7 @@ use super::moves;
 use super::patterns::spell;
 
 pub(super) const PRODUCTS: &[Move] =
-    &[linear, linear, linear, quantised, quantised, blocks, sliding, sliding, sliding];
+    &[linear, linear, linear, quantised, quantised, quantised, blocks, sliding, sliding, sliding, paired];
 
 /// Several linear maps in a row.
 fn linear(g: &mut Generator<'_>) -> Result<Value> {
@@ -29,7 +29,7 @@ fn sum(g: &mut Generator<'_>) -> Result<Value> {
     g.b.reduce(op, x, &[axis])
 }
 
-/// Mostly a constant.
+/// Mostly a constant, since products are ordered and packed by which factors are.
 fn weight(g: &mut Generator<'_>, elem: Elem, shape: &[Dim]) -> Result<Value> {
     let constant = g.chance(0.6).then(|| g.constant(elem, shape).ok()).flatten();
     constant.map_or_else(|| g.typed(elem, shape), Ok)
@@ -95,7 +95,7 @@ fn quantised_weight(g: &mut Generator<'_>, elem: Elem, depth: &Dim, width: &Dim)
 
 /// `x`, or dequantised bytes of its shape.
 fn activations(g: &mut Generator<'_>, x: Value) -> Result<Value> {
-    if g.chance(0.5) {
+    if g.chance(0.35) {
         return Ok(x);
     }
     let (ty, elem) = (g.b.ty(x), g.pick(&[Elem::I8, Elem::U8]));
@@ -150,15 +150,15 @@ fn sliding(g: &mut Generator<'_>) -> Result<Value> {
             let w = weight(g, elem, &[sliding.tap_count(), channels.clone()])?;
             return g.b.op(&nn::CONV, &[x, w], sliding.attrs().with_flag("depthwise", true));
         }
-        4 if elem == Elem::F32 && shape.len() == 3 => return paired(g, x),
-        4..7 if elem.is_float() => (activations(g, x)?, quantised_weight(g, elem, &depth, &filters)?),
+        4..8 if elem.is_float() => (activations(g, x)?, quantised_weight(g, elem, &depth, &filters)?),
         _ => (x, weight(g, elem, &[depth, filters])?),
     };
     g.b.op(&nn::CONV, &[x, w], sliding.attrs())
 }
 
 /// A convolution that is wide enough for its windows to be paired.
-fn paired(g: &mut Generator<'_>, x: Value) -> Result<Value> {
+fn paired(g: &mut Generator<'_>) -> Result<Value> {
+    let x = g.value(|ty| ty.elem() == Elem::F32 && ty.rank() == 3 && !ty.shape()[1].is_below(&12.into()))?;
     let (mut sliding, before) = (Sliding::still(2), g.pick(&[0i64, 1, 2]));
     (sliding.taps[1], sliding.before[1], sliding.after[1]) = (3, before.into(), (2 - before).into());
     let x = g.b.slice(x, 0, 0, g.b.shape(x)[0].minimum(&2.into()))?;
