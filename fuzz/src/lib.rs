@@ -1,14 +1,28 @@
 //! What the targets do with a module that was accepted. An error is fine anywhere; a panic is a fault.
 
+use std::path::Path;
+
 use eggfuse::{Model, Options, Tensor, ir};
 use eggfuse_dialects::DIALECTS;
-use eggfuse_dialects::loops::Program;
-use eggfuse_ir::{Bindings, Dim, PrintOptions};
+use eggfuse_dialects::loops::{Program, Work};
+use eggfuse_formats::checkpoint::Checkpoint;
+use eggfuse_formats::sentences::{Task, TextModel};
+use eggfuse_ir::{Attr, Bindings, Dim, PrintOptions};
 
 /// The size of every symbol in a run.
 const SYMBOL: usize = 3;
 /// A program with a larger buffer or loop is valid, but would be taken for a hang.
 const MOST_POINTS: usize = 1 << 16;
+
+/// Builds every function that a folder or a GGUF file can stand for.
+pub fn open_checkpoint(path: &Path) {
+    let checkpoint = Checkpoint::open(path).into_iter();
+    let generating =
+        checkpoint.flat_map(|checkpoint| [checkpoint.whole_sequence(), checkpoint.cached_step()]);
+    let on_texts =
+        [Task::Embed, Task::Rerank].map(|task| TextModel::open(path, task).map(|model| model.module));
+    generating.chain(on_texts).flatten().for_each(|module| module.verify().unwrap());
+}
 
 /// Prints, fuses and lowers the module, and runs it natively if it is small.
 pub fn exercise(mut module: ir::Module) {
@@ -61,7 +75,14 @@ fn is_small(program: &Program, bindings: &Bindings) -> bool {
     };
     let steps = program.all_steps();
     let touches: Vec<_> = steps.iter().flat_map(|step| step.work.touches()).collect();
-    program.buffers.values().all(|buffer| fits(buffer.ty.shape()))
+    // Turns and taps take time, and show in no buffer.
+    let repeats = steps.iter().flat_map(|step| match &step.work {
+        Work::Loop(repeated) => vec![repeated.turns.count.clone()],
+        Work::Kernel(call) => call.attrs.get("taps").and_then(Attr::as_dims).unwrap_or_default().to_vec(),
+        _ => Vec::new(),
+    });
+    fits(&Vec::from_iter(repeats))
+        && program.buffers.values().all(|buffer| fits(buffer.ty.shape()))
         && steps.iter().filter_map(|step| step.work.body()).all(|(_, extents)| fits(extents))
         && touches.iter().flat_map(|touch| &touch.range).all(|(_, extents)| fits(extents))
 }
