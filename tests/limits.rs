@@ -3,11 +3,12 @@
 use std::fmt::Write;
 use std::fs::{self, File};
 
-use eggfuse::{Backend, Model, Options, Tensor, ir};
-use eggfuse_formats::onnx::proto::ModelProto;
-use prost::Message;
+use eggfuse::{Backend, Generator, Message, Model, Options, Tensor, ir};
+use prost::Message as _;
+use serde_json::json;
 
-use crate::export::protos::{graph, model, node, weight, with_ints};
+use crate::checkpoints::tiny::{Tiny, write};
+use crate::export::protos::{graph, integers, model, node, weight, with_graph, with_ints};
 use crate::models::{compile, floats, run_model};
 use crate::support::{EGGFUSE, ir_opt, run};
 
@@ -84,7 +85,17 @@ fn onnx_past_a_limit_is_refused() {
             attributes.iter().fold(node("y = ConvTranspose x w"), |node, own| with_ints(node, own.0, own.1));
         single(node, &format!("x f32{}", " 1".repeat(sizes.len())), vec![weight("w", sizes)])
     };
-    let cases: [(ModelProto, &str); 3] = [
+    let chain = (0..1 << 16).map(|at| node(&format!("v{} = Identity v{at}", at + 1))).collect();
+    let body = graph(&["turn i64", "go i1", "v0 f32"], chain, &["go i1", "v65536 f32"]);
+    let cases = [
+        (
+            single(
+                with_graph(node("y = Loop count  x"), "body", body),
+                "x f32",
+                vec![integers("count", &[2])],
+            ),
+            "more than 65536 nodes",
+        ),
         (single(node("y = DFT x"), "x f32 1 4097 1", Vec::new()), "limit of 4096"),
         (transposed(&[1, 1, 1], &[("strides", &[65537])]), "more than 65536"),
         (
@@ -128,6 +139,29 @@ fn a_checkpoint_past_a_limit_is_refused() {
         let model = if name.ends_with("gguf") { &path } else { folder.path() };
         let error = Model::load(model).unwrap_err().to_string();
         assert!(error.contains(message), "{error}");
+    }
+}
+
+#[test]
+fn a_chat_template_past_a_limit_is_refused() {
+    let folder = Tiny::new(json!({})).save(1);
+    let tokenizer = json!({"model": {"type": "BPE", "vocab": {"a": 0}, "merges": []}});
+    write(&folder, "tokenizer.json", tokenizer.to_string());
+    for (template, message) in [
+        ("{{ messages | tojson(indent=1025) }}", "is over 1024"),
+        ("{% set own = namespace() %}{% set own.own = own %}{{ own | tojson }}", "more than 128 deep"),
+    ] {
+        write(&folder, "chat_template.jinja", template);
+        let error =
+            Generator::load(&folder).unwrap().encode_chat(&[Message::user("a")]).unwrap_err().to_string();
+        assert!(error.contains(message), "{error}");
+    }
+}
+
+#[test]
+fn flags_past_a_limit_are_refused() {
+    for (flag, value, message) in [("--threads", "4097", "1..=4096"), ("--runs", "1000001", "1..=1000000")] {
+        run(EGGFUSE, &["bench", "examples/gelu.mlir", flag, value], "").fails(2, message);
     }
 }
 
