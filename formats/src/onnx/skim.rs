@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::ops::Range;
 
-use eggfuse_ir::{Diagnostic, Elem, Result};
+use eggfuse_ir::{Elem, Result};
 use prost::Message;
 use prost::encoding::{WireType, decode_key, decode_varint};
 
@@ -120,7 +120,7 @@ impl Skimmer<'_> {
             return Ok(None);
         }
         let (name, size) = (self.name, self.file.len());
-        let malformed = |cause: &dyn Display| Diagnostic::from(malformed(name, size, cause));
+        let malformed = |cause: &dyn Display| malformed(name, size, cause);
         let peeked = self.bytes(start..end.min(start + LONGEST_HEAD))?;
         let mut head = peeked;
         let (tag, wire_type) = decode_key(&mut head).map_err(|cause| malformed(&cause))?;
@@ -152,7 +152,7 @@ impl Skimmer<'_> {
     fn copy(&mut self, range: Range<usize>, encoded: &mut Vec<u8>) -> Result<()> {
         self.copied += range.len();
         if self.copied > MAX_MESSAGE_BYTES {
-            return Err(malformed(self.name, self.file.len(), &"more than 2 GB of it is not weights").into());
+            return Err(malformed(self.name, self.file.len(), &"more than 2 GB of it is not weights"));
         }
         for start in range.clone().step_by(WINDOW_BYTES) {
             encoded.extend_from_slice(self.bytes(start..range.end.min(start + WINDOW_BYTES))?);

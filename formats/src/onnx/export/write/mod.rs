@@ -217,7 +217,7 @@ impl Writer<'_> {
         let params: HashSet<&str> = self.frame.function.params.iter().map(|param| &*param.name).collect();
         for proto in origin.graph().initializer.iter().filter(|proto| params.contains(&*proto.name)) {
             let name = &proto.name;
-            self.hand_on(name, proto).map_err(|message| format!("the initialiser {name:?}: {message}"))?;
+            self.hand_on(name, proto).map_err(|error| error.within(format!("the initialiser {name:?}")))?;
         }
         Ok(())
     }
