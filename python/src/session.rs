@@ -99,7 +99,8 @@ impl Model {
 /// The files that a checkpoint's index lists, relative to its folder.
 #[pyfunction]
 pub fn shards(folder: PathBuf) -> PyResult<Vec<String>> {
-    let names = checkpoint::shard_names(&folder.join(checkpoint::INDEX)).map_err(PyRuntimeError::new_err)?;
+    let names = checkpoint::shard_names(&folder.join(checkpoint::INDEX))
+        .map_err(|error| PyRuntimeError::new_err(error.message))?;
     Ok(names.into_iter().flatten().collect())
 }
 
