@@ -189,6 +189,12 @@ impl Graph {
         }
     }
 
+    /// Restores the e-graph's invariants. egg times this for its log, on a clock that would first spin for up to 200 ms to
+    /// calibrate itself, so it gets one that stands still.
+    pub fn rebuild(&mut self) {
+        quanta::with_clock(&quanta::Clock::mock().0, || self.egraph.rebuild());
+    }
+
     /// The node, or why the op refuses these operands. `declared` matters only to ops that declare their type.
     pub(super) fn checked_node(
         &self,

@@ -40,7 +40,7 @@ pub(super) fn saturate(g: &mut Graph, rules: &[&Rule]) -> Option<&'static Budget
             pending.extend((known..g.egraph.nodes().len()).rev());
         }
         let is_too_large = g.egraph.total_size() > max_nodes;
-        g.egraph.rebuild();
+        g.rebuild();
         if !changed || is_too_large || Interrupt::CURRENT.is_raised() {
             return is_too_large.then_some(&NODES_PER_OP);
         }

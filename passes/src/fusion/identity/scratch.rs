@@ -46,7 +46,7 @@ impl Scratch {
         let conditions: Vec<Name> =
             expr.tensors().into_iter().filter_map(|(x, is)| is.then_some(x)).collect();
         scratch.root = scratch.add(expr, &conditions);
-        scratch.g.egraph.rebuild();
+        scratch.g.rebuild();
         scratch
     }
 
@@ -78,7 +78,7 @@ impl Scratch {
                     g.egraph.union(id, equal);
                 }
             }
-            g.egraph.rebuild();
+            g.rebuild();
         }
         scratch
     }
