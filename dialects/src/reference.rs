@@ -1,11 +1,10 @@
 //! The reference evaluator: each op's own meaning, one op at a time, with nothing fused.
 
-use std::collections::{HashMap, HashSet};
-
 use eggfuse_ir::{
     Attrs, Bindings, Cause, Diagnostic, Elem, Eval, Function, Interrupt, Location, NoWeights, OpKind,
     Operation, RegionId, Result, SYMBOL, Semantics, Tensor, TensorRef, Type, Value, WeightSource,
 };
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::prim::{self, Turns};
 
@@ -72,7 +71,7 @@ pub fn evaluate_op(
 pub fn evaluate_loop(
     function: &Function,
     op: &Operation,
-    values: HashMap<Value, Tensor>,
+    values: FxHashMap<Value, Tensor>,
     weights: &dyn WeightSource,
 ) -> Result<Vec<Tensor>> {
     let states = op.operands.iter().map(|operand| values[operand].clone()).collect();
@@ -84,9 +83,9 @@ struct Evaluator<'a> {
     function: &'a Function,
     bindings: Bindings,
     weights: &'a dyn WeightSource,
-    values: HashMap<Value, Tensor>,
+    values: FxHashMap<Value, Tensor>,
     /// How many uses each value still has, so that a large model's activations are freed on the way.
-    uses: HashMap<Value, usize>,
+    uses: FxHashMap<Value, usize>,
 }
 
 impl Evaluator<'_> {
@@ -116,7 +115,7 @@ impl Evaluator<'_> {
         if is_placed || op.is(&prim::OPAQUE) || !matches!(error.cause, Cause::Model | Cause::Input) {
             return error.or_at(&op.loc);
         }
-        let (mut pending, mut seen) = (vec![Some(op)], HashSet::new());
+        let (mut pending, mut seen) = (vec![Some(op)], FxHashSet::default());
         while let Some(next) = pending.pop() {
             let Some(next) =
                 next.filter(|op| op.regions.is_empty() && !self.function.instance(op).is_symbolic())

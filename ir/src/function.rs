@@ -1,11 +1,11 @@
 //! Modules, functions, and the arenas that hold their operations, values and regions.
 
-use std::collections::{HashMap, HashSet};
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
 use cranelift_entity::{PrimaryMap, SecondaryMap, entity_impl};
 use indexmap::{IndexMap, IndexSet};
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use crate::{Attr, Attrs, Guard, Location, OpKind, Semantics, Symbol, Type, Types};
@@ -250,8 +250,8 @@ impl Function {
     }
 
     /// How often each value is an operand or is yielded. One that never is has no entry.
-    pub fn use_counts(&self) -> HashMap<Value, usize> {
-        let mut uses = HashMap::new();
+    pub fn use_counts(&self) -> FxHashMap<Value, usize> {
+        let mut uses = FxHashMap::default();
         for region in self.regions_within(Function::BODY) {
             for &value in self.ops(region).flat_map(|op| &op.operands).chain(&self[region].yields) {
                 *uses.entry(value).or_default() += 1;
@@ -282,7 +282,7 @@ impl Function {
     pub fn captured_by(&self, op: &Operation) -> Values {
         let regions = op.regions.iter().flat_map(|&region| self.regions_within(region));
         let defined = |region| self.ops(region).flat_map(|op| &op.results).chain(&self[region].args);
-        let own: HashSet<&Value> = regions.flat_map(defined).collect();
+        let own: FxHashSet<&Value> = regions.flat_map(defined).collect();
         self.uses_within(op).into_iter().filter(|value| !own.contains(value)).collect()
     }
 

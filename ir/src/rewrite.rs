@@ -1,6 +1,6 @@
 //! The ways that passes change a function: replacing ops in one sweep, expanding composites, and dropping dead ops.
 
-use std::collections::{HashMap, HashSet};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{Builder, Function, Interrupt, Operation, RegionId, Result, Value};
 
@@ -39,7 +39,7 @@ impl Builder<'_> {
         }
         let first = self.function[self.region].ops.len();
         let results = op.kind.means(self, &op.operands, &op.attrs)?;
-        let mut replaced = HashMap::new();
+        let mut replaced = FxHashMap::default();
         self.function.sweep_region(self.region, first, &mut replaced, visit)?;
         Ok(Rewritten::With(results.iter().map(|value| *replaced.get(value).unwrap_or(value)).collect()))
     }
@@ -52,7 +52,7 @@ impl Function {
         &mut self,
         mut visit: impl FnMut(&mut Builder<'_>, &Operation) -> Result<Rewritten>,
     ) -> Result<()> {
-        self.sweep_region(Function::BODY, 0, &mut HashMap::new(), &mut visit)
+        self.sweep_region(Function::BODY, 0, &mut FxHashMap::default(), &mut visit)
     }
 
     /// Visits the ops of `region` from its `first` on.
@@ -60,10 +60,10 @@ impl Function {
         &mut self,
         region: RegionId,
         first: usize,
-        replaced: &mut HashMap<Value, Value>,
+        replaced: &mut FxHashMap<Value, Value>,
         visit: &mut Visitor<'_>,
     ) -> Result<()> {
-        let replace = |values: &mut [Value], replaced: &HashMap<Value, Value>| {
+        let replace = |values: &mut [Value], replaced: &FxHashMap<Value, Value>| {
             values.iter_mut().for_each(|value| *value = *replaced.get(value).unwrap_or(value));
         };
         for id in self[region].ops.split_off(first) {
@@ -90,12 +90,12 @@ impl Function {
     }
 
     /// Makes every user of a key of `replaced` take its value instead.
-    pub fn replace_uses(&mut self, replaced: &HashMap<Value, Value>) {
+    pub fn replace_uses(&mut self, replaced: &FxHashMap<Value, Value>) {
         self.replace_uses_in(Function::BODY, replaced);
     }
 
     /// The same within one region.
-    pub fn replace_uses_in(&mut self, region: RegionId, replaced: &HashMap<Value, Value>) {
+    pub fn replace_uses_in(&mut self, region: RegionId, replaced: &FxHashMap<Value, Value>) {
         let replace = |value: &mut Value| *value = *replaced.get(value).unwrap_or(value);
         for region in self.regions_within(region) {
             self[region].yields.iter_mut().for_each(replace);
@@ -109,10 +109,10 @@ impl Function {
 
     /// Drops every op that has no effect and that nothing depends on.
     pub fn remove_dead_ops(&mut self) {
-        self.retain_live(Function::BODY, &mut HashSet::new());
+        self.retain_live(Function::BODY, &mut FxHashSet::default());
     }
 
-    fn retain_live(&mut self, region: RegionId, used: &mut HashSet<Value>) {
+    fn retain_live(&mut self, region: RegionId, used: &mut FxHashSet<Value>) {
         used.extend(&self[region].yields);
         let mut live = Vec::new();
         for id in std::mem::take(&mut self[region].ops).into_iter().rev() {

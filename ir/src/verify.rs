@@ -14,9 +14,8 @@
 //! - Every type is within the limits of [`Type::verify_limits`], and at most [`MAX_TENSOR_OPS`] ops give tensors.
 //! - There are at most [`MAX_SYMBOLS`] symbols.
 
-use std::collections::HashSet;
-
 use cranelift_entity::EntitySet;
+use rustc_hash::FxHashSet;
 
 use crate::text::SymbolName;
 use crate::{
@@ -33,7 +32,7 @@ pub const MAX_SYMBOLS: usize = 2048;
 
 impl Module {
     pub fn verify(&self) -> Result<()> {
-        let mut names = HashSet::new();
+        let mut names = FxHashSet::default();
         for function in &self.functions {
             if !names.insert(&function.name) {
                 return Err(Diagnostic::at(&function.loc, format!("@{} is already defined", function.name)));
@@ -47,7 +46,7 @@ impl Module {
 impl Function {
     pub fn verify(&self) -> Result<()> {
         check_params(self).and_then(|()| check_outputs(self)).map_err(at(&self.loc))?;
-        let bound: HashSet<_> = self.symbols().into_iter().collect();
+        let bound: FxHashSet<_> = self.symbols().into_iter().collect();
         if bound.len() + self.found_symbols().count() > MAX_SYMBOLS {
             let message = format!("the function has more symbols than the limit of {MAX_SYMBOLS}");
             return Err(Diagnostic::at(&self.loc, message));
@@ -82,7 +81,7 @@ fn check_params(function: &Function) -> Result<(), String> {
     if params != args {
         return Err(format!("expected a parameter for each of the body's {args} arguments, found {params}"));
     }
-    let mut names = HashSet::new();
+    let mut names = FxHashSet::default();
     for (param, ty) in function.typed_params() {
         if !names.insert(&param.name) {
             return Err(format!("two parameters are named {:?}", param.name));
@@ -102,7 +101,7 @@ fn check_outputs(function: &Function) -> Result<(), String> {
     if outputs != yields {
         return Err(format!("expected an output for each of the {yields} returned values, found {outputs}"));
     }
-    let mut tied = HashSet::new();
+    let mut tied = FxHashSet::default();
     for (output, ty) in function.typed_outputs() {
         let Some(index) = output.tied else { continue };
         let Some(param) = function.params.get(index) else {
@@ -124,7 +123,7 @@ fn check_outputs(function: &Function) -> Result<(), String> {
 
 struct Verifier<'a> {
     function: &'a Function,
-    bound: HashSet<Symbol>,
+    bound: FxHashSet<Symbol>,
     visible: EntitySet<Value>,
     /// The ops and regions met so far.
     ops: EntitySet<OpId>,

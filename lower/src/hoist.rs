@@ -2,9 +2,8 @@
 //!
 //! Their steps go to the front of their block, so that none stands between two steps that could fuse.
 
-use std::collections::HashMap;
-
 use eggfuse_dialects::loops::{Buffers, Program, Step, Storage, Work, kernels};
+use rustc_hash::FxHashMap;
 
 use crate::usage::{self, Usages};
 
@@ -18,7 +17,7 @@ pub(crate) fn hoist_constants(program: &mut Program) {
 
 fn mark_globals(steps: &[Step], buffers: &mut Buffers, usage: &Usages, is_in_branch: bool) {
     // A buffer is constant once all of its writers have turned out to be, within one block.
-    let mut constant_writers = HashMap::new();
+    let mut constant_writers = FxHashMap::default();
     for Step { work, .. } in steps {
         let results = usage::writes(work);
         let can_be_global = |&id: &_| {
@@ -55,7 +54,7 @@ fn can_fail(work: &Work) -> bool {
 /// The steps that lead to one operand of a call stay together, so the loader holds few intermediates at once.
 fn move_to_front(steps: &mut Vec<Step>, buffers: &Buffers, usage: &Usages) {
     // For each buffer, the position of the first step of a call that depends on it.
-    let mut needed_at = HashMap::new();
+    let mut needed_at = FxHashMap::default();
     let (end, mut keyed) = (steps.len(), Vec::new());
     for (position, step) in std::mem::take(steps).into_iter().enumerate().rev() {
         let (touches, runs_at_load) = (step.work.touches(), step.work.runs_at_load(buffers));

@@ -1,9 +1,8 @@
 //! The half of the memory plan that holds for every shape: which temporaries there are, and when each is live.
 
-use std::collections::HashSet;
-
 use cranelift_entity::SecondaryMap;
 use eggfuse_dialects::loops::{BufferId, Inst, Program, Step, Storage, Store, Touch, Toucher, View, Work};
+use rustc_hash::FxHashSet;
 
 use crate::{access, usage};
 
@@ -26,7 +25,7 @@ fn in_place_pairs(program: &Program) -> SecondaryMap<BufferId, Option<BufferId>>
     let (steps, uses, usage) = (program.all_steps(), program.uses(), usage::usage(program));
     // Calls and conditions name whole buffers, whose declared shapes matter.
     let touches = steps.iter().flat_map(|step| step.work.touches());
-    let shaped: HashSet<BufferId> =
+    let shaped: FxHashSet<BufferId> =
         touches.filter(|touch| touch.range.is_none()).map(|touch| touch.buffer).collect();
     let is_free = |id: BufferId| program.buffers[id].storage == Storage::UNPLANNED && !shaped.contains(&id);
     let contents = |id: BufferId| (program.buffers[id].ty.elem(), program.buffers[id].ty.element_count());

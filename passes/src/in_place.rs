@@ -1,13 +1,12 @@
 //! What an in-place update of a tied parameter means for the passes that move reads.
 
-use std::collections::HashSet;
-
 use eggfuse_dialects::prim;
 use eggfuse_ir::{Function, Trait, Value};
+use rustc_hash::FxHashSet;
 
 /// The values whose memory an in-place update will overwrite: earlier states of tied parameters, and views of them.
-pub(crate) fn overwritten_values(function: &Function) -> HashSet<Value> {
-    let mut overwritten = HashSet::new();
+pub(crate) fn overwritten_values(function: &Function) -> FxHashSet<Value> {
+    let mut overwritten = FxHashSet::default();
     let outputs = function.outputs.iter().zip(&function.body().yields);
     for (_, &last) in outputs.filter(|(output, _)| output.tied.is_some()) {
         let mut state = last;

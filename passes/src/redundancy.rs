@@ -1,9 +1,9 @@
 //! Dropping ops that are repeated or unused.
 
-use std::collections::HashMap;
 use std::iter::successors;
 
 use eggfuse_ir::{Attrs, Function, OpKind, Operation, RegionId, Result, Rewritten, Trait, Types, Values};
+use rustc_hash::FxHashMap;
 
 /// Drops every op that has no effect and that no output depends on.
 pub fn dce(function: &mut Function) -> Result<()> {
@@ -13,11 +13,11 @@ pub fn dce(function: &mut Function) -> Result<()> {
 
 /// Replaces each op with an equal one that comes earlier in its region, or in a region around it.
 pub fn cse(function: &mut Function) -> Result<()> {
-    let mut parents = HashMap::new();
+    let mut parents = FxHashMap::default();
     for region in function.regions_within(Function::BODY) {
         parents.extend(function.ops(region).flat_map(|op| &op.regions).map(|&inner| (inner, region)));
     }
-    let mut seen = HashMap::<RegionId, HashMap<Expression, Values>>::new();
+    let mut seen = FxHashMap::<RegionId, FxHashMap<Expression, Values>>::default();
     function.sweep(|b, op| {
         let Some(expression) = Expression::of(b.function, op) else { return Ok(Rewritten::Keep) };
         let mut scopes = successors(Some(b.region), |region| parents.get(region).copied());

@@ -53,7 +53,7 @@ fn as_input(case: &Case, value: Value) -> Case {
     }
     let function = &mut smaller.function;
     let param = function.add_param(format!("v{}", &format!("{value:?}")[1..]), ty);
-    function.replace_uses(&[(value, param)].into());
+    function.replace_uses(&[(value, param)].into_iter().collect());
     function.remove_dead_ops();
     smaller
 }

@@ -1,8 +1,7 @@
 //! The default values of parameters. Each is a `prim.constant` or a `prim.weight`, written as one attribute.
 
-use std::collections::HashMap;
-
 use eggfuse_ir::{Attr, Attrs, Builder, Diagnostic, Function, OpKind, Result, attrs};
+use rustc_hash::FxHashMap;
 
 use super::{CONSTANT, WEIGHT};
 
@@ -28,7 +27,7 @@ pub fn default_op(default: &Attr) -> Option<(OpKind, Attrs)> {
 /// Replaces each parameter that has a default by that value, unless a caller is to give it.
 pub fn apply_defaults(function: &mut Function, is_given: impl Fn(&str) -> bool) -> Result<()> {
     let loc = function.loc.clone();
-    let (mut values, mut kept) = (HashMap::new(), Vec::new());
+    let (mut values, mut kept) = (FxHashMap::default(), Vec::new());
     for (index, (param, argument)) in
         function.params.clone().into_iter().zip(function.body().args.clone()).enumerate()
     {

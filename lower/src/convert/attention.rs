@@ -1,12 +1,11 @@
 //! An attention as a call of its kernel: grouped heads become strides, and masks a score body.
 
-use std::collections::HashMap;
-
 use eggfuse_dialects::loops::kernels::{ATTENTION, PACKED_ATTENTION, POINTWISE_ATTENTION, SCORED_ATTENTION};
 use eggfuse_dialects::loops::{Body, Inst, MAX_BATCH_RANK, MAX_BODY_NODES, Node, NodeId};
 use eggfuse_dialects::nn::{self, Attended, Attention, packed};
 use eggfuse_dialects::prim::{self, Binary, Unary};
 use eggfuse_ir::{Dim, Elem, Function, OpKind, Operation, Result, Shape, Type, Value};
+use rustc_hash::FxHashMap;
 
 use super::Converter;
 use super::kernels::kernel_call;
@@ -80,7 +79,8 @@ impl Converter<'_> {
 /// `more` are the operands after `v`.
 fn score_body(scoring: &Function, more: &[Operand]) -> Result<Body> {
     let (mut body, params) = (Body::default(), &scoring.body().args);
-    let mut nodes = HashMap::<Value, NodeId>::from([(params[0], body.push(Elem::F32, Inst::Accumulator(0)))]);
+    let mut nodes =
+        FxHashMap::<Value, NodeId>::from_iter([(params[0], body.push(Elem::F32, Inst::Accumulator(0)))]);
     nodes.extend(params[3..].iter().zip(more).map(|(&param, x)| (param, x.load(&mut body))));
     for op in scoring.all_ops() {
         let (x, ty) = (|at: usize| nodes[&op.operands[at]], scoring.ty(op.result()));

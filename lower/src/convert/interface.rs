@@ -1,11 +1,10 @@
 //! Parameters and outputs, and the state that ties one to the other.
 
-use std::collections::HashSet;
-
 use cranelift_entity::EntityRef;
 use eggfuse_dialects::loops::{Access, BufferId, Program, Storage};
 use eggfuse_dialects::prim;
 use eggfuse_ir::{Definition, Diagnostic, Form, Function, Result, Value};
+use rustc_hash::FxHashSet;
 
 use super::Converter;
 use super::operand::Operand;
@@ -22,7 +21,7 @@ impl Converter<'_> {
             self.operands.insert(value, Operand::whole(BufferId::new(index), ty));
         }
         let early = function.ops(Function::BODY).rev().skip_while(|op| !op.is(&prim::BIND));
-        let early: HashSet<&Value> = early.flat_map(|op| &op.results).collect();
+        let early: FxHashSet<&Value> = early.flat_map(|op| &op.results).collect();
         for (output, &value) in function.outputs.iter().zip(&body.yields) {
             if let Some(updates) =
                 output.tied.and_then(|param| updates_between(function, body.args[param], value))

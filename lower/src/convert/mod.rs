@@ -10,8 +10,6 @@ mod operand;
 mod reduce;
 mod sliding;
 
-use std::collections::{HashMap, HashSet};
-
 use cranelift_entity::{EntityRef, SecondaryMap};
 use eggfuse_dialects::loops::{Access, Buffer, BufferId, Program, Step, Storage, Work};
 use eggfuse_dialects::prim::{self, Binary, Reduction, Slice, Window};
@@ -20,6 +18,7 @@ use eggfuse_ir::{
     AXES, AXIS, Attr, Dim, Elem, Form, Function, Guard, Location, Operation, RegionId, Relation, Result,
     SYMBOL, Semantics, Type, Value,
 };
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::access;
 use operand::{Elements, Operand};
@@ -40,15 +39,15 @@ struct Converter<'a> {
     function: &'a Function,
     /// Its steps are those of the block being converted.
     program: Program,
-    operands: HashMap<Value, Operand>,
+    operands: FxHashMap<Value, Operand>,
     /// The op that uses each value, or `None` if several do or it is yielded.
-    sole_users: HashMap<Value, Option<&'a Operation>>,
+    sole_users: FxHashMap<Value, Option<&'a Operation>>,
     /// The results of the `prim.update_slice`s that lead from a tied parameter to its output.
-    in_place: HashSet<Value>,
+    in_place: FxHashSet<Value>,
     /// How often each buffer has been updated in place.
     versions: SecondaryMap<BufferId, usize>,
     /// Buffers whose declared shape a `loop.call` relies on.
-    shaped: HashSet<BufferId>,
+    shaped: FxHashSet<BufferId>,
     /// Earlier buffers were written before the last size was found, when no output has a place yet.
     first_of_stage: BufferId,
     /// 1 if the block runs and 0 if not, as far as dimensions decide that.
@@ -58,7 +57,7 @@ struct Converter<'a> {
 
 impl<'a> Converter<'a> {
     fn new(function: &'a Function) -> Converter<'a> {
-        let mut sole_users = HashMap::new();
+        let mut sole_users = FxHashMap::default();
         for region in function.regions_within(Function::BODY) {
             let uses =
                 function.ops(region).flat_map(|op| op.operands.iter().map(move |value| (value, Some(op))));
@@ -69,11 +68,11 @@ impl<'a> Converter<'a> {
         Converter {
             function,
             program: Program::with_interface_of(function),
-            operands: HashMap::new(),
+            operands: FxHashMap::default(),
             sole_users,
-            in_place: HashSet::new(),
+            in_place: FxHashSet::default(),
             versions: SecondaryMap::new(),
-            shaped: HashSet::new(),
+            shaped: FxHashSet::default(),
             first_of_stage: BufferId::new(0),
             reached: Dim::ONE,
             loc: function.loc.clone(),

@@ -1,9 +1,8 @@
 //! Bias, activation, gating and residual run on a kernel's tile while it is still in the cache.
 
-use std::collections::HashMap;
-
 use eggfuse_dialects::loops::{Access, Body, BufferId, KernelCall, Nest, Program, Work};
 use eggfuse_ir::Dim;
+use rustc_hash::FxHashMap;
 
 use super::append::{absorb, appended, can_write_early};
 use super::{Buffers, loads_mutable, store_to};
@@ -13,7 +12,7 @@ use crate::usage::{self, Usages};
 pub(crate) fn fuse_epilogues(program: &mut Program) {
     let mut usage = usage::usage(program);
     program.rewrite_blocks(|steps, buffers| {
-        let mut written_at = HashMap::<BufferId, usize>::new();
+        let mut written_at = FxHashMap::<BufferId, usize>::default();
         for step in std::mem::take(steps) {
             // The nest moves up to the step that writes the last of its inputs.
             let host = usage::reads(&step.work).iter().filter_map(|id| written_at.get(id).copied()).max();

@@ -3,10 +3,11 @@
 //! Steps are visited last to first. By the time a producer is reached, its readers have absorbed one another,
 //! so a value used several times within one activation or norm has a single reader.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
 use eggfuse_dialects::loops::{Access, Body, BufferId, Inst, Nest, Program, Step, Storage, Work};
 use eggfuse_ir::{Dim, Elem, Location, Shape};
+use rustc_hash::FxHashMap;
 
 use super::{Buffers, fits, forward, loads_mutable};
 use crate::access;
@@ -39,7 +40,7 @@ pub(crate) fn fuse_masks(program: &mut Program) {
 fn fuse(program: &mut Program, producers: Producers) {
     let mut usage = usage::usage(program);
     program.rewrite_blocks(|steps, buffers| {
-        let mut block = Block { steps, buffers, usage: &mut usage, readers: HashMap::new(), producers };
+        let mut block = Block { steps, buffers, usage: &mut usage, readers: FxHashMap::default(), producers };
         let mut is_needed = vec![true; block.steps.len()];
         for index in (0..is_needed.len()).rev() {
             is_needed[index] = block.visit(index);
@@ -54,7 +55,7 @@ struct Block<'a> {
     buffers: &'a Buffers,
     usage: &'a mut Usages,
     /// The steps visited so far that read each buffer.
-    readers: HashMap<BufferId, BTreeSet<usize>>,
+    readers: FxHashMap<BufferId, BTreeSet<usize>>,
     producers: Producers,
 }
 

@@ -3,10 +3,9 @@
 //! They then run as one parallel region. Those of one width also read the left-hand side once, and one epilogue sees
 //! all their products. So they merge before epilogues are fused, and the others only after.
 
-use std::collections::HashMap;
-
 use eggfuse_dialects::loops::{BufferId, Inst, KernelCall, MAX_SIDES, Program, Step, View, Work};
 use eggfuse_ir::{Attrs, Dim, Elem, Location, OpKind, Shape};
+use rustc_hash::FxHashMap;
 
 use super::{Buffers, fits};
 use crate::usage;
@@ -55,8 +54,8 @@ fn merge_siblings(program: &mut Program, any_width: bool) {
     let usage = usage::usage(program);
     program.rewrite_blocks(|steps, buffers| {
         // Positions in `steps`: of the latest matmul with each key, and of the latest write to each buffer.
-        let mut hosts = HashMap::<Key, usize>::new();
-        let mut written_at = HashMap::<BufferId, usize>::new();
+        let mut hosts = FxHashMap::<Key, usize>::default();
+        let mut written_at = FxHashMap::<BufferId, usize>::default();
         for step in std::mem::take(steps) {
             let (reads, writes) = (usage::reads(&step.work), usage::writes_within(&step.work));
             let mut position = steps.len();

@@ -11,10 +11,9 @@ mod repeated;
 mod scatter;
 mod tables;
 
-use std::collections::HashSet;
-
 use eggfuse_dialects::prim;
 use eggfuse_ir::{Builder, Function, OpKind, Operation, Result, Rewritten, Scalar, Value};
+use rustc_hash::FxHashSet;
 
 use crate::constants::{fill, splat};
 use crate::in_place::overwritten_values;
@@ -46,7 +45,7 @@ pub fn canonicalize(function: &mut Function) -> Result<()> {
 
 struct Simplifier<'a> {
     b: Builder<'a>,
-    overwritten: &'a HashSet<Value>,
+    overwritten: &'a FxHashSet<Value>,
 }
 
 impl Simplifier<'_> {

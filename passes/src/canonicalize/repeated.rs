@@ -1,9 +1,8 @@
 //! What stays the same from one turn of a loop to the next.
 
-use std::collections::{HashMap, HashSet};
-
 use eggfuse_dialects::prim::{self, Turns};
 use eggfuse_ir::{Operation, Trait, Value};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Simplifier;
 
@@ -22,13 +21,13 @@ impl Simplifier<'_> {
         if kept.is_empty() {
             return Some(op.operands.to_vec());
         }
-        let initial: HashMap<Value, Value> =
+        let initial: FxHashMap<Value, Value> =
             fixed.iter().map(|&state| (body.args[state + 1], op.operands[state])).collect();
         body.args.retain(|arg| !initial.contains_key(arg));
         body.yields = kept.iter().map(|&result| body.yields[result]).collect();
 
         // The loop may have no turn, so only what cannot fail leaves it.
-        let mut varying: HashSet<Value> = body.args.iter().copied().collect();
+        let mut varying: FxHashSet<Value> = body.args.iter().copied().collect();
         let (hoisted, staying): (Vec<_>, Vec<_>) = body.ops.iter().partition(|&&id| {
             let own = &function[id];
             let is_safe =

@@ -1,13 +1,12 @@
 //! What each value is computed from.
 
-use std::collections::HashSet;
-
 use eggfuse_dialects::shapes::is_like_a_mask;
 use eggfuse_ir::{Function, Operation, Symbol, Trait, Value};
+use rustc_hash::FxHashSet;
 
 pub(super) struct Origins {
-    varying: HashSet<Value>,
-    heavy: HashSet<Value>,
+    varying: FxHashSet<Value>,
+    heavy: FxHashSet<Value>,
     found: Vec<Symbol>,
     /// How many ops of the body have been looked at.
     seen: usize,
@@ -17,7 +16,7 @@ impl Origins {
     pub(super) fn of(function: &Function) -> Origins {
         let (varying, found) =
             (function.body().args.iter().copied().collect(), function.found_symbols().collect());
-        let mut origins = Origins { varying, heavy: HashSet::new(), found, seen: 0 };
+        let mut origins = Origins { varying, heavy: FxHashSet::default(), found, seen: 0 };
         origins.update(function);
         origins
     }

@@ -1,11 +1,10 @@
 //! A slice moves up through the ops whose results only it reads. So a classifier's last layer computes one row.
 
-use std::collections::HashMap;
-
 use eggfuse_dialects::nn::{self, Attention};
 use eggfuse_dialects::prim::{self, Prim, Slice};
 use eggfuse_dialects::shapes::is_like_a_mask;
 use eggfuse_ir::{Attrs, Builder, Dim, Function, Operation, Result, Rewritten, Trait, Value, Values};
+use rustc_hash::FxHashMap;
 
 use super::coordinate::{Coordinate, Followers};
 use super::origins::Origins;
@@ -45,7 +44,7 @@ pub fn move_slices(function: &mut Function) -> Result<()> {
     if narrowings.is_empty() {
         return Ok(());
     }
-    let mut narrowed = HashMap::new();
+    let mut narrowed = FxHashMap::default();
     function.sweep(|b, op| {
         let Some(narrowing) = op.results.first().and_then(|result| narrowings.get(result)) else {
             return Ok(op.operands.first().and_then(|x| narrowed.get(x)).copied().into());
@@ -63,12 +62,12 @@ pub fn move_slices(function: &mut Function) -> Result<()> {
 }
 
 /// The ops of which every user reads the same part, by their results.
-fn narrowings(function: &Function) -> HashMap<Value, Narrowing> {
+fn narrowings(function: &Function) -> FxHashMap<Value, Narrowing> {
     let origins = Origins::of(function);
     // `None` is all of it.
-    let mut needs: HashMap<Value, Option<Part>> =
+    let mut needs: FxHashMap<Value, Option<Part>> =
         function.body().yields.iter().map(|&value| (value, None)).collect();
-    let mut narrowings = HashMap::new();
+    let mut narrowings = FxHashMap::default();
     for op in function.ops(Function::BODY).rev() {
         // What depends on weights alone is computed once, and then cheaper whole.
         let need = op

@@ -1,13 +1,12 @@
 //! What each node costs: an estimate of its time, from its op's declaration and its sizes.
 
-use std::collections::HashSet;
 use std::iter::Sum;
 use std::rc::Rc;
 
 use egg::Language;
 use eggfuse_dialects::{nn, prim, quant};
 use eggfuse_ir::{OpKind, Trait, Type};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use super::graph::{Graph, Node, Op};
@@ -98,8 +97,8 @@ pub(super) struct Costs<'a> {
     least: Scale,
     /// These may stay where the source has them.
     disabled: &'a [OpKind],
-    source: &'a HashSet<Node>,
-    outranked: HashSet<Node>,
+    source: &'a FxHashSet<Node>,
+    outranked: FxHashSet<Node>,
     /// Nanoseconds, by all that decides them. The layers of a model share these.
     known: FxHashMap<(Rc<Op>, Operands<'a>), f64>,
 }
@@ -108,7 +107,7 @@ pub(super) struct Costs<'a> {
 type Operands<'a> = SmallVec<[(&'a Type, bool); 4]>;
 
 impl<'a> Costs<'a> {
-    pub(super) fn new(g: &'a Graph, source: &'a HashSet<Node>, disabled: &'a [OpKind]) -> Costs<'a> {
+    pub(super) fn new(g: &'a Graph, source: &'a FxHashSet<Node>, disabled: &'a [OpKind]) -> Costs<'a> {
         let canonical = |&id| g.egraph.id_to_node(id).clone().map_children(|x| g.find(x));
         let outranked = g.outranked.iter().map(canonical).collect();
         Costs { g, least: g.scale.least(), disabled, source, outranked, known: FxHashMap::default() }

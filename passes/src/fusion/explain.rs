@@ -1,11 +1,12 @@
 //! What fused and why, and what nearly did.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::BTreeSet;
 use std::fmt;
 
 use egg::{Id, Symbol};
 use eggfuse_ir::{Dim, Function, Location, OpKind, Trait};
 use indexmap::{IndexMap, IndexSet};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::budgets::Budget;
 use super::cost::Estimate;
@@ -61,12 +62,12 @@ impl Explanation {
 
     /// Adds a region that has been written, and whose e-graph kept explanations.
     pub(super) fn add(&mut self, plan: &Plan, disabled: &[OpKind]) {
-        let mut proofs = HashMap::<Id, Vec<(Id, Symbol)>>::new();
+        let mut proofs = FxHashMap::<Id, Vec<(Id, Symbol)>>::default();
         for (from, to, rule) in plan.graph.egraph.get_union_equalities() {
             proofs.entry(plan.graph.find(from)).or_default().push((from.max(to), rule));
         }
         let is_fused = |change: &&Change| plan.extraction.node(change.class).is_fused();
-        let fused: HashSet<_> =
+        let fused: FxHashSet<_> =
             plan.changes.iter().filter(is_fused).map(|change| change.replaced.last()).collect();
         // A reshape or a factor that is left around a fused op is part of that op's story.
         for change in
@@ -96,9 +97,9 @@ impl Explanation {
 }
 
 /// The rules that united the replaced classes, and the classes built on the way, in the order that they did.
-fn chain(plan: &Plan, change: &Change, proofs: &HashMap<Id, Vec<(Id, Symbol)>>) -> Vec<Symbol> {
+fn chain(plan: &Plan, change: &Change, proofs: &FxHashMap<Id, Vec<(Id, Symbol)>>) -> Vec<Symbol> {
     let g = &plan.graph;
-    let mut seen = HashSet::new();
+    let mut seen = FxHashSet::default();
     let operands = |class| g.nodes(class).iter().flat_map(|node| node.operands.iter().copied());
     let is_involved =
         |class| (change.replaced.contains(&class) || plan.origin(class).is_none()) && seen.insert(class);
@@ -123,7 +124,7 @@ fn near_misses(plan: &Plan, disabled: &[OpKind]) -> IndexMap<(Id, OpKind), Strin
         }
     }
     let canonical = |attempt: Attempt| Attempt { class: g.find(attempt.class), ..attempt };
-    let stops: HashMap<_, _> =
+    let stops: FxHashMap<_, _> =
         g.stops.iter().map(|&(attempt, budget)| (canonical(attempt), budget)).collect();
     // A search that was cut short, there or one op further on, does not know why it failed.
     let stopped_by = |attempt: Attempt| {

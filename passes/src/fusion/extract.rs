@@ -5,9 +5,10 @@
 //! changes its node when that lowers the total, which reference counts give exactly. So whatever no rule
 //! improves stays as it was written. Classes that could each do without one shared value also change together.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 
 use egg::{Id, Language};
+use rustc_hash::FxHashSet;
 
 use super::budgets::{Budget, CHOICE_ROUNDS, REVIVED};
 use super::cost::{Cost, Costs};
@@ -221,7 +222,7 @@ impl<'a> Search<'a> {
 
     fn closes_cycle(&self, class: Id, node: &Node) -> bool {
         let component = |class: Id| self.components[usize::from(class)];
-        let (mut pending, mut seen) = (node.operands.to_vec(), HashSet::new());
+        let (mut pending, mut seen) = (node.operands.to_vec(), FxHashSet::default());
         while let Some(next) = pending.pop() {
             if component(next) == component(class) && seen.insert(next) {
                 pending.extend(&self.extraction.node(next).operands);

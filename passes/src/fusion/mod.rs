@@ -25,10 +25,9 @@ mod traversal;
 mod trial;
 mod views;
 
-use std::collections::{HashMap, HashSet};
-
 use eggfuse_ir::{Bindings, Diagnostic, Function, OpKind, Result};
 use indexmap::{IndexMap, IndexSet};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::estimate::Scale;
 use crate::in_place::overwritten_values;
@@ -84,7 +83,7 @@ impl FusionOptions {
     fn check_names(&self, function: &Function) -> Result<()> {
         let mut declared = IndexSet::from_iter(self.declared_ops());
         function.add_declared_ops(&mut declared);
-        let mut names = HashSet::new();
+        let mut names = FxHashSet::default();
         match declared.iter().find(|kind| !names.insert(kind.name)) {
             Some(kind) => {
                 let message =
@@ -134,7 +133,7 @@ fn fuse_with(function: &mut Function, built_in: &[Rule], options: &FusionOptions
     let mut plans: IndexMap<_, _> =
         function.regions_within(Function::BODY).into_iter().map(|region| (region, plan(region))).collect();
 
-    let mut renamed = HashMap::new();
+    let mut renamed = FxHashMap::default();
     function.sweep(|b, op| {
         let replacement = plans[&b.region].write(b, op, &renamed);
         renamed.extend(replacement.map(|value| (op.result(), value)));

@@ -1,9 +1,8 @@
 //! One region of a function, read into an e-graph and written back.
 
-use std::collections::{HashMap, HashSet};
-
 use egg::Id;
 use eggfuse_ir::{Builder, Function, Location, OpKind, Operation, RegionId, Trait, Value, Values};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::budgets::Budget;
 use super::cost::Costs;
@@ -25,7 +24,7 @@ struct Origin {
 /// A region as it was read.
 pub(super) struct RegionGraph {
     pub graph: Graph,
-    classes: HashMap<Value, Id>,
+    classes: FxHashMap<Value, Id>,
     /// The value that each `INPUT` node stands for, by its `index`.
     inputs: Vec<Value>,
     origins: Vec<(Id, Origin)>,
@@ -38,12 +37,12 @@ impl RegionGraph {
     pub(super) fn read(
         function: &Function,
         region: RegionId,
-        overwritten: &HashSet<Value>,
+        overwritten: &FxHashSet<Value>,
         explain: bool,
     ) -> RegionGraph {
         let mut source = RegionGraph {
             graph: Graph::new(explain),
-            classes: HashMap::new(),
+            classes: FxHashMap::default(),
             inputs: Vec::new(),
             origins: Vec::new(),
             roots: Vec::new(),
@@ -91,7 +90,7 @@ impl RegionGraph {
         let exhausted = saturate(&mut self.graph, rules);
         let RegionGraph { graph, classes, inputs, origins: listed, roots } = self;
         let roots: Vec<Id> = roots.iter().map(|&root| graph.find(root)).collect();
-        let (mut origins, mut source) = (HashMap::new(), HashSet::new());
+        let (mut origins, mut source) = (FxHashMap::default(), FxHashSet::default());
         for (class, mut origin) in listed {
             origin.node.operands.iter_mut().for_each(|operand| *operand = graph.find(*operand));
             source.insert(origin.node.clone());
@@ -105,7 +104,7 @@ impl RegionGraph {
             classes,
             inputs,
             origins,
-            values: HashMap::new(),
+            values: FxHashMap::default(),
             changes: Vec::new(),
         }
     }
@@ -126,10 +125,10 @@ pub(super) struct Plan {
     pub exhausted: Option<&'static Budget>,
     /// The new ops that have been written.
     pub changes: Vec<Change>,
-    classes: HashMap<Value, Id>,
+    classes: FxHashMap<Value, Id>,
     inputs: Vec<Value>,
-    origins: HashMap<Id, Origin>,
-    values: HashMap<Id, Value>,
+    origins: FxHashMap<Id, Origin>,
+    values: FxHashMap<Id, Value>,
 }
 
 impl Plan {
@@ -139,13 +138,13 @@ impl Plan {
         &mut self,
         b: &mut Builder<'_>,
         op: &Operation,
-        renamed: &HashMap<Value, Value>,
+        renamed: &FxHashMap<Value, Value>,
     ) -> Option<Value> {
         let root = self.graph.find(*self.classes.get(op.results.first()?)?);
         if !self.extraction.is_live(root) || !self.origins.contains_key(&root) || self.is_input(op.result()) {
             return None;
         }
-        let mut seen = HashSet::new();
+        let mut seen = FxHashSet::default();
         let operands = |class| self.extraction.node(class).operands.iter().copied();
         let order =
             post_order([root], operands, |class| !self.values.contains_key(&class) && seen.insert(class));
@@ -186,7 +185,7 @@ impl Plan {
             None if node.is_fused() => root,
             None => return self.origins[&root].loc.clone(),
         };
-        let mut seen = HashSet::new();
+        let mut seen = FxHashSet::default();
         let is_replaced = |class: Id| {
             let is_computed = self.origins.get(&class).is_some_and(|origin| !origin.node.operands.is_empty());
             (class == top || (is_computed && !self.extraction.is_live(class)))
@@ -202,7 +201,7 @@ impl Plan {
 
     /// The ops that `change` replaces, and those that take their place.
     pub(super) fn sides(&self, change: &Change) -> [Vec<&Node>; 2] {
-        let mut seen = HashSet::new();
+        let mut seen = FxHashSet::default();
         let operands = |class| self.extraction.node(class).operands.iter().copied();
         let top = change.replaced.last().copied();
         let is_new = |class| (Some(class) == top || !self.origins.contains_key(&class)) && seen.insert(class);

@@ -1,10 +1,9 @@
 //! Building a right-hand side with the IR's own [`Builder`], so that a rule can share its code with a pass.
 
-use std::collections::HashMap;
-
 use egg::Id;
 use eggfuse_dialects::prim::{self, PERM};
 use eggfuse_ir::{Builder, Function, Result, Value};
+use rustc_hash::FxHashMap;
 
 use super::graph::{Graph, Node, Op, Operands};
 
@@ -12,12 +11,12 @@ use super::graph::{Graph, Node, Op, Operands};
 pub(super) struct Splice<'g> {
     pub g: &'g mut Graph,
     function: Function,
-    classes: HashMap<Value, Id>,
+    classes: FxHashMap<Value, Id>,
 }
 
 impl<'g> Splice<'g> {
     pub(super) fn new(g: &'g mut Graph) -> Splice<'g> {
-        Splice { g, function: Function::new(""), classes: HashMap::new() }
+        Splice { g, function: Function::new(""), classes: FxHashMap::default() }
     }
 
     pub(super) fn value(&mut self, class: Id) -> Value {

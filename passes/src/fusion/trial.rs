@@ -1,12 +1,11 @@
 //! Evaluating the two sides of a rule on the same inputs, and judging the difference.
 
-use std::collections::{HashMap, HashSet};
-
 use egg::Id;
 use eggfuse_dialects::reference;
 use eggfuse_ir::{Bindings, Elem, Tensor};
 use rand::Rng;
 use rand::rngs::SmallRng;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::graph::{Graph, INPUT};
 use super::numerics::Numerics;
@@ -52,9 +51,9 @@ impl Trial<'_> {
         self.inputs.iter().flat_map(Tensor::iter).any(|value| value.to_f64().is_infinite())
     }
 
-    fn evaluate(&self, g: &Graph, roots: [Id; 2]) -> Result<HashMap<Id, Tensor>, String> {
-        let mut values = HashMap::<Id, Tensor>::new();
-        let mut seen = HashSet::new();
+    fn evaluate(&self, g: &Graph, roots: [Id; 2]) -> Result<FxHashMap<Id, Tensor>, String> {
+        let mut values = FxHashMap::<Id, Tensor>::default();
+        let mut seen = FxHashSet::default();
         let operands = |id| g.egraph.id_to_node(id).operands.iter().copied();
         for id in post_order(roots, operands, |id| seen.insert(id)) {
             let node = g.egraph.id_to_node(id);

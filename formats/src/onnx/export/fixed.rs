@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use eggfuse_dialects::prim;
 use eggfuse_ir::{Function, Operation, Result, Semantics, Tensor, Value, WeightSource};
+use rustc_hash::FxHashMap;
 
 use crate::onnx::constant_ops;
 
@@ -51,7 +52,7 @@ impl<'a> Fixed<'a> {
         &self,
         function: &Function,
         op: &Operation,
-        uses: &HashMap<Value, usize>,
+        uses: &FxHashMap<Value, usize>,
     ) -> Option<usize> {
         let is_stored = op.is(&prim::WEIGHT) || op.is(&prim::CONSTANT);
         let is_symbolic = constant_ops::is_symbolic(function, op);
@@ -91,7 +92,7 @@ impl<'a> Fixed<'a> {
             return Ok(tensor.clone());
         }
         let ops = self.expression(function, value);
-        let last_reader: HashMap<Value, usize> =
+        let last_reader: FxHashMap<Value, usize> =
             ops.iter().enumerate().flat_map(|(at, op)| op.operands.iter().map(move |&x| (x, at))).collect();
         let mut computed: HashMap<Value, Tensor> = HashMap::new();
         for (at, op) in ops.iter().enumerate() {

@@ -1,10 +1,9 @@
 //! The ops that work out, at the start of a run, which tokens have to be computed.
 
-use std::collections::{HashMap, HashSet};
-
 use eggfuse_dialects::nn::Attention;
 use eggfuse_dialects::prim::{self, Binary, Prim, Reduction, Unary};
 use eggfuse_ir::{Attrs, Builder, Dim, Elem, Operation, Result, Value, Values, attrs};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::masks::sequences_apart;
 use super::plan::Plan;
@@ -164,8 +163,8 @@ impl Live<'_, '_> {
 
     /// `value`, computed anew from the inputs. Each copy has one reader, so a mask for every score is never stored.
     fn copy(&mut self, value: Value) -> Result<Value> {
-        let (mut ancestors, mut pending) = (HashSet::new(), vec![(value, false)]);
-        let mut copies = HashMap::new();
+        let (mut ancestors, mut pending) = (FxHashSet::default(), vec![(value, false)]);
+        let mut copies = FxHashMap::default();
         while let Some((next, is_ready)) = pending.pop() {
             let Some(op) = self.b.function.producer(next).cloned() else { continue };
             if is_ready {

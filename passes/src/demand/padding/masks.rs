@@ -1,11 +1,10 @@
 //! What an attention adds to its scores, as far as that is known before any product.
 
-use std::collections::HashMap;
-
 use eggfuse_dialects::nn::{self, Attended, Attention};
 use eggfuse_dialects::prim::{self, Binary, Prim};
 use eggfuse_dialects::shapes::with_rank;
 use eggfuse_ir::{Builder, Elem, Function, Operation, Result, Value, Values};
+use rustc_hash::FxHashMap;
 
 use super::tokens::Tokens;
 use crate::constants::splat;
@@ -16,12 +15,12 @@ const MAX_VISITS: usize = 64;
 
 /// For the result of each attention whose keys an input may hide: what its masks add to each score, in f32. Whatever
 /// comes from activations, like the product itself, is taken to be small beside what hides a key.
-pub(super) type Masks = HashMap<Value, Value>;
+pub(super) type Masks = FxHashMap<Value, Value>;
 
 pub(super) fn spell_out(function: &mut Function, origins: &mut Origins) -> Result<Masks> {
     let attentions: Vec<Operation> =
         function.ops(Function::BODY).filter(|op| op.is(&nn::ATTENTION)).cloned().collect();
-    let (mut masks, mut known) = (Masks::new(), HashMap::new());
+    let (mut masks, mut known) = (Masks::default(), FxHashMap::default());
     for op in attentions {
         let (attention, b) = (Attention::of(&op.attrs), &mut Builder::new(function));
         b.loc = op.loc.clone();

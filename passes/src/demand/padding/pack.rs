@@ -2,12 +2,11 @@
 //!
 //! A packed value keeps its rank: it has one sequence, whose length is found in each run. So no attribute changes.
 
-use std::collections::HashMap;
-
 use eggfuse_dialects::nn::{self, packed};
 use eggfuse_dialects::prim::{Binary, Prim};
 use eggfuse_dialects::shapes::with_rank;
 use eggfuse_ir::{Builder, Dim, Elem, Function, Operation, Result, Rewritten, Value, Values};
+use rustc_hash::FxHashMap;
 
 use super::live::Live;
 use super::masks::sequences_apart;
@@ -45,9 +44,9 @@ struct Packer {
     /// For each token, its row if it is live.
     places: Value,
     /// The packed forms of the planned ops' results.
-    computed: HashMap<Value, Value>,
+    computed: FxHashMap<Value, Value>,
     /// Those of the values that are computed with their padding.
-    gathered: HashMap<(Value, Tokens), Value>,
+    gathered: FxHashMap<(Value, Tokens), Value>,
 }
 
 impl Packer {

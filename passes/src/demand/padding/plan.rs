@@ -1,10 +1,9 @@
 //! The backward walk: which values are needed only at the live tokens, and what needs each of the others whole.
 
-use std::collections::HashMap;
-
 use eggfuse_dialects::nn;
 use eggfuse_ir::{Dim, Function, OpId, Operation, Value};
 use indexmap::{IndexMap, IndexSet};
+use rustc_hash::FxHashMap;
 
 use super::masks::Masks;
 use super::readers::{Reader, Rows, Search};
@@ -52,7 +51,7 @@ impl Plan {
         plan.has_masked_attention =
             masks.values().any(|&mask| function.ty(mask).shape().last() == Some(&space.length));
         let outputs = function.body().yields.iter().enumerate();
-        let mut needs: HashMap<_, _> =
+        let mut needs: FxHashMap<_, _> =
             outputs.map(|(at, &value)| (value, Need::All(Keeper::Output(at)))).collect();
         for &id in function.body().ops.iter().rev() {
             let op = &function[id];

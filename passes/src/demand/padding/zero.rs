@@ -1,9 +1,8 @@
 //! Padding that a caller does not want, although it is part of an output.
 
-use std::collections::HashSet;
-
 use eggfuse_dialects::prim::{Binary, Prim};
 use eggfuse_ir::{Builder, Dim, Elem, Function, Result, Shape, Value};
+use rustc_hash::FxHashSet;
 
 use super::Survey;
 use super::live::Live;
@@ -51,7 +50,7 @@ pub fn zero_padding(function: &mut Function) -> Result<bool> {
 }
 
 /// The values that certainly have a row for each token: what the attentions read and give.
-fn token_values(function: &Function, attentions: &[(Value, Reader)]) -> HashSet<(Value, Tokens)> {
+fn token_values(function: &Function, attentions: &[(Value, Reader)]) -> FxHashSet<(Value, Tokens)> {
     let mut seeds = Vec::new();
     for (result, reader) in attentions {
         let op = function.producer(*result).expect("a reader is an op");
@@ -67,8 +66,8 @@ fn token_values(function: &Function, attentions: &[(Value, Reader)]) -> HashSet<
 fn rows_behind(
     function: &Function,
     values: impl IntoIterator<Item = (Value, Tokens)>,
-) -> HashSet<(Value, Tokens)> {
-    let (mut pending, mut found) = (Vec::from_iter(values), HashSet::new());
+) -> FxHashSet<(Value, Tokens)> {
+    let (mut pending, mut found) = (Vec::from_iter(values), FxHashSet::default());
     while let Some((value, tokens)) = pending.pop() {
         let Some(op) = function.producer(value).filter(|_| !found.contains(&(value, tokens.clone()))) else {
             found.insert((value, tokens));

@@ -1,12 +1,11 @@
 //! Spellings that only users' patterns need: what a fused op means, so that a pattern can match a part of it or more
 //! than it, and a clamp with its bounds the other way round.
 
-use std::collections::HashMap;
-
 use egg::Id;
 use eggfuse_dialects::prim::Binary;
 use eggfuse_dialects::{nn, quant};
 use eggfuse_ir::{Function, OpKind, Value};
+use rustc_hash::FxHashMap;
 
 use crate::fusion::graph::{Graph, Node, Op, Operands};
 
@@ -53,7 +52,7 @@ fn meaning(g: &mut Graph, node: &Node) -> Option<Id> {
     let types = Vec::from_iter(node.operands.iter().map(|&x| g.ty(x).clone()));
     let function = node.kind.expansion(&types, &node.attrs).ok()?;
     function.all_ops().all(|op| op.results.len() == 1 && op.regions.is_empty()).then_some(())?;
-    let mut classes: HashMap<Value, Id> =
+    let mut classes: FxHashMap<Value, Id> =
         function.body().args.iter().copied().zip(node.operands.iter().copied()).collect();
     for op in function.ops(Function::BODY) {
         let operands: Operands = op.operands.iter().map(|x| classes[x]).collect();

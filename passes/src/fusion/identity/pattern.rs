@@ -1,11 +1,10 @@
 //! The forms of an expression, with its sums and products flattened.
 
-use std::collections::HashMap;
-
 use egg::Id;
 use eggfuse_dialects::declared::{Call, Expr, Name};
 use eggfuse_dialects::prim::{Binary, Unary};
 use eggfuse_ir::{Elem, OpKind};
+use rustc_hash::FxHashMap;
 
 use super::equations::{ONE, plus, power, times};
 use super::scratch::Scratch;
@@ -95,7 +94,7 @@ impl Pattern {
 
 struct Reader<'a> {
     scratch: &'a Scratch,
-    places: HashMap<Id, Part>,
+    places: FxHashMap<Id, Part>,
 }
 
 impl Reader<'_> {

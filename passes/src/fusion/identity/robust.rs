@@ -3,7 +3,7 @@
 //! `log(1 + exp(x))` is infinite at 100, where a graph that has ONNX's `Softplus` is right. So a declared op is
 //! computed in the best of its forms, and what fails like the left side as written replaces no form that does better.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use egg::Id;
 use eggfuse_dialects::declared::{Call, Expr, Given};
@@ -11,6 +11,7 @@ use eggfuse_dialects::{prim, reference};
 use eggfuse_ir::{Builder, Elem, Function, NoWeights, Tensor};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
+use rustc_hash::FxHashMap;
 
 use super::Identity;
 use super::samples::Sample;
@@ -108,8 +109,8 @@ impl<'a> Probes<'a> {
         let own = self.judged(written.clone(), &truth).filter(|own| own.mistakes() >= MARGIN)?;
         let scratch = Scratch::saturated(written, Elem::F64);
         let classes = scratch.classes();
-        let mut best = HashMap::<Id, Judged>::new();
-        let mut truths = HashMap::new();
+        let mut best = FxHashMap::<Id, Judged>::default();
+        let mut truths = FxHashMap::default();
         for (&class, nodes) in (0..ROUNDS).flat_map(|_| &classes) {
             for node in nodes {
                 let current = best.get(&class);
@@ -150,7 +151,7 @@ impl<'a> Probes<'a> {
 }
 
 /// `node`, on the best forms so far of its operands.
-fn form(scratch: &Scratch, class: Id, node: &Node, best: &HashMap<Id, Judged>) -> Option<Expr> {
+fn form(scratch: &Scratch, class: Id, node: &Node, best: &FxHashMap<Id, Judged>) -> Option<Expr> {
     let operand = |x: &Id| Some(best.get(&scratch.g.find(*x))?.expr.clone());
     if let Some(atom) = scratch.atom(class) {
         return Some(atom);

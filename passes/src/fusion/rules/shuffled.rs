@@ -1,11 +1,12 @@
 //! The result depends neither on the order of the rules, nor on that of a function's independent ops.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use eggfuse_ir::{Function, Module};
 use rand::rngs::SmallRng;
 use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
+use rustc_hash::FxHashMap;
 
 use super::Rule;
 use super::spellings::Spelling;
@@ -17,7 +18,7 @@ const SEEDS: u64 = 20;
 
 /// Gives each op a random time after those of its operands, and sorts by that.
 fn shuffle_ops(function: &mut Function, rng: &mut SmallRng) {
-    let (mut ready, mut timed) = (HashMap::new(), Vec::new());
+    let (mut ready, mut timed) = (FxHashMap::default(), Vec::new());
     for &id in &function.body().ops {
         let after = function.uses_within(&function[id]).iter().filter_map(|x| ready.get(x)).copied().max();
         let time = after.unwrap_or(0) + rng.random_range(1..1000u64);

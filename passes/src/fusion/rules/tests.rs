@@ -1,11 +1,10 @@
 //! The property test of every rule: both sides are evaluated on random shapes, and on special values.
 
-use std::collections::HashSet;
-
 use eggfuse_dialects::DIALECTS;
 use eggfuse_ir::{Function, Tensor};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
+use rustc_hash::FxHashSet;
 
 use super::Rule;
 use crate::fusion::numerics::Numerics;
@@ -28,7 +27,7 @@ fn examples(rng: &mut SmallRng, elem: &str) -> Vec<Function> {
 
 /// Applies `rule` to the last op of `function`, and compares the sides.
 fn check(rule: &Rule, function: &Function, rng: &mut SmallRng, has_specials: bool) {
-    let mut g = RegionGraph::read(function, Function::BODY, &HashSet::new(), false).graph;
+    let mut g = RegionGraph::read(function, Function::BODY, &FxHashSet::default(), false).graph;
     let left = (g.egraph.nodes().len() - 1).into();
     let node = g.egraph.id_to_node(left).clone();
     assert!(rule.starts_at(node.kind), "@{} ends in the wrong op", function.name);
@@ -68,6 +67,6 @@ fn built_in_rules_hold() {
 
 #[test]
 fn names_are_unique() {
-    let names: HashSet<_> = Rule::built_in().iter().map(|rule| &rule.name).collect();
+    let names: FxHashSet<_> = Rule::built_in().iter().map(|rule| &rule.name).collect();
     assert_eq!(names.len(), Rule::built_in().len());
 }

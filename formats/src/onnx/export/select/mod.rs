@@ -11,7 +11,7 @@ mod quantized;
 mod rope;
 mod tables;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use eggfuse_dialects::declared::Declared;
 use eggfuse_dialects::prim::{self, Prim};
@@ -20,6 +20,7 @@ use eggfuse_ir::{
     Attrs, Builder, Diagnostic, Dim, Elem, Function, OpDef, OpKind, Operation, Result, Rewritten, Type,
     Value, Values,
 };
+use rustc_hash::FxHashMap;
 use smallvec::smallvec;
 
 use super::Report;
@@ -60,7 +61,7 @@ fn decline<T>(reason: &str) -> Result<T, Declined> {
 struct Selector<'s, 'f> {
     b: &'s mut Builder<'f>,
     fixed: &'s Fixed<'s>,
-    uses: &'s HashMap<Value, usize>,
+    uses: &'s FxHashMap<Value, usize>,
     opsets: &'s mut Opsets,
     for_onnx_runtime: bool,
     empty: Empty,
