@@ -239,7 +239,7 @@ impl OpDef {
         let types = || -> Result<Types> {
             self.check_signature(op)?;
             let types = self.inferred(op)?;
-            types.iter().try_for_each(Type::verify_limits)?;
+            types.iter().try_for_each(Type::check_limits)?;
             Ok(types)
         };
         types().map_err(|error| error.within(self.name))

@@ -52,9 +52,8 @@ impl Module {
             let running = start.elapsed();
             let verified = self.verify();
             observe(PassReport { pass, module: self, running, verifying: start.elapsed() - running });
-            verified.map_err(|error| Diagnostic {
-                message: format!("internal error: the pass {} left invalid IR: {}", pass.name, error.message),
-                ..error
+            verified.map_err(|error| {
+                error.within(format_args!("internal error: the pass {} left invalid IR", pass.name))
             })?;
         }
         Ok(())

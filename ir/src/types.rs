@@ -105,7 +105,7 @@ impl Type {
     }
 
     /// Refuses a type that no call could hold.
-    pub fn verify_limits(&self) -> Result<()> {
+    pub fn check_limits(&self) -> Result<()> {
         if self.rank() > MAX_RANK {
             return Err(format!("rank {} is above the limit of {MAX_RANK}", self.rank()).into());
         }
@@ -115,11 +115,6 @@ impl Type {
         Dim::check_product_limits(&self.shape)?;
         Ok(element_count(self.elem, &self.shape.iter().filter_map(Dim::as_usize).collect::<Sizes>())
             .map(drop)?)
-    }
-
-    /// As [`Type::verify_limits`], for the parser, whose errors are words.
-    pub(crate) fn check_limits(&self) -> Result<(), String> {
-        self.verify_limits().map_err(|error| error.message)
     }
 
     pub fn with_form(&self, form: Form) -> Type {

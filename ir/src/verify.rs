@@ -11,7 +11,7 @@
 //! - Each symbol in a type, an attribute or a guard is bound: by a dimension of a parameter that is exactly
 //!   that symbol, by `binds`, or by an earlier op that [binds](Trait::Binds) it. Such an op stands in the body itself,
 //!   and its symbol is new. A guard may name any of them.
-//! - Every type is within the limits of [`Type::verify_limits`], and at most [`MAX_TENSOR_OPS`] ops give tensors.
+//! - Every type is within the limits of [`Type::check_limits`], and at most [`MAX_TENSOR_OPS`] ops give tensors.
 //! - There are at most [`MAX_SYMBOLS`] symbols.
 
 use cranelift_entity::EntitySet;
@@ -209,7 +209,7 @@ impl Verifier<'_> {
                 return Err("a value is defined in two places".into());
             }
             let ty: &Type = self.function.ty(value);
-            ty.verify_limits()?;
+            ty.check_limits()?;
             ty.shape().iter().try_for_each(|dim| self.dim(dim))?;
         }
         Ok(())

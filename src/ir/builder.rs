@@ -58,7 +58,7 @@ impl Builder {
     /// Adds an input.
     pub fn input(&mut self, name: &str, dtype: DType, shape: &[Size]) -> Result<Value> {
         let ty = tensor_type(dtype, shape);
-        ty.verify_limits().map_err(|error| self.error(format!("input {name:?}: {error}")))?;
+        ty.check_limits().map_err(|error| self.error(format!("input {name:?}: {error}")))?;
         let id = self.function.add_param(name, ty);
         Ok(self.owner.value(&self.function, id))
     }

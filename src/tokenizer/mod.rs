@@ -53,7 +53,7 @@ impl Files {
                 (|name| read_text(&folder.join(name)), |name| Settings::read(&folder.join(name)));
             let [_, own, special_tokens, template] = TOKENIZER_FILES;
             let json = text(TOKENIZER)?;
-            Ok::<_, String>(Files {
+            Ok::<_, eggfuse_ir::Diagnostic>(Files {
                 metadata: None,
                 folder: folder.into(),
                 word_list: if json.is_none() { text(WORD_LIST)? } else { None },

@@ -164,7 +164,7 @@ impl Given {
             _ => None,
         };
         let found = found.ok_or_else(|| format!("expected an integer, found `{expr}`"))?;
-        found.verify_limits().map(|()| found)
+        found.check_limits().map(|()| found)
     }
 
     /// A list of integers, or one alone.

@@ -10,10 +10,10 @@ use serde_json::{Map, Value};
 use crate::weight_files::{cannot_read, refuse_lfs_pointer};
 
 /// The text of a file without its byte-order mark, or `None` if there is no such file.
-pub fn read_text(path: &Path) -> Result<Option<String>, String> {
+pub fn read_text(path: &Path) -> Result<Option<String>> {
     let text = match std::fs::read_to_string(path) {
         Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(None),
-        text => text.map_err(|cause| cannot_read(path, cause).message)?,
+        text => text.map_err(|cause| cannot_read(path, cause))?,
     };
     refuse_lfs_pointer(&path.display().to_string(), text.as_bytes())?;
     Ok(Some(text.trim_start_matches('\u{feff}').to_owned()))
@@ -71,7 +71,7 @@ impl Settings {
     }
 
     /// `None` if there is no such file.
-    pub fn read(path: &Path) -> Result<Option<Settings>, String> {
+    pub fn read(path: &Path) -> Result<Option<Settings>> {
         let Some(text) = read_text(path)? else { return Ok(None) };
         let place = format!("{}: ", path.display());
         let values = serde_json::from_str(&quote_non_finite(&text))

@@ -96,10 +96,7 @@ impl TextModel {
     }
 
     fn from_onnx(file: &Path, recipe: Recipe, task: Task) -> Result<TextModel> {
-        let within = |error: Diagnostic| Diagnostic {
-            message: format!("{}: {}", file.display(), error.message),
-            ..error
-        };
+        let within = |error: Diagnostic| error.within(file.display());
         let model = onnx::Model::open(file)?;
         let mut module = model.import(&Default::default()).map_err(|error| within(error.into()))?;
         keep_backbone_output(&mut module.functions[0], task).map_err(within)?;

@@ -9,7 +9,7 @@ pub(super) const MAX_PARTS: usize = 512;
 const MAX_PRODUCT_TERMS: usize = 4096;
 
 impl Dim {
-    pub fn verify_limits(&self) -> Result<()> {
+    pub fn check_limits(&self) -> Result<()> {
         if self.parts() > MAX_PARTS {
             let message = format!("a dimension has more than the limit of {MAX_PARTS} terms and factors");
             return Err(Diagnostic::new(Cause::TooSymbolic, message));
@@ -17,14 +17,9 @@ impl Dim {
         Ok(())
     }
 
-    /// As [`Dim::verify_limits`], for the parser, whose errors are words.
-    pub(crate) fn check_limits(&self) -> Result<(), String> {
-        self.verify_limits().map_err(|error| error.message)
-    }
-
     /// Refuses a shape with too large a dimension, or whose element count would be too large a polynomial.
     pub(crate) fn check_product_limits(shape: &[Dim]) -> Result<()> {
-        shape.iter().try_for_each(Dim::verify_limits)?;
+        shape.iter().try_for_each(Dim::check_limits)?;
         let terms = shape.iter().map(|dim| dim.terms().count().max(1)).fold(1, usize::saturating_mul);
         if terms > MAX_PRODUCT_TERMS {
             let message =

@@ -109,7 +109,7 @@ impl Simplifier<'_> {
             _ if op.kind.has(Trait::View) => operand(0)?,
             _ => return None,
         };
-        let is_small = grid.steps.iter().chain([&grid.offset]).all(|dim| dim.verify_limits().is_ok());
+        let is_small = grid.steps.iter().chain([&grid.offset]).all(|dim| dim.check_limits().is_ok());
         is_small.then_some(grid)
     }
 }

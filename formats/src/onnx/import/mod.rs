@@ -205,7 +205,7 @@ impl<'a> Importer<'a> {
             let expected = Type::tensor(elem, declared);
             return Err(format!("input {name:?}: expected {expected}, found {ty}").into());
         }
-        ty.verify_limits()
+        ty.check_limits()
             .map_err(|error| error.within(format!("input {name:?} {}", show_shape(declared))))?;
         Ok(ty)
     }

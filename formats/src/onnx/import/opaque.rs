@@ -101,7 +101,7 @@ impl<'a> Importer<'a> {
         let shape = declared_dims(info).filter(|_| is_guessable).and_then(|dims| {
             dims.iter().map(|dim| declared_dim(dim).filter(is_bound)).collect::<Option<Shape>>()
         });
-        let ranked = shape.map(|shape| Type::tensor(elem, shape)).filter(|ty| ty.verify_limits().is_ok());
+        let ranked = shape.map(|shape| Type::tensor(elem, shape)).filter(|ty| ty.check_limits().is_ok());
         Some(ranked.unwrap_or_else(|| Type::unranked(elem)))
     }
 }

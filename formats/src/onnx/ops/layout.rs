@@ -59,7 +59,7 @@ fn reshape(n: &mut Node) -> Result<Value> {
         });
     }
     if let Some(axis) = inferred {
-        n.ty(x).with_shape(&shape).verify_limits()?;
+        n.ty(x).with_shape(&shape).check_limits()?;
         // Sizes on both sides cancel even if they are 0, so that fixing a symbol does not change the answer.
         let (mut count, mut rest) = (from.clone(), Dim::ONE);
         for size in &shape {

@@ -239,7 +239,7 @@ impl Node<'_, '_> {
     pub(super) fn regrouped(&mut self, x: Value, shape: &[Dim]) -> Result<Value> {
         let ty = self.ty(x);
         let target = ty.with_shape(shape);
-        target.verify_limits()?;
+        target.check_limits()?;
         let what = format!("the number of elements in {ty}");
         self.expect_equal(&what, &ty.element_count(), &target.element_count())?;
         self.reshape(x, shape)

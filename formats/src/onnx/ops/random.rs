@@ -45,7 +45,7 @@ fn fractions<const N: usize>(n: &mut Node, shape: &[Dim]) -> Result<[Value; N]> 
     let high = n.binary_scalar(Binary::Div, seed, 1i64 << 32)?;
     let (low, high) = (n.cast(seed, Elem::U32)?, n.cast(high, Elem::U32)?);
     let ty = n.ty(seed).with_shape(shape);
-    ty.verify_limits()?;
+    ty.check_limits()?;
     let positions = n.iota(ty.element_count()).and_then(|all| n.reshape(all, shape))?;
     let counters = n.cast(positions, Elem::U32).and_then(|positions| n.add(positions, high))?;
     let scattered = mixed(n, counters)?;
