@@ -1,6 +1,7 @@
 //! Errors that name a place, and say what is at fault.
 
 use std::fmt;
+use std::ops::{Deref, DerefMut};
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 
@@ -9,8 +10,12 @@ use crate::text::without_bom;
 
 pub type Result<T, E = Diagnostic> = std::result::Result<T, E>;
 
+/// Boxed, so that a `Result` stays in registers and each `?` is little code.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Diagnostic {
+pub struct Diagnostic(Box<Fault>);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fault {
     pub loc: Location,
     pub message: String,
     pub cause: Cause,
@@ -46,7 +51,13 @@ impl Cause {
 
 impl Diagnostic {
     pub fn new(cause: Cause, message: impl Into<String>) -> Diagnostic {
-        Diagnostic { loc: Location::Unknown, message: message.into(), cause }
+        Diagnostic::boxed(cause, message.into())
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn boxed(cause: Cause, message: String) -> Diagnostic {
+        Diagnostic(Box::new(Fault { loc: Location::Unknown, message, cause }))
     }
 
     pub fn at(loc: &Location, message: impl Into<String>) -> Diagnostic {
@@ -58,12 +69,18 @@ impl Diagnostic {
     }
 
     /// Puts "`context`: " before the message, and keeps the cause and the place.
-    pub fn within(self, context: impl fmt::Display) -> Diagnostic {
-        Diagnostic { message: format!("{context}: {}", self.message), ..self }
+    pub fn within(mut self, context: impl fmt::Display) -> Diagnostic {
+        self.message = format!("{context}: {}", self.message);
+        self
     }
 
-    pub fn caused_by(self, cause: Cause) -> Diagnostic {
-        Diagnostic { cause, ..self }
+    pub fn caused_by(mut self, cause: Cause) -> Diagnostic {
+        self.cause = cause;
+        self
+    }
+
+    pub fn into_message(self) -> String {
+        self.0.message
     }
 
     /// Gives the diagnostic a place if it has none.
@@ -115,6 +132,20 @@ pub fn closest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Stri
     match scored.max_by(|a, b| a.0.total_cmp(&b.0)) {
         Some((similarity, known)) if similarity >= LEAST_SIMILARITY => format!("; did you mean `{known}`?"),
         _ => String::new(),
+    }
+}
+
+impl Deref for Diagnostic {
+    type Target = Fault;
+
+    fn deref(&self) -> &Fault {
+        &self.0
+    }
+}
+
+impl DerefMut for Diagnostic {
+    fn deref_mut(&mut self) -> &mut Fault {
+        &mut self.0
     }
 }
 

@@ -26,7 +26,7 @@ mod weights;
 
 pub use attr::{Attr, Attrs};
 pub use builder::Builder;
-pub use diagnostic::{Cause, Diagnostic, Result, closest};
+pub use diagnostic::{Cause, Diagnostic, Fault, Result, closest};
 pub use dim::{Atom, Bindings, Dim, Guard, Relation, Symbol};
 pub use elem::{Elem, Scalar};
 pub use function::{

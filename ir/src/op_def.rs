@@ -251,7 +251,8 @@ impl OpDef {
         }
         let expansion = self.expansion(op.tensors()?, op.attrs);
         // The place is the op's own, and not one in its expansion.
-        let expansion = expansion.map_err(|error| crate::Diagnostic::new(error.cause, error.message))?;
+        let expansion =
+            expansion.map_err(|error| crate::Diagnostic::new(error.cause, error.into_message()))?;
         Ok(expansion.types(&expansion.body().yields))
     }
 

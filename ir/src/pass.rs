@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::{Diagnostic, Function, Interrupt, Module, Result};
+use crate::{Function, Interrupt, Module, Result};
 
 type Transform = dyn Fn(&mut Function) -> Result<()> + Send + Sync;
 

@@ -98,15 +98,15 @@ impl Model {
 
 /// The files that a checkpoint's index lists, relative to its folder.
 #[pyfunction]
-pub fn shards(folder: PathBuf) -> PyResult<Vec<String>> {
+pub(crate) fn shards(folder: PathBuf) -> PyResult<Vec<String>> {
     let names = checkpoint::shard_names(&folder.join(checkpoint::INDEX))
-        .map_err(|error| PyRuntimeError::new_err(error.message))?;
+        .map_err(|error| PyRuntimeError::new_err(error.into_message()))?;
     Ok(names.into_iter().flatten().collect())
 }
 
 /// Empty unless the buffer is contiguous, which the length check that follows then refuses.
 #[expect(unsafe_code)]
-pub fn bytes_of(buffer: &PyUntypedBuffer) -> &[u8] {
+pub(crate) fn bytes_of(buffer: &PyUntypedBuffer) -> &[u8] {
     if buffer.len_bytes() == 0 || !buffer.is_c_contiguous() {
         return &[];
     }

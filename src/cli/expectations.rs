@@ -1,6 +1,6 @@
 //! `--verify-diagnostics`: comparing an error with the `// expected-error {{...}}` comments in the text.
 
-use eggfuse_ir::{Diagnostic, Location};
+use eggfuse_ir::{Diagnostic, Fault, Location};
 
 use crate::load::NamedText;
 use crate::{Error, Result};
@@ -18,7 +18,7 @@ struct Expectation<'t> {
 pub(super) fn check(source: &NamedText, found: Option<Error>) -> Result<()> {
     let mut expectations = read(source)?;
     if let Some(error) = found {
-        let Diagnostic { loc, message, .. } = error.diagnostic();
+        let Fault { loc, message, .. } = &**error.diagnostic();
         let is_on = |expected| {
             loc.parts()
                 .iter()

@@ -137,5 +137,5 @@ impl fmt::Display for Declared {
 pub fn declare(text: &str, earlier: &[OpKind]) -> Result<OpKind, String> {
     let mut line = Line::new(&"".into(), 1, text, Version::Two, earlier);
     let declared = line.declaration().and_then(|declared| line.end("the declaration").map(|()| declared));
-    declared.map(Declared::kind).map_err(|error| error.message)
+    declared.map(Declared::kind).map_err(|error| error.into_message())
 }

@@ -92,7 +92,7 @@ fn check_buffer(buffer: &Buffer) -> Result<(), String> {
             declared: std::slice::from_ref(ty),
             regions: &[],
         })
-        .map_err(|error| error.message)?;
+        .map_err(|error| error.into_message())?;
     }
     if ty.form() != Form::Buffer
         && !matches!((ty.form(), &buffer.storage), (Form::Scratch, Storage::Arena { .. }))
@@ -407,7 +407,7 @@ fn check_computation(Computation { kind, attrs, operands, results }: &Computatio
     let results: Types = results.iter().map(|(_, ty)| ty.clone()).collect();
     let inferred = kind
         .result_types(&Infer { operands: &operands, attrs, declared: &results, regions: &[] })
-        .map_err(|error| error.message)?;
+        .map_err(|error| error.into_message())?;
     if inferred != results {
         return Err(format!("expected buffers for {inferred:?}, found ones for {results:?}"));
     }

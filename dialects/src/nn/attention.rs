@@ -287,7 +287,7 @@ fn infer(op: &Infer<'_>) -> Result<Types, String> {
         return Err(format!("expected keep to be i1, found {keep}"));
     }
     if attention.score.is_some() {
-        attention.scoring(op.operands).map_err(|error| error.message)?;
+        attention.scoring(op.operands).map_err(|error| error.into_message())?;
     }
     Ok(smallvec![result])
 }

@@ -44,6 +44,6 @@ fn read_proto(bytes: Bytes) -> Result<Vec<Named>, String> {
     let proto = TensorProto::decode(bytes).ok().filter(|proto| proto.data_type != 0);
     let proto =
         proto.ok_or("expected .npy, .npz, .safetensors or a TensorProto, found other or truncated data")?;
-    let tensor = proto.to_tensor().map_err(|error| error.message)?;
+    let tensor = proto.to_tensor().map_err(|error| error.into_message())?;
     Ok(vec![(Some(proto.name).filter(|name| !name.is_empty()), tensor)])
 }

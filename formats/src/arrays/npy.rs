@@ -51,7 +51,7 @@ pub(super) fn read(bytes: &Bytes) -> Result<Tensor, String> {
     let reversal = attrs! { perm: Attr::list((0..sizes.len()).rev()) };
     let ty = Type::tensor(elem, sizes);
     let tensor = reference::evaluate(&prim::TRANSPOSE, &reversal, &[stored], &ty, &Bindings::default());
-    tensor.map_err(|error| error.message)
+    tensor.map_err(|error| error.into_message())
 }
 
 /// The header's text, and where the data starts.

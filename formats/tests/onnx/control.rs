@@ -224,7 +224,7 @@ fn a_model_past_a_limit_is_refused_before_it_is_decoded() {
         prost::encode_length_delimiter(contents.len(), &mut bytes).unwrap();
         [bytes, contents].concat()
     };
-    let refusal = |graph| Model::from_bytes(field(7, graph)).err().unwrap().message;
+    let refusal = |graph| Model::from_bytes(field(7, graph)).err().unwrap().into_message();
     let nodes = field(1, Vec::new()).repeat((1 << 20) + 1);
     assert_says(&refusal(nodes), "more than the limit of 1048576 nodes");
     let attributes = field(5, Vec::new()).repeat(1 << 22);

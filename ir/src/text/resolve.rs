@@ -119,7 +119,7 @@ impl<'t> Resolver<'_, '_, 't> {
         let mut builder = Builder { function: &mut self.function, region, loc };
         let results = match builder.build(kind, &operands, attrs, &regions, &declared) {
             Ok(id) => self.function[id].results.clone(),
-            Err(diagnostic) => return mistake(diagnostic.message),
+            Err(diagnostic) => return mistake(diagnostic.into_message()),
         };
         if results.len() != op.results.len() {
             let (expected, found) = (results.len(), op.results.len());

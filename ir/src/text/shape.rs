@@ -55,7 +55,7 @@ pub(super) fn ranked(
             return Err(TextError::new(form.at, format!("expected `tensor` or `buffer`, found `{other}`")));
         }
     };
-    ty.check_limits().map_err(|error| TextError::new(form.at, error.message))?;
+    ty.check_limits().map_err(|error| TextError::new(form.at, error.into_message()))?;
     Ok(ty)
 }
 
@@ -81,6 +81,6 @@ pub(super) fn call(function: At<&str>, a: Dim, b: Dim) -> Read<Dim> {
 
 /// Checked after each step of an expression, so that no step can take long.
 pub(super) fn bounded(at: usize, dim: Dim) -> Read<Dim> {
-    dim.check_limits().map_err(|error| TextError::new(at, error.message))?;
+    dim.check_limits().map_err(|error| TextError::new(at, error.into_message()))?;
     Ok(dim)
 }

@@ -191,7 +191,7 @@ impl Graph {
 
     /// Restores the e-graph's invariants. egg times this for its log, on a clock that would first spin for up to 200 ms to
     /// calibrate itself, so it gets one that stands still.
-    pub fn rebuild(&mut self) {
+    pub(super) fn rebuild(&mut self) {
         quanta::with_clock(&quanta::Clock::mock().0, || self.egraph.rebuild());
     }
 
@@ -207,7 +207,7 @@ impl Graph {
         let infer = Infer { operands: &types, attrs: &attrs, declared, regions: &[] };
         let [ty] = kind
             .result_types(&infer)
-            .map_err(|error| error.message)?
+            .map_err(|error| error.into_message())?
             .into_inner()
             .map_err(|_| format!("{} has several results", kind.name))?;
         Ok(Node::new(Op { kind, attrs, ty }, operands))

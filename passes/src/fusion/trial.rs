@@ -62,7 +62,7 @@ impl Trial<'_> {
                 true => self.inputs[node.attrs.index("index")].clone(),
                 false => {
                     reference::evaluate(node.kind, &node.attrs, &operands, &node.ty, &Bindings::default())
-                        .map_err(|error| error.message)?
+                        .map_err(|error| error.into_message())?
                 }
             };
             values.insert(id, value);

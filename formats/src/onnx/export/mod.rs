@@ -194,7 +194,7 @@ impl<'a> Export<'a> {
                     functions.push(exact);
                     opsets = for_both;
                 }
-                Err(error) => fallback = Fallback::Impossible(error.message),
+                Err(error) => fallback = Fallback::Impossible(error.into_message()),
             }
         }
 

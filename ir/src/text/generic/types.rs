@@ -81,7 +81,7 @@ impl<'t> Written<'t> {
             let message = format!("`{key}` gives the shape {:?}, which does not fit {text}", ty.shape());
             return Err(TextError::new(at, message));
         }
-        ty.check_limits().map_err(|error| TextError::new(at, error.message))?;
+        ty.check_limits().map_err(|error| TextError::new(at, error.into_message()))?;
         Ok(ty)
     }
 }

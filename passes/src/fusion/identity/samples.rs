@@ -42,8 +42,8 @@ impl Identity {
             let ty = Type::tensor(if is_boolean { Elem::Bool } else { elem }, given.shapes[&name].clone());
             inputs.insert(name, g.input(inputs.len(), ty));
         }
-        let left = given.build(&mut g, &self.left, &inputs, elem).map_err(|error| error.message)?;
-        let right = given.build(&mut g, &self.right, &inputs, elem).map_err(|error| error.message)?;
+        let left = given.build(&mut g, &self.left, &inputs, elem).map_err(|error| error.into_message())?;
+        let right = given.build(&mut g, &self.right, &inputs, elem).map_err(|error| error.into_message())?;
         if let Some(&side) = [left, right].iter().find(|&&side| g.elem(side) != elem) {
             return Err(format!("expected both sides to be floats, found {}", g.elem(side)));
         }
