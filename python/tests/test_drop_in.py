@@ -76,7 +76,8 @@ def test_the_class_of_an_error_does_not_depend_on_names(layer):
         eggfuse.InferenceSession(layer.SerializeToString())
 
 
-def test_a_missing_part_is_both_a_file_error_and_a_failure(tmp_path):
+def test_an_unreadable_part_is_both_a_file_error_and_a_failure(tmp_path):
+    (tmp_path / "config.json").mkdir()
     with pytest.raises(errors.NoSuchFile, match=r"config\.json") as caught:
         eggfuse.InferenceSession(tmp_path)
     assert isinstance(caught.value, RuntimeError)
