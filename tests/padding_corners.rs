@@ -1,4 +1,4 @@
-//! Dropping padding must not stop a valid function from running.
+//! Computing only the rows that are read must not stop a valid function from running.
 
 use crate::models::assert_back_ends_agree;
 
@@ -37,5 +37,15 @@ fn the_live_rows_do_not_depend_on_a_size_that_is_found_later() {
         "%bias = prim.reshape %mask : tensor<2 x 1 x 6 x f32>
          %a = nn.attention %h, %h, %h, %bias {scale = 1.0, causal = k}
          %y = prim.mul %a, %mask",
+    );
+}
+
+#[test]
+fn a_slice_does_not_move_above_the_size_that_it_takes() {
+    check(
+        "%t = prim.cos %x
+         prim.bind %one {symbol = late}
+         %u = prim.sin %t
+         %y = prim.slice %u {axis = 1, start = late, size = 1}",
     );
 }

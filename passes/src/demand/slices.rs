@@ -3,7 +3,9 @@
 use eggfuse_dialects::nn::{self, Attention};
 use eggfuse_dialects::prim::{self, Prim, Slice};
 use eggfuse_dialects::shapes::is_like_a_mask;
-use eggfuse_ir::{Attrs, Builder, Dim, Function, Operation, Result, Rewritten, Trait, Value, Values};
+use eggfuse_ir::{
+    Attrs, Builder, Dim, Function, Operation, Result, Rewritten, SYMBOL, Symbol, Trait, Value, Values,
+};
 use rustc_hash::FxHashMap;
 
 use super::coordinate::{Coordinate, Followers};
@@ -68,14 +70,19 @@ fn narrowings(function: &Function) -> FxHashMap<Value, Narrowing> {
     let mut needs: FxHashMap<Value, Option<Part>> =
         function.body().yields.iter().map(|&value| (value, None)).collect();
     let mut narrowings = FxHashMap::default();
+    let mut bound_later = Vec::new();
     for op in function.ops(Function::BODY).rev() {
+        if op.kind.has(Trait::Binds) {
+            bound_later.push(SYMBOL.of(&op.attrs));
+        }
         // What depends on weights alone is computed once, and then cheaper whole.
         let need = op
             .results
             .first()
             .filter(|&&result| origins.is_varying(result))
             .and_then(|result| needs.get(result));
-        let narrowing = need.cloned().flatten().and_then(|part| Narrowing::of(function, op, part));
+        let part = need.cloned().flatten().filter(|part| !part.depends_on(&bound_later));
+        let narrowing = part.and_then(|part| Narrowing::of(function, op, part));
         for (at, operand) in function.uses_within(op).into_iter().enumerate() {
             let part = match &narrowing {
                 Some(narrowing) => narrowing.part_of_operand(at),
@@ -133,6 +140,14 @@ impl Part {
             size,
             step,
         })
+    }
+
+    fn depends_on(&self, symbols: &[Symbol]) -> bool {
+        let mut depends = false;
+        for dim in [&self.start, &self.size, &self.of.size, &self.of.inner] {
+            dim.visit_symbols(&mut |symbol| depends |= symbols.contains(symbol));
+        }
+        depends
     }
 
     fn shape(&self, whole: &[Dim]) -> eggfuse_ir::Shape {
