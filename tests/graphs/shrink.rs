@@ -11,12 +11,18 @@ pub(super) fn shrink(mut case: Case, mut failure: String, seed: u64) -> (Case, S
         outcome.err().map(|failure| (case, failure))
     };
     loop {
-        let Some(smaller) = simpler(&case).find_map(fails) else { return (case, failure) };
+        let Some(smaller) = simpler(&case).filter(|other| size(other) < size(&case)).find_map(fails) else {
+            return (case, failure);
+        };
         (case, failure) = smaller;
     }
 }
 
-/// Each has fewer runs, outputs, ops or parameters than `case`.
+/// A cut may remove nothing, since a bound size keeps the ops that find it.
+fn size(Case { function, runs }: &Case) -> [usize; 4] {
+    [runs.len(), function.all_ops().count(), function.outputs.len(), function.params.len()]
+}
+
 fn simpler(case: &Case) -> impl Iterator<Item = Case> {
     let several = case.runs.iter().filter(|_| case.runs.len() > 1);
     several.map(|run| Case { function: case.function.clone(), runs: vec![run.clone()] }).chain(cuts(case))
