@@ -210,3 +210,18 @@ fn a_causal_offset_past_every_key_hides_none() {
     };
     assert_eq!(attend(", causal = 9223372036854775807"), attend(""));
 }
+
+#[test]
+fn parts_of_symbolic_size_fill_an_axis_of_one() {
+    let text = "func @main(%x: tensor<2 x n x f32>, %y: tensor<2 x 1 x f32>) {
+        %first = prim.slice %x {axis = 1, start = 0, size = min(n, 1)}
+        %rest = prim.slice %y {axis = 1, start = 0, size = 1 - min(n, 1)}
+        %joined = prim.concat %first, %rest {axis = 1}
+        return %joined
+    }";
+    let y = Tensor::new(&[2, 1], &[5f32, 6.0]).unwrap();
+    for (x, expected) in [(&[][..], [5.0, 6.0]), (&[1f32, 2.0, 3.0, 4.0], [1.0, 3.0])] {
+        let x = Tensor::new(&[2, x.len() / 2], x).unwrap();
+        on_every_backend(text, &[("x", &x), ("y", &y)], &expected);
+    }
+}

@@ -40,6 +40,13 @@ impl Converter<'_> {
     }
 
     pub(super) fn copy(&mut self, x: &Operand, target: &Operand) {
+        // A part of an axis of size 1 may have a symbolic size. The target stays in place along it, and so must `x`.
+        let mut x = x.clone();
+        for (own, targets) in x.access.strides.iter_mut().zip(&target.access.strides) {
+            if *targets == 0 {
+                *own = Dim::ZERO;
+            }
+        }
         self.fill(target, |body| x.load(body));
     }
 
