@@ -156,6 +156,13 @@ fn outputs_may_be_inputs_constants_or_each_other() {
 }
 
 #[test]
+fn a_primitive_with_no_node_is_spelled_out_within_an_expansion_too() {
+    let text = r#"func.func @main(%x: tensor<n x 4 x f32>) {
+                    %y = nn.pointwise_attention %x, %x, %x {scale = 1.0, score = "log1p(abs(s))"}  return %y }"#;
+    assert_eq!(count(&round_trip(&parse(text), &OnnxOptions::new()), "Log"), 1);
+}
+
+#[test]
 fn a_lowered_module_is_refused() {
     let mut module = parse(&function("%y = prim.exp %x"));
     module.run_passes("lower").unwrap();

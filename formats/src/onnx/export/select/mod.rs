@@ -161,12 +161,20 @@ impl Selector<'_, '_> {
         Ok(self.cast(result, elem)?)
     }
 
+    /// The primitives in it are selected like any others.
     fn expansion(&mut self, op: &Operation) -> Result<Value> {
-        let mut nested = |b: &mut Builder<'_>, op: &Operation| match op.is(&nn::SOFTMAX)
-            && op.attrs.axes()[0] + 1 == b.rank(op.result())
-        {
-            true => Ok(Some(norm::last_axis_softmax(b, op.operands[0])?).into()),
-            false => b.expand(op, &|_, _| false),
+        let Selector { fixed, uses, for_onnx_runtime, empty, .. } = *self;
+        let mut nested = |b: &mut Builder<'_>, op: &Operation| {
+            let mut selector = Selector { b, fixed, uses, opsets: self.opsets, for_onnx_runtime, empty };
+            let is_last_axis_softmax =
+                op.is(&nn::SOFTMAX) && op.attrs.axes()[0] + 1 == selector.b.rank(op.result());
+            Ok(Rewritten::from(if is_last_axis_softmax {
+                Some(norm::last_axis_softmax(selector.b, op.operands[0])?)
+            } else if op.kind.is_composite() {
+                Some(selector.expansion(op)?)
+            } else {
+                selector.primitive(op)?
+            }))
         };
         match self.b.expand_with(op, &mut nested)? {
             Rewritten::With(results) if results.len() == 1 => Ok(results[0]),
