@@ -250,10 +250,17 @@ unsafe fn multiply_strip<D: Dot, const ROWS: usize>(dot: D, product: &Product, m
 }
 
 #[inline(always)]
-fn for_each_vector<V>(strip: &mut [[V; PANEL_VECTORS]], mut visit: impl FnMut(&mut V, usize, usize)) {
-    for (row, vectors) in strip.iter_mut().enumerate() {
-        for (index, vector) in vectors.iter_mut().enumerate() {
-            visit(vector, row, index);
+#[expect(
+    clippy::needless_range_loop,
+    reason = "with iterators, the strip leaves its registers unless LTO is on"
+)]
+fn for_each_vector<V, const ROWS: usize>(
+    strip: &mut [[V; PANEL_VECTORS]; ROWS],
+    mut visit: impl FnMut(&mut V, usize, usize),
+) {
+    for row in 0..ROWS {
+        for index in 0..PANEL_VECTORS {
+            visit(&mut strip[row][index], row, index);
         }
     }
 }
