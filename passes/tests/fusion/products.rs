@@ -56,6 +56,23 @@ impl Generator<'_> {
         Ok(value)
     }
 
+    /// What follows the last of `states`.
+    fn layer(&mut self, states: &[Value], width: &Dim) -> Result<Value> {
+        let (last, earlier) = (*states.last().unwrap(), *states.choose(&mut self.rng).unwrap());
+        let inner = self.size();
+        let mut project = |x: Value, widths: &[&Dim]| {
+            widths.windows(2).try_fold(x, |x, pair| {
+                let weight = self.value(&[pair[0].clone(), pair[1].clone()], 0)?;
+                self.b.matmul(x, weight)
+            })
+        };
+        let (a, b) = match states.len() % 2 {
+            0 => (earlier, project(last, &[width, width])?),
+            _ => (project(last, &[width, width])?, project(earlier, &[width, &inner, width])?),
+        };
+        if self.rng.random_ratio(1, 4) { Ok(b) } else { self.b.add(a, b) }
+    }
+
     fn op(&mut self, shape: &[Dim], depth: usize) -> Result<Value> {
         let (rank, axis, extra) = (shape.len(), self.rng.random_range(0..shape.len()), self.size());
         let with =
@@ -135,7 +152,7 @@ fn random(rng: &mut SmallRng, sizes: &[usize]) -> Tensor {
     Tensor::from_fn(Elem::F64, sizes, |_| rng.random_range(-1.0..1.0)).unwrap()
 }
 
-fn generate(seed: u64) -> Function {
+fn expression(seed: u64) -> Function {
     let mut function = Function::new("main");
     for symbol in SYMBOLS {
         function.add_param(symbol, Type::tensor(Elem::F64, [Dim::symbol(symbol)]));
@@ -150,6 +167,22 @@ fn generate(seed: u64) -> Function {
     function
 }
 
+/// Layers of one width, each of which may read any before it. Their terms share factors, and any two axes could be mixed up.
+fn residual_layers(seed: u64) -> Function {
+    let mut function = Function::new("main");
+    let mut generator =
+        Generator { b: Builder::new(&mut function), rng: SmallRng::seed_from_u64(seed), values: vec![] };
+    let width = [Dim::symbol("n"), 4.into()][seed as usize % 2].clone();
+    let x = generator.b.function.add_param("x", Type::tensor(Elem::F64, [Dim::symbol("m"), width.clone()]));
+    let mut states = vec![x];
+    for _ in 0..4 + seed % 6 {
+        let state = generator.layer(&states, &width).unwrap();
+        states.push(state);
+    }
+    function.add_output("y", *states.last().unwrap());
+    function
+}
+
 fn bindings(sizes: [i64; 2]) -> Bindings {
     SYMBOLS.into_iter().map(Into::into).zip(sizes).collect()
 }
@@ -161,8 +194,17 @@ fn multiply_adds(function: &Function) -> f64 {
 
 #[test]
 fn rearranging_keeps_the_answer() {
+    keeps_the_answer(expression, SEEDS);
+}
+
+#[test]
+fn factoring_layers_keeps_the_answer() {
+    keeps_the_answer(residual_layers, SEEDS / 4);
+}
+
+fn keeps_the_answer(generate: fn(u64) -> Function, seeds: u64) {
     let mut halved = 0;
-    for seed in 0..SEEDS {
+    for seed in 0..seeds {
         let source = generate(seed);
         let result = fused(source.clone());
         halved += u64::from(2.0 * multiply_adds(&result) < multiply_adds(&source));
@@ -189,7 +231,7 @@ fn rearranging_keeps_the_answer() {
             );
         }
     }
-    assert!(halved > SEEDS / 10, "only {halved} were halved");
+    assert!(halved > seeds / 10, "only {halved} were halved");
 }
 
 #[test]

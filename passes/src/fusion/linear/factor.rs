@@ -97,8 +97,10 @@ impl Term {
         Term { coefficient: self.coefficient, factors, divisors: Vec::new() }
     }
 
+    /// Each pair changes places, since a sum within may have its own use for the new label.
     fn renamed(mut self, renaming: &[(usize, usize)]) -> Term {
-        let new = |label: usize| renaming.iter().find(|pair| pair.0 == label).map_or(label, |pair| pair.1);
+        let both_ways = renaming.iter().flat_map(|&(old, new)| [(old, new), (new, old)]);
+        let new = |label: usize| both_ways.clone().find(|pair| pair.0 == label).map_or(label, |pair| pair.1);
         for factor in &mut self.factors {
             match factor {
                 Factor::Leaf(leaf) => leaf
