@@ -40,7 +40,7 @@ def own_precisions(setup: Setup, section: Section) -> None:
 def quantized_files(setup: Setup, section: Section) -> None:
     section.say("""
         The peers run the file that ONNX Runtime's dynamic quantiser makes. eggfuse runs that file, or the
-        float one under `--precision int8`, whose error is above. OpenVINO is faster on files from its own,
+        float one under `--precision int8`, whose error is above. OpenVINO does better on files from its own,
         calibrating quantiser, which are not timed here.""")
     section.table(
         "Model, input", "The peer's ms", "Ratio: that file", "`--precision int8`", "The file's error"
