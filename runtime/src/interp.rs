@@ -69,7 +69,7 @@ impl<'a> Interpreter<'a> {
         let sizes = ty.sizes(self.bindings)?;
         let mut positions = self.positions(view, &sizes)?;
         let next = |_| self.read(view.buffer, positions.next().expect("there is one for each element"));
-        Ok(Tensor::from_fn(ty.elem(), &sizes, next)?)
+        Tensor::from_fn(ty.elem(), &sizes, next)
     }
 
     /// Evaluates the op that a kernel computes, on copies of its views.
@@ -119,7 +119,7 @@ impl<'a> Interpreter<'a> {
         let scaled = Tensor::from_fn(ty.elem(), products.sizes(), |at| scale * products.get(at).to_f64())?;
         let mut scores = Vec::new();
         self.nest(body, extents, &[scaled], &mut scores)?;
-        Ok(Tensor::from_fn(ty.elem(), products.sizes(), |at| f64::from(scores[at]))?)
+        Tensor::from_fn(ty.elem(), products.sizes(), |at| f64::from(scores[at]))
     }
 
     /// A body that yields adds its values to `yielded`.

@@ -180,7 +180,7 @@ impl Node<'_, '_> {
 
     /// The type that the node asks to have its intermediate values in.
     fn stash_type(&self) -> Result<Elem> {
-        Ok(self.int("stash_type")?.map_or(Ok(Elem::F32), elem_of)?)
+        self.int("stash_type")?.map_or(Ok(Elem::F32), elem_of)
     }
 
     fn cast_like(&mut self, x: Value, like: Value) -> Result<Value> {
@@ -225,7 +225,7 @@ impl Node<'_, '_> {
 
     /// The type that an attribute names.
     fn elem_attribute(&self, name: &str, default: Elem) -> Result<Elem> {
-        Ok(self.int(name)?.filter(|&code| code != 0).map_or(Ok(default), elem_of)?)
+        self.int(name)?.filter(|&code| code != 0).map_or(Ok(default), elem_of)
     }
 
     /// `x` plus an optional input.
