@@ -110,12 +110,13 @@ def race(section: Section, name: str) -> None:
         torch.compile(model, backend=own, dynamic=True, fullgraph=True) for own in ("eggfuse", "inductor")
     ]
     compiling = [figure(sum(seconds(engine, feed) for feed in feeds)) for engine in engines]
+    engines.append(model)
     for feed in feeds:
         case = f"{name}, {'x'.join(map(str, next(iter(feed.values())).shape))}"
         error = difference(engines[0](**feed), model(**feed))
         if not error < 1e-4:
             raise SystemExit(f"{case}: the outputs differ from eager's by {error:.1e}")
-        turns = [[turn(engine, feed) for engine in (*engines, model)] for _ in range(TURNS)]
+        turns = [[turn(engine, feed) for engine in engines] for _ in range(TURNS)]
         ours, inductor, eager = map(statistics.median, zip(*turns, strict=True))
         ratios = section.ratio(case, eager / ours), section.ratio(f"{case} beside Inductor", inductor / ours)
         section.row(case, ours * 1e3, *ratios, "{} ({})".format(*compiling) if feed is feeds[0] else "")
