@@ -41,10 +41,6 @@ pub(crate) enum Code {
 }
 
 /// A step whose accesses all lie within their buffers, and whose points write distinct elements.
-#[expect(
-    clippy::large_enum_variant,
-    reason = "most steps are nests, and fitting one again allocates nothing"
-)]
 pub(crate) enum Fitted {
     /// Works out its sizes as it runs.
     Interpreted,

@@ -1,9 +1,10 @@
 //! Loads that run across a nest's rows. A tile of each is transposed with vectors, so that the code sees dense rows.
 
+use std::sync::Arc;
+
 use eggfuse_dialects::loops::Nest;
 use eggfuse_ir::Dim;
 use eggfuse_kernels::{Isa, Transposition};
-use smallvec::SmallVec;
 
 use super::Code;
 use super::block::{Block, Cursor, Fault, Scratch};
@@ -20,7 +21,7 @@ const LEAST_EXTENT: usize = 6;
 pub(super) struct Staging {
     /// The loop along which the staged streams are dense. It gives a block its rows.
     pub axis: usize,
-    streams: SmallVec<[StreamId; MAX_STAGED]>,
+    streams: Arc<[StreamId]>,
     isa: Isa,
 }
 
@@ -48,7 +49,7 @@ impl Staging {
         };
         let (_, axis) = graph.ops.iter().find_map(dense_axis)?;
         let along = graph.ops.iter().filter_map(dense_axis).filter(|&(_, own)| own == axis);
-        let streams: SmallVec<[_; MAX_STAGED]> = along.map(|(id, _)| id).take(MAX_STAGED).collect();
+        let streams: Arc<[_]> = along.map(|(id, _)| id).take(MAX_STAGED).collect();
         streams.iter().for_each(|&id| graph.streams[id].spacing = Spacing::Dense);
         Some(Staging { axis, streams, isa })
     }
