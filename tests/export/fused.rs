@@ -49,6 +49,17 @@ fn each_op_has_its_operator_at_the_lowest_opset() {
 }
 
 #[test]
+fn a_scalar_does_not_go_to_fast_gelu() {
+    for (ty, expected) in [("n x f32", 1), ("f32", 0)] {
+        let module =
+            parse(&format!("func.func @main(%x: tensor<{ty}>) {{ %y = nn.gelu_tanh %x return %y }}"));
+        for options in &targets()[1..] {
+            assert_eq!(count(&round_trip(&module, options), "FastGelu"), expected, "{ty}");
+        }
+    }
+}
+
+#[test]
 fn attention_takes_any_rank_and_grouping() {
     for (q, kv, bias) in [
         ("n x 4", "5 x 4", "5"),

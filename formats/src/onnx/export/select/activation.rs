@@ -22,7 +22,8 @@ impl Selector<'_, '_> {
     }
 
     fn gelu(&mut self, x: Value, through_tanh: bool) -> Result<Value, Declined> {
-        if !self.for_onnx_runtime {
+        // FastGelu refuses a scalar.
+        if !self.for_onnx_runtime || (through_tanh && self.b.shape(x).is_empty()) {
             self.opsets.admit("Gelu")?;
             let attrs = Attrs::default().with_optional("approximate", through_tanh.then_some("tanh"));
             return Ok(self.node("Gelu", &[x], attrs));
