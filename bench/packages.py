@@ -224,7 +224,8 @@ def piper() -> Job:
     from piper import PiperVoice, SynthesisConfig
 
     name = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
-    voice = PiperVoice.load(*(hf_hub_download("rhasspy/piper-voices", name + end) for end in ("", ".json")))
+    model, config = (hf_hub_download("rhasspy/piper-voices", name + end) for end in ("", ".json"))
+    voice = PiperVoice.load(model, config)
     # The engines draw different noise.
     quiet = SynthesisConfig(noise_scale=0.0, noise_w_scale=0.0)
     return lambda call: np.concatenate(
